@@ -1,0 +1,1 @@
+//! Trials on forks: paired sampling, statistics and the conformance suite.

@@ -1,0 +1,1 @@
+//! The append-only record of optimisation attempts, and the engine profiles derived from it.

@@ -1,0 +1,1 @@
+//! Scores measured proposals, picks the winner and says why.

@@ -1,0 +1,1 @@
+//! The vocabulary and traits that every AFS crate shares.

@@ -1,0 +1,1 @@
+//! PostgreSQL for AFS: sessions, catalog, plans and local forks.

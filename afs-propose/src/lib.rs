@@ -1,0 +1,1 @@
+//! What AFS tries for a slow statement.

@@ -1,0 +1,1 @@
+//! Schema recommendations from a workload: patterns, costs and trade-offs.

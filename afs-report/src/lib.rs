@@ -1,0 +1,1 @@
+//! AFS results as text for people.

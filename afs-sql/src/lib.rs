@@ -1,0 +1,1 @@
+//! Reads, gates and prints SQL for AFS.

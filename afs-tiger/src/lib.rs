@@ -1,0 +1,1 @@
+//! Tiger Cloud forks for AFS.

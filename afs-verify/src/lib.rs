@@ -1,0 +1,1 @@
+//! Compares the answers of two statements and searches for rows on which they differ.

@@ -1,0 +1,1 @@
+//! AFS makes SQL faster and shows the evidence.
