@@ -1,1 +1,44 @@
 //! The vocabulary and traits that every AFS crate shares.
+//!
+//! Nothing here does I/O, needs a runtime or parses SQL. Structs that will grow are `#[non_exhaustive]`:
+//! start from a constructor or `Default`, then set their fields.
+
+mod catalog;
+mod change;
+mod error;
+mod executor;
+mod fork;
+mod measurement;
+mod name;
+mod optimization;
+mod plan;
+mod progress;
+mod proposal;
+mod proposer;
+mod score;
+mod statement;
+mod trial;
+pub mod units;
+
+pub use async_trait::async_trait;
+pub use catalog::{
+    Catalog, Column, ColumnStatistics, ForeignKey, Partitioning, ReferentialAction, Table, TableKind,
+    TypeCategory, UniqueKey, Volatility,
+};
+pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, Kind, Risk};
+pub use error::{Error, ErrorKind, Result};
+pub use executor::{
+    Database, DatabaseInfo, Description, Engine, Object, ObjectKind, QueryExecutor, Reach, ResultColumn,
+    RowSink, Rows, Timing,
+};
+pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
+pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};
+pub use name::{TableName, quote_ident, quote_literal};
+pub use optimization::{Baseline, FORMAT_VERSION, Optimization};
+pub use plan::{Buffers, Plan, PlanNode, PlanSummary, TriggerTime};
+pub use progress::{Confirm, Event, Progress};
+pub use proposal::{Draft, Proposal};
+pub use proposer::{Evidence, Lesson, Proposer};
+pub use score::{Contender, Scorer, Scores, Standing, Weights};
+pub use statement::{Application, Call, Settings, Statement, StatementKind};
+pub use trial::{Trial, TrialStatus, Verdict};

@@ -1,0 +1,272 @@
+//! What a proposal's setup does, as types. Kind, risk and scores are read from these and never from a claim.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, TableName};
+
+/// A way of making a statement faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// Fresher or finer planner statistics.
+    Statistics,
+    /// An index on one key.
+    Index,
+    /// Planner or memory settings for the one statement.
+    Settings,
+    /// An index on several keys.
+    CompositeIndex,
+    /// An index on some of the rows.
+    PartialIndex,
+    /// Other text with the same answer.
+    QueryRewrite,
+    /// A stored result that has to be refreshed.
+    MaterializedView,
+    /// The table split by a key.
+    Partitioning,
+    /// Copied columns that triggers keep true.
+    Denormalization,
+}
+
+impl Kind {
+    /// Every kind, the light ones first.
+    pub const ALL: &[Self] = &[
+        Self::Index,
+        Self::PartialIndex,
+        Self::CompositeIndex,
+        Self::QueryRewrite,
+        Self::Settings,
+        Self::Statistics,
+        Self::MaterializedView,
+        Self::Partitioning,
+        Self::Denormalization,
+    ];
+
+    /// The name used in JSON and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Statistics => "statistics",
+            Self::Index => "index",
+            Self::Settings => "settings",
+            Self::CompositeIndex => "composite_index",
+            Self::PartialIndex => "partial_index",
+            Self::QueryRewrite => "query_rewrite",
+            Self::MaterializedView => "materialized_view",
+            Self::Partitioning => "partitioning",
+            Self::Denormalization => "denormalization",
+        }
+    }
+
+    /// Whether it changes freshness or the data model, and so is tried only on request.
+    pub fn is_heavy(self) -> bool {
+        self >= Self::MaterializedView
+    }
+
+    /// Whether it is one of the three index kinds.
+    pub fn is_index(self) -> bool {
+        matches!(self, Self::Index | Self::PartialIndex | Self::CompositeIndex)
+    }
+
+    /// How hard it is to take back.
+    pub fn risk(self) -> Risk {
+        match self {
+            Self::Denormalization => Risk::High,
+            Self::MaterializedView | Self::Partitioning => Risk::Medium,
+            _ => Risk::Low,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let name = text.trim().to_lowercase().replace('-', "_");
+        Self::ALL.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|kind| kind.name()).collect();
+            Error::input(format!("unknown kind {text:?}")).with_hint(format!("use {}", names.join(", ")))
+        })
+    }
+}
+
+/// How hard a change is to take back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Risk {
+    /// One statement undoes it and no row changes.
+    Low,
+    /// It takes locks or can go stale.
+    Medium,
+    /// It changes stored rows.
+    High,
+}
+
+/// One key of an index.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct IndexKey {
+    /// The key as SQL: a quoted column, or an expression over unqualified columns.
+    pub expression: String,
+    /// The column's unquoted name, where the key is a plain column.
+    pub column: Option<String>,
+    /// Its collation as SQL, where that is not the expression's own.
+    pub collation: Option<String>,
+    /// Its operator class as SQL, where that is not the default.
+    pub operator_class: Option<String>,
+    /// Whether it is stored largest first.
+    pub descending: bool,
+    /// Whether NULLs come first, which is the default when descending.
+    pub nulls_first: bool,
+}
+
+/// The part of a partitioned index that lies on one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct IndexPartition {
+    /// The partition.
+    pub table: TableName,
+    /// The name of the index on it.
+    pub name: String,
+    /// Set where the partition is itself partitioned.
+    pub partitions: Option<Vec<IndexPartition>>,
+}
+
+/// An index that exists or is proposed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Index {
+    /// Its unquoted name. It lives in its table's schema.
+    pub name: String,
+    /// Its table.
+    pub table: TableName,
+    /// Its access method in lower case, such as `btree`.
+    pub method: String,
+    /// Its keys, in order.
+    pub keys: Vec<IndexKey>,
+    /// Unquoted columns that it carries without sorting by them.
+    pub include: Vec<String>,
+    /// A partial index's condition.
+    pub predicate: Option<String>,
+    /// Storage parameters as SQL, such as `fillfactor = 90`.
+    pub parameters: Vec<String>,
+    /// Whether it enforces uniqueness. A proposed index never does: it would refuse rows.
+    pub unique: bool,
+    /// Set for a proposed index on a partitioned table.
+    pub partitions: Option<Vec<IndexPartition>>,
+}
+
+/// Statistics over several columns or an expression.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ExtendedStatistics {
+    /// The statistics object's name.
+    pub name: TableName,
+    /// Its table.
+    pub table: TableName,
+    /// `ndistinct`, `dependencies` or `mcv`; empty for all.
+    pub kinds: Vec<String>,
+    /// The columns and expressions, as SQL.
+    pub on: Vec<String>,
+}
+
+/// One logical change to a database.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Change {
+    /// A new index.
+    Index(Index),
+    /// An extension that is not yet installed, and that an index needs.
+    Extension {
+        /// Its name.
+        name: String,
+    },
+    /// Fresh statistics. This has no undo.
+    Analyze {
+        /// The table to sample.
+        table: TableName,
+    },
+    /// A column's statistics target.
+    StatisticsTarget {
+        /// The column's table.
+        table: TableName,
+        /// The unquoted column.
+        column: String,
+        /// The new target.
+        target: i32,
+        /// The column's own target before, if it had one.
+        previous: Option<i32>,
+    },
+    /// New extended statistics.
+    ExtendedStatistics(ExtendedStatistics),
+    /// A new materialized view.
+    MaterializedView {
+        /// Its name.
+        name: TableName,
+        /// Its query.
+        query: String,
+    },
+    /// A table rebuilt as a partitioned one.
+    Partitioning {
+        /// The table.
+        table: TableName,
+        /// The migration.
+        setup: Vec<String>,
+        /// The way back.
+        undo: Vec<String>,
+    },
+    /// Columns copied into a table, with the triggers that keep them true.
+    Denormalization {
+        /// The table that gains columns.
+        table: TableName,
+        /// The migration.
+        setup: Vec<String>,
+        /// The way back.
+        undo: Vec<String>,
+    },
+}
+
+impl Change {
+    /// Its kind. An extension has none of its own.
+    pub fn kind(&self) -> Option<Kind> {
+        Some(match self {
+            Self::Index(index) if index.predicate.is_some() => Kind::PartialIndex,
+            Self::Index(index) if index.keys.len() > 1 => Kind::CompositeIndex,
+            Self::Index(_) => Kind::Index,
+            Self::Extension { .. } => return None,
+            Self::Analyze { .. } | Self::StatisticsTarget { .. } | Self::ExtendedStatistics(_) => {
+                Kind::Statistics
+            }
+            Self::MaterializedView { .. } => Kind::MaterializedView,
+            Self::Partitioning { .. } => Kind::Partitioning,
+            Self::Denormalization { .. } => Kind::Denormalization,
+        })
+    }
+
+    /// The table or view that it changes or makes.
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::Index(Index { table, .. })
+            | Self::ExtendedStatistics(ExtendedStatistics { table, .. })
+            | Self::Analyze { table }
+            | Self::StatisticsTarget { table, .. }
+            | Self::MaterializedView { name: table, .. }
+            | Self::Partitioning { table, .. }
+            | Self::Denormalization { table, .. } => Some(table),
+            Self::Extension { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! One session on one database.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Application, Call, Catalog, Plan, Result, TableName, TypeCategory};
+
+/// A database engine, which is also its SQL dialect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Engine {
+    #[default]
+    PostgreSql,
+    DuckDb,
+    Oracle,
+}
+
+impl Engine {
+    /// The name used in JSON and in file names.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PostgreSql => "postgresql",
+            Self::DuckDb => "duckdb",
+            Self::Oracle => "oracle",
+        }
+    }
+}
+
+/// Which database a session is on. It holds no password.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DatabaseInfo {
+    /// The engine.
+    pub engine: Engine,
+    /// The server's version, such as `15.4`.
+    pub version: String,
+    /// The database's name.
+    pub name: String,
+    /// Text that is equal for the same database, however it is reached.
+    pub identity: String,
+    /// Whether the server is a read-only replica.
+    pub standby: bool,
+}
+
+/// A column of a result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ResultColumn {
+    /// Its name.
+    pub name: String,
+    /// Its type as SQL, without a length or precision.
+    pub type_name: String,
+    /// The family of that type.
+    pub category: TypeCategory,
+}
+
+/// What a statement takes and returns.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The columns of its result.
+    pub columns: Vec<ResultColumn>,
+    /// Its parameters, named `$1`, `$2` and so on.
+    pub parameters: Vec<ResultColumn>,
+}
+
+/// A small result as text; `None` is NULL.
+pub type Rows = Vec<Vec<Option<String>>>;
+
+/// Takes rows as they arrive, so that no result has to fit in memory.
+pub trait RowSink: Send {
+    /// Takes a row of text values. `result` is 0 for the statement's own rows, then 1, 2 and so on for the
+    /// queries that follow it.
+    fn row(&mut self, result: usize, values: &[Option<&str>]) -> Result<()>;
+}
+
+/// One timed call.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timing {
+    /// From sending the statement to its last row and the end of its deferred checks.
+    pub elapsed: Duration,
+    /// The rows that it returned or changed.
+    pub rows: u64,
+}
+
+/// What running a statement can touch.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reach {
+    /// The relations that it names or reads through views and policies, and those that a write reaches
+    /// through foreign keys and triggers.
+    pub tables: Vec<TableName>,
+    /// The tables whose rows it can change.
+    pub written: Vec<TableName>,
+    /// False where a function or trigger could touch tables that are not listed.
+    pub complete: bool,
+    /// Whether a trigger, a foreign-key check or a function runs queries that its plan does not show.
+    pub hides_plans: bool,
+    /// The volatile functions that it calls, in views too.
+    pub volatile_functions: Vec<String>,
+}
+
+/// What sort of thing an [`Object`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum ObjectKind {
+    Table,
+    View,
+    MaterializedView,
+    Index,
+    Sequence,
+    Statistics,
+    Constraint,
+    Trigger,
+    Policy,
+    Function,
+    Extension,
+}
+
+/// One thing in a schema. Two inventories are compared to see what a setup or an undo really did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Object {
+    /// What sort of thing it is.
+    pub kind: ObjectKind,
+    /// Its name. Kind, name and table together are unique.
+    pub name: TableName,
+    /// The table that it belongs to, or that it is a partition of.
+    pub table: Option<TableName>,
+    /// Text that changes when its definition or its privileges do, and not with its rows.
+    pub definition: String,
+    /// Its own size: a table's has its out-of-line values and no index. Absent where that cannot be read.
+    pub bytes: Option<u64>,
+    /// False for an index that this session's planner would pass over.
+    pub usable: bool,
+}
+
+impl Object {
+    /// A usable object with no size.
+    pub fn new(kind: ObjectKind, name: TableName) -> Self {
+        Self { kind, name, table: None, definition: String::new(), bytes: Some(0), usable: true }
+    }
+}
+
+/// Something that sessions can be opened on: a source or a fork.
+#[async_trait]
+pub trait Database: Send + Sync {
+    /// Opens a session whose [`Call`]s run as `application`. A session on a source is read-only, and each of
+    /// its statements has a time limit.
+    async fn connect(&self, application: &Application) -> Result<Box<dyn QueryExecutor>>;
+}
+
+/// One session on one database, used by one task at a time.
+///
+/// Whatever takes a [`Call`] runs it as the application, plans it afresh, and rolls it back. Such a call
+/// sees the open transaction, if there is one, and leaves it usable even when it fails. Everything else runs
+/// as the login role. Dropping a future cancels its statement; dropping the session rolls it back.
+#[async_trait]
+pub trait QueryExecutor: Send + Sync {
+    /// The database that this session is on.
+    fn database(&self) -> &DatabaseInfo;
+
+    /// Runs SQL that AFS wrote or gated. Several statements are one unit of work. If it fails inside a
+    /// transaction, [`rollback`](Self::rollback) is the only way on.
+    async fn execute(&self, sql: &str, timeout: Duration) -> Result<()>;
+
+    /// Like [`execute`](Self::execute), for a query with a small result.
+    async fn query(&self, sql: &str, timeout: Duration) -> Result<Rows>;
+
+    /// Starts a transaction, or a savepoint inside one. `now()` stands still until the outermost ends.
+    async fn begin(&self) -> Result<()>;
+
+    /// Takes back everything since the matching [`begin`](Self::begin).
+    async fn rollback(&self) -> Result<()>;
+
+    /// Keeps everything since the matching [`begin`](Self::begin).
+    async fn commit(&self) -> Result<()>;
+
+    /// The statement's columns and parameters. It does not run, and needs no parameter values.
+    async fn describe(&self, call: &Call) -> Result<Description>;
+
+    /// What the statement can touch. It does not run.
+    async fn reach(&self, call: &Call) -> Result<Reach>;
+
+    /// The statement's plan. It does not run, so this works for a write on a read-only session.
+    async fn explain(&self, call: &Call) -> Result<Plan>;
+
+    /// Runs the statement, and returns its plan with real rows, times and pages.
+    async fn analyze(&self, call: &Call) -> Result<Plan>;
+
+    /// Runs the statement and throws its rows away.
+    async fn time(&self, call: &Call) -> Result<Timing>;
+
+    /// Streams the statement's rows. Then, before the rollback and as the login role, streams the rows of
+    /// each query in `afterwards`: that is how a write's effect is seen. Returns the rows that the statement
+    /// returned or changed.
+    async fn answer(&self, call: &Call, afterwards: &[String], sink: &mut dyn RowSink) -> Result<u64>;
+
+    /// The catalog for these relations, with their partition trees, the relations behind views, every table
+    /// that their foreign keys lead to, and the tables that point at them. `None` takes all user relations.
+    async fn catalog(&self, tables: Option<&[TableName]>) -> Result<Catalog>;
+
+    /// Every user object, in a stable order, leaving out those that belong to an extension.
+    async fn inventory(&self) -> Result<Vec<Object>>;
+}

@@ -1,0 +1,79 @@
+//! Disposable copies of a source database.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Application, Database, Progress, Result, TableName};
+
+/// What a fork has to hold.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ForkRequest {
+    /// The relations whose rows are needed; `None` for all. A provider may copy more.
+    pub tables: Option<Vec<TableName>>,
+    /// Who will run statements on it.
+    pub application: Application,
+    /// The moment to go back to, in RFC 3339; `None` for now.
+    pub at: Option<String>,
+    /// Where to say what is being copied.
+    pub progress: Progress,
+}
+
+/// Whether anything still uses a fork.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ForkState {
+    /// The run that made it is alive.
+    #[default]
+    InUse,
+    /// The run that made it is gone.
+    Abandoned,
+}
+
+/// A fork as people see it. It holds no password.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ForkInfo {
+    /// Its name at its provider.
+    pub id: String,
+    /// How it was made, such as `template`.
+    pub method: String,
+    /// Why it was made that way.
+    pub reason: String,
+    /// When it was made, in RFC 3339.
+    pub created_at: Option<String>,
+    /// Its size.
+    pub bytes: Option<u64>,
+    /// Whether anything still uses it.
+    pub state: ForkState,
+    /// Ways in which it differs from the source.
+    pub warnings: Vec<String>,
+}
+
+/// A live fork. Nothing run on it reaches outside it. Dropping it deletes it where that can be done at
+/// once; otherwise [`ForkProvider::clean`] finds it later.
+#[async_trait]
+pub trait Fork: Database {
+    /// What it is.
+    fn info(&self) -> &ForkInfo;
+
+    /// Deletes it, ending any session that is still on it.
+    async fn delete(self: Box<Self>) -> Result<()>;
+}
+
+/// Makes forks of one source.
+#[async_trait]
+pub trait ForkProvider: Send + Sync {
+    /// Makes a fork, with the source's statistics and planner settings. The caller holds no session on the
+    /// source meanwhile. A failure leaves nothing behind. A provider that cannot go back in time, or make
+    /// one more fork, answers [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
+    async fn create(&self, request: &ForkRequest) -> Result<Box<dyn Fork>>;
+
+    /// The forks that AFS can prove it made.
+    async fn list(&self) -> Result<Vec<ForkInfo>>;
+
+    /// Deletes the abandoned forks, and returns them.
+    async fn clean(&self) -> Result<Vec<ForkInfo>>;
+}

@@ -1,0 +1,78 @@
+//! Names, and the quoting that keeps a user's text from becoming SQL.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A relation or other schema object, spelled as the catalog stores it. It displays as quoted SQL.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    /// The schema; empty where the name is left to the search path.
+    pub schema: String,
+    /// The name within the schema.
+    pub name: String,
+}
+
+impl TableName {
+    /// A name from its unquoted parts.
+    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { schema: schema.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.schema.is_empty() {
+            write!(f, "{}.", quote_ident(&self.schema))?;
+        }
+        f.write_str(&quote_ident(&self.name))
+    }
+}
+
+/// Words that some supported PostgreSQL version does not take as a bare name everywhere.
+const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between bigint \
+    binary bit boolean both case cast char character check coalesce collate collation column concurrently \
+    constraint create cross current_catalog current_date current_role current_schema current_time \
+    current_timestamp current_user dec decimal default deferrable desc distinct do else end except exists \
+    extract false fetch float for foreign freeze from full grant greatest group grouping having ilike in \
+    initially inner inout int integer intersect interval into is isnull join json json_array json_arrayagg \
+    json_exists json_object json_objectagg json_query json_scalar json_serialize json_table json_value \
+    lateral leading least left like limit localtime localtimestamp merge_action national natural nchar none \
+    normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay placing \
+    position precision primary real references returning right row select session_user setof similar \
+    smallint some substring symmetric system_user table tablesample then time timestamp to trailing treat \
+    trim true union unique user using values varchar variadic verbose when where window with xmlattributes \
+    xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
+
+/// An identifier for PostgreSQL or DuckDB, quoted only where it has to be.
+pub fn quote_ident(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
+        && !KEYWORDS.split(' ').any(|keyword| keyword == name);
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A string literal that means the same whatever `standard_conforming_strings` is.
+pub fn quote_literal(text: &str) -> String {
+    let quoted = text.replace('\'', "''");
+    if text.contains('\\') { format!("E'{}'", quoted.replace('\\', "\\\\")) } else { format!("'{quoted}'") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_quoted_only_where_needed() {
+        assert_eq!(TableName::new("public", "ride_2").to_string(), "public.ride_2");
+        assert_eq!(TableName::new("Back Office", "order").to_string(), r#""Back Office"."order""#);
+        assert_eq!(TableName::new("", r#"a"; DROP"#).to_string(), r#""a""; DROP""#);
+        assert_eq!(quote_ident("2nd"), r#""2nd""#);
+    }
+
+    #[test]
+    fn literals_stay_text() {
+        assert_eq!(quote_literal("it's"), "'it''s'");
+        assert_eq!(quote_literal(r"a\'b"), r"E'a\\''b'");
+    }
+}

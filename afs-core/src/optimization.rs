@@ -1,0 +1,66 @@
+//! The result of optimising one statement.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Application, DatabaseInfo, ForkInfo, Plan, Statement, Trial, Weights};
+
+/// The version of the JSON documents that AFS writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The statement as it runs today.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// Its time on the fork; absent when nothing was measured.
+    pub ms: Option<f64>,
+    /// It was cut off, so it takes at least that long.
+    pub timed_out: bool,
+    /// The rows that it returned or changed.
+    pub rows: Option<u64>,
+    /// Its plan.
+    pub plan: Plan,
+}
+
+/// Everything that one run tried, found and decided. It holds SQL with its literals, and no table's rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Optimization {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// Always `optimize`.
+    pub command: String,
+    /// The run's name.
+    pub run_id: String,
+    /// When it began, in RFC 3339.
+    pub started_at: String,
+    /// How long it took.
+    pub elapsed_ms: f64,
+    /// The source.
+    pub database: DatabaseInfo,
+    /// The user's statement.
+    pub statement: Statement,
+    /// Who it ran as.
+    pub application: Application,
+    /// A digest of each of the statement's tables' definitions at the source, by quoted name.
+    pub table_digests: BTreeMap<String, String>,
+    /// The fork; absent when the run only estimated.
+    pub fork: Option<ForkInfo>,
+    /// The statement as it runs today.
+    pub baseline: Baseline,
+    /// The weights of the scores.
+    pub weights: Weights,
+    /// The best proposal, if any earned it.
+    pub winner: Option<Trial>,
+    /// Every proposal, in the order of its trial.
+    pub proposals: Vec<Trial>,
+    /// Why the winner won, or why there is none.
+    pub rationale: String,
+    /// Reasons to read the figures with care.
+    pub warnings: Vec<String>,
+    /// The file that holds this result.
+    pub saved_to: Option<String>,
+}

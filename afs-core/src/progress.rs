@@ -1,0 +1,88 @@
+//! How a library talks to whoever is waiting for it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+/// Something that happened during a run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// What is being done now. It replaces the step before.
+    Step {
+        /// A few words.
+        message: String,
+    },
+    /// Something worth keeping on the screen.
+    Note {
+        /// A sentence.
+        message: String,
+    },
+}
+
+type Listener = dyn Fn(&Event) + Send + Sync;
+
+/// Where events go. The default drops them.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<Listener>>);
+
+impl Progress {
+    /// Sends events to a callback, which should return quickly.
+    pub fn new(listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(listener)))
+    }
+
+    /// Sends an event.
+    pub fn send(&self, event: &Event) {
+        if let Some(listener) = &self.0 {
+            listener(event);
+        }
+    }
+
+    /// Sends an [`Event::Step`].
+    pub fn step(&self, message: impl Into<String>) {
+        self.send(&Event::Step { message: message.into() });
+    }
+
+    /// Sends an [`Event::Note`].
+    pub fn note(&self, message: impl Into<String>) {
+        self.send(&Event::Note { message: message.into() });
+    }
+}
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
+    }
+}
+
+type Answerer = dyn Fn(&str) -> bool + Send + Sync;
+
+/// Who is asked before something that needs consent. The default says no.
+#[derive(Clone, Default)]
+pub struct Confirm(Option<Arc<Answerer>>);
+
+impl Confirm {
+    /// Puts each question to a callback, which may block.
+    pub fn new(answer: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(answer)))
+    }
+
+    /// Says yes to everything.
+    pub fn yes() -> Self {
+        Self::new(|_| true)
+    }
+
+    /// Asks.
+    pub fn ask(&self, question: &str) -> bool {
+        self.0.as_ref().is_some_and(|answer| answer(question))
+    }
+}
+
+impl fmt::Debug for Confirm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Confirm")
+    }
+}

@@ -1,0 +1,55 @@
+//! Sources of ideas, and what they are told.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalog, Draft, Engine, Kind, Plan, Result, Statement, Trial};
+
+/// What an earlier run learned on a like statement.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Lesson {
+    /// What was tried. Its literals are the earlier statement's.
+    pub draft: Draft,
+    /// The speedup that was measured.
+    pub speedup: Option<f64>,
+    /// Whether it helped and kept the answer.
+    pub helped: bool,
+    /// Whether it was that run's winner.
+    pub won: bool,
+}
+
+/// Everything known about a statement. The pipeline gathers it, so that rules need no database.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The engine that runs it.
+    pub engine: Engine,
+    /// The user's statement.
+    pub statement: Statement,
+    /// The names of its result's columns.
+    pub columns: Vec<String>,
+    /// The tables that it reaches, with their statistics.
+    pub catalog: Catalog,
+    /// Its plan. Real rows and times are missing when it timed out, or when there is no fork.
+    pub plan: Plan,
+    /// What the blackboard remembers.
+    pub lessons: Vec<Lesson>,
+    /// The kinds that the user asked for.
+    pub kinds: Vec<Kind>,
+    /// The round, from 0.
+    pub round: u32,
+}
+
+/// A source of ideas. It is called once a round, until a round brings nothing new.
+#[async_trait]
+pub trait Proposer: Send + Sync {
+    /// Its name in results.
+    fn name(&self) -> &str;
+
+    /// Ideas, the likeliest first, given the trials so far. Repeats are dropped, and a failure here does not
+    /// end the run.
+    async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>>;
+}
