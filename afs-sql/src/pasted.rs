@@ -1,0 +1,260 @@
+//! One statement out of what a person pasted.
+
+use afs_core::{Error, Result, Settings, Statement, StatementKind};
+
+use crate::cursor::Cursor;
+use crate::lexer::{Token, TokenKind, span, tokenize};
+use crate::text::statements;
+
+/// psql commands that only change how results are shown.
+const DISPLAY_COMMANDS: &[&str] = &["\\timing", "\\x", "\\pset", "\\a", "\\t", "\\g", "\\gx", "\\echo"];
+const WRITES: &[(&str, StatementKind)] = &[
+    ("insert", StatementKind::Insert),
+    ("update", StatementKind::Update),
+    ("delete", StatementKind::Delete),
+    ("merge", StatementKind::Merge),
+];
+/// The most parameters that the wire protocol can carry.
+const MAX_PARAMETERS: usize = 65_535;
+
+/// A statement with what was pasted around it.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Pasted {
+    /// The statement as typed, with no parameter values yet.
+    pub statement: Statement,
+    /// What the `SET` statements before it set.
+    pub settings: Settings,
+    /// The role of a `SET ROLE` before it.
+    pub role: Option<String>,
+    /// The highest `$n` in it.
+    pub parameters: usize,
+}
+
+/// Finds the one statement in pasted text, past comments, a byte-order mark, `SET`s, `EXPLAIN` and a
+/// surrounding transaction. Its grammar is left for the server to judge.
+pub fn read_statement(text: &str) -> Result<Pasted> {
+    if text.contains('\0') {
+        return Err(
+            Error::input("the SQL holds a NUL character").with_hint("save the file as UTF-8, not UTF-16")
+        );
+    }
+    let text = text.replace("\r\n", "\n");
+    let mut tokens = tokenize(&text)?;
+    tokens.iter().try_for_each(|token| check_typed(&text, token))?;
+    for token in tokens.iter_mut().filter(|token| token.kind == TokenKind::Command) {
+        (token.kind, token.text) = (TokenKind::Symbol, ";");
+    }
+    let all = statements(&tokens);
+    let mut pasted = Pasted::default();
+    let mut found = Vec::new();
+    for (at, tokens) in all.iter().enumerate() {
+        let mut words = Cursor(tokens);
+        let setting = if !found.is_empty() {
+            None
+        } else if words.eat("set") && !words.eat("transaction") {
+            Some(words.setting().ok_or_else(|| {
+                Error::input(format!("could not read `{}`", excerpt(span(&text, tokens))))
+                    .with_hint("write it as SET name = 'value', or use --role and --set")
+            })?)
+        } else {
+            set_config(words).filter(|_| at + 1 < all.len())
+        };
+        match setting {
+            Some((name, value)) if name == "role" => pasted.role = Some(value).filter(|role| role != "none"),
+            Some((name, value)) if value == "default" => drop(pasted.settings.remove(&name)),
+            Some((name, value)) => drop(pasted.settings.insert(name, value)),
+            None if tokens[0].is_any(&["begin", "start", "commit", "rollback", "end", "set", "reset"]) => {}
+            None => found.push(without_explain(Cursor(tokens)).0),
+        }
+    }
+    let tokens = match found[..] {
+        [tokens] if !tokens.is_empty() => tokens,
+        [] | [_] => {
+            return Err(Error::input("there is no statement in the SQL")
+                .with_hint("give one SELECT, INSERT, UPDATE, DELETE or MERGE"));
+        }
+        _ => {
+            return Err(Error::input(format!("the SQL holds {} statements, and one is needed", found.len()))
+                .with_hint("put each statement in a file of its own"));
+        }
+    };
+    pasted.statement = Statement::new(span(&text, tokens), kind_of(tokens)?);
+    pasted.parameters = tokens.iter().filter_map(Token::parameter).max().unwrap_or(0);
+    if pasted.parameters > MAX_PARAMETERS {
+        return Err(Error::input(format!("a statement takes at most {MAX_PARAMETERS} parameters")));
+    }
+    Ok(pasted)
+}
+
+/// The start of some SQL, on one line and safe to print.
+pub(crate) fn excerpt(sql: &str) -> String {
+    const LENGTH: usize = 60;
+    let words = sql.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let mut characters = words.flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let start: String = characters.by_ref().take(LENGTH).collect();
+    if characters.next().is_some() { start + "..." } else { start }
+}
+
+/// The server's own message for these would point at text that looks right.
+fn check_typed(text: &str, token: &Token) -> Result<()> {
+    let line = || text[..token.start].matches('\n').count() + 1;
+    let command = token.text.split_whitespace().next().unwrap_or_default();
+    if token.kind == TokenKind::Command && !DISPLAY_COMMANDS.contains(&command) {
+        return Err(Error::input(format!("line {} holds the psql command {}", line(), excerpt(command)))
+            .with_hint("leave only SQL in the file"));
+    }
+    let typographic = |c: &char| c.is_whitespace() || "‘’“”\u{200b}\u{feff}".contains(*c);
+    match token.text.chars().find(typographic).filter(|_| token.kind == TokenKind::Word) {
+        Some(found) => Err(Error::input(format!(
+            "line {} holds a typographic quote or space (U+{:04X})",
+            line(),
+            u32::from(found)
+        ))
+        .with_hint("retype it as a plain quote or space")),
+        None => Ok(()),
+    }
+}
+
+fn set_config(mut words: Cursor) -> Option<(String, String)> {
+    (words.eat("select set_config") || words.eat("select pg_catalog . set_config")).then_some(())?;
+    match words.group()?.0 {
+        [name, _, value, _, _] if words.is_done() => Some((name.string()?.to_lowercase(), value.string()?)),
+        _ => None,
+    }
+}
+
+fn without_explain<'t, 'a>(mut words: Cursor<'t, 'a>) -> Cursor<'t, 'a> {
+    if words.eat("explain") {
+        let is_query =
+            words.0.get(1).is_some_and(|token| token.is_any(&["select", "with", "values", "table", "("]));
+        if !is_query {
+            words.group();
+        }
+        while words.eat("analyze") || words.eat("analyse") || words.eat("verbose") {}
+    }
+    words
+}
+
+/// What a statement does, or an error for anything but a query or a change of rows.
+pub(crate) fn kind_of(tokens: &[Token]) -> Result<StatementKind> {
+    let write = |token: &Token| WRITES.iter().find(|(verb, _)| token.is(verb)).map(|(_, kind)| *kind);
+    let not_measurable = |what: &str| {
+        Error::input(format!("the statement starts with {what}, which is not a query or a change of rows"))
+            .with_hint("check its spelling, and give one SELECT, INSERT, UPDATE, DELETE or MERGE")
+    };
+    let first = tokens.iter().find(|token| !token.is("(")).ok_or_else(|| not_measurable("a bracket"))?;
+    if let Some(kind) = write(first) {
+        return Ok(kind);
+    }
+    if !first.is_any(&["select", "with", "values", "table"]) {
+        return Err(not_measurable(&excerpt(first.text).to_uppercase()));
+    }
+    if let Some(kind) = main_verb(tokens).and_then(write) {
+        return Ok(kind);
+    }
+    if tokens.windows(2).any(|pair| pair[1].is("into") && !pair[0].is_any(&["insert", "merge", "as", "."])) {
+        return Err(Error::input("SELECT INTO creates a table").with_hint("leave out the INTO clause"));
+    }
+    let locks =
+        tokens.windows(2).any(|pair| pair[0].is_any(&["for", "key"]) && pair[1].is_any(&["update", "share"]));
+    Ok(if locks || inner_writes(tokens).next().is_some() {
+        StatementKind::WritingSelect
+    } else {
+        StatementKind::Select
+    })
+}
+
+/// The verb that follows the last of the outermost CTEs.
+fn main_verb<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
+    let verbs = ["select", "values", "table", "insert", "update", "delete", "merge"];
+    let is_verb = |pair: &&[Token]| {
+        pair[1].depth == 0 && pair[1].is_any(&verbs) && !pair[0].is_any(&["with", "recursive", ","])
+    };
+    tokens.first().filter(|first| first.is("with"))?;
+    tokens.windows(2).find(is_verb).map(|pair| &pair[1])
+}
+
+/// The verbs of the writes that are inside brackets, which is to say in CTEs.
+pub(crate) fn inner_writes<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t Token<'a>> {
+    let writes = |three: &&[Token]| {
+        let names_target =
+            three[2].name().is_some() && !three[2].is_any(&["from", "as", "is", "in", "and", "or"]);
+        three[0].is_any(&["(", ")"])
+            && three[1].depth > 0
+            && (three[1].is_any(&["insert", "merge"]) && three[2].is("into")
+                || three[1].is("delete") && three[2].is("from")
+                || three[1].is("update") && names_target)
+    };
+    tokens.windows(3).filter(writes).map(|three| &three[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrappings_come_off() {
+        for text in [
+            "SELECT a\nFROM t",
+            "\u{feff}-- slow\r\nSELECT a\r\nFROM t; -- why?\r\n",
+            "explain analyze verbose SELECT a\nFROM t;;",
+            "\\timing on\nBEGIN; EXPLAIN (ANALYZE, BUFFERS) SELECT a\nFROM t \\gx\nROLLBACK;",
+        ] {
+            assert_eq!(read_statement(text).unwrap().statement.sql, "SELECT a\nFROM t", "{text}");
+        }
+        assert_eq!(read_statement("explain (select 1) limit 1").unwrap().statement.sql, "(select 1) limit 1");
+    }
+
+    #[test]
+    fn leading_settings_are_kept() {
+        let pasted = read_statement(
+            "SET search_path TO \"Back Office\", Public; set local role App; SET TIME ZONE 'Asia/Tokyo';
+             set app.tenant = 7; select set_config('app.user', 'o''k', true); select $2, '$9'",
+        )
+        .unwrap();
+        let settings: Vec<_> =
+            pasted.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(
+            settings,
+            ["app.tenant=7", "app.user=o'k", "search_path=\"Back Office\", public", "timezone=Asia/Tokyo"]
+        );
+        assert_eq!((pasted.role.as_deref(), pasted.parameters), (Some("app"), 2));
+    }
+
+    #[test]
+    fn kinds_are_told_apart() {
+        for (sql, kind) in [
+            ("(select 1) union select update from t", StatementKind::Select),
+            ("with update as (select 1) table update", StatementKind::Select),
+            ("select * from t for no key update skip locked", StatementKind::WritingSelect),
+            ("with d as (delete from t returning *) select * from d", StatementKind::WritingSelect),
+            ("with d as (with x as (select 1) update t set a = 1) select 1", StatementKind::WritingSelect),
+            ("with a(x) as (select 1) insert into t select * from a", StatementKind::Insert),
+            ("UPDATE t SET a = 1", StatementKind::Update),
+        ] {
+            assert_eq!(read_statement(sql).unwrap().statement.kind, kind, "{sql}");
+        }
+    }
+
+    #[test]
+    fn bad_input_is_named() {
+        for (text, cause) in [
+            (" -- nothing\n", "no statement"),
+            ("explain", "no statement"),
+            ("select 1; select 2", "2 statements"),
+            ("drop table t", "starts with DROP"),
+            ("selec 1", "starts with SELEC"),
+            ("select * into u from t", "SELECT INTO"),
+            ("\\c other\nselect 1", "psql command \\c"),
+            ("select\n‘a’", "line 2 holds a typographic"),
+            ("s\0e\0l\0", "NUL"),
+            ("select $99999999999999999999999", "at most"),
+            (&format!("select {}", "(".repeat(100_000)), "nests deeper"),
+            (&" ".repeat(9 << 20), "longer than"),
+        ] {
+            let message = read_statement(text).unwrap_err().message().to_owned();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}
