@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ExtendedStatistics, Index, Settings, TableName};
+use crate::{Buffers, ExtendedStatistics, Index, Settings, TableName};
 
 /// The part of a database's catalog that matters to a statement.
 ///
@@ -138,6 +138,8 @@ pub struct Table {
     pub bytes: Option<u64>,
     /// Rows changed since the last `ANALYZE`.
     pub modified_since_analyze: Option<u64>,
+    /// Its pages found in the cache and read from outside it, since the server's counters were reset.
+    pub buffers: Option<Buffers>,
 }
 
 impl Table {

@@ -71,6 +71,11 @@ pub trait ForkProvider: Send + Sync {
     /// one more fork, answers [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
     async fn create(&self, request: &ForkRequest) -> Result<Box<dyn Fork>>;
 
+    /// Whether each fork has a machine of its own, so that trials on several can be timed at once.
+    fn separate_machines(&self) -> bool {
+        false
+    }
+
     /// The forks that AFS can prove it made.
     async fn list(&self) -> Result<Vec<ForkInfo>>;
 
