@@ -8,10 +8,12 @@ mod fingerprint;
 mod lexer;
 mod parse;
 mod pasted;
+mod pretty;
 mod text;
 
 pub use fingerprint::fingerprint;
 pub use parse::{parse, parse_expr};
 pub use pasted::{Pasted, read_statement};
+pub use pretty::pretty;
 pub use sqlparser;
 pub use text::{bind, split};
