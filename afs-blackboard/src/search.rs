@@ -1,0 +1,218 @@
+//! Finding entries.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::error::{Error, Problem, Result};
+use crate::head::Head;
+use crate::lines::Revisit;
+use crate::scan::Standing;
+use crate::{Blackboard, Entry, json, names};
+
+/// Which entries to find. An entry must meet every condition that is set.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Filter {
+    engine: Option<String>,
+    benchmark: Option<String>,
+    query: Option<String>,
+    fingerprint: Option<String>,
+    tags: Vec<String>,
+    statuses: Vec<String>,
+    transform: Option<String>,
+    run: Option<String>,
+    min_speedup: Option<f64>,
+    max_speedup: Option<f64>,
+    include_superseded: bool,
+    limit: Option<usize>,
+}
+
+macro_rules! text_conditions {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: impl Into<String>) -> Self {
+            self.$name = Some($name.into());
+            self
+        }
+    )*};
+}
+
+impl Filter {
+    /// Every current entry.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    text_conditions! {
+        /// Only this engine's.
+        engine,
+        /// Only this benchmark's.
+        benchmark,
+        /// Only this query's. `q88`, `Q88`, `q088` and `query_88` are one query; `q88a` is another.
+        query,
+        /// Only queries with this fingerprint.
+        fingerprint,
+        /// Only attempts that applied this transform, alone or with others.
+        transform,
+        /// Only this run's.
+        run,
+    }
+
+    /// Only entries with this tag. When repeated, with all of them.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tags.push(tag.into());
+        self
+    }
+
+    /// Only entries with this status, in any case. When repeated, with any of them.
+    pub fn status(mut self, status: impl ToString) -> Self {
+        self.statuses.push(status.to_string());
+        self
+    }
+
+    /// Only known speedups of at least this.
+    pub fn min_speedup(mut self, speedup: f64) -> Self {
+        self.min_speedup = Some(speedup);
+        self
+    }
+
+    /// Only known speedups of at most this.
+    pub fn max_speedup(mut self, speedup: f64) -> Self {
+        self.max_speedup = Some(speedup);
+        self
+    }
+
+    /// Earlier versions and retired records too.
+    pub fn include_superseded(mut self, include: bool) -> Self {
+        self.include_superseded = include;
+        self
+    }
+
+    /// Only the first so many.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    fn matches(&self, head: &Head, canonical_query: Option<&str>) -> bool {
+        let among =
+            |names: &[Cow<str>], wanted: &str| names.iter().any(|name| name.eq_ignore_ascii_case(wanted));
+        let speedup = || head.outcome.speedup.number();
+        canonical_query.is_none_or(|query| names::canonical_query(&head.query()) == query)
+            && self.fingerprint.as_ref().is_none_or(|wanted| head.base.fingerprint.text() == *wanted)
+            && self.run.as_ref().is_none_or(|run| head.provenance.run_id.text() == *run)
+            && self.min_speedup.is_none_or(|least| speedup().is_some_and(|speedup| speedup >= least))
+            && self.max_speedup.is_none_or(|most| speedup().is_some_and(|speedup| speedup <= most))
+            && (self.statuses.is_empty()
+                || self.statuses.iter().any(|status| among(&[head.outcome.status.text()], status)))
+            && self.tags.iter().all(|tag| among(&head.tags.list(), tag))
+            && self.transform.as_ref().is_none_or(|transform| among(&head.transforms(), transform))
+    }
+}
+
+impl Blackboard {
+    /// Finds entries, by file and then in the order they were written.
+    pub fn query(&self, filter: &Filter) -> Result<Selection> {
+        if [filter.min_speedup, filter.max_speedup].into_iter().flatten().any(f64::is_nan) {
+            return Err(Error::Invalid("a bound on the speedup must be a number".into()));
+        }
+        let query = filter.query.as_deref().map(names::canonical_query);
+        let (mut paths, mut places, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        for (_, path) in self.files(filter.engine.as_deref(), filter.benchmark.as_deref())? {
+            let scan = self.scan(&path, |(), head| filter.matches(head, query.as_deref()))?.understood()?;
+            let found = scan.lines.iter().filter(|line| {
+                line.value && (filter.include_superseded || line.standing == Standing::Current)
+            });
+            places.extend(found.map(|line| (paths.len(), line.offset)));
+            problems.extend(scan.problems);
+            paths.push(path);
+        }
+        places.truncate(filter.limit.unwrap_or(usize::MAX));
+        Ok(Selection {
+            board: self.clone(),
+            paths: paths.into(),
+            places: places.into(),
+            problems: problems.into(),
+        })
+    }
+}
+
+/// The entries that a search found. It holds only their places, and reads them as they are asked for.
+#[derive(Debug, Clone)]
+pub struct Selection {
+    board: Blackboard,
+    paths: Arc<[PathBuf]>,
+    /// An index into `paths`, and an offset in that file.
+    places: Arc<[(usize, u64)]>,
+    problems: Arc<[Problem]>,
+}
+
+impl Selection {
+    /// How many entries were found.
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Whether none was.
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// The lines of the searched files that could not be read.
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// The entries at these positions; a position past the end is ignored.
+    #[must_use]
+    pub fn pick(&self, positions: impl IntoIterator<Item = usize>) -> Self {
+        let places =
+            positions.into_iter().filter_map(|position| self.places.get(position).copied()).collect();
+        Self { places, ..self.clone() }
+    }
+
+    /// As [`Blackboard::interruptible`].
+    #[must_use]
+    pub fn interruptible(mut self, flag: Arc<std::sync::atomic::AtomicBool>) -> Self {
+        self.board = self.board.interruptible(flag);
+        self
+    }
+
+    /// Reads the entries one at a time.
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> + Send + use<> {
+        self.read(str::parse)
+    }
+
+    /// Reads each entry as its line of standard JSON, which is faster than loading it.
+    pub fn json_lines(&self) -> impl Iterator<Item = Result<String>> + Send + use<> {
+        self.read(|line| Ok(json::standardize(line).into_owned()))
+    }
+
+    /// Loads all the entries.
+    pub fn to_vec(&self) -> Result<Vec<Entry>> {
+        self.entries().collect()
+    }
+
+    pub(crate) fn board(&self) -> &Blackboard {
+        &self.board
+    }
+
+    pub(crate) fn read<T>(
+        &self,
+        convert: fn(&str) -> Result<T>,
+    ) -> impl Iterator<Item = Result<T>> + Send + use<T> {
+        let selection = self.clone();
+        let mut open: Option<(usize, Revisit)> = None;
+        (0..self.len()).map(move |position| {
+            selection.board.check_interrupt()?;
+            let (file, offset) = selection.places[position];
+            let reader = match open.take().filter(|(open_file, _)| *open_file == file) {
+                Some((_, reader)) => reader,
+                None => Revisit::open(&selection.paths[file])?,
+            };
+            convert(open.insert((file, reader)).1.text(offset)?)
+        })
+    }
+}
