@@ -1,1 +1,14 @@
 //! Scores measured proposals, picks the winner and says why.
+//!
+//! The same contenders give the same decision, in whatever order they arrive.
+
+mod decision;
+mod eligibility;
+mod rationale;
+mod scorers;
+#[cfg(test)]
+mod tests;
+
+pub use decision::{Decision, Policy, decide};
+pub use eligibility::outpaces;
+pub use scorers::Curve;

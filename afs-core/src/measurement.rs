@@ -137,3 +137,13 @@ pub struct Suite {
     /// The sample deviation of their gains, in points; absent when only one ran.
     pub deviation: Option<f64>,
 }
+
+impl Suite {
+    /// The sample deviation of some gains; absent for fewer than two.
+    pub fn deviation_of(gains: &[f64]) -> Option<f64> {
+        let count = gains.len() as f64;
+        let mean = gains.iter().sum::<f64>() / count;
+        let squares: f64 = gains.iter().map(|gain| (gain - mean).powi(2)).sum();
+        (gains.len() > 1).then(|| (squares / (count - 1.0)).sqrt())
+    }
+}

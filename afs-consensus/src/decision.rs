@@ -1,0 +1,172 @@
+//! Filtering, then ranking.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use afs_core::{Contender, Error, Result, Scorer, Scores, Standing, Weights, units};
+use serde::{Deserialize, Serialize};
+
+use crate::eligibility::{obstacle, outpaces};
+use crate::{Curve, rationale};
+
+/// How a winner is chosen.
+#[derive(Clone)]
+pub struct Policy {
+    scorer: Arc<dyn Scorer>,
+    weights: Option<Weights>,
+    storage_budget_mb: Option<f64>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { scorer: Arc::new(Curve::default()), weights: None, storage_budget_mb: None }
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy").field("weights", &self.weights).finish_non_exhaustive()
+    }
+}
+
+impl Policy {
+    /// Scores with this in place of [`Curve::Interpolated`].
+    #[must_use]
+    pub fn scorer(mut self, scorer: Arc<dyn Scorer>) -> Self {
+        self.scorer = scorer;
+        self
+    }
+
+    /// Ranks by these weights alone: a far faster rival no longer sets a proposal aside.
+    #[must_use]
+    pub fn weights(mut self, weights: Weights) -> Self {
+        self.weights = Some(weights);
+        self
+    }
+
+    /// Sets aside whatever takes more bytes than this.
+    #[must_use]
+    pub fn storage_budget(mut self, bytes: u64) -> Self {
+        self.storage_budget_mb = Some(bytes as f64 / units::MB);
+        self
+    }
+}
+
+/// Who won, where everyone stands, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The winner's id.
+    pub winner: Option<String>,
+    /// The ids of those that could win, best first.
+    pub ranking: Vec<String>,
+    /// Every contender's standing, by id.
+    pub all_scores: BTreeMap<String, Standing>,
+    /// The weights that were used.
+    pub weights: Weights,
+    /// The decision in words.
+    pub rationale: String,
+}
+
+pub(crate) struct Entry<'a> {
+    pub(crate) contender: &'a Contender,
+    pub(crate) standing: Standing,
+    /// Set aside only because a rival is far faster.
+    pub(crate) outpaced: bool,
+}
+
+/// Scores the contenders and picks a winner, if any earns it.
+pub fn decide(contenders: &[Contender], policy: &Policy) -> Result<Decision> {
+    check(contenders)?;
+    let weights = policy.weights.unwrap_or_default().checked()?;
+    let mut entries =
+        contenders.iter().map(|contender| score(contender, policy, &weights)).collect::<Result<Vec<_>>>()?;
+    entries.sort_by(best_first);
+    if policy.weights.is_none() {
+        set_aside_outpaced(&mut entries);
+    }
+    let mut ranking = Vec::new();
+    for (rank, entry) in (1..).zip(entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none())) {
+        entry.standing.rank = Some(rank);
+        ranking.push(entry.contender.id.clone());
+    }
+    Ok(Decision {
+        winner: ranking.first().cloned(),
+        ranking,
+        weights,
+        rationale: rationale::write(&entries),
+        all_scores: entries.into_iter().map(|entry| (entry.contender.id.clone(), entry.standing)).collect(),
+    })
+}
+
+fn check(contenders: &[Contender]) -> Result<()> {
+    let mut ids = std::collections::BTreeSet::new();
+    for contender in contenders {
+        let fault = |what: &str| Err(Error::input(format!("proposal {:?} {what}", contender.id)));
+        let positive = |value: f64| value.is_finite() && value > 0.0;
+        if !ids.insert(&contender.id) {
+            return fault("is given twice");
+        }
+        if contender.failure.is_some() {
+            continue;
+        }
+        if !positive(contender.before_ms) || !positive(contender.after_ms) {
+            return fault("needs before_ms and after_ms above zero");
+        }
+        if contender.interval.is_some_and(|interval| !(0.0..=interval.high).contains(&interval.low)) {
+            return fault("has an interval whose bounds are not in order");
+        }
+        if contender.storage_mb.is_some_and(|mb| !mb.is_finite()) {
+            return fault("has a storage_mb that is not a number");
+        }
+        if contender.kinds.is_empty() {
+            return fault("names no kind");
+        }
+    }
+    Ok(())
+}
+
+fn score<'a>(contender: &'a Contender, policy: &Policy, weights: &Weights) -> Result<Entry<'a>> {
+    let in_range = |score: f64| if score.is_nan() { 0.0 } else { score.clamp(0.0, 100.0) };
+    let given =
+        if contender.failure.is_some() { Scores::default() } else { policy.scorer.score(contender)? };
+    let mut standing = Standing::default();
+    standing.proposal_id.clone_from(&contender.id);
+    standing.scores = Scores {
+        performance: in_range(given.performance),
+        storage: in_range(given.storage),
+        complexity: in_range(given.complexity),
+        risk: in_range(given.risk),
+    };
+    // Rounded, so that totals which differ only by float error tie.
+    standing.weighted_total = (weights.total(&standing.scores) * 1e6).round() / 1e6;
+    standing.set_aside =
+        obstacle(contender, &standing.scores, standing.weighted_total, policy.storage_budget_mb);
+    standing.improvement_pct = contender.improvement_pct();
+    standing.storage_overhead_mb = contender.storage_mb;
+    Ok(Entry { contender, standing, outpaced: false })
+}
+
+fn best_first(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
+    let size = |entry: &Entry<'_>| entry.contender.storage_mb.unwrap_or(f64::INFINITY);
+    (b.standing.weighted_total.total_cmp(&a.standing.weighted_total))
+        .then(b.standing.scores.complexity.total_cmp(&a.standing.scores.complexity))
+        .then(size(a).total_cmp(&size(b)))
+        .then(a.contender.precedence.cmp(&b.contender.precedence))
+        .then(a.contender.id.cmp(&b.contender.id))
+}
+
+fn set_aside_outpaced(entries: &mut [Entry<'_>]) {
+    let eligible = |entry: &Entry<'_>| entry.standing.set_aside.is_none();
+    let rivals: Vec<_> =
+        entries.iter().filter(|entry| eligible(entry)).map(|entry| entry.contender).collect();
+    for entry in entries.iter_mut().filter(|entry| eligible(entry)) {
+        if let Some(rival) = rivals.iter().find(|rival| outpaces(rival, entry.contender)) {
+            let lead = units::times(entry.contender.after_ms / rival.after_ms);
+            entry.standing.set_aside = Some(format!("{} is {lead} faster still", rival.id));
+            entry.outpaced = true;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What keeps a proposal from winning, whatever its rank would be.
+
+use afs_core::{Contender, Gain, Interval, Scores, Verdict, units};
+
+const LEAST_RISK_SCORE: f64 = 40.0;
+const TOTAL_TO_EXCEED: f64 = 60.0;
+
+/// Why a proposal cannot win on its own merits.
+pub(crate) fn obstacle(
+    contender: &Contender,
+    scores: &Scores,
+    total: f64,
+    storage_budget_mb: Option<f64>,
+) -> Option<String> {
+    let suite_ran = contender.suite_improvements.len();
+    let over_budget = storage_budget_mb.filter(|budget| contender.storage_mb.is_none_or(|mb| mb > *budget));
+    Some(if let Some(failure) = &contender.failure {
+        failure.clone()
+    } else if contender.verdict == Some(Verdict::Different) {
+        "it changes the answer".to_owned()
+    } else if let Some(shortfall) = gain_shortfall(contender) {
+        shortfall
+    } else if contender.suite_failures as usize > suite_ran {
+        "most of the suite's queries failed with it".to_owned()
+    } else if let Some(budget) = over_budget {
+        format!("it is not within the storage budget of {}", units::size(budget * units::MB))
+    } else if scores.risk < LEAST_RISK_SCORE {
+        format!("its risk score of {:.0} is under {LEAST_RISK_SCORE}", scores.risk)
+    } else if total <= TOTAL_TO_EXCEED {
+        format!("its score of {total:.1} is not over {TOTAL_TO_EXCEED}")
+    } else if contender.verdict == Some(Verdict::Inconclusive) {
+        "it could not be shown to keep the answer".to_owned()
+    } else if contender.verdict.is_none() {
+        "it was only screened, and its answer was not checked".to_owned()
+    } else {
+        return None;
+    })
+}
+
+fn gain_shortfall(contender: &Contender) -> Option<String> {
+    let (gain, speedup) = (contender.improvement_pct(), speedup(contender));
+    Some(if speedup.high < 1.0 {
+        "it is slower".to_owned()
+    } else if gain + 1e-9 < Gain::MIN_PERCENT {
+        format!("it gains under {}%", Gain::MIN_PERCENT)
+    } else if contender.before_ms - contender.after_ms + 1e-9 < Gain::MIN_MS {
+        format!("it saves under {} ms", Gain::MIN_MS)
+    } else if speedup.low <= 1.0 {
+        "its gain cannot be told from noise".to_owned()
+    } else {
+        return None;
+    })
+}
+
+fn speedup(contender: &Contender) -> Interval {
+    let exact = contender.before_ms / contender.after_ms;
+    contender.interval.unwrap_or(Interval { low: exact, high: exact })
+}
+
+/// Whether `rival` is so much faster than `contender` that no saving of space or effort makes up for it.
+///
+/// The performance score is flat past 10x, so without this a 3x rewrite would outscore a 1000x index.
+pub fn outpaces(rival: &Contender, contender: &Contender) -> bool {
+    let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { 10.0 } else { 2.0 };
+    speedup(rival).low >= factor * speedup(contender).high && contender.after_ms - rival.after_ms >= 1.0
+}
