@@ -1,1 +1,83 @@
-//! The afs command.
+//! The `afs` command, as a function that the binary and the Python wheel both call.
+
+mod application;
+mod commands;
+mod console;
+mod input;
+
+use std::ffi::OsString;
+
+use afs::{Error, ErrorKind, Result};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::commands::Command;
+use crate::console::Console;
+
+/// Makes SQL faster and shows the evidence.
+#[derive(Parser)]
+#[command(name = "afs", bin_name = "afs", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    json: bool,
+    /// Show no progress
+    #[arg(long, short, global = true)]
+    quiet: bool,
+}
+
+/// How a command ended, as its exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Failed = 1,
+    BadInput = 2,
+    Finding = 3,
+    Interrupted = 130,
+}
+
+/// Runs the command line, whose first item is the program's name, and returns the exit status.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let arguments = match Arguments::try_parse_from(args) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { Exit::BadInput } else { Exit::Done } as u8;
+        }
+    };
+    let console = Console::new(arguments.json, arguments.quiet);
+    let exit = until_interrupted(arguments.command, &console).unwrap_or_else(|error| {
+        console.error(&error);
+        match error.kind() {
+            ErrorKind::Input | ErrorKind::Refused => Exit::BadInput,
+            _ => Exit::Failed,
+        }
+    });
+    console.end_progress();
+    exit as u8
+}
+
+fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
+    let failed = |cause| Error::io("start", cause);
+    let runtime = tokio::runtime::Runtime::new().map_err(failed)?;
+    let exit = runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        // Losing the race drops the command, which cancels its statement and deletes its forks.
+        tokio::select! {
+            exit = command.run(console) => exit,
+            _ = interrupt.recv() => Ok(Exit::Interrupted),
+            _ = terminate.recv() => Ok(Exit::Interrupted),
+        }
+    });
+    if matches!(exit, Ok(Exit::Interrupted)) {
+        console.note("Interrupted.");
+        // A cancel request is sent from a task of its own, which needs a moment.
+        runtime.block_on(async { tokio::time::sleep(std::time::Duration::from_millis(200)).await });
+    }
+    // A thread may still be waiting for standard input.
+    runtime.shutdown_background();
+    exit
+}

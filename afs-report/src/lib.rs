@@ -1,1 +1,5 @@
 //! AFS results as text for people.
+
+mod layout;
+
+pub use layout::{printable, table};

@@ -1,0 +1,90 @@
+//! The terminal: results go to standard output, everything else to standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use afs::{Confirm, Error, Event, Progress, Result};
+use afs_report::printable;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+#[derive(Clone)]
+pub(crate) struct Console {
+    json: bool,
+    quiet: bool,
+    spinner: ProgressBar,
+}
+
+impl Console {
+    pub(crate) fn new(json: bool, quiet: bool) -> Self {
+        let spinner = if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}") {
+            spinner.set_style(style);
+        }
+        Self { json, quiet, spinner }
+    }
+
+    /// Prints a result: as JSON under `--json`, else as the given text.
+    pub(crate) fn result<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        self.end_progress();
+        let output = if self.json {
+            serde_json::to_string_pretty(result).map_err(|cause| Error::io("write JSON", cause))?
+        } else {
+            printable(text(result).trim_end())
+        };
+        match writeln!(io::stdout(), "{output}") {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Error::io("write the result", cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Steps show beside a spinner on a terminal, and a line each in a log.
+    pub(crate) fn progress(&self) -> Progress {
+        if self.quiet {
+            return Progress::default();
+        }
+        let console = self.clone();
+        Progress::new(move |event| match event {
+            Event::Step { message } if !console.spinner.is_hidden() => {
+                console.spinner.enable_steady_tick(Duration::from_millis(200));
+                console.spinner.set_message(printable(message).replace('\n', " "));
+            }
+            Event::Step { message } | Event::Note { message } => console.note(message),
+            _ => {}
+        })
+    }
+
+    /// Yes under `--yes`, else the user's answer, and no where there is no terminal to ask at.
+    pub(crate) fn confirm(&self, yes: bool) -> Confirm {
+        if yes {
+            return Confirm::yes();
+        }
+        if !io::stdin().is_terminal() {
+            return Confirm::default();
+        }
+        let spinner = self.spinner.clone();
+        Confirm::new(move |question| {
+            spinner.suspend(|| {
+                let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
+                let mut answer = String::new();
+                io::stdin().read_line(&mut answer).is_ok()
+                    && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+            })
+        })
+    }
+
+    pub(crate) fn note(&self, message: &str) {
+        let _ = self.spinner.suspend(|| writeln!(io::stderr(), "{}", printable(message)));
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        self.end_progress();
+        self.note(&format!("error: {error}"));
+    }
+
+    pub(crate) fn end_progress(&self) {
+        self.spinner.finish_and_clear();
+    }
+}

@@ -1,0 +1,37 @@
+//! Pieces that every report uses.
+
+use comfy_table::{Table, presets};
+
+/// Text with its control characters spelled out, so that a name cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Aligned columns under a header, with no borders.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header.iter().copied());
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    table.trim_fmt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_escapes_are_not_passed_on() {
+        assert_eq!(printable("a\u{1b}[2J\r\nb\u{9b}\u{202e}é\r"), "a\\u{1b}[2J\nb\\u{9b}\\u{202e}é\\r");
+    }
+}
