@@ -1,0 +1,164 @@
+//! What a statement's text says about its answer, and the variations of it that a comparison runs.
+
+mod ranking;
+mod shuffle;
+
+use std::ops::ControlFlow;
+
+use afs_core::{Catalog, Engine, ResultColumn, TableName};
+use sqlparser::ast::{
+    Expr, Function, Ident, LimitClause, ObjectName, OrderByExpr, OrderByKind, Query, SetExpr, Statement,
+    TableFactor, Visit, visit_expressions,
+};
+
+pub(crate) use shuffle::shuffled;
+
+/// The statement's tree, if the parser reads it and prints it back faithfully.
+pub(crate) fn tree(sql: &str, engine: Engine) -> Option<Statement> {
+    let parse = |sql: &str| afs_sql::parse(sql, engine).ok().filter(|all| all.len() == 1)?.pop();
+    parse(sql).filter(|tree| parse(&tree.to_string()).as_ref() == Some(tree))
+}
+
+fn parse_query(sql: &str, engine: Engine) -> Option<Query> {
+    match afs_sql::parse(sql, engine).ok()?.pop()? {
+        Statement::Query(query) => Some(*query),
+        _ => None,
+    }
+}
+
+/// How much of its answer a statement fixes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shape {
+    /// Whether it promises an order.
+    pub ordered: bool,
+    /// Whether a `LIMIT` or `OFFSET` cuts its result.
+    pub cut: bool,
+    /// A query for its rows with their ranks. See [`Order::Ranked`](crate::answer::Order::Ranked).
+    pub ranked: Option<String>,
+    /// The same statement with every tie broken at random.
+    pub shuffled: Option<String>,
+    /// Whether ties inside it can change its rows, and not only their order.
+    pub has_inner_ties: bool,
+    /// Whether the parser could not read it, so that none of this is known for sure.
+    pub opaque: bool,
+}
+
+impl Shape {
+    pub fn of(sql: &str, columns: &[ResultColumn], catalog: &Catalog, volatile: &[String], engine: Engine) -> Self {
+        let Some(tree) = tree(sql, engine) else {
+            let words = outer_words(sql);
+            let has = |word: &str| words.iter().any(|other| other.eq_ignore_ascii_case(word));
+            let cut = has("limit") || has("offset") || has("fetch");
+            return Self { ordered: has("order"), cut, opaque: true, ..Self::default() };
+        };
+        let mut shape = Self::default();
+        if let Some(shuffled) = shuffled(&tree, catalog, false, engine) {
+            (shape.shuffled, shape.has_inner_ties) = (Some(shuffled.sql), shuffled.inner);
+        }
+        if let Statement::Query(query) = &tree {
+            let query = unwrapped(query);
+            (shape.ordered, shape.cut) = (!sort_keys(query).is_empty(), is_cut(query));
+            if shape.ordered || shape.cut && !inherits_order(query) {
+                shape.ranked = ranking::ranked(query, columns, volatile, engine);
+            }
+        }
+        shape
+    }
+}
+
+/// The words outside all parentheses, strings and comments.
+fn outer_words(sql: &str) -> Vec<String> {
+    use sqlparser::tokenizer::{Token, Tokenizer};
+    let tokens = Tokenizer::new(&sqlparser::dialect::PostgreSqlDialect {}, sql).tokenize().unwrap_or_default();
+    let (mut depth, mut words) = (0, Vec::new());
+    for token in tokens {
+        match token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            Token::Word(word) if depth == 0 && word.quote_style.is_none() => words.push(word.value),
+            _ => {}
+        }
+    }
+    words
+}
+
+/// The query inside redundant parentheses.
+fn unwrapped(query: &Query) -> &Query {
+    match &*query.body {
+        SetExpr::Query(inner) if query.with.is_none() && query.order_by.is_none() && !is_cut(query) => {
+            unwrapped(inner)
+        }
+        _ => query,
+    }
+}
+
+pub(crate) fn sort_keys(query: &Query) -> &[OrderByExpr] {
+    match query.order_by.as_ref().map(|order| &order.kind) {
+        Some(OrderByKind::Expressions(keys)) => keys,
+        _ => &[],
+    }
+}
+
+/// A query's `LIMIT` or `FETCH` count, and its `OFFSET`.
+pub(crate) fn limit_and_offset(query: &Query) -> (Option<&Expr>, Option<&Expr>) {
+    let (limit, offset) = match &query.limit_clause {
+        Some(LimitClause::LimitOffset { limit, offset, .. }) => {
+            (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+        }
+        Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
+        None => (None, None),
+    };
+    (limit.or(query.fetch.as_ref().and_then(|fetch| fetch.quantity.as_ref())), offset)
+}
+
+fn is_cut(query: &Query) -> bool {
+    query.fetch.is_some() || limit_and_offset(query) != (None, None)
+}
+
+/// Whether a query with no order of its own only passes on the rows of a sorted one. SQL promises nothing
+/// there, but servers keep the order and applications rely on it.
+fn inherits_order(query: &Query) -> bool {
+    let sorted = |inner: &Query| inner.order_by.is_some() || inherits_order(inner);
+    query.order_by.is_none()
+        && match &*query.body {
+            SetExpr::Query(inner) => sorted(inner),
+            SetExpr::Select(select) => match select.from.as_slice() {
+                [only] if only.joins.is_empty() => match &only.relation {
+                    TableFactor::Derived { subquery, .. } => sorted(subquery),
+                    TableFactor::Table { name, .. } => {
+                        let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+                        ctes.any(|cte| fold(&cte.alias.name) == table_name(name).name && sorted(&cte.query))
+                    }
+                    _ => false,
+                },
+                _ => false,
+            },
+            _ => false,
+        }
+}
+
+/// A name as the catalog stores it.
+pub(crate) fn fold(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+}
+
+pub(crate) fn table_name(name: &ObjectName) -> TableName {
+    let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident()).map(fold);
+    let name = parts.next().unwrap_or_default();
+    TableName::new(parts.next().unwrap_or_default(), name)
+}
+
+pub(crate) fn function_name(function: &Function) -> String {
+    table_name(&function.name).name
+}
+
+/// Whether any expression inside passes the test.
+pub(crate) fn contains(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(node, |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
+}
+
+/// The expression inside redundant parentheses.
+pub(crate) fn bare(expr: &Expr) -> &Expr {
+    if let Expr::Nested(inner) = expr { bare(inner) } else { expr }
+}
