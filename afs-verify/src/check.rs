@@ -29,8 +29,8 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     let engine = session.database().engine;
     let (original, candidate) = (&check.original.statement.sql, &check.candidate.statement.sql);
     let tree = syntax::tree(original, engine);
-    let same_text =
-        !check.is_heavy() && (original == candidate || tree.is_some() && tree == syntax::tree(candidate, engine));
+    let same_text = !check.is_heavy()
+        && (original == candidate || tree.is_some() && tree == syntax::tree(candidate, engine));
 
     let described = session.describe(&check.original).await?;
     let (theirs, their_reach) = if same_text {
@@ -39,7 +39,10 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         match inspect_candidate(session, check).await? {
             Ok(inspected) => inspected,
             Err(error) => {
-                return Ok(Finding::new(Verdict::Different, format!("the rewrite fails: {}", error.message())));
+                return Ok(Finding::new(
+                    Verdict::Different,
+                    format!("the rewrite fails: {}", error.message()),
+                ));
             }
         }
     };
@@ -69,9 +72,15 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     };
     let mut finding = match on_data.comparison.outcome {
         DataOutcome::Different => Finding::new(Verdict::Different, &on_data.summary),
-        DataOutcome::Unclear | DataOutcome::RewriteTimedOut => Finding::new(Verdict::Inconclusive, &on_data.summary),
-        _ if same_text => Finding::new(Verdict::Proven, format!("the text is unchanged, and {}", on_data.summary)),
-        _ if check.proof => Finding::new(Verdict::Proven, format!("the rule's conditions hold, and {}", on_data.summary)),
+        DataOutcome::Unclear | DataOutcome::RewriteTimedOut => {
+            Finding::new(Verdict::Inconclusive, &on_data.summary)
+        }
+        _ if same_text => {
+            Finding::new(Verdict::Proven, format!("the text is unchanged, and {}", on_data.summary))
+        }
+        _ if check.proof => {
+            Finding::new(Verdict::Proven, format!("the rule's conditions hold, and {}", on_data.summary))
+        }
         _ => Finding::new(Verdict::Inconclusive, &on_data.summary),
     };
     finding.data = on_data.comparison;
@@ -80,7 +89,10 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
 }
 
 /// The candidate's columns and reach, or its own error.
-async fn inspect_candidate(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Result<(Description, Reach)>> {
+async fn inspect_candidate(
+    session: &dyn QueryExecutor,
+    check: &Check<'_>,
+) -> Result<Result<(Description, Reach)>> {
     let inspect = || async {
         let description = session.describe(&check.candidate).await?;
         let mut call = check.candidate.clone();
@@ -105,17 +117,30 @@ fn other_signature(original: &Description, candidate: &Description) -> Option<St
         let names = |columns: &[ResultColumn]| {
             columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
         };
-        return Some(format!("the original returns the columns ({}) and the rewrite ({})", names(ours), names(theirs)));
+        return Some(format!(
+            "the original returns the columns ({}) and the rewrite ({})",
+            names(ours),
+            names(theirs)
+        ));
     }
     if candidate.parameters.len() > original.parameters.len() {
-        return Some(format!("the rewrite takes ${}, which the original does not", candidate.parameters.len()));
+        return Some(format!(
+            "the rewrite takes ${}, which the original does not",
+            candidate.parameters.len()
+        ));
     }
     ours.iter().zip(theirs).zip(1..).find_map(|((a, b), position)| {
         if a.name != b.name {
-            Some(format!("column {position} is named {} in the original and {} in the rewrite", a.name, b.name))
+            Some(format!(
+                "column {position} is named {} in the original and {} in the rewrite",
+                a.name, b.name
+            ))
         } else {
             (a.type_name != b.type_name).then(|| {
-                format!("column {} is {} in the original and {} in the rewrite", a.name, a.type_name, b.type_name)
+                format!(
+                    "column {} is {} in the original and {} in the rewrite",
+                    a.name, a.type_name, b.type_name
+                )
             })
         }
     })
@@ -143,7 +168,8 @@ fn layouts(described: &Description, catalog: &Catalog, reaches: [&Reach; 2], wri
     if writes && reaches.iter().any(|reach| !reach.complete) {
         written.extend(&catalog.tables);
     }
-    let stored = written.into_iter().filter(|table| matches!(table.kind, TableKind::Table | TableKind::Partitioned));
+    let stored =
+        written.into_iter().filter(|table| matches!(table.kind, TableKind::Table | TableKind::Partitioned));
     let names: BTreeSet<_> = stored.map(|table| &catalog.root(table).name).collect();
     let effect = |table: &Table| {
         let columns = table.columns.iter().map(|column| {
@@ -156,5 +182,7 @@ fn layouts(described: &Description, catalog: &Catalog, reaches: [&Reach; 2], wri
         Layout { table: Some(table.name.clone()), columns: columns.collect() }
     };
     let returned = Layout { table: None, columns: described.columns.clone() };
-    std::iter::once(returned).chain(names.into_iter().filter_map(|name| catalog.table(name)).map(effect)).collect()
+    std::iter::once(returned)
+        .chain(names.into_iter().filter_map(|name| catalog.table(name)).map(effect))
+        .collect()
 }

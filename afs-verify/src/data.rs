@@ -30,7 +30,8 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
     let params = &judge.original.call.statement.params;
     let original = match judge.run(&judge.original, None, params).await {
         Err(error) if error.kind() == ErrorKind::Timeout => {
-            let summary = "the original ran out of time on the fork's data, so the answers were not compared there";
+            let summary =
+                "the original ran out of time on the fork's data, so the answers were not compared there";
             return Ok(OnData::new(DataOutcome::OriginalTimedOut, summary));
         }
         answer => answer.map_err(|error| error.context("the original statement fails"))?,
@@ -43,12 +44,16 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
     let actual = match judge.run_candidate(None, params).await? {
         Ok(answer) => answer,
         Err(error) if error.kind() == ErrorKind::Timeout => {
-            return Ok(ended(DataOutcome::RewriteTimedOut, "the rewrite ran out of time on the fork's data".into()));
+            return Ok(ended(
+                DataOutcome::RewriteTimedOut,
+                "the rewrite ran out of time on the fork's data".into(),
+            ));
         }
         Err(error) => {
             // The server's message may quote a value, so only its code goes into the reason.
             let code = error.sqlstate().map(|code| format!(" (SQLSTATE {code})")).unwrap_or_default();
-            let mut ended = ended(DataOutcome::Different, format!("the rewrite fails on the fork's data{code}"));
+            let mut ended =
+                ended(DataOutcome::Different, format!("the rewrite fails on the fork's data{code}"));
             let difference = ended.comparison.difference.insert(judge.difference(0, &original, None));
             difference.error = Some(error.message().to_owned());
             return Ok(ended);
@@ -61,13 +66,18 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
         ruling.expectation.ignore_floats();
         let left = ruling.expectation.mismatch(&actual)?;
         ruling.mismatch = left.filter(|found| !ruling.doubtful || found.flaw == Flaw::Count);
-        undetermined.push(if left.is_none() { "the rounding of floats" } else { "the choice among tied rows" }.into());
+        undetermined.push(
+            if left.is_none() { "the rounding of floats" } else { "the choice among tied rows" }.into(),
+        );
     }
     let Some(mismatch) = ruling.mismatch else {
         let (outcome, summary) = if original.affected == 0 && actual.affected == 0 {
             (DataOutcome::Empty, "both answers are empty on the fork's data".to_owned())
         } else {
-            (DataOutcome::Equal, format!("the answers are equal on the fork's data ({})", rows(original.affected)))
+            (
+                DataOutcome::Equal,
+                format!("the answers are equal on the fork's data ({})", rows(original.affected)),
+            )
         };
         return Ok(OnData { undetermined, ..ended(outcome, summary) });
     };
@@ -77,7 +87,8 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
     } else {
         ended(DataOutcome::Different, format!("on the fork's data {how}"))
     };
-    let difference = ended.comparison.difference.insert(judge.difference(mismatch.part, &original, Some(&actual)));
+    let difference =
+        ended.comparison.difference.insert(judge.difference(mismatch.part, &original, Some(&actual)));
     (difference.original, difference.rewrite) = ruling.expectation.differing_rows(&actual, mismatch)?;
     Ok(ended)
 }

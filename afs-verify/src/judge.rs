@@ -107,7 +107,8 @@ impl Judge<'_> {
         }
         let mut mismatch = expectation.mismatch(actual)?;
         let mut ranked = false;
-        if let (Some(sql), Some(Mismatch { part: 0, flaw: Flaw::Values | Flaw::Order })) = (&shape.ranked, mismatch)
+        if let (Some(sql), Some(Mismatch { part: 0, flaw: Flaw::Values | Flaw::Order })) =
+            (&shape.ranked, mismatch)
             && let Some(mut rows) = tolerate(self.run(&self.original, Some(sql), params).await)?
         {
             expectation.allow_ties(rows.parts.swap_remove(0));
@@ -118,7 +119,8 @@ impl Judge<'_> {
         }
 
         let outer_ties = !ranked
-            && mismatch.is_some_and(|found| found.flaw == Flaw::Order || found.flaw == Flaw::Values && shape.cut);
+            && mismatch
+                .is_some_and(|found| found.flaw == Flaw::Order || found.flaw == Flaw::Values && shape.cut);
         let open = self.varies || shape.has_inner_ties || outer_ties;
         let (started, mut reruns, mut shuffled) = (Instant::now(), 0, shape.shuffled.as_deref());
         while open && mismatch.is_some() && reruns < RERUNS && (reruns < 2 || started.elapsed() < patience) {
@@ -130,8 +132,10 @@ impl Judge<'_> {
             }
             reruns += 1;
         }
-        let ties_untried = (shape.has_inner_ties || outer_ties) && (shuffled.is_none() || reruns < CONVINCING_RERUNS);
-        let doubtful = ties_untried || shape.opaque && mismatch.is_some_and(|found| found.flaw != Flaw::Count);
+        let ties_untried =
+            (shape.has_inner_ties || outer_ties) && (shuffled.is_none() || reruns < CONVINCING_RERUNS);
+        let doubtful =
+            ties_untried || shape.opaque && mismatch.is_some_and(|found| found.flaw != Flaw::Count);
         Ok(Ruling { expectation, mismatch, doubtful })
     }
 
@@ -139,7 +143,9 @@ impl Judge<'_> {
     pub fn explain(&self, mismatch: Mismatch, original: &Answer, actual: &Answer) -> String {
         let (wanted, got) = (rows(original.parts[mismatch.part].count), actual.parts[mismatch.part].count);
         match (&self.layouts[mismatch.part].table, mismatch.flaw) {
-            (Some(table), Flaw::Count) => format!("the original leaves {wanted} in {table} and the rewrite {got}"),
+            (Some(table), Flaw::Count) => {
+                format!("the original leaves {wanted} in {table} and the rewrite {got}")
+            }
             (Some(table), _) => format!("the two leave different values in {table}"),
             (None, Flaw::Count) => format!("the original returns {wanted} and the rewrite {got}"),
             (None, Flaw::Values) => format!("both return {wanted}, with different values"),
@@ -164,7 +170,10 @@ pub(crate) fn rows(count: u64) -> String {
 }
 
 /// Does `work` in a transaction or savepoint that is then rolled back.
-pub(crate) async fn rolled_back<T>(session: &dyn QueryExecutor, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn rolled_back<T>(
+    session: &dyn QueryExecutor,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     session.begin().await?;
     let result = work.await;
     let ended = session.rollback().await;

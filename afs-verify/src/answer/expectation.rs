@@ -141,7 +141,8 @@ impl<'a> Expectation<'a> {
     /// that differs, these are the rows that are out of place.
     pub fn differing_rows(&self, actual: &Answer, mismatch: Mismatch) -> Result<(Vec<Row>, Vec<Row>)> {
         let order = if mismatch.flaw == Flaw::Order { Order::Strict } else { Order::Any };
-        let mut strays = Fit { order, ..self.own_rows(mismatch.part) }.strays(&actual.parts[mismatch.part])?;
+        let mut strays =
+            Fit { order, ..self.own_rows(mismatch.part) }.strays(&actual.parts[mismatch.part])?;
         strays.expected.truncate(SHOWN);
         strays.actual.truncate(SHOWN);
         Ok((strays.expected, strays.actual))

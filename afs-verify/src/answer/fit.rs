@@ -99,7 +99,8 @@ impl Fit<'_> {
                 partner.map(|at| missing.records.remove(at)).is_none()
             });
         }
-        let row = |record: &Vec<u8>| decode(&record[key_length..]).into_iter().take(self.columns.len()).collect();
+        let row =
+            |record: &Vec<u8>| decode(&record[key_length..]).into_iter().take(self.columns.len()).collect();
         let rows = |kept: Kept| kept.records.iter().map(row).collect();
         Ok(Strays { expected: rows(missing), actual: rows(extra) })
     }

@@ -9,7 +9,7 @@ use afs_core::{Result, ResultColumn, RowSink, TableName};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub(crate) use expectation::{Expectation, Mismatch};
-pub(crate) use fit::{Flaw, Order};
+pub(crate) use fit::Flaw;
 use spool::Spool;
 
 /// A row as text; `None` is NULL.

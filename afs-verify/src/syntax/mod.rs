@@ -33,7 +33,7 @@ pub(crate) struct Shape {
     pub ordered: bool,
     /// Whether a `LIMIT` or `OFFSET` cuts its result.
     pub cut: bool,
-    /// A query for its rows with their ranks. See [`Order::Ranked`](crate::answer::Order::Ranked).
+    /// A query for its rows with their ranks.
     pub ranked: Option<String>,
     /// The same statement with every tie broken at random.
     pub shuffled: Option<String>,
@@ -44,7 +44,13 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn of(sql: &str, columns: &[ResultColumn], catalog: &Catalog, volatile: &[String], engine: Engine) -> Self {
+    pub fn of(
+        sql: &str,
+        columns: &[ResultColumn],
+        catalog: &Catalog,
+        volatile: &[String],
+        engine: Engine,
+    ) -> Self {
         let Some(tree) = tree(sql, engine) else {
             let words = outer_words(sql);
             let has = |word: &str| words.iter().any(|other| other.eq_ignore_ascii_case(word));
@@ -69,7 +75,8 @@ impl Shape {
 /// The words outside all parentheses, strings and comments.
 fn outer_words(sql: &str) -> Vec<String> {
     use sqlparser::tokenizer::{Token, Tokenizer};
-    let tokens = Tokenizer::new(&sqlparser::dialect::PostgreSqlDialect {}, sql).tokenize().unwrap_or_default();
+    let tokens =
+        Tokenizer::new(&sqlparser::dialect::PostgreSqlDialect {}, sql).tokenize().unwrap_or_default();
     let (mut depth, mut words) = (0, Vec::new());
     for token in tokens {
         match token {
@@ -154,8 +161,11 @@ pub(crate) fn function_name(function: &Function) -> String {
 
 /// Whether any expression inside passes the test.
 pub(crate) fn contains(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(node, |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
+    visit_expressions(
+        node,
+        |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+    )
+    .is_break()
 }
 
 /// The expression inside redundant parentheses.

@@ -7,7 +7,12 @@ use sqlparser::ast::{Expr, OrderByExpr, Query, SelectItem, SetExpr, Value};
 
 use super::{bare, contains, fold, function_name, limit_and_offset, sort_keys};
 
-pub(super) fn ranked(query: &Query, columns: &[ResultColumn], volatile: &[String], engine: Engine) -> Option<String> {
+pub(super) fn ranked(
+    query: &Query,
+    columns: &[ResultColumn],
+    volatile: &[String],
+    engine: Engine,
+) -> Option<String> {
     let mut inner = query.clone();
     let with = inner.with.take().map(|with| format!("{with} ")).unwrap_or_default();
     (inner.limit_clause, inner.fetch, inner.locks) = (None, None, Vec::new());
@@ -44,7 +49,8 @@ pub(super) fn ranked(query: &Query, columns: &[ResultColumn], volatile: &[String
         String::new()
     };
     let names = |count: usize| (0..count).map(|at| format!("c{at}")).collect::<Vec<_>>().join(", ");
-    let rank = if keys.is_empty() { "1".into() } else { format!("rank() OVER (ORDER BY {})", keys.join(", ")) };
+    let rank =
+        if keys.is_empty() { "1".into() } else { format!("rank() OVER (ORDER BY {})", keys.join(", ")) };
     // The limit is returned so that a parameter that only it uses still has a type.
     Some(format!(
         "{with}SELECT {}, {rank} AS afs_rank, {offset}, {limit} FROM ({inner}{fetch}) AS afs_rows ({}) \
@@ -74,7 +80,9 @@ fn is_volatile(key: &Expr, position: Option<usize>, query: &Query, volatile: &[S
             if function.args.to_string() == "()" && volatile.contains(&function_name(function)))
     };
     match (position, &*query.body) {
-        (Some(at), SetExpr::Select(select)) => select.projection.get(at).is_some_and(|item| contains(item, draws)),
+        (Some(at), SetExpr::Select(select)) => {
+            select.projection.get(at).is_some_and(|item| contains(item, draws))
+        }
         _ => contains(key, draws),
     }
 }

@@ -8,16 +8,26 @@ use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, TableKind};
 use sqlparser::ast::{
-    Distinct, DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments, NamedWindowDefinition,
-    NamedWindowExpr, OrderBy, OrderByExpr, OrderByKind, Query, SelectItem, SetExpr, Statement, TableAlias,
-    TableFactor, Value, VisitMut, VisitorMut, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
+    Distinct, DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments,
+    NamedWindowDefinition, NamedWindowExpr, OrderBy, OrderByExpr, OrderByKind, Query, SelectItem, SetExpr,
+    Statement, TableAlias, TableFactor, Value, VisitMut, VisitorMut, WindowFrameBound, WindowFrameUnits,
+    WindowSpec, WindowType,
 };
 
 use super::{fold, function_name, inherits_order, is_cut, parse_query, sort_keys, table_name};
 
-const ORDER_SENSITIVE_AGGREGATES: &[&str] =
-    &["array_agg", "string_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "xmlagg", "any_value"];
-const POSITIONAL_WINDOWS: &[&str] = &["row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value"];
+const ORDER_SENSITIVE_AGGREGATES: &[&str] = &[
+    "array_agg",
+    "string_agg",
+    "json_agg",
+    "jsonb_agg",
+    "json_object_agg",
+    "jsonb_object_agg",
+    "xmlagg",
+    "any_value",
+];
+const POSITIONAL_WINDOWS: &[&str] =
+    &["row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value"];
 const VIEW_DEPTH: usize = 8;
 
 pub(crate) struct Shuffled {
@@ -28,7 +38,12 @@ pub(crate) struct Shuffled {
 
 /// `None` when the statement has no ties to break. With `unsorted_too`, a result that has no order gets a
 /// random one.
-pub(crate) fn shuffled(tree: &Statement, catalog: &Catalog, unsorted_too: bool, engine: Engine) -> Option<Shuffled> {
+pub(crate) fn shuffled(
+    tree: &Statement,
+    catalog: &Catalog,
+    unsorted_too: bool,
+    engine: Engine,
+) -> Option<Shuffled> {
     let mut shuffler = Shuffler::new(catalog, engine, 0)?;
     shuffler.unsorted_too = unsorted_too;
     shuffler.returns_rows = matches!(tree, Statement::Query(_));
@@ -87,7 +102,8 @@ impl<'a> Shuffler<'a> {
                 for key in &mut keys {
                     key.expr = outer_name(&key.expr, select.map_or(&[], |select| &select.projection));
                 }
-                query.body = parse_query(&format!("SELECT * FROM ({}) AS afs_rows", query.body), self.engine)?.body;
+                query.body =
+                    parse_query(&format!("SELECT * FROM ({}) AS afs_rows", query.body), self.engine)?.body;
             }
         }
         keys.push(self.random.clone());
@@ -128,7 +144,10 @@ impl<'a> Shuffler<'a> {
                 let mut bounds = std::iter::once(&frame.start_bound).chain(&frame.end_bound);
                 !by_rows
                     && bounds.any(|bound| {
-                        matches!(bound, WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_)))
+                        matches!(
+                            bound,
+                            WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_))
+                        )
                     })
             });
             let ranks = name.contains("rank") || name == "cume_dist";
@@ -171,7 +190,8 @@ impl<'a> Shuffler<'a> {
         let mut shuffler = Shuffler::new(self.catalog, self.engine, self.views_deep + 1)?;
         let _ = query.visit(&mut shuffler);
         let name = name.0.last()?.as_ident()?.clone();
-        let alias = alias.clone().unwrap_or(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        let alias =
+            alias.clone().unwrap_or(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
         shuffler.inner.then(|| TableFactor::Derived {
             lateral: false,
             subquery: Box::new(query),
@@ -199,8 +219,10 @@ impl VisitorMut for Shuffler<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.ctes.extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold(&cte.alias.name)));
-        let windows = if let SetExpr::Select(select) = &*query.body { select.named_window.clone() } else { Vec::new() };
+        self.ctes
+            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold(&cte.alias.name)));
+        let windows =
+            if let SetExpr::Select(select) = &*query.body { select.named_window.clone() } else { Vec::new() };
         let order = query.order_by.take();
         self.levels.push(Level { windows, sorted_input: inherits_order(query) });
         query.order_by = order;
