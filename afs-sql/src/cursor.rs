@@ -48,6 +48,48 @@ impl<'t, 'a> Cursor<'t, 'a> {
         Some(inside)
     }
 
+    /// Takes the tokens before the first of these keywords that is outside brackets, or else all of them.
+    pub fn until(&mut self, keywords: &[&str]) -> Self {
+        let depth = self.0.first().map_or(0, |token| token.depth);
+        let ends = |token: &Token| token.depth < depth || token.depth == depth && token.is_any(keywords);
+        let (before, rest) = self.0.split_at(self.0.iter().position(ends).unwrap_or(self.0.len()));
+        self.0 = rest;
+        Self(before)
+    }
+
+    /// The rest without the parentheses around all of it.
+    pub fn unwrapped(mut self) -> Self {
+        loop {
+            let mut rest = self;
+            match rest.group() {
+                Some(inside) if rest.is_done() => self = inside,
+                _ => return self,
+            }
+        }
+    }
+
+    /// The rest as typed, with one space for each gap or comment.
+    pub fn text(self) -> String {
+        let mut text = String::new();
+        let mut end = self.0.first().map_or(0, |token| token.start);
+        for token in self.0 {
+            text.extend([if token.start > end { " " } else { "" }, token.text]);
+            end = token.end();
+        }
+        text
+    }
+
+    /// Whether the rest is the same SQL as `other`, whatever the spacing and the case of unquoted words.
+    pub fn same_as(self, other: &[Token]) -> bool {
+        let same = |(a, b): (&Token, &Token)| a.text == b.text || a.name().is_some() && a.name() == b.name();
+        self.0.len() == other.len() && self.0.iter().zip(other).all(same)
+    }
+
+    /// The rest as a list of plain names.
+    pub fn names(self) -> Option<Vec<String>> {
+        self.items().map(|mut item| item.name().filter(|_| item.is_done())).collect()
+    }
+
     /// The rest, cut at the commas that are outside brackets.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let depth = self.0.first().map_or(0, |token| token.depth);

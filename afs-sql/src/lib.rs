@@ -5,15 +5,29 @@
 
 mod cursor;
 mod fingerprint;
+mod gate;
 mod lexer;
+mod names;
 mod parse;
+mod partition;
 mod pasted;
 mod pretty;
+mod script;
+mod suite;
+#[cfg(test)]
+mod testing;
 mod text;
+mod writes;
 
 pub use fingerprint::fingerprint;
+pub use gate::gate;
+pub use names::free_name;
 pub use parse::{parse, parse_expr};
+pub use partition::{PartitionScheme, partition};
 pub use pasted::{Pasted, read_statement};
 pub use pretty::pretty;
+pub use script::{Mode, Script, describe, index_definition, script};
 pub use sqlparser;
+pub use suite::{Variant, suite_variants, suite_variants_pair};
 pub use text::{bind, split};
+pub use writes::updated_columns;

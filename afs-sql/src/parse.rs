@@ -14,6 +14,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_CHAIN: usize = 12_000;
 /// The deepest tree that is handed out, in nested expressions.
 const MAX_DEPTH: usize = 160;
+/// The same for statements that can hold statements, such as `EXPLAIN`: the parser grows no stack for those.
+const MAX_STATEMENT_DEPTH: usize = 16;
 /// What a subquery counts for: its stack frames are that much larger than an expression's.
 const QUERY_DEPTH: usize = 8;
 /// What each `UNION` counts for.
@@ -23,12 +25,19 @@ const LONG_CHAIN: usize = 16;
 
 /// Parses a script. Text over 1 MB, or nested too deeply for a 2 MB stack, is refused.
 pub fn parse(sql: &str, engine: Engine) -> Result<Vec<Statement>> {
-    parse_with(sql, engine, |parser| parser.parse_statements())
+    let is_dml = |statement: &&str| {
+        let verb = statement.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        ["", "select", "with", "values", "insert", "update", "delete", "merge"]
+            .contains(&&*verb.to_lowercase())
+    };
+    let only_dml = crate::split(sql).is_ok_and(|statements| statements.iter().all(is_dml));
+    let limit = if only_dml { MAX_DEPTH } else { MAX_STATEMENT_DEPTH };
+    parse_with(sql, engine, limit, |parser| parser.parse_statements())
 }
 
 /// Parses one expression, within the same limits as [`parse`].
 pub fn parse_expr(sql: &str, engine: Engine) -> Result<Expr> {
-    parse_with(sql, engine, |parser| {
+    parse_with(sql, engine, MAX_DEPTH, |parser| {
         let expr = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expr)
     })
@@ -37,6 +46,7 @@ pub fn parse_expr(sql: &str, engine: Engine) -> Result<Expr> {
 fn parse_with<T: VisitMut>(
     sql: &str,
     engine: Engine,
+    recursion_limit: usize,
     read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<T> {
     if sql.len() > MAX_BYTES {
@@ -56,7 +66,8 @@ fn parse_with<T: VisitMut>(
     if !is_shallow(&tokens) {
         return Err(too_deep());
     }
-    let mut parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+    let mut parser =
+        Parser::new(dialect).with_recursion_limit(recursion_limit).with_tokens_with_locations(tokens);
     let mut tree = read(&mut parser).map_err(not_parsed)?;
     match tree.visit(&mut Depth::default()) {
         ControlFlow::Continue(()) => Ok(tree),
@@ -86,6 +97,8 @@ fn is_shallow(tokens: &[TokenWithSpan]) -> bool {
         chain: usize,
         deepest_inside: usize,
         longest: usize,
+        /// The dimensions of an array type are no expressions, so nothing later counts them.
+        square_brackets: usize,
     }
     let (mut level, mut outer) = (Level::default(), Vec::new());
     let mut set_operations = 0;
@@ -93,8 +106,14 @@ fn is_shallow(tokens: &[TokenWithSpan]) -> bool {
         match &token.token {
             Token::Whitespace(_) => continue,
             Token::SemiColon => (level, set_operations) = (Level::default(), 0),
-            Token::Comma => (level.chain, level.deepest_inside) = (0, 0),
-            Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
+            Token::LParen | Token::LBracket => {
+                level.square_brackets += usize::from(token.token == Token::LBracket);
+                if level.square_brackets > LONG_CHAIN {
+                    return false;
+                }
+                outer.push(std::mem::take(&mut level));
+            }
+            Token::Comma => level = Level { longest: level.longest, ..Level::default() },
             Token::RParen | Token::RBracket => {
                 let inside = level.longest;
                 level = outer.pop().unwrap_or_default();
@@ -103,7 +122,7 @@ fn is_shallow(tokens: &[TokenWithSpan]) -> bool {
             Token::Word(word) if matches!(word.keyword, UNION | INTERSECT | EXCEPT | MINUS) => {
                 set_operations += 1
             }
-            _ => {}
+            _ => level.square_brackets = 0,
         }
         level.chain += 1;
         level.longest = level.longest.max(level.chain + level.deepest_inside);
@@ -231,7 +250,7 @@ mod tests {
         ];
         on_small_stack(move || {
             for (head, open, core, close) in shapes {
-                for depth in [1, 15, 18, 40, 74, 148, 1500, 5900, 11_900, 100_000] {
+                for depth in [1, 12, 15, 18, 40, 74, 148, 1500, 5900, 11_900, 100_000] {
                     let sql = format!("{head}{}{core}{}", open.repeat(depth), close.repeat(depth));
                     if let Ok(tree) = parse(&sql, Engine::PostgreSql) {
                         assert!(depth < 1500, "{open}{close} was read {depth} deep");

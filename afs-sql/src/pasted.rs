@@ -5,6 +5,7 @@ use afs_core::{Error, Result, Settings, Statement, StatementKind};
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
 use crate::text::statements;
+use crate::writes::writes;
 
 /// psql commands that only change how results are shown.
 const DISPLAY_COMMANDS: &[&str] = &["\\timing", "\\x", "\\pset", "\\a", "\\t", "\\g", "\\gx", "\\echo"];
@@ -158,7 +159,7 @@ pub(crate) fn kind_of(tokens: &[Token]) -> Result<StatementKind> {
     }
     let locks =
         tokens.windows(2).any(|pair| pair[0].is_any(&["for", "key"]) && pair[1].is_any(&["update", "share"]));
-    Ok(if locks || inner_writes(tokens).next().is_some() {
+    Ok(if locks || writes(tokens).next().is_some() {
         StatementKind::WritingSelect
     } else {
         StatementKind::Select
@@ -173,20 +174,6 @@ fn main_verb<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
     };
     tokens.first().filter(|first| first.is("with"))?;
     tokens.windows(2).find(is_verb).map(|pair| &pair[1])
-}
-
-/// The verbs of the writes that are inside brackets, which is to say in CTEs.
-pub(crate) fn inner_writes<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t Token<'a>> {
-    let writes = |three: &&[Token]| {
-        let names_target =
-            three[2].name().is_some() && !three[2].is_any(&["from", "as", "is", "in", "and", "or"]);
-        three[0].is_any(&["(", ")"])
-            && three[1].depth > 0
-            && (three[1].is_any(&["insert", "merge"]) && three[2].is("into")
-                || three[1].is("delete") && three[2].is("from")
-                || three[1].is("update") && names_target)
-    };
-    tokens.windows(3).filter(writes).map(|three| &three[1])
 }
 
 #[cfg(test)]

@@ -1,0 +1,144 @@
+//! Keeps side effects out of the expressions and queries that a proposal holds.
+
+use std::collections::BTreeSet;
+
+use afs_core::{Error, Result, StatementKind, TableName, Volatility};
+
+use super::{Gate, not_allowed};
+use crate::cursor::Cursor;
+use crate::lexer::{Token, TokenKind, span, tokenize};
+use crate::pasted::{excerpt, kind_of};
+use crate::text::statements;
+use crate::writes::writes;
+
+/// The starts of names of functions that act or run SQL, refused even where the catalog says nothing of them.
+const ACTING_FUNCTIONS: &str = "dblink lo_create lo_export lo_import lo_unlink nextval setval set_config \
+    pg_advisory pg_cancel pg_create pg_drop pg_file pg_ls pg_notify pg_promote pg_read pg_reload pg_sleep \
+    pg_stat_reset pg_switch pg_terminate pg_try_advisory query_to_xml";
+
+impl Gate<'_> {
+    /// Refuses text that psql or the server would cut into other tokens than these.
+    pub(super) fn check_spelling(&self, tokens: &[Token]) -> Result<()> {
+        let count = |brackets: &[&str]| tokens.iter().filter(|token| token.is_any(brackets)).count();
+        if count(&["(", "["]) != count(&[")", "]"])
+            || tokens.iter().any(|token| token.is(";") && token.depth > 0)
+        {
+            return Err(Error::refused("the proposal's brackets do not match"));
+        }
+        let old_escapes =
+            self.catalog.settings.get("standard_conforming_strings").is_some_and(|on| on == "off");
+        for (at, token) in tokens.iter().enumerate() {
+            let what = match token.kind {
+                TokenKind::Command => "a psql command",
+                _ if token.text.contains('\0') => "a NUL character",
+                TokenKind::QuotedName if at > 1 && tokens[at - 2].is("u") && tokens[at - 1].is("&") => {
+                    "a name with Unicode escapes"
+                }
+                TokenKind::String if old_escapes && token.text.contains("\\'") => {
+                    "a backslash before a quote"
+                }
+                _ => continue,
+            };
+            return Err(Error::refused(format!(
+                "{what} is not allowed in a proposal: {}",
+                excerpt(token.text)
+            )));
+        }
+        Ok(())
+    }
+
+    /// Refuses volatile functions, but for the very calls that are in `excused`.
+    pub(super) fn check_calls(&self, tokens: &[Token], excused: &[Token]) -> Result<()> {
+        let excused: BTreeSet<_> = self.volatile_calls(excused).map(|(_, call)| call).collect();
+        match self.volatile_calls(tokens).find(|(_, call)| !excused.contains(call)) {
+            Some((name, _)) => Err(Error::refused(format!(
+                "the function {name} is not allowed in a proposal: it can have side effects"
+            ))
+            .with_hint("call only stable and immutable functions, and what the statement itself calls")),
+            None => Ok(()),
+        }
+    }
+
+    /// Each call's function, and its text in one spelling.
+    fn volatile_calls<'t>(&'t self, tokens: &'t [Token]) -> impl Iterator<Item = (String, Vec<String>)> + 't {
+        tokens.iter().enumerate().filter_map(move |(at, token)| {
+            let name = token.name()?;
+            let acts = match self.catalog.functions.get(&name) {
+                Some(Volatility::Volatile) => true,
+                _ => ACTING_FUNCTIONS.split(' ').any(|start| name.starts_with(start)),
+            };
+            acts.then_some(())?;
+            // `x.f` is another way to write `f(x)`.
+            let as_field =
+                at > 1 && tokens[at - 1].is(".") && (tokens[at - 2].is(")") || !self.is_known(&name));
+            let arguments = Cursor(&tokens[at + 1..]).group().map(|inside| inside.0);
+            let arguments = arguments.or_else(|| as_field.then(|| &tokens[at - 2..at]))?;
+            let spelled = arguments.iter().map(|token| token.name().unwrap_or_else(|| token.text.to_owned()));
+            Some((name.clone(), std::iter::once(name).chain(spelled).collect()))
+        })
+    }
+
+    fn is_known(&self, name: &str) -> bool {
+        self.catalog.tables.iter().any(|table| table.name.name == name || table.column(name).is_some())
+    }
+
+    /// Checks a piece of SQL that a change keeps as text.
+    pub(super) fn check_inert(&self, piece: Cursor) -> Result<()> {
+        if let Some(write) = writes(piece.0).next() {
+            return Err(Error::refused(format!("{} is not allowed inside a proposal's setup", write.verb)));
+        }
+        if let Some(parameter) = piece.0.iter().find(|token| token.kind == TokenKind::Parameter) {
+            return Err(Error::refused(format!(
+                "a proposal's setup cannot use the parameter {}",
+                parameter.text
+            )));
+        }
+        self.check_calls(piece.0, &[])
+    }
+
+    /// The rewritten statement, which may do nothing that the user's own does not.
+    pub(super) fn rewrite(&mut self, sql: &str) -> Result<String> {
+        let tokens = tokenize(sql)?;
+        self.check_spelling(&tokens)?;
+        let mut found = None;
+        for tokens in statements(&tokens) {
+            let mut words = Cursor(tokens);
+            if let Some((name, value)) = words.eat("set").then(|| words.setting()).flatten() {
+                self.set(&name, &value)?;
+            } else if found.is_some() {
+                return Err(not_allowed(sql, tokens).context("the query holds a second statement"));
+            } else {
+                found = Some(tokens);
+            }
+        }
+        let tokens = found.ok_or_else(|| Error::refused("the proposal's query holds no statement"))?;
+        let kind = kind_of(tokens).map_err(|error| match tokens[0].is_any(&["select", "with"]) {
+            true => error,
+            false => not_allowed(sql, tokens),
+        })?;
+        let full = |name: &TableName| self.catalog.table(name).map_or(name, |table| &table.name).clone();
+        let own: Vec<_> = writes(self.original).map(|write| (write.verb, full(&write.table))).collect();
+        if let Some(write) = writes(tokens).find(|write| !own.contains(&(write.verb, full(&write.table)))) {
+            return Err(Error::refused(format!(
+                "{} on {} is not allowed in the rewrite: the statement itself does not do that",
+                write.verb, write.table
+            )));
+        }
+        let own_kind = kind_of(self.original).unwrap_or(kind);
+        if kind != own_kind {
+            return Err(Error::refused(if own_kind == StatementKind::Select {
+                "FOR UPDATE and FOR SHARE are not allowed in the rewrite: the statement itself locks no rows"
+            } else {
+                "the rewrite does not change or lock rows as the statement does"
+            }));
+        }
+        let highest = |tokens: &[Token]| tokens.iter().filter_map(Token::parameter).max();
+        if let Some(number) = highest(tokens).filter(|number| Some(*number) > highest(self.original)) {
+            return Err(Error::refused(format!(
+                "the rewrite uses ${number}, which the statement does not have"
+            )));
+        }
+        self.check_calls(tokens, self.original)?;
+        Ok(span(sql, tokens).to_owned())
+    }
+}

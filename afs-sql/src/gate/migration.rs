@@ -1,0 +1,58 @@
+//! Partitioning and denormalization. Both need statements that are refused on their own, so they pass only
+//! as the exact scripts that this crate prints: the script is read for its parameters, printed afresh from
+//! them and the catalog, and compared.
+
+use afs_core::{Change, Result, quote_ident};
+
+use super::Gate;
+use crate::cursor::Cursor;
+use crate::lexer::{Token, TokenKind, tokenize};
+use crate::partition::{PartitionScheme, partition};
+
+impl Gate<'_> {
+    /// Takes the migration that these statements start with, and returns how many of them it has.
+    pub(super) fn migration(&mut self, statements: &[Cursor]) -> Result<Option<usize>> {
+        let read = self.partitioning(statements);
+        let Some((change, warnings)) = read else { return Ok(None) };
+        let (Change::Partitioning { setup, .. } | Change::Denormalization { setup, .. }) = &change else {
+            return Ok(None);
+        };
+        let length = setup.len();
+        for (at, printed) in setup.iter().enumerate() {
+            let printed = tokenize(printed)?;
+            if !statements.get(at).is_some_and(|given| given.same_as(&printed)) {
+                return Ok(None);
+            }
+        }
+        self.changes.push(change);
+        self.warnings.extend(warnings);
+        Ok(Some(length))
+    }
+
+    fn partitioning(&self, statements: &[Cursor]) -> Option<(Change, Vec<String>)> {
+        let (mut rename, mut create) = (*statements.first()?, *statements.get(1)?);
+        (rename.eat("alter table") && create.eat("create table")).then_some(())?;
+        let table = self.catalog.table(&create.qualified()?)?;
+        create.group()?;
+        let by_range = create.eat("partition by range");
+        (by_range || create.eat("partition by list")).then_some(())?;
+        let column = create.group()?.name()?;
+        let parts = statements[2..].iter().take_while(|part| part.0[0].is("create"));
+        let literals = parts.flat_map(|part| part.0).filter(|token| token.kind == TokenKind::String);
+        let mut values = literals.map(Token::string).collect::<Option<Vec<_>>>()?;
+        values.dedup();
+        let scheme = if by_range { PartitionScheme::Range(values) } else { PartitionScheme::List(values) };
+        let script = partition(self.catalog, table, &column, &scheme).ok()?;
+        let widened = table.unique_keys.iter().filter(|key| !key.columns.contains(&column));
+        let warnings = widened.map(|key| {
+            format!(
+                "({}) stays unique only together with {}, and ON CONFLICT has to name both.",
+                crate::script::quoted_list(&key.columns),
+                quote_ident(&column)
+            )
+        });
+        let change =
+            Change::Partitioning { table: table.name.clone(), setup: script.setup, undo: script.undo };
+        Some((change, warnings.collect()))
+    }
+}

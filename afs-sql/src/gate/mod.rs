@@ -1,0 +1,231 @@
+//! The allow-list that every proposal passes before any of it runs.
+//!
+//! No setup statement runs as it came in. Each is read into a [`Change`], and what runs is printed from that.
+
+mod columns;
+mod effects;
+mod index;
+mod migration;
+mod settings;
+mod statistics;
+#[cfg(test)]
+mod tests;
+mod view;
+mod warnings;
+
+use afs_core::{
+    Catalog, Change, Draft, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,
+};
+
+use crate::cursor::Cursor;
+use crate::lexer::{Token, span, tokenize};
+use crate::names::MAX_NAME_BYTES;
+use crate::pasted::excerpt;
+use crate::script::{Mode, script};
+use crate::text::statements;
+
+/// Enough for an index on some thousand partitions.
+const MAX_STATEMENTS: usize = 10_000;
+/// Extensions that only add ways to index.
+const EXTENSIONS: &[&str] = &["pg_trgm", "btree_gin", "btree_gist", "bloom"];
+const ALLOWED: &str = "a proposal may create indexes, statistics and materialized views, add columns, run \
+    ANALYZE, and set planner and memory settings";
+
+/// Classifies a draft for `statement`, and prints its setup and undo. Whatever is outside the allow-list is
+/// an error of kind [`ErrorKind::Refused`] that names it. The id and the proposer are left empty.
+pub fn gate(draft: &Draft, statement: &Statement, catalog: &Catalog) -> Result<Proposal> {
+    classify(draft, statement, catalog).map_err(|error| error.with_kind(ErrorKind::Refused))
+}
+
+fn classify(draft: &Draft, statement: &Statement, catalog: &Catalog) -> Result<Proposal> {
+    let original = tokenize(&statement.sql)?;
+    let mut gate = Gate {
+        catalog,
+        original: &original,
+        changes: Vec::new(),
+        settings: Settings::new(),
+        pieces: index::Pieces::default(),
+        added_columns: Vec::new(),
+        warnings: Vec::new(),
+    };
+    draft.settings.iter().try_for_each(|(name, value)| gate.set(name, value))?;
+    gate.setup(&draft.setup)?;
+
+    let mut proposal = Proposal::default();
+    if let Some(query) = draft.query.as_ref().filter(|query| !query.trim().is_empty()) {
+        proposal.query = Some(gate.rewrite(query)?);
+        proposal.proof = draft.proof.clone();
+    }
+    gate.join_partitions()?;
+    gate.analyze_last();
+    (proposal.warnings, proposal.notes) = warnings::review(&gate, &statement.sql, &draft.notes);
+    let printed = script(&gate.changes, Mode::Online);
+    (proposal.setup, proposal.undo) = (printed.setup, printed.undo);
+    (proposal.changes, proposal.settings) = (gate.changes, gate.settings);
+    proposal.reason = draft.reason.clone();
+    proposal.transforms = draft.transforms.clone();
+    proposal.kind = Some(*proposal.kinds().last().ok_or_else(|| {
+        Error::refused("the proposal changes nothing").with_hint("give it `setup`, `query` or `settings`")
+    })?);
+    Ok(proposal)
+}
+
+/// What has been let through so far.
+struct Gate<'g> {
+    catalog: &'g Catalog,
+    /// The user's own statement.
+    original: &'g [Token<'g>],
+    changes: Vec<Change>,
+    settings: Settings,
+    pieces: index::Pieces,
+    added_columns: Vec<(TableName, String)>,
+    warnings: Vec<String>,
+}
+
+impl<'g> Gate<'g> {
+    fn setup(&mut self, entries: &[String]) -> Result<()> {
+        let tokenized = entries.iter().map(|sql| tokenize(sql)).collect::<Result<Vec<_>>>()?;
+        let mut all = Vec::new();
+        for (sql, tokens) in entries.iter().zip(&tokenized) {
+            self.check_spelling(tokens)?;
+            all.extend(statements(tokens).into_iter().map(|tokens| (sql.as_str(), Cursor(tokens))));
+        }
+        if all.len() > MAX_STATEMENTS {
+            return Err(Error::refused(format!("the setup has more than {MAX_STATEMENTS} statements")));
+        }
+        let cursors: Vec<_> = all.iter().map(|(_, words)| *words).collect();
+        let mut at = 0;
+        while let Some((sql, words)) = all.get(at) {
+            at += match self.migration(&cursors[at..])? {
+                Some(length) => length,
+                None => self.statement(sql, *words).map(|()| 1)?,
+            };
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, sql: &str, whole: Cursor) -> Result<()> {
+        let mut words = whole;
+        let read = if words.eat("create index") {
+            self.index(words, false)
+        } else if words.eat("create unique index") {
+            self.index(words, true)
+        } else if words.eat("alter index") {
+            self.attach(words)
+        } else if words.eat("create extension") {
+            self.extension(words)
+        } else if words.eat("analyze") || words.eat("analyse") {
+            self.analyze(words)
+        } else if words.eat("create statistics") {
+            self.extended_statistics(words)
+        } else if words.eat("alter table") {
+            self.alter_table(words)
+        } else if words.eat("update") {
+            self.fill_columns(words)
+        } else if words.eat("create materialized view") {
+            self.view(sql, words)
+        } else if words.eat("refresh materialized view") {
+            self.refresh(words)
+        } else if words.eat("set") {
+            words.setting().ok_or(Rejection::Unlisted).and_then(|(name, value)| Ok(self.set(&name, &value)?))
+        } else {
+            // The printed script has its own transactions.
+            require(
+                (words.eat("begin") || words.eat("start transaction") || words.eat("commit"))
+                    && words.is_done(),
+            )
+        };
+        read.map_err(|rejection| match rejection {
+            // A function that is called for its effect says more than the SELECT around it.
+            Rejection::Unlisted => {
+                self.check_calls(whole.0, &[]).err().unwrap_or_else(|| not_allowed(sql, whole.0))
+            }
+            Rejection::Because(error) => error,
+        })
+    }
+
+    fn extension(&mut self, mut words: Cursor) -> Read {
+        words.eat("if not exists");
+        let name = words.name().listed()?;
+        require(words.is_done() && EXTENSIONS.contains(&name.as_str()))?;
+        if !self.catalog.extensions.contains_key(&name) {
+            self.add(Change::Extension { name });
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, change: Change) {
+        if !self.changes.contains(&change) {
+            self.changes.push(change);
+        }
+    }
+
+    /// A table that exists and that the statement reaches.
+    fn table(&self, name: &TableName) -> Result<&'g Table> {
+        self.catalog.table(name).ok_or_else(|| {
+            Error::refused(format!("{name} is not among the tables that the statement reaches"))
+                .with_hint("check the table's name and schema")
+        })
+    }
+
+    /// The full name of a table, or of a view that this proposal makes.
+    fn relation(&self, name: &TableName) -> Result<TableName> {
+        self.own_view(name).map_or_else(|| Ok(self.table(name)?.name.clone()), Ok)
+    }
+}
+
+/// Why a statement was not let through.
+enum Rejection {
+    /// It has no form that is on the list.
+    Unlisted,
+    Because(Error),
+}
+
+type Read<T = ()> = Result<T, Rejection>;
+
+impl From<Error> for Rejection {
+    fn from(error: Error) -> Self {
+        Self::Because(error)
+    }
+}
+
+trait Listed<T> {
+    /// The part of a statement that its listed form has here.
+    fn listed(self) -> Read<T>;
+}
+
+impl<T> Listed<T> for Option<T> {
+    fn listed(self) -> Read<T> {
+        self.ok_or(Rejection::Unlisted)
+    }
+}
+
+fn require(listed: bool) -> Read {
+    listed.then_some(()).listed()
+}
+
+/// The server would shorten a long name, and the new object could then be mistaken for another.
+fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES {
+        return Err(Error::refused(format!("a name takes 1 to {MAX_NAME_BYTES} bytes: {:?}", excerpt(name))));
+    }
+    Ok(())
+}
+
+fn not_allowed(sql: &str, tokens: &[Token]) -> Error {
+    let mut words = Cursor(tokens);
+    let verb = words.take().map(|token| excerpt(token.text).to_uppercase()).unwrap_or_default();
+    words.eat("or replace");
+    let has = |word: &str| tokens.iter().any(|token| token.is(word));
+    let name = match (verb.as_str(), words.name()) {
+        ("ALTER", Some(object)) if object == "table" && has("drop") => "ALTER TABLE ... DROP".to_owned(),
+        ("CREATE" | "ALTER" | "DROP" | "SET", Some(object)) => {
+            format!("{verb} {}", excerpt(&object).to_uppercase())
+        }
+        ("COPY", _) if has("program") => "COPY ... PROGRAM".to_owned(),
+        ("DO", _) => "a DO block".to_owned(),
+        _ => verb,
+    };
+    Error::refused(format!("{name} is not allowed in a proposal: {}", excerpt(span(sql, tokens))))
+        .with_hint(ALLOWED)
+}

@@ -1,0 +1,34 @@
+//! Settings that change how a statement is run, and never what it means or may do.
+
+use afs_core::{Error, Result};
+
+use super::Gate;
+use crate::pasted::excerpt;
+
+/// With every `enable_*` switch, these are the planner and memory settings.
+const SETTINGS: &str = "constraint_exclusion cpu_index_tuple_cost cpu_operator_cost cpu_tuple_cost \
+    cursor_tuple_fraction effective_cache_size effective_io_concurrency from_collapse_limit geqo geqo_effort \
+    geqo_generations geqo_pool_size geqo_seed geqo_selection_bias geqo_threshold hash_mem_multiplier jit \
+    jit_above_cost jit_inline_above_cost jit_optimize_above_cost join_collapse_limit maintenance_work_mem \
+    max_parallel_workers_per_gather min_parallel_index_scan_size min_parallel_table_scan_size \
+    parallel_leader_participation parallel_setup_cost parallel_tuple_cost plan_cache_mode random_page_cost \
+    recursive_worktable_factor seq_page_cost temp_buffers work_mem";
+
+impl Gate<'_> {
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+        let switch = name.starts_with("enable_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
+        if !switch && !SETTINGS.split(' ').any(|listed| listed == name) {
+            return Err(Error::refused(format!("SET {} is not allowed in a proposal", excerpt(&name)))
+                .with_hint(
+                    "only planner and memory settings are, such as work_mem, jit or enable_nestloop",
+                ));
+        }
+        if value.is_empty() || !value.bytes().all(|b| b.is_ascii_alphanumeric() || b" ._+-".contains(&b)) {
+            return Err(Error::refused(format!("{:?} is not a value for {name}", excerpt(value)))
+                .with_hint("give a word, a number or a size without quotes, such as off or 64MB"));
+        }
+        self.settings.insert(name, value.to_owned());
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+use afs_core::Kind;
+
+use super::*;
+use crate::read_statement;
+use crate::testing::shop;
+
+const QUERY: &str = "SELECT id FROM sale WHERE shop_id = $1";
+
+fn draft(setup: &[impl ToString], query: Option<&str>) -> Draft {
+    let mut draft = Draft::default();
+    draft.setup = setup.iter().map(ToString::to_string).collect();
+    draft.query = query.map(str::to_owned);
+    draft
+}
+
+fn gate_for(sql: &str, draft: &Draft) -> Result<Proposal> {
+    gate(draft, &read_statement(sql).unwrap().statement, &shop())
+}
+
+/// Gates a setup, and checks that what it prints is read back as the same changes.
+fn allowed(setup: &[impl ToString]) -> Proposal {
+    let proposal = gate_for(QUERY, &draft(setup, None)).unwrap();
+    let again = gate_for(QUERY, &draft(&proposal.setup, None)).unwrap();
+    assert_eq!((&again.changes, &again.undo), (&proposal.changes, &proposal.undo));
+    proposal
+}
+
+fn refusal(sql: &str, draft: &Draft) -> String {
+    let error = gate_for(sql, draft).expect_err(&format!("{draft:?}"));
+    assert_eq!(error.kind(), ErrorKind::Refused);
+    error.message().to_owned()
+}
+
+#[test]
+fn an_index_is_printed_to_build_concurrently() {
+    let proposal = allowed(&["create index on SALE (shop_id, \"day\");"]);
+    assert_eq!(
+        proposal.setup,
+        ["CREATE INDEX CONCURRENTLY sale_shop_id_day_idx ON public.sale (shop_id, day)"]
+    );
+    assert_eq!(proposal.undo, ["DROP INDEX CONCURRENTLY IF EXISTS public.sale_shop_id_day_idx"]);
+    assert_eq!((proposal.kind, proposal.warnings.len()), (Some(Kind::CompositeIndex), 0));
+    assert_eq!(crate::describe(&proposal.changes[0]), "sale (shop_id, day)");
+}
+
+#[test]
+fn every_part_of_an_index_is_kept() {
+    let proposal =
+        allowed(&["CREATE INDEX IF NOT EXISTS i ON sale USING btree (((lower(code))) COLLATE \"C\" \
+        text_pattern_ops DESC NULLS LAST, (id + 1) ASC NULLS FIRST) INCLUDE (day) WITH (fillfactor = 90) \
+        WHERE (id > 0) -- why"]);
+    assert_eq!(
+        proposal.setup,
+        [
+            "CREATE INDEX CONCURRENTLY i ON public.sale (lower(code) COLLATE \"C\" text_pattern_ops DESC NULLS LAST, \
+          (id + 1) NULLS FIRST) INCLUDE (day) WITH (fillfactor = 90) WHERE id > 0"
+        ]
+    );
+}
+
+#[test]
+fn a_partitioned_index_is_one_change_built_in_pieces() {
+    let proposal = allowed(&["CREATE INDEX CONCURRENTLY ON visit (id)"]);
+    assert_eq!(
+        proposal.setup,
+        [
+            "CREATE INDEX visit_id_idx ON ONLY public.visit (id)",
+            "CREATE INDEX CONCURRENTLY visit_old_id_idx ON public.visit_old (id)",
+            "ALTER INDEX public.visit_id_idx ATTACH PARTITION public.visit_old_id_idx",
+            "CREATE INDEX visit_new_id_idx ON ONLY public.visit_new (id)",
+            "CREATE INDEX CONCURRENTLY visit_new_a_id_idx ON public.visit_new_a (id)",
+            "ALTER INDEX public.visit_new_id_idx ATTACH PARTITION public.visit_new_a_id_idx",
+            "ALTER INDEX public.visit_id_idx ATTACH PARTITION public.visit_new_id_idx",
+        ]
+    );
+    assert_eq!(
+        (proposal.steps(), &proposal.undo[..]),
+        (1, &["DROP INDEX IF EXISTS public.visit_id_idx".into()][..])
+    );
+    assert!(refusal(QUERY, &draft(&proposal.setup[..3], None)).contains("no part on public.visit_new"));
+}
+
+#[test]
+fn statistics_are_followed_by_one_analyze() {
+    let proposal = allowed(&[
+        "ANALYZE sale; CREATE STATISTICS (mcv) ON id, day FROM sale",
+        "ALTER TABLE sale ALTER code SET STATISTICS 900",
+    ]);
+    assert_eq!(
+        proposal.setup,
+        [
+            "CREATE STATISTICS public.sale_id_day_stat (mcv) ON id, day FROM public.sale",
+            "ALTER TABLE public.sale ALTER COLUMN code SET STATISTICS 900",
+            "ANALYZE public.sale",
+        ]
+    );
+    assert_eq!(proposal.undo[0], "ALTER TABLE public.sale ALTER COLUMN code SET STATISTICS -1");
+}
+
+#[test]
+fn a_set_in_the_setup_becomes_a_setting() {
+    let proposal = gate_for(QUERY, &draft(&["SET LOCAL Work_Mem TO '32MB'"], None)).unwrap();
+    assert_eq!((proposal.kind, proposal.settings["work_mem"].as_str()), (Some(Kind::Settings), "32MB"));
+    assert!(proposal.setup.is_empty());
+}
+
+#[test]
+fn a_proposal_may_fill_and_index_what_it_made() {
+    let view = allowed(&[
+        "CREATE MATERIALIZED VIEW totals (a, n) AS SELECT shop_id, count(*) FROM sale GROUP BY 1 WITH NO DATA",
+        "CREATE UNIQUE INDEX ON totals (a); REFRESH MATERIALIZED VIEW totals",
+    ]);
+    assert_eq!(view.kind, Some(Kind::MaterializedView));
+    assert!(view.warnings[0].contains("REFRESH MATERIALIZED VIEW public.totals"));
+    let column = allowed(&["ALTER TABLE sale ADD twice int", "UPDATE sale s SET twice = 2 * s.id"]);
+    assert_eq!(column.undo, ["BEGIN;\nALTER TABLE public.sale DROP COLUMN twice;\nCOMMIT"]);
+}
+
+#[test]
+fn whatever_is_not_listed_is_refused_by_name() {
+    for (setup, name) in [
+        ("DROP TABLE sale", "DROP TABLE is not"),
+        ("drop index sale_pkey", "DROP INDEX is not"),
+        ("TRUNCATE sale", "TRUNCATE is not"),
+        ("GRANT ALL ON sale TO public", "GRANT is not"),
+        ("ALTER SYSTEM SET work_mem = '1GB'", "ALTER SYSTEM is not"),
+        ("COPY sale TO PROGRAM 'true'", "COPY ... PROGRAM is not"),
+        ("SET session_replication_role = replica", "SET session_replication_role is not"),
+        ("SET ROLE postgres", "SET role is not"),
+        ("DO $$ BEGIN DROP TABLE sale; END $$", "a DO block is not"),
+        (
+            "CREATE OR REPLACE FUNCTION f() RETURNS void AS 'DROP TABLE sale' LANGUAGE sql",
+            "CREATE FUNCTION is not",
+        ),
+        ("CREATE INDEX ON sale (id); /* x */ DROP TABLE shop", "DROP TABLE is not"),
+        ("CREATE INDEX ON sale (id) \\gexec", "psql command"),
+        ("CREATE UNIQUE INDEX ON sale (code)", "CREATE UNIQUE INDEX is not"),
+        ("CREATE INDEX ON sale (purge(id))", "function purge"),
+        ("CREATE INDEX ON nowhere (id)", "nowhere is not among"),
+        ("CREATE EXTENSION dblink", "CREATE EXTENSION is not"),
+        ("ALTER TABLE sale ALTER id SET STATISTICS 5, DROP note", "ALTER TABLE ... DROP is not"),
+        ("ALTER TABLE sale ADD CHECK (id > 0)", "ALTER TABLE is not"),
+        ("ALTER TABLE sale ADD n int; UPDATE sale SET n = 1, note = ''", "UPDATE is not"),
+        ("DELETE FROM sale", "DELETE is not"),
+        ("SELECT purge()", "function purge"),
+        ("CREATE MATERIALIZED VIEW v AS WITH d AS (DELETE FROM sale RETURNING 1) TABLE d", "DELETE is not"),
+        ("REFRESH MATERIALIZED VIEW theirs", "REFRESH is not"),
+        ("VACUUM FULL sale", "VACUUM is not"),
+        ("-- nothing", "changes nothing"),
+    ] {
+        let message = refusal(QUERY, &draft(&[setup], None));
+        assert!(message.contains(name), "{setup}: {message}");
+    }
+}
+
+#[test]
+fn a_rewrite_may_do_no_more_than_the_statement() {
+    let none: &[&str] = &[];
+    for (query, name) in [
+        ("SELECT 1; DROP TABLE sale", "second statement: DROP TABLE"),
+        ("TRUNCATE sale", "TRUNCATE is not"),
+        ("DELETE FROM sale", "DELETE on sale"),
+        ("WITH gone AS (UPDATE ONLY shop s SET id = 0) SELECT 1", "UPDATE on shop"),
+        ("SELECT id FROM sale FOR UPDATE", "FOR UPDATE"),
+        ("SELECT id INTO copy FROM sale", "SELECT INTO"),
+        ("SELECT pg_catalog.\"set_config\"('role', 'x', false)", "function set_config"),
+        ("SELECT (id).purge FROM sale", "function purge"),
+        ("SELECT $2", "uses $2"),
+    ] {
+        let message = refusal(QUERY, &draft(none, Some(query)));
+        assert!(message.contains(name), "{query}: {message}");
+    }
+    let write = "DELETE FROM sale WHERE purge(id)";
+    assert!(gate_for(write, &draft(none, Some("delete from public.sale where PURGE( id );"))).is_ok());
+    assert!(refusal(write, &draft(none, Some("DELETE FROM shop"))).contains("DELETE on shop"));
+    assert!(refusal(write, &draft(none, Some("DELETE FROM sale WHERE purge(0)"))).contains("purge"));
+}
+
+#[test]
+fn indexes_that_can_refuse_rows_are_warned_of() {
+    let warnings = |key: &str| allowed(&[format!("CREATE INDEX ON sale {key}")]).warnings.join(" ");
+    assert!(warnings("(note)").contains("2,700 bytes"));
+    assert!(warnings("((spec ->> 'k'))").contains("2,700 bytes"));
+    assert_eq!(
+        warnings("(((spec ->> 'k')::int))"),
+        "The index will refuse a row for which (spec ->> 'k')::int cannot be computed."
+    );
+    for safe in ["(lower(code::text))", "(md5(note))", "USING hash (note)", "USING gin (spec)"] {
+        assert_eq!(warnings(safe), "", "{safe}");
+    }
+    let hot = gate_for("UPDATE sale SET day = NULL", &draft(&["CREATE INDEX ON sale (day)"], None)).unwrap();
+    assert!(hot.warnings[0].contains("updates day"));
+}

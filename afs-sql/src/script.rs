@@ -1,0 +1,173 @@
+//! Changes as PostgreSQL statements, and the statements that take them back.
+
+use std::fmt::Write;
+
+use afs_core::{Change, Index, IndexKey, IndexPartition, TableName, quote_ident};
+
+use crate::cursor::Cursor;
+use crate::lexer::tokenize;
+
+/// Where a script is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// On a live database, outside any transaction. Indexes are built without blocking writers, and a
+    /// migration is one entry that begins and commits its own transaction.
+    Online,
+    /// Inside the caller's transaction.
+    Transaction,
+}
+
+/// Statements, without their final semicolons.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Script {
+    /// What makes the changes.
+    pub setup: Vec<String>,
+    /// What takes them back, the last change first.
+    pub undo: Vec<String>,
+}
+
+/// The statements for some changes.
+pub fn script(changes: &[Change], mode: Mode) -> Script {
+    let (setup, undo): (Vec<_>, Vec<_>) = changes.iter().map(|change| statements(change, mode)).unzip();
+    Script { setup: setup.concat(), undo: undo.into_iter().rev().flatten().collect() }
+}
+
+fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
+    let pair = |setup, undo| (vec![setup], vec![undo]);
+    match change {
+        Change::Index(index) => {
+            let name = TableName::new(&index.table.schema, &index.name);
+            let how = concurrently(mode, index.partitions.is_some());
+            let setup = build(index, &index.table, &index.name, index.partitions.as_deref(), mode);
+            (setup, vec![format!("DROP INDEX {how}IF EXISTS {name}")])
+        }
+        Change::Extension { name } => {
+            let name = quote_ident(name);
+            pair(format!("CREATE EXTENSION IF NOT EXISTS {name}"), format!("DROP EXTENSION IF EXISTS {name}"))
+        }
+        Change::Analyze { table } => (vec![format!("ANALYZE {table}")], Vec::new()),
+        Change::StatisticsTarget { table, column, target, previous } => {
+            let set =
+                |n| format!("ALTER TABLE {table} ALTER COLUMN {} SET STATISTICS {n}", quote_ident(column));
+            pair(set(*target), set(previous.unwrap_or(-1)))
+        }
+        Change::ExtendedStatistics(statistics) => {
+            let (name, on, table) = (&statistics.name, statistics.on.join(", "), &statistics.table);
+            let kinds = if statistics.kinds.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", statistics.kinds.join(", "))
+            };
+            pair(
+                format!("CREATE STATISTICS {name}{kinds} ON {on} FROM {table}"),
+                format!("DROP STATISTICS IF EXISTS {name}"),
+            )
+        }
+        Change::MaterializedView { name, query } => pair(
+            format!("CREATE MATERIALIZED VIEW {name} AS\n{query}"),
+            format!("DROP MATERIALIZED VIEW IF EXISTS {name}"),
+        ),
+        Change::Partitioning { setup, undo, .. } | Change::Denormalization { setup, undo, .. } => {
+            match mode {
+                Mode::Online => pair(in_transaction(setup), in_transaction(undo)),
+                Mode::Transaction => (setup.clone(), undo.clone()),
+            }
+        }
+        _ => Default::default(),
+    }
+}
+
+fn in_transaction(statements: &[String]) -> String {
+    format!("BEGIN;\n{};\nCOMMIT", statements.join(";\n"))
+}
+
+fn concurrently(mode: Mode, partitioned: bool) -> &'static str {
+    if mode == Mode::Online && !partitioned { "CONCURRENTLY " } else { "" }
+}
+
+/// A partitioned index cannot be built concurrently, so it starts empty and gains one partition at a time.
+/// That also keeps it from adopting indexes that exist, which its undo would then drop.
+fn build(
+    index: &Index,
+    table: &TableName,
+    name: &str,
+    parts: Option<&[IndexPartition]>,
+    mode: Mode,
+) -> Vec<String> {
+    let mut statements = vec![format!(
+        "CREATE {}INDEX {}{} ON {}{table} {}",
+        if index.unique { "UNIQUE " } else { "" },
+        concurrently(mode, parts.is_some()),
+        quote_ident(name),
+        if parts.is_some() { "ONLY " } else { "" },
+        index_definition(index),
+    )];
+    for part in parts.unwrap_or_default() {
+        statements.extend(build(index, &part.table, &part.name, part.partitions.as_deref(), mode));
+        let (whole, part) =
+            (TableName::new(&table.schema, name), TableName::new(&part.table.schema, &part.name));
+        statements.push(format!("ALTER INDEX {whole} ATTACH PARTITION {part}"));
+    }
+    statements
+}
+
+/// What follows the table in `CREATE INDEX`, such as `USING gin (tags) WHERE live`.
+pub fn index_definition(index: &Index) -> String {
+    let keys: Vec<_> = index.keys.iter().map(key_definition).collect();
+    let mut sql = match index.method.as_str() {
+        "" | "btree" => format!("({})", keys.join(", ")),
+        method => format!("USING {} ({})", quote_ident(method), keys.join(", ")),
+    };
+    if !index.include.is_empty() {
+        let _ = write!(sql, " INCLUDE ({})", quoted_list(&index.include));
+    }
+    if !index.parameters.is_empty() {
+        let _ = write!(sql, " WITH ({})", index.parameters.join(", "));
+    }
+    if let Some(predicate) = &index.predicate {
+        let _ = write!(sql, " WHERE {predicate}");
+    }
+    sql
+}
+
+pub(crate) fn quoted_list(names: &[String]) -> String {
+    names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ")
+}
+
+fn key_definition(key: &IndexKey) -> String {
+    let tokens = tokenize(&key.expression).unwrap_or_default();
+    let mut call = Cursor(&tokens);
+    // ARRAY(..), NOT (..) and ROW(..) look like calls and are not; their names need quotes.
+    let named = call.name().is_some_and(|name| quote_ident(&name) == name);
+    let bare = key.column.is_some() || named && call.group().is_some() && call.is_done();
+    let mut sql = if bare { key.expression.clone() } else { format!("({})", key.expression) };
+    sql.extend(key.collation.iter().flat_map(|collation| [" COLLATE ", collation]));
+    sql.extend(key.operator_class.iter().flat_map(|class| [" ", class]));
+    sql + match (key.descending, key.nulls_first) {
+        (false, false) => "",
+        (false, true) => " NULLS FIRST",
+        (true, true) => " DESC",
+        (true, false) => " DESC NULLS LAST",
+    }
+}
+
+/// A change in one short line, such as `ride (dock_id, started_at)`.
+pub fn describe(change: &Change) -> String {
+    let table = change.table().map(|table| quote_ident(&table.name)).unwrap_or_default();
+    match change {
+        Change::Index(index) => format!("{table} {}", index_definition(index)),
+        Change::Extension { name } => format!("extension {name}"),
+        Change::Analyze { .. } => format!("ANALYZE {table}"),
+        Change::StatisticsTarget { column, target, .. } => {
+            format!("statistics target {target} for {table}.{}", quote_ident(column))
+        }
+        Change::ExtendedStatistics(statistics) => {
+            format!("statistics on {table} ({})", statistics.on.join(", "))
+        }
+        Change::MaterializedView { .. } => format!("materialized view {table}"),
+        Change::Partitioning { .. } => format!("partitions for {table}"),
+        Change::Denormalization { .. } => format!("columns copied into {table}"),
+        _ => table,
+    }
+}
