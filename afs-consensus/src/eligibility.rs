@@ -30,8 +30,10 @@ pub(crate) fn obstacle(
         format!("its score of {total:.1} is not over {TOTAL_TO_EXCEED}")
     } else if contender.verdict == Some(Verdict::Inconclusive) {
         "it could not be shown to keep the answer".to_owned()
+    } else if contender.screened_only {
+        "it was only screened".to_owned()
     } else if contender.verdict.is_none() {
-        "it was only screened, and its answer was not checked".to_owned()
+        "its answer was not checked".to_owned()
     } else {
         return None;
     })

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, TableName};
+use crate::{Error, Plan, TableName};
 
 /// A way of making a statement faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -165,6 +165,17 @@ pub struct Index {
     pub unique: bool,
     /// Set for a proposed index on a partitioned table.
     pub partitions: Option<Vec<IndexPartition>>,
+}
+
+impl Index {
+    /// Whether a plan scans it, or its part on some partition.
+    pub fn is_used_by(&self, plan: &Plan) -> bool {
+        fn any_used(parts: Option<&Vec<IndexPartition>>, plan: &Plan) -> bool {
+            let mut parts = parts.into_iter().flatten();
+            parts.any(|part| plan.uses_index(&part.name) || any_used(part.partitions.as_ref(), plan))
+        }
+        plan.uses_index(&self.name) || any_used(self.partitions.as_ref(), plan)
+    }
 }
 
 /// Statistics over several columns or an expression.

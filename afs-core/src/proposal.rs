@@ -39,6 +39,8 @@ pub struct Draft {
 pub struct Proposal {
     /// Its name within the run.
     pub id: String,
+    /// What it does, in one line.
+    pub title: String,
     /// The most demanding of its kinds; absent when the gate refused it.
     pub kind: Option<Kind>,
     /// SQL that runs as printed in psql, without blocking writers where that is possible.

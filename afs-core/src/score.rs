@@ -27,6 +27,8 @@ pub struct Contender {
     pub interval: Option<Interval>,
     /// Whether it keeps the answer. Without a verdict it cannot win.
     pub verdict: Option<Verdict>,
+    /// Whether its figures come from screening alone, which flatters the best of many. Then it cannot win.
+    pub screened_only: bool,
     /// Why it is out of the running, whatever its figures.
     pub failure: Option<String>,
     /// The space that it takes; absent when unknown.
