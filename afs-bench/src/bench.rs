@@ -1,0 +1,210 @@
+//! The trials of one statement on one fork.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afs_core::{
+    Baseline, Call, Catalog, Change, ErrorKind, ForkInfo, ForkProvider, ForkRequest, Measurement, Plan,
+    Proposal, QueryExecutor, Result, Trial, TrialStatus,
+};
+
+use crate::estimate::is_promising;
+use crate::rig::Rig;
+use crate::sampling::{Effort, Recorded, measure, within_limit};
+use crate::{baseline, suite};
+
+const DISK_FULL: &str = "53100";
+
+/// Tries proposals for one statement.
+///
+/// A proposal's failure is written into its trial. A method fails only when no later trial could work.
+pub struct Bench {
+    rig: Rig,
+    forked_at: Instant,
+    baseline: Baseline,
+    recorded: Recorded,
+    hides_plans: bool,
+    /// The first trial that was timed with each plan.
+    timed_plans: BTreeMap<String, String>,
+}
+
+impl Bench {
+    /// Makes a fork and measures the statement on it. `hides_plans` is the statement's
+    /// [`Reach::hides_plans`](afs_core::Reach::hides_plans).
+    pub async fn open(
+        provider: Arc<dyn ForkProvider>,
+        request: ForkRequest,
+        call: Call,
+        hides_plans: bool,
+    ) -> Result<Self> {
+        let progress = request.progress.clone();
+        let rig = Rig::open(provider, request, call).await?;
+        let forked_at = Instant::now();
+        progress.step("Measuring the statement as it is");
+        let (baseline, recorded) = baseline::take(&*rig.site.lab, &rig.call).await?;
+        Ok(Self { rig, forked_at, baseline, recorded, hides_plans, timed_plans: BTreeMap::new() })
+    }
+
+    /// The statement before any change.
+    pub fn baseline(&self) -> &Baseline {
+        &self.baseline
+    }
+
+    /// When the fork was ready.
+    pub fn forked_at(&self) -> Instant {
+        self.forked_at
+    }
+
+    /// The fork in use.
+    pub fn fork(&self) -> &ForkInfo {
+        self.rig.site.fork.info()
+    }
+
+    /// Reasons to read the figures with care.
+    pub fn warnings(&self) -> &[String] {
+        &self.rig.warnings
+    }
+
+    /// The user's statement, and the same with a proposal's text and settings.
+    pub fn calls(&self, proposal: &Proposal) -> (Call, Call) {
+        let mut candidate = self.rig.call.clone().with_settings(proposal.settings.clone());
+        if let Some(query) = &proposal.query {
+            candidate.statement.sql.clone_from(query);
+        }
+        (self.rig.call.clone(), candidate)
+    }
+
+    /// Builds a proposal, within `build_limit`, and times it cheaply. With `skip_known_plans`, one whose text
+    /// and settings lead to a plan that has been timed already is not timed again.
+    pub async fn screen(
+        &mut self,
+        trial: &mut Trial,
+        build_limit: Duration,
+        skip_known_plans: bool,
+    ) -> Result<()> {
+        let outcome = self.try_screen(trial, build_limit, skip_known_plans).await;
+        self.settle(trial, outcome).await
+    }
+
+    /// Times a proposal again on fresh samples, for up to about `allowance`.
+    pub async fn confirm(
+        &mut self,
+        trial: &mut Trial,
+        build_limit: Duration,
+        allowance: Duration,
+    ) -> Result<()> {
+        let outcome = async {
+            self.rig.stage(&trial.proposal.changes, build_limit).await?;
+            self.time(trial, &Effort::confirm(allowance)).await?.confirmed = true;
+            Ok(())
+        }
+        .await;
+        self.settle(trial, outcome).await
+    }
+
+    /// Runs the suite's three variations for a proposal that was just confirmed, as far as `allowance` goes.
+    pub async fn run_suite(
+        &mut self,
+        trial: &mut Trial,
+        catalog: &Catalog,
+        allowance: Duration,
+    ) -> Result<()> {
+        if trial.gain().is_none() {
+            return Ok(());
+        }
+        let outcome = async {
+            self.rig.stage(&trial.proposal.changes, allowance).await?;
+            let calls = self.calls(&trial.proposal);
+            trial.suite = Some(suite::run(&self.rig, &self.baseline, calls, trial, catalog, allowance).await);
+            Ok(())
+        }
+        .await;
+        self.settle(trial, outcome).await
+    }
+
+    /// A session on the fork, with no proposal in place.
+    pub async fn clean_session(&mut self) -> Result<&dyn QueryExecutor> {
+        self.rig.clear().await?;
+        Ok(&*self.rig.site.lab)
+    }
+
+    /// Writes a failure into its trial and readies the fork for the next.
+    pub async fn settle(&mut self, trial: &mut Trial, outcome: Result<()>) -> Result<()> {
+        let Err(error) = outcome else { return Ok(()) };
+        if error.sqlstate() == Some(DISK_FULL) {
+            return Err(error);
+        }
+        tracing::debug!(proposal = trial.proposal.id, %error, "trial failed");
+        trial.status = TrialStatus::Failed;
+        trial.detail = Some(match error.kind() {
+            ErrorKind::Timeout => format!("{}; a larger time budget may let it finish", error.message()),
+            _ => error.message().to_owned(),
+        });
+        self.rig.recover().await
+    }
+
+    /// Deletes the forks.
+    pub async fn close(self) -> Result<()> {
+        self.rig.close().await
+    }
+
+    async fn try_screen(&mut self, trial: &mut Trial, limit: Duration, skip_known_plans: bool) -> Result<()> {
+        let stage = self.rig.stage(&trial.proposal.changes, limit).await?;
+        trial.build_ms = Some(stage.build_ms);
+        trial.refresh_ms = stage.refresh_ms;
+        trial.storage = stage.storage.or(trial.storage);
+        trial.undo_rehearsed = true;
+        let plan = self.rig.candidate(self.calls(&trial.proposal).1).explain().await?;
+        trial.detail = self.reason_not_to_time(&trial.proposal, &plan, skip_known_plans);
+        trial.plan = Some(plan);
+        if trial.detail.is_some() {
+            trial.status = TrialStatus::Unchanged;
+            return Ok(());
+        }
+        self.time(trial, &Effort::SCREEN).await.map(drop)
+    }
+
+    fn reason_not_to_time(
+        &mut self,
+        proposal: &Proposal,
+        plan: &Plan,
+        skip_known_plans: bool,
+    ) -> Option<String> {
+        if self.hides_plans {
+            return None;
+        }
+        let shape = plan.shape();
+        let setup_only = proposal.query.is_none() && proposal.settings.is_empty();
+        if (setup_only || skip_known_plans) && shape == self.baseline.plan.shape() {
+            return Some("the plan stayed as it was".to_owned());
+        }
+        let mut indexes = proposal.changes.iter().filter_map(|change| match change {
+            Change::Index(index) => Some(index),
+            _ => None,
+        });
+        if setup_only
+            && proposal.kinds().iter().all(|kind| kind.is_index())
+            && !indexes.any(|i| i.is_used_by(plan))
+        {
+            return Some("the plan does not use it".to_owned());
+        }
+        let key = format!("{:?}\n{:?}\n{shape}", proposal.changes, proposal.query);
+        let first = self.timed_plans.entry(key).or_insert_with(|| proposal.id.clone());
+        (skip_known_plans && *first != proposal.id).then(|| format!("it gives the same plan as {first}"))
+    }
+
+    async fn time<'t>(&self, trial: &'t mut Trial, effort: &Effort) -> Result<&'t mut Measurement> {
+        let (control, candidate) = self.calls(&trial.proposal);
+        let (control, candidate) = (self.rig.control(control), self.rig.candidate(candidate));
+        let measured = measure(&control, &candidate, &self.recorded, effort).await?;
+        let analysed = trial.plan.as_ref().is_some_and(|plan| plan.execution_ms.is_some());
+        if !analysed && is_promising(&measured) {
+            trial.plan = within_limit(candidate.analyze().await)?.or(trial.plan.take());
+        }
+        trial.status = TrialStatus::Measured;
+        // With both sides cut off nothing is known.
+        trial.speedup = (!(measured.lower_bound && measured.upper_bound)).then_some(measured.speedup);
+        Ok(trial.measurement.insert(measured))
+    }
+}

@@ -1,0 +1,101 @@
+//! A proposal's changes, built in a transaction that is still open.
+
+use std::time::{Duration, Instant};
+
+use afs_core::{Change, Error, ErrorKind, Object, QueryExecutor, Result, Storage};
+use afs_sql::{Mode, Script};
+
+use crate::audit::Difference;
+use crate::sampling::milliseconds;
+
+/// Where the control runs while the changes are in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Control {
+    /// In the same session, because nothing was built. Two sessions can differ in speed by luck.
+    Same,
+    /// In a second session, which reads the same pages and does not see the changes.
+    Beside,
+    /// In the same session after the undo, in a savepoint: a second session's write would wait for the lock.
+    Undone,
+    /// On a second fork.
+    Apart,
+}
+
+pub(crate) struct Stage {
+    pub(crate) changes: Vec<Change>,
+    pub(crate) script: Script,
+    pub(crate) control: Control,
+    pub(crate) build_ms: f64,
+    pub(crate) refresh_ms: Option<f64>,
+    pub(crate) storage: Option<Storage>,
+    /// Rolling back will not make the fork as the source is.
+    pub(crate) spoils_fork: bool,
+    pub(crate) has_unusable_index: bool,
+}
+
+impl Stage {
+    /// Opens a transaction and builds the changes in it, then checks what they did and rehearses their undo.
+    pub(crate) async fn build(lab: &dyn QueryExecutor, changes: &[Change], limit: Duration) -> Result<Self> {
+        let mut stage = Self {
+            changes: changes.to_vec(),
+            script: afs_sql::script(changes, Mode::Transaction),
+            control: Control::Same,
+            build_ms: 0.0,
+            refresh_ms: None,
+            storage: Some(Storage { bytes: 0, measured: true }),
+            spoils_fork: false,
+            has_unusable_index: false,
+        };
+        if changes.is_empty() {
+            return Ok(stage);
+        }
+        let before = lab.inventory().await?;
+        lab.begin().await?;
+        stage.build_ms =
+            run(lab, &stage.script.setup, limit).await.map_err(|e| e.context("its setup failed"))?;
+        let after = lab.inventory().await?;
+        let difference = Difference::between(&before, &after);
+        difference.check_declared(changes)?;
+        stage.storage = difference.storage();
+        stage.has_unusable_index = difference.has_unusable_index();
+
+        lab.begin().await?;
+        let refresh = refresh_statements(changes);
+        if !refresh.is_empty() {
+            stage.refresh_ms = Some(run(lab, &refresh, limit).await?);
+        }
+        rehearse_undo(lab, &stage.script.undo, &before, limit).await?;
+        lab.rollback().await?;
+        Ok(stage)
+    }
+}
+
+/// The statements that bring a proposal's materialized views up to date.
+pub fn refresh_statements(changes: &[Change]) -> Vec<String> {
+    let refresh = |change: &Change| match change {
+        Change::MaterializedView { name, .. } => Some(format!("REFRESH MATERIALIZED VIEW {name}")),
+        _ => None,
+    };
+    changes.iter().filter_map(refresh).collect()
+}
+
+async fn rehearse_undo(
+    lab: &dyn QueryExecutor,
+    undo: &[String],
+    first: &[Object],
+    limit: Duration,
+) -> Result<()> {
+    run(lab, undo, limit).await.map_err(|error| error.context("its undo failed"))?;
+    match Difference::between(first, &lab.inventory().await?).example() {
+        Some(name) => Err(Error::new(ErrorKind::Database, format!("its undo did not bring back {name}"))),
+        None => Ok(()),
+    }
+}
+
+async fn run(lab: &dyn QueryExecutor, statements: &[String], limit: Duration) -> Result<f64> {
+    let started = Instant::now();
+    for sql in statements {
+        lab.execute(sql, limit.saturating_sub(started.elapsed()).max(Duration::from_secs(1))).await?;
+    }
+    Ok(milliseconds(started.elapsed()))
+}
