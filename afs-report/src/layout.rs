@@ -26,6 +26,18 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt()
 }
 
+pub(crate) fn indent(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The lines that differ, marked `-` and `+`, with a little context.
+pub(crate) fn diff(before: &str, after: &str) -> String {
+    let (before, after) = (format!("{}\n", before.trim_end()), format!("{}\n", after.trim_end()));
+    let unified = similar::TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
+    let lines = unified.lines().skip(1).map(|line| if line.starts_with("@@") { " ..." } else { line });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
