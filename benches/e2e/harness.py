@@ -1,0 +1,75 @@
+"""What the end-to-end benchmarks share: a throwaway PostgreSQL, and the built `afs` command."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+AFS = Path(os.environ.get("AFS", Path(__file__).parents[2] / "target/release/afs")).resolve()
+
+
+def program(name: str) -> str:
+    """A PostgreSQL program, from AFS_PG_BINDIR or the system's installation."""
+    folder = os.environ.get("AFS_PG_BINDIR") or subprocess.check_output(["pg_config", "--bindir"], text=True)
+    return str(Path(folder.strip()) / name)
+
+
+@dataclass(frozen=True)
+class Server:
+    folder: Path
+
+    def url(self, database: str) -> str:
+        return f"host={self.folder} user=postgres dbname={database}"
+
+    def psql(self, database: str, script: str) -> str:
+        command = [program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", self.url(database)]
+        return subprocess.check_output(command, input=script, text=True).strip()
+
+    def create(self, database: str, script: str = "", template: str = "template0") -> None:
+        self.psql("postgres", f"CREATE DATABASE {database} TEMPLATE {template}")
+        self.psql(database, script)
+
+    def drop(self, database: str) -> None:
+        self.psql("postgres", f"DROP DATABASE {database} WITH (FORCE)")
+
+
+@contextmanager
+def server(**settings: str) -> Iterator[Server]:
+    """A server with default settings but for these, and with autovacuum and fsync off."""
+    folder = Path(tempfile.mkdtemp(prefix="afs-benchmark-"))
+    user = "nobody" if os.geteuid() == 0 else None
+    if user:
+        shutil.chown(folder, user)
+
+    def run(name: str, *arguments: str) -> None:
+        command = [program(name), "-D", str(folder / "data"), *arguments]
+        subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+    fixed = {"listen_addresses": "", "unix_socket_directories": str(folder), "autovacuum": "off", "fsync": "off"}
+    try:
+        run("initdb", "-U", "postgres", "--auth=trust", "--locale=C.UTF-8", "--no-sync")
+        with (folder / "data/postgresql.conf").open("a") as configuration:
+            configuration.writelines(f"{name} = '{value}'\n" for name, value in (fixed | settings).items())
+        run("pg_ctl", "-l", str(folder / "log"), "start")
+        try:
+            yield Server(folder)
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
+    finally:
+        shutil.rmtree(folder)
+
+
+def afs(*arguments: str | Path, statuses: tuple[int, ...] = (0,)) -> Any:
+    """Runs the command in an empty folder, so that no run learns from another, and returns its JSON."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [AFS, *arguments, "--json", "--quiet"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode not in statuses:
+        raise RuntimeError(done.stderr.strip())
+    return json.loads(done.stdout)
