@@ -209,4 +209,9 @@ pub trait QueryExecutor: Send + Sync {
 
     /// Every user object, in a stable order, leaving out those that belong to an extension.
     async fn inventory(&self) -> Result<Vec<Object>>;
+
+    /// How generated rows are put in place of a fork's own. Without this, no rewrite can be `tested`.
+    fn sandbox(&self) -> Result<&dyn crate::Sandbox> {
+        Err(crate::Error::unsupported("generating rows to test a rewrite on"))
+    }
 }

@@ -1,0 +1,49 @@
+//! The SQL that puts generated rows in place of a fork's own.
+
+use crate::{Column, Table, TableName};
+
+/// Rows to put into one table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewRows<'a> {
+    /// The table.
+    pub table: &'a Table,
+    /// The columns that are given; the rest take their defaults.
+    pub columns: Vec<&'a Column>,
+    /// Each row's values as text; `None` is NULL.
+    pub rows: Vec<Vec<Option<&'a str>>>,
+}
+
+impl<'a> NewRows<'a> {
+    /// Rows with a value for each of `columns`.
+    pub fn new(table: &'a Table, columns: Vec<&'a Column>, rows: Vec<Vec<Option<&'a str>>>) -> Self {
+        Self { table, columns, rows }
+    }
+}
+
+/// What an engine has to say for the search for a counterexample. Every statement must run inside a
+/// transaction and be taken back by its rollback.
+pub trait Sandbox: Send + Sync {
+    /// Statements that leave these relations as they are in an empty copy of the schema, and prepare the
+    /// transaction for many small queries. Names of views, and names that do not exist, are passed over.
+    fn empty(&self, relations: &[TableName]) -> Vec<String>;
+
+    /// Statements that insert the rows, identity columns included, with triggers and constraints in force.
+    /// Tables come parents first, unless `cyclic` says that there is no such order.
+    fn insert(&self, tables: &[NewRows<'_>], cyclic: bool) -> Vec<String>;
+
+    /// A statement that fails if the rows so far break a deferred constraint.
+    fn check_deferred(&self) -> Option<String>;
+
+    /// Statements that move the table's key generators past the rows that it now holds.
+    fn skip_used_keys(&self, table: &Table) -> Vec<String>;
+
+    /// A statement that brings a materialized view up to date.
+    fn refresh(&self, view: &TableName) -> Option<String>;
+
+    /// A query for the schema and name of each table that inherits from this one.
+    fn heirs(&self, table: &TableName) -> Option<String>;
+
+    /// A value of the column, as SQL.
+    fn literal(&self, column: &Column, value: Option<&str>) -> String;
+}
