@@ -12,6 +12,7 @@ mod parse;
 mod partition;
 mod pasted;
 mod pretty;
+pub mod printed;
 mod script;
 mod suite;
 #[cfg(test)]

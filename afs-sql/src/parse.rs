@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use afs_core::{Engine, Error, Result};
-use sqlparser::ast::{BinaryOperator, Expr, Query, SetExpr, Statement, Value, VisitMut, VisitorMut};
+use sqlparser::ast::{
+    BinaryOperator, Expr, Query, SetExpr, Statement, TableFactor, Value, VisitMut, VisitorMut,
+};
 use sqlparser::dialect::{Dialect, DuckDbDialect, OracleDialect, PostgreSqlDialect};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -14,10 +16,12 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_CHAIN: usize = 12_000;
 /// The deepest tree that is handed out, in nested expressions.
 const MAX_DEPTH: usize = 160;
-/// The same for statements that can hold statements, such as `EXPLAIN`: the parser grows no stack for those.
-const MAX_STATEMENT_DEPTH: usize = 16;
+/// One level of a nested join takes the parser over 128 kB in a debug build. Unused pages cost nothing.
+const PARSER_STACK: usize = MAX_DEPTH * (512 << 10);
 /// What a subquery counts for: its stack frames are that much larger than an expression's.
 const QUERY_DEPTH: usize = 8;
+/// What a table or a join in parentheses counts for.
+const JOIN_DEPTH: usize = 2;
 /// What each `UNION` counts for.
 const SET_OPERATION_DEPTH: usize = 2;
 /// A longer chain of `AND` or `OR` is rebuilt as a balanced tree, which prints the same.
@@ -25,19 +29,12 @@ const LONG_CHAIN: usize = 16;
 
 /// Parses a script. Text over 1 MB, or nested too deeply for a 2 MB stack, is refused.
 pub fn parse(sql: &str, engine: Engine) -> Result<Vec<Statement>> {
-    let is_dml = |statement: &&str| {
-        let verb = statement.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        ["", "select", "with", "values", "insert", "update", "delete", "merge"]
-            .contains(&&*verb.to_lowercase())
-    };
-    let only_dml = crate::split(sql).is_ok_and(|statements| statements.iter().all(is_dml));
-    let limit = if only_dml { MAX_DEPTH } else { MAX_STATEMENT_DEPTH };
-    parse_with(sql, engine, limit, |parser| parser.parse_statements())
+    parse_with(sql, engine, |parser| parser.parse_statements())
 }
 
 /// Parses one expression, within the same limits as [`parse`].
 pub fn parse_expr(sql: &str, engine: Engine) -> Result<Expr> {
-    parse_with(sql, engine, MAX_DEPTH, |parser| {
+    parse_with(sql, engine, |parser| {
         let expr = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expr)
     })
@@ -46,7 +43,6 @@ pub fn parse_expr(sql: &str, engine: Engine) -> Result<Expr> {
 fn parse_with<T: VisitMut>(
     sql: &str,
     engine: Engine,
-    recursion_limit: usize,
     read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<T> {
     if sql.len() > MAX_BYTES {
@@ -66,9 +62,8 @@ fn parse_with<T: VisitMut>(
     if !is_shallow(&tokens) {
         return Err(too_deep());
     }
-    let mut parser =
-        Parser::new(dialect).with_recursion_limit(recursion_limit).with_tokens_with_locations(tokens);
-    let mut tree = read(&mut parser).map_err(not_parsed)?;
+    let mut parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+    let mut tree = stacker::grow(PARSER_STACK, || read(&mut parser)).map_err(not_parsed)?;
     match tree.visit(&mut Depth::default()) {
         ControlFlow::Continue(()) => Ok(tree),
         ControlFlow::Break(()) => Err(too_deep()),
@@ -165,6 +160,24 @@ impl VisitorMut for Depth {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<()> {
+        self.descend(JOIN_DEPTH)
+    }
+
+    fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<()> {
+        self.depth -= JOIN_DEPTH;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_statement(&mut self, _: &mut Statement) -> ControlFlow<()> {
+        self.descend(QUERY_DEPTH)
+    }
+
+    fn post_visit_statement(&mut self, _: &mut Statement) -> ControlFlow<()> {
+        self.depth -= QUERY_DEPTH;
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         balance(expr);
         self.descend(1)
@@ -218,13 +231,13 @@ fn balance(expr: &mut Expr) {
 mod tests {
     use super::*;
 
-    fn on_small_stack(work: impl FnOnce() + Send + 'static) {
-        std::thread::Builder::new().stack_size(2 << 20).spawn(work).unwrap().join().unwrap();
+    fn on_small_stack(name: String, work: impl FnOnce() + Send + 'static) {
+        std::thread::Builder::new().name(name).stack_size(2 << 20).spawn(work).unwrap().join().unwrap();
     }
 
     #[test]
     fn a_long_chain_prints_as_it_was_written() {
-        on_small_stack(|| {
+        on_small_stack("OR".to_owned(), || {
             let sql = (0..2500).map(|n| format!("a = {n}")).collect::<Vec<_>>().join(" OR ");
             assert_eq!(parse_expr(&sql, Engine::PostgreSql).unwrap().clone().to_string(), sql);
         });
@@ -248,18 +261,18 @@ mod tests {
             ("", "WITH a AS (", "SELECT 1", ") SELECT 1"),
             ("", "EXPLAIN ", "SELECT 1", ""),
         ];
-        on_small_stack(move || {
-            for (head, open, core, close) in shapes {
-                for depth in [1, 12, 15, 18, 40, 74, 148, 1500, 5900, 11_900, 100_000] {
-                    let sql = format!("{head}{}{core}{}", open.repeat(depth), close.repeat(depth));
+        for (head, open, core, close) in shapes {
+            for depth in [1, 12, 14, 17, 40, 70, 140, 1500, 5900, 11_900, 100_000] {
+                let sql = format!("{head}{}{core}{}", open.repeat(depth), close.repeat(depth));
+                on_small_stack(format!("{open}{close} {depth} deep"), move || {
                     if let Ok(tree) = parse(&sql, Engine::PostgreSql) {
-                        assert!(depth < 1500, "{open}{close} was read {depth} deep");
+                        assert!(depth < 1500);
                         assert_eq!(tree.clone(), tree);
                         assert!(!tree[0].to_string().is_empty());
                     }
-                }
+                });
             }
-        });
+        }
     }
 
     #[test]

@@ -1,0 +1,493 @@
+//! The indexes that one use of a table calls for.
+
+use afs_core::{Index, IndexKey, TableKind, TypeCategory, quote_ident};
+use afs_sql::printed::{self, Term, Test};
+
+use super::Candidate;
+use super::keys::{self, is_immutable};
+use crate::reading::{Access, Filter, Join, Order, Reading, Search};
+
+/// Past this share of a table, reading all of it is about as fast as any index.
+const SELECTIVE: f64 = 0.3;
+/// A condition that keeps more than this share is not worth a key.
+const WORTH_A_KEY: f64 = 0.6;
+/// So few rows need no further key to find or sort them.
+const FEW_ROWS: f64 = 4.0;
+const MAX_KEYS: usize = 5;
+/// A column with more values than this is no status, so its literal will differ on the next call.
+const MAX_STATES: f64 = 24.0;
+/// From this many rows on, not visiting the table is worth a wider index.
+const WORTH_COVERING: f64 = 500.0;
+const MAX_CARRIED_BYTES: u32 = 80;
+/// A B-tree on wider text is large, and close to refusing rows.
+const LONG_TEXT: u32 = 256;
+
+/// Designs indexes for one use of a table.
+pub(super) struct Designer<'d, 'a> {
+    pub reading: &'d Reading<'a>,
+    pub access: &'d Access<'a>,
+    /// Columns to keep out of the index.
+    pub avoided: &'d [String],
+    /// The values of the statement's parameters, which a plan shows as literals.
+    pub parameters: &'d [Option<String>],
+    pub is_write: bool,
+}
+
+/// B-tree keys under construction.
+#[derive(Clone)]
+struct Keys {
+    keys: Vec<IndexKey>,
+    /// How many of the leading keys are compared for equality.
+    equal: usize,
+    selectivity: f64,
+}
+
+impl Keys {
+    fn has(&self, key: &IndexKey) -> bool {
+        self.keys.iter().any(|held| held.expression == key.expression)
+    }
+
+    fn push(&mut self, key: IndexKey, selectivity: f64) {
+        if !self.has(&key) && self.keys.len() < MAX_KEYS {
+            self.keys.push(key);
+            self.selectivity *= selectivity;
+        }
+    }
+}
+
+impl Designer<'_, '_> {
+    /// Each design is a set of indexes that work together.
+    pub fn designs(&self) -> Vec<Candidate> {
+        let usable = |filter: &Filter| {
+            !filter.condition.whole.columns.iter().any(|column| self.avoided.contains(&column.name))
+        };
+        let filters: Vec<_> = self.reading.filters(self.access).into_iter().filter(usable).collect();
+        let order = self.reading.order(self.access);
+        let mut designs = self.btrees(&filters, order.as_ref());
+        let filtered = designs.iter().map(|design| design.selectivity).fold(1.0, f64::min);
+        for join in self.reading.joins(self.access).iter().filter(|join| join.kept < SELECTIVE).take(2) {
+            designs.extend(self.for_join(join, &filters));
+        }
+        designs.extend(filters.iter().filter_map(|filter| self.special(filter)));
+        designs.extend(order.as_ref().and_then(|order| self.nearest(order)));
+        if let Some(partial) = self.partial(&filters, order.as_ref(), filtered) {
+            designs.iter_mut().for_each(|design| design.fit *= 0.8);
+            designs.push(partial);
+        }
+        designs
+    }
+
+    fn rows(&self, selectivity: f64) -> f64 {
+        self.access.table_rows * selectivity
+    }
+
+    fn key(&self, term: &Term) -> Option<IndexKey> {
+        let is_avoided = term.columns.iter().any(|column| self.avoided.contains(&column.name));
+        keys::key(self.reading.catalog, self.access, term).filter(|_| !is_avoided)
+    }
+
+    fn candidate(&self, keys: Keys, transform: &'static str, why: &str) -> Candidate {
+        let mut index = Index::default();
+        (index.table, index.method, index.keys) =
+            (self.access.table.name.clone(), "btree".to_owned(), keys.keys);
+        let table = quote_ident(&self.access.table.name.name);
+        let mut candidate = Candidate::new(index, transform, why.replace("{table}", &table));
+        candidate.indexes[0].unordered = keys.equal;
+        candidate.selectivity = keys.selectivity;
+        candidate.share = self.reading.share(self.access);
+        candidate.fit = fit(keys.selectivity);
+        candidate
+    }
+
+    /// The keys that are compared with one value, the most selective first.
+    fn equalities(&self, start: &[Term], filters: &[Filter]) -> Keys {
+        let mut keys = Keys { keys: Vec::new(), equal: 0, selectivity: 1.0 };
+        for term in start {
+            let distinct = self.access.column(term).and_then(|column| column.statistics.as_ref()?.distinct);
+            self.key(term)
+                .into_iter()
+                .for_each(|key| keys.push(key, 1.0 / distinct.unwrap_or(200.0).max(1.0)));
+        }
+        self.narrow(&mut keys, filters, |search| matches!(search, Search::Equal(_)));
+        keys.equal = keys.keys.len();
+        keys
+    }
+
+    fn narrow(&self, keys: &mut Keys, filters: &[Filter], wanted: impl Fn(&Search) -> bool) {
+        let mut chosen: Vec<_> =
+            filters.iter().filter(|f| wanted(&f.search) && f.selectivity < WORTH_A_KEY).collect();
+        chosen.sort_by(|a, b| a.selectivity.total_cmp(&b.selectivity));
+        for filter in chosen {
+            if let Some(key) = filter.term().and_then(|term| self.key(term))
+                && (keys.keys.is_empty() || self.rows(keys.selectivity) > FEW_ROWS)
+            {
+                keys.push(key, filter.selectivity);
+            }
+        }
+    }
+
+    /// Lists of values, then the one range that keeps the least: keys after a range narrow nothing.
+    fn searching(&self, mut keys: Keys, filters: &[Filter]) -> Keys {
+        self.narrow(&mut keys, filters, |search| matches!(search, Search::Among(_)));
+        let ranges = filters.iter().filter_map(|filter| self.range(filter, filters));
+        let narrowest = ranges.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, kept)| *kept < WORTH_A_KEY);
+        if let Some((range, kept)) =
+            narrowest.filter(|_| keys.keys.is_empty() || self.rows(keys.selectivity) > FEW_ROWS)
+        {
+            range
+                .into_iter()
+                .zip(std::iter::once(kept).chain(std::iter::repeat(1.0)))
+                .for_each(|(key, kept)| keys.push(key, kept));
+        }
+        keys
+    }
+
+    /// A range's keys, and what it keeps together with its other end.
+    fn range(&self, filter: &Filter, filters: &[Filter]) -> Option<(Vec<IndexKey>, f64)> {
+        match &filter.search {
+            Search::Prefix(term) => {
+                let (mut key, column) = (self.key(term)?, self.access.column(term));
+                let is_padded = column.is_some_and(|column| column.base_type.starts_with("character("));
+                let class = if is_padded { "bpchar_pattern_ops" } else { "text_pattern_ops" };
+                key.operator_class =
+                    (!column.is_some_and(|column| column.sorts_by_bytes)).then(|| class.to_owned());
+                Some((vec![key], filter.selectivity))
+            }
+            Search::Range(terms, is_lower) => {
+                let closes = |other: &&Filter| matches!(&other.search, Search::Range(same, end) if same == terms && end != is_lower);
+                let kept = match filters.iter().find(closes) {
+                    Some(other) if other.values.is_empty() || filter.values.is_empty() => {
+                        filter.selectivity * other.selectivity
+                    }
+                    Some(other) => (filter.selectivity + other.selectivity - 1.0).max(0.002),
+                    None => filter.selectivity,
+                };
+                Some((terms.iter().map(|term| self.key(term)).collect::<Option<_>>()?, kept))
+            }
+            _ => None,
+        }
+    }
+
+    fn ordered(&self, mut keys: Keys, order: &Order) -> Option<Keys> {
+        let before = keys.keys.len();
+        // An index is read backward as well, so the first key can always ascend.
+        let reversed = order.keys.iter().all(|key| key.descending && key.nulls_first);
+        for wanted in &order.keys {
+            let Some(mut key) = self.key(&wanted.term) else { break };
+            (key.descending, key.nulls_first) =
+                (wanted.descending != reversed, wanted.nulls_first != reversed);
+            keys.push(key, 1.0);
+        }
+        (keys.keys.len() > before).then_some(keys)
+    }
+
+    fn btrees(&self, filters: &[Filter], order: Option<&Order>) -> Vec<Candidate> {
+        let equal = self.equalities(&[], filters);
+        let search = self.searching(equal.clone(), filters);
+        let mut designs = Vec::new();
+        let is_worth_sorting =
+            |order: &&Order| self.rows(search.selectivity) > FEW_ROWS && (order.limited || order.share > 0.2);
+        let sorted = order
+            .filter(is_worth_sorting)
+            .and_then(|order| Some((order, self.ordered(equal.clone(), order)?)));
+        let mut is_served = false;
+        if let Some((order, mut keys)) = sorted {
+            is_served = search.keys.iter().zip(0..).all(|(key, at)| {
+                keys.keys
+                    .get(at)
+                    .is_some_and(|k| k.expression == key.expression && k.operator_class == key.operator_class)
+            });
+            keys.selectivity = if is_served { search.selectivity } else { keys.selectivity };
+            let mut design = self.candidate(
+                keys,
+                "sort_index",
+                "The rows of {table} are sorted on every call; this index holds them in that order",
+            );
+            design.share += order.share;
+            if order.limited {
+                // Rows that the other conditions reject are walked past, which is slow when they are most.
+                design.fit = if is_served || self.rows(search.selectivity) > 2000.0 { 1.0 } else { 0.6 };
+                design.stops_early = true;
+            } else {
+                design.fit = design.fit.max(0.3);
+            }
+            designs.push(design);
+        }
+        if !is_served && !search.keys.is_empty() {
+            let mut design = self.candidate(
+                search,
+                "filter_index",
+                "Most of the rows read from {table} are thrown away; this index finds the others directly",
+            );
+            self.hash_long_text(&mut design.indexes[0].index);
+            designs.extend(self.block_range(&design));
+            designs.push(design);
+        }
+        let covering: Vec<_> = designs.iter().filter_map(|design| self.covering(design)).collect();
+        designs.retain(|design| design.fit > 0.0);
+        designs.into_iter().chain(covering).collect()
+    }
+
+    fn hash_long_text(&self, index: &mut Index) {
+        let width =
+            |key: &IndexKey| Some(self.access.table.column(key.column.as_ref()?)?.statistics.as_ref()?.width);
+        if matches!(index.keys.as_slice(), [key] if key.operator_class.is_none() && width(key) > Some(LONG_TEXT))
+        {
+            index.method = "hash".to_owned();
+        }
+    }
+
+    /// Where a wide range of a column lies in neighbouring pages, a BRIN index finds it at a tiny size.
+    fn block_range(&self, btree: &Candidate) -> Option<Candidate> {
+        let part = &btree.indexes[0];
+        let [key] = part.index.keys.as_slice() else { return None };
+        let column = self.access.table.column(key.column.as_ref()?)?;
+        let follows_pages = column.statistics.as_ref()?.correlation?.abs() > 0.95;
+        let is_wide = self.rows(btree.selectivity) > 5000.0 && part.unordered == 0;
+        (follows_pages && is_wide && column.category != TypeCategory::Text).then(|| {
+            let mut design = btree.clone();
+            design.indexes[0].index.method = "brin".to_owned();
+            design.indexes[0].index.parameters = vec!["pages_per_range = 32".to_owned()];
+            design.transform = "brin_index";
+            design.reason = format!(
+                "{} grows with the table, so a summary of each run of pages finds a range of it",
+                key.expression
+            );
+            design.fit *= 0.95;
+            design
+        })
+    }
+
+    /// The same index with the other columns that the statement reads, so that the table is not visited.
+    fn covering(&self, plain: &Candidate) -> Option<Candidate> {
+        let index = &plain.indexes[0].index;
+        let visits =
+            self.rows(plain.selectivity) * self.reading.steps.runs(self.access.step).max(plain.probes);
+        if self.is_write || plain.stops_early || index.method != "btree" || visits < WORTH_COVERING {
+            return None;
+        }
+        let is_key = |name: &String| index.keys.iter().any(|key| key.column.as_ref() == Some(name));
+        let mut carried = self.reading.needed_columns(self.access);
+        carried.retain(|name| !is_key(name));
+        let width = |name: &String| {
+            Some(self.access.table.column(name)?.statistics.as_ref().map_or(8, |known| known.width))
+        };
+        let bytes = carried.iter().map(width).sum::<Option<u32>>()?;
+        (!carried.is_empty() && carried.len() <= MAX_KEYS && bytes <= MAX_CARRIED_BYTES).then(|| {
+            let mut design = plain.clone();
+            design.indexes[0].index.include = carried;
+            design.transform = "covering_index";
+            design.reason += ", and carries every column that is read";
+            design.fit = (plain.fit * 0.7).max(0.25);
+            design.is_refinement = true;
+            design
+        })
+    }
+
+    fn for_join(&self, join: &Join, filters: &[Filter]) -> Vec<Candidate> {
+        let filters = [filters, &join.others].concat();
+        let keys = self.searching(self.equalities(&join.equal, &filters), &filters);
+        let mut designs: Vec<_> = join.others.iter().filter_map(|filter| self.special(filter)).collect();
+        if !keys.keys.is_empty() {
+            let why = "Few of the rows read from {table} find a match in the join; this index looks them up instead";
+            let mut design = self.candidate(keys, "join_index", why);
+            design.probes = self.reading.steps.rows(self.access.step) * join.kept
+                / self.rows(design.selectivity).max(1.0);
+            design.fit = fit(join.kept) * 0.95;
+            designs.extend(self.covering(&design));
+            designs.push(design);
+        }
+        designs.iter_mut().for_each(|design| design.share += join.share);
+        designs
+    }
+
+    /// GIN and GiST, and an index for each arm of an `OR`.
+    fn special(&self, filter: &Filter) -> Option<Candidate> {
+        match &filter.search {
+            Search::Special(term, method, class) => {
+                let mut design = self.other_method(self.key(term)?, method, *class, filter.selectivity);
+                design.reason = format!(
+                    "No B-tree can answer the search in {}; a {} index can",
+                    design.indexes[0].index.keys[0].expression,
+                    method.to_uppercase()
+                );
+                design.fit = 0.9;
+                Some(design)
+            }
+            Search::Either(arms) if filter.selectivity < SELECTIVE => {
+                let for_arm = |arm: &Vec<Filter>| {
+                    let designs = self
+                        .btrees(arm, None)
+                        .into_iter()
+                        .chain(arm.iter().filter_map(|part| self.special(part)));
+                    designs.max_by(|a, b| a.fit.total_cmp(&b.fit))
+                };
+                let mut design = arms
+                    .iter()
+                    .map(for_arm)
+                    .collect::<Option<Vec<_>>>()?
+                    .into_iter()
+                    .reduce(Candidate::with)?;
+                design.transform = "or_indexes";
+                design.reason = "An OR can use indexes only when each of its arms has one".to_owned();
+                (design.share, design.fit) = (self.reading.share(self.access), fit(filter.selectivity) * 0.9);
+                Some(design)
+            }
+            _ => None,
+        }
+    }
+
+    fn other_method(
+        &self,
+        mut key: IndexKey,
+        method: &str,
+        class: Option<&str>,
+        selectivity: f64,
+    ) -> Candidate {
+        let catalog = self.reading.catalog;
+        let is_trigram = class.is_some_and(|class| class.ends_with("trgm_ops"));
+        let schema = catalog.extensions.get("pg_trgm").filter(|_| is_trigram);
+        key.operator_class = class.map(|class| {
+            schema
+                .map_or(class.to_owned(), |schema| format!("{}.{class}", quote_ident(schema)))
+                .trim_start_matches("public.")
+                .to_owned()
+        });
+        let transform = if is_trigram {
+            "trigram_index"
+        } else if method == "gin" {
+            "gin_index"
+        } else {
+            "gist_index"
+        };
+        let mut design = self.candidate(Keys { keys: vec![key], equal: 0, selectivity }, transform, "");
+        design.indexes[0].index.method = method.to_owned();
+        design
+    }
+
+    /// `ORDER BY column <-> value LIMIT n`.
+    fn nearest(&self, order: &Order) -> Option<Candidate> {
+        let distance = printed::conditions(&order.keys.first().filter(|_| order.limited)?.term.sql).pop()?;
+        let Test::Compare { left, operator, right, .. } = distance.test else { return None };
+        let term = left
+            .into_iter()
+            .chain(right)
+            .find(|term| !term.columns.is_empty())
+            .filter(|_| operator == "<->")?;
+        let is_text = self.access.column(&term).is_some_and(|column| column.category == TypeCategory::Text);
+        let mut design = self.other_method(self.key(&term)?, "gist", is_text.then_some("gist_trgm_ops"), 0.0);
+        design.reason =
+            "Every distance is computed and sorted; a GiST index yields the nearest rows first".to_owned();
+        (design.share, design.fit) = (design.share + order.share, 1.05);
+        Some(design)
+    }
+
+    /// An index on just the rows that fixed conditions pick, where those are few.
+    fn partial(&self, filters: &[Filter], order: Option<&Order>, filtered: f64) -> Option<Candidate> {
+        let (fixed, varying): (Vec<_>, Vec<_>) =
+            filters.iter().cloned().partition(|filter| self.is_fixed(filter));
+        let mut kept: f64 = fixed.iter().map(|filter| filter.selectivity).product();
+        let steps = &self.reading.steps;
+        if fixed.iter().any(|filter| filter.selectivity == 1.0) {
+            // The statistics say nothing of these, so they get the credit for what the others do not explain.
+            let explained = if varying.is_empty() { 1.0 } else { filtered };
+            kept = kept.min(steps.rows(self.access.step) / self.rows(explained).max(1.0));
+        }
+        if fixed.is_empty() || kept > SELECTIVE || self.access.table.kind == TableKind::Foreign {
+            return None;
+        }
+        let rest = self
+            .btrees(&varying, order)
+            .into_iter()
+            .filter(|design| design.indexes[0].index.method == "btree");
+        let mut design = rest.max_by(|a, b| a.fit.total_cmp(&b.fit)).or_else(|| {
+            let own =
+                fixed.iter().flat_map(|filter| &filter.condition.whole.columns).map(|column| &column.name);
+            let name = self.access.table.primary_key().into_iter().flatten().chain(own).next()?;
+            let keys = vec![self.key(&printed::term(&quote_ident(name)))?];
+            Some(self.candidate(Keys { keys, equal: 1, selectivity: 1.0 }, "", ""))
+        })?;
+        let conditions: Vec<_> = fixed.iter().map(|filter| filter.condition.whole.sql.as_str()).collect();
+        let predicate = if let [only] = conditions[..] {
+            only.to_owned()
+        } else {
+            format!("({})", conditions.join(") AND ("))
+        };
+        design.reason = format!(
+            "Few rows of {} have {predicate}, so an index on those alone is small and finds them directly",
+            quote_ident(&self.access.table.name.name)
+        );
+        design.indexes[0].index.predicate = Some(predicate);
+        design.indexes[0].rows = kept;
+        design.selectivity *= kept;
+        design.transform = "partial_index";
+        design.fit = design.fit.max(fit(design.selectivity));
+        design.is_refinement = false;
+        Some(design)
+    }
+
+    /// Whether a condition will be the same on the next call: a flag or a state, and no id, date or parameter.
+    fn is_fixed(&self, filter: &Filter) -> bool {
+        let whole = &filter.condition.whole;
+        if !self.reading.is_own(self.access, whole)
+            || !is_immutable(self.reading.catalog, self.access.table, whole)
+        {
+            return false;
+        }
+        let is_parameter = |value: &String| {
+            self.parameters
+                .iter()
+                .flatten()
+                .any(|given| given.split(['{', ',', '}', '"']).any(|part| part == value))
+        };
+        match (&filter.condition.test, &filter.search) {
+            (Test::Flag(..), _) => !self
+                .parameters
+                .iter()
+                .flatten()
+                .any(|given| ["t", "f", "true", "false"].contains(&&*given.to_lowercase())),
+            _ if !whole.has_literal => true,
+            (_, Search::Either(arms)) => arms.iter().flatten().all(|part| self.is_fixed(part)),
+            (Test::Compare { left, operator, .. }, _)
+                if ["=", "<>", "<> ALL"].contains(&operator.as_str()) =>
+            {
+                !filter.values.is_empty()
+                    && !filter.values.iter().any(is_parameter)
+                    && left.iter().all(|term| self.is_state(term))
+            }
+            _ => false,
+        }
+    }
+
+    fn is_state(&self, term: &Term) -> bool {
+        let Some(column) = self.access.column(term) else { return false };
+        let name = column.name.to_lowercase();
+        let is_id = name == "id"
+            || name.ends_with("_id")
+            || column.name.ends_with("Id")
+            || name.contains("tenant")
+            || self.access.table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
+        let has_few = column
+            .statistics
+            .as_ref()
+            .and_then(|known| known.distinct)
+            .is_some_and(|count| count <= MAX_STATES);
+        match column.category {
+            TypeCategory::Enum => true,
+            TypeCategory::Text => has_few && !is_id,
+            TypeCategory::Integer => {
+                has_few
+                    && !is_id
+                    && ["stat", "type", "kind", "flag", "is_", "phase", "stage"]
+                        .iter()
+                        .any(|word| name.contains(word))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// From 0 to 1, how much of a scan's time an index saves when it keeps this share of the rows.
+fn fit(selectivity: f64) -> f64 {
+    (1.0 - (selectivity / SELECTIVE).sqrt() * 0.8).max(0.0) * f64::from(selectivity < SELECTIVE)
+}

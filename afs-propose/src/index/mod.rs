@@ -1,0 +1,275 @@
+//! Indexes, from the plan and the catalog.
+//!
+//! Each one costs a real build, so the first round offers only the likeliest. The rest wait to see whether
+//! they are needed, and later rounds go on from the plans that the trials gave.
+
+mod design;
+mod keys;
+mod references;
+
+use afs_core::{
+    Catalog, Change, Draft, Evidence, Index, Kind, Plan, Proposer, Result, TableKind, Trial, async_trait,
+};
+
+use self::design::Designer;
+use crate::reading::{Access, Reading};
+use crate::rounds::{self, is_settled};
+
+/// An index cannot win by speeding up a smaller share of the time.
+const MIN_SHARE: f64 = 0.04;
+const FIRST_ROUND: usize = 3;
+const SECOND_ROUND: usize = 3;
+const MAX_TOGETHER: usize = 6;
+/// How many of a round's rewrites get their own indexes.
+const MAX_REWRITES: usize = 3;
+
+/// One index of a candidate.
+#[derive(Clone)]
+struct Part {
+    index: Index,
+    /// How many leading keys could be in any order.
+    unordered: usize,
+    /// The share of the table's rows that it holds.
+    rows: f64,
+}
+
+/// Indexes that serve one purpose.
+#[derive(Clone)]
+struct Candidate {
+    indexes: Vec<Part>,
+    transform: &'static str,
+    reason: String,
+    /// The share of the statement's time that it goes after.
+    share: f64,
+    /// How much of that it is likely to save.
+    fit: f64,
+    /// The share of the table's rows that one search of it finds.
+    selectivity: f64,
+    /// How often a join would search it.
+    probes: f64,
+    /// Whether a limit ends the search.
+    stops_early: bool,
+    /// Whether it only improves on a plainer candidate, which goes first.
+    is_refinement: bool,
+}
+
+impl Candidate {
+    fn new(index: Index, transform: &'static str, reason: String) -> Self {
+        let indexes = vec![Part { index, unordered: 0, rows: 1.0 }];
+        let (share, fit, selectivity, probes) = (0.0, 1.0, 1.0, 1.0);
+        Self {
+            indexes,
+            transform,
+            reason,
+            share,
+            fit,
+            selectivity,
+            probes,
+            stops_early: false,
+            is_refinement: false,
+        }
+    }
+
+    fn worth(&self) -> f64 {
+        self.share.min(1.0) * self.fit
+    }
+
+    /// Both candidates' indexes, without those that another of them makes needless.
+    fn with(mut self, other: Self) -> Self {
+        for part in other.indexes {
+            if !self.indexes.iter().any(|held| part.is_covered_by(&held.index)) {
+                self.indexes.retain(|held| !held.is_covered_by(&part.index));
+                self.indexes.push(part);
+            }
+        }
+        if !self.reason.contains(&other.reason) {
+            self.reason = format!("{}. {}", self.reason, other.reason);
+        }
+        (self.share, self.fit) = (self.share + other.share, self.fit.max(other.fit));
+        self
+    }
+}
+
+impl Part {
+    fn is_covered_by(&self, other: &Index) -> bool {
+        other.table == self.index.table && keys::covers(other, &self.index, self.unordered)
+    }
+
+    /// On a partitioned table, an index on every partition is as good as one on the whole.
+    fn exists(&self, catalog: &Catalog, table: &afs_core::Table) -> bool {
+        let mut partitions = catalog.partitions(&table.name).peekable();
+        table.indexes.iter().any(|existing| keys::covers(existing, &self.index, self.unordered))
+            || partitions.peek().is_some() && partitions.all(|partition| self.exists(catalog, partition))
+    }
+
+    fn needs_trigrams(&self) -> bool {
+        self.index
+            .keys
+            .iter()
+            .filter_map(|key| key.operator_class.as_ref())
+            .any(|class| class.ends_with("trgm_ops"))
+    }
+}
+
+/// Proposes indexes of the three index kinds.
+pub(crate) struct IndexProposer;
+
+#[async_trait]
+impl Proposer for IndexProposer {
+    fn name(&self) -> &str {
+        "indexes"
+    }
+
+    async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
+        Ok(drafts(evidence, trials))
+    }
+}
+
+pub(crate) fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
+    let leader = rounds::leader(trials);
+    if is_settled(evidence, leader) {
+        return Vec::new();
+    }
+    let fresh = ranked(evidence, &evidence.plan, &[]);
+    let alone = |candidate: &Candidate| draft(candidate, &evidence.catalog, None);
+    if evidence.round == 0 {
+        let best = fresh.first().map_or(0.0, Candidate::worth);
+        let is_likely = |candidate: &&Candidate| candidate.worth() >= 0.85 * best;
+        return fresh.iter().filter(is_likely).take(FIRST_ROUND).map(alone).collect();
+    }
+    let mut drafts = Vec::new();
+    let mut build_on = |trial: &Trial, count: usize| {
+        let next =
+            trial.plan.iter().flat_map(|plan| ranked(evidence, plan, &trial.proposal.changes)).take(count);
+        drafts.extend(next.map(|candidate| draft(&candidate, &evidence.catalog, Some(trial))));
+    };
+    leader.into_iter().for_each(|leader| build_on(leader, 2));
+    // A rewrite may be slow, or even slower than the statement, until it has its index.
+    let is_new_rewrite = |trial: &&Trial| {
+        trial.round + 1 == evidence.round
+            && trial.proposal.query.is_some()
+            && !trial.proposal.kinds().iter().any(|kind| kind.is_index())
+            && rounds::is_sound(trial)
+    };
+    trials.iter().filter(is_new_rewrite).take(MAX_REWRITES).for_each(|rewrite| build_on(rewrite, 1));
+    if evidence.round == 1 {
+        let left = leader.and_then(|leader| leader.speedup).map_or(1.0, |speedup| 1.0 / speedup);
+        let is_untried = |draft: &Draft| !rounds::was_tried(draft, evidence, trials);
+        let could_lead =
+            |candidate: &&Candidate| left > 0.2 || !candidate.is_refinement && candidate.worth() > 0.5;
+        drafts.extend(fresh.iter().filter(could_lead).map(alone).filter(is_untried).take(SECOND_ROUND));
+    }
+    drafts
+}
+
+/// The candidates for a plan that has `built` in place, the likeliest first.
+fn ranked(evidence: &Evidence, plan: &Plan, built: &[Change]) -> Vec<Candidate> {
+    let catalog = &evidence.catalog;
+    let reading = Reading::new(plan, catalog);
+    let updated = afs_sql::updated_columns(&evidence.statement.sql);
+    let mut groups: Vec<_> =
+        reading.accesses.iter().map(|access| for_access(evidence, &reading, access, &updated)).collect();
+    groups
+        .extend(references::candidates(plan, catalog, &updated).into_iter().map(|candidate| vec![candidate]));
+
+    let is_new = |part: &Part| {
+        !built.iter().any(|change| matches!(change, Change::Index(index) if part.is_covered_by(index)))
+            && !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table))
+    };
+    let has_trigrams =
+        catalog.extensions.contains_key("pg_trgm") || catalog.available_extensions.contains("pg_trgm");
+    let is_possible = |part: &Part| {
+        let kind = Change::Index(part.index.clone()).kind();
+        let is_wanted = evidence.kinds.iter().any(|asked| *asked == Kind::Index || Some(*asked) == kind);
+        is_wanted && (has_trigrams || !part.needs_trigrams())
+    };
+    let by_worth = |a: &Candidate, b: &Candidate| b.worth().total_cmp(&a.worth());
+    for group in &mut groups {
+        group.iter_mut().for_each(|candidate| candidate.indexes.retain(is_new));
+        group.retain(|c| !c.indexes.is_empty() && c.indexes.iter().all(is_possible));
+        group.sort_by(by_worth);
+    }
+    // Some indexes help only together, and the pipeline takes out those that add nothing.
+    let best_of_each = groups.iter().filter_map(|group| group.first()).filter(|best| best.share >= MIN_SHARE);
+    let mut best_of_each: Vec<_> = best_of_each.filter(|best| best.fit > 0.3).cloned().collect();
+    best_of_each.sort_by(by_worth);
+    let together = best_of_each.into_iter().take(MAX_TOGETHER).reduce(Candidate::with);
+
+    let mut all: Vec<_> = together.into_iter().chain(groups.into_iter().flatten()).collect();
+    all.retain(|candidate| candidate.share >= 2.0 * MIN_SHARE);
+    all.sort_by(by_worth);
+    let mut seen = Vec::new();
+    all.retain(|candidate| {
+        let indexes: Vec<_> = candidate.indexes.iter().map(|part| part.index.clone()).collect();
+        let is_first = !seen.contains(&indexes);
+        seen.push(indexes);
+        is_first
+    });
+    all
+}
+
+fn for_access(evidence: &Evidence, reading: &Reading, access: &Access, updated: &[String]) -> Vec<Candidate> {
+    const MIN_ROWS: f64 = 200.0;
+    if access.table.kind == TableKind::Foreign || access.table_rows < MIN_ROWS {
+        return Vec::new();
+    }
+    let statement = &evidence.statement;
+    let nodes = || reading.steps.all().map(|at| reading.steps.node(at));
+    let is_write = nodes()
+        .any(|node| node.node_type == "ModifyTable" && node.table.as_ref() == Some(&access.table.name));
+    let design =
+        |avoided| Designer { reading, access, avoided, parameters: &statement.params, is_write }.designs();
+    let mut designs = design(if is_write { updated } else { &[] });
+    // Indexing an updated column ends heap-only updates, so that is for when nothing else finds the rows.
+    if is_write && !designs.iter().any(|design| design.fit > 0.7) {
+        designs.extend(design(&[]));
+    }
+    if access.table.row_security {
+        // Under a policy, only operators that cannot leak a row may use an index, and few others are such.
+        let is_plain = |part: &Part| {
+            part.index.method == "btree" && part.index.keys.iter().all(|key| key.column.is_some())
+        };
+        designs
+            .iter_mut()
+            .filter(|design| !design.indexes.iter().all(is_plain))
+            .for_each(|design| design.fit *= 0.4);
+    }
+    designs
+}
+
+fn draft(candidate: &Candidate, catalog: &Catalog, base: Option<&Trial>) -> Draft {
+    let is_replaced = |change: &Change| match change {
+        Change::Index(old) => candidate
+            .indexes
+            .iter()
+            .any(|new| new.index.table == old.table && keys::covers(&new.index, old, 0)),
+        _ => false,
+    };
+    let mut draft =
+        base.map(|trial| rounds::extend(trial, |change| !is_replaced(change))).unwrap_or_default();
+    let mut bytes = 0;
+    for part in &candidate.indexes {
+        let Part { index, rows, .. } = part;
+        if part.needs_trigrams() {
+            draft.setup.push("CREATE EXTENSION IF NOT EXISTS pg_trgm".to_owned());
+        }
+        draft.setup.push(format!("CREATE INDEX ON {} {}", index.table, afs_sql::index_definition(index)));
+        if index.keys.iter().any(|key| key.column.is_none()) {
+            // The planner knows nothing of an expression's values until the table is sampled again.
+            draft.setup.push(format!("ANALYZE {}", index.table));
+            rounds::add_transform(&mut draft, "expression_index");
+        }
+        let table = catalog.table(&index.table);
+        bytes +=
+            table.map_or(0, |table| keys::estimated_bytes(index, table, table.rows.unwrap_or(0.0) * rows));
+    }
+    rounds::add_transform(&mut draft, candidate.transform);
+    rounds::add_reason(&mut draft, &candidate.reason);
+    let is_counted = |part: &Part| catalog.table(&part.index.table).is_some_and(|table| table.rows.is_some());
+    let bytes_before =
+        base.map_or(Some(0), |trial| trial.storage.map(|storage| storage.bytes.max(0).unsigned_abs()));
+    draft.estimated_bytes =
+        bytes_before.filter(|_| candidate.indexes.iter().all(is_counted)).map(|before| before + bytes);
+    draft.promise = (0.2 + 0.7 * candidate.worth()).min(0.9);
+    draft
+}
