@@ -254,10 +254,10 @@ impl Entry {
         retired
     }
 
-    /// The principal transform, then any others that an imported record says were applied with it.
+    /// The principal transform, then any others that were applied with it.
     pub fn transforms(&self) -> Vec<&str> {
-        let source = self.outcome.validation.get("source");
-        let lists = ["transforms_applied", "transforms"].map(|name| source?.get(name)?.as_array());
+        let places = [("source", "transforms_applied"), ("source", "transforms"), ("trial", "transforms")];
+        let lists = places.map(|(part, name)| self.outcome.validation.get(part)?.get(name)?.as_array());
         let applied = lists.into_iter().flatten().flatten().filter_map(Value::as_str);
         distinct(self.principle.transform_type.as_deref().into_iter().chain(applied))
     }

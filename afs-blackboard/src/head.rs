@@ -89,7 +89,7 @@ borrowed! {
     Finding { category, setting_tested }
     Outcome { status, speedup; validation: Validation }
     Validation { rows_match, checksum_match; trial: Trial, source: Source }
-    Trial { setup }
+    Trial { setup, status, transforms }
     Source { transforms, transforms_applied, imported_records }
     Provenance { run_id }
     Version { schema_version, entry_version, superseded_by, status }
@@ -200,10 +200,14 @@ impl<'a> Head<'a> {
             || ["superseded", "deprecated", "retired"].iter().any(|name| status.eq_ignore_ascii_case(name))
     }
 
+    pub(crate) fn transform_lists(&self) -> [Raw<'a>; 3] {
+        let Validation { source, trial, .. } = &self.outcome.validation;
+        [source.transforms_applied, source.transforms, trial.transforms]
+    }
+
     /// As [`Entry::transforms`](crate::Entry::transforms).
     pub(crate) fn transforms(&self) -> Vec<Cow<'a, str>> {
-        let source = &self.outcome.validation.source;
-        let applied = source.transforms_applied.list().into_iter().chain(source.transforms.list());
+        let applied = self.transform_lists().into_iter().flat_map(Raw::list);
         entry::distinct([self.principle.transform_type.text()].into_iter().chain(applied))
     }
 }

@@ -49,7 +49,7 @@ pub use entry::{
 pub use error::{Error, Problem, Result};
 pub use export::Format;
 pub use import::{ImportOptions, ImportReport};
-pub use names::benchmark_for_database;
+pub use names::{benchmark_for_database, check_benchmark};
 pub use profile::{Evidence, Gap, Profile, Strength, StrengthEvidence, Tally};
 pub use search::{Filter, Selection};
 pub use status::Status;

@@ -63,6 +63,11 @@ fn is_unsafe(character: char) -> bool {
     matches!(character, '/' | '\\' | ':') || character.is_control()
 }
 
+/// Fails if `name` cannot be a benchmark's, because it could not be part of a file's name.
+pub fn check_benchmark(name: &str) -> Result<()> {
+    checked("benchmark", name).map(drop)
+}
+
 /// The benchmark name for a database: its own, with `_` for whatever a file's name cannot hold.
 pub fn benchmark_for_database(database: &str) -> String {
     let mut name = database.replace(is_unsafe, "_");

@@ -147,19 +147,23 @@ struct Shared {
 impl Shared {
     fn attempt(&mut self, head: &Head) -> Attempt {
         let (ending, query) = (ending(head), head.query());
-        let (source, finding) = (&head.outcome.validation.source, &head.scanner_finding);
+        let (trial, finding) = (&head.outcome.validation.trial, &head.scanner_finding);
         let blames_settings = ending == Ending::Regression && blames_settings(head);
         let about_settings = [finding.category, finding.setting_tested, head.config.settings];
         let principle = &head.principle;
-        let key =
-            [principle.gap_exploited, principle.transform_type, source.transforms, source.transforms_applied]
-                .iter()
-                .chain(if blames_settings { about_settings.as_slice() } else { &[] })
-                .fold(Identity::default(), |key, field| key.and(field.json()));
+        let key = [principle.gap_exploited, principle.transform_type, trial.status]
+            .iter()
+            .chain(&head.transform_lists())
+            .chain(if blames_settings { about_settings.as_slice() } else { &[] })
+            .fold(Identity::default(), |key, field| key.and(field.json()));
         let labels = self.labels.entry(key).or_insert_with(|| {
             Arc::new(Labels {
                 gap: Some(principle.gap_exploited.text().into_owned()).filter(|gap| !gap.is_empty()),
-                transforms: head.transforms().into_iter().map(Into::into).collect(),
+                // A proposal that a run had no time for says nothing about its transforms.
+                transforms: match &*trial.status.text() {
+                    "untried" => Vec::new(),
+                    _ => head.transforms().into_iter().map(Into::into).collect(),
+                },
                 strength: blames_settings.then(|| strength(head)).flatten(),
             })
         });

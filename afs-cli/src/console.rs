@@ -24,6 +24,10 @@ impl Console {
         Self { json, quiet, spinner }
     }
 
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
     /// Prints a result: as JSON under `--json`, else as the given text.
     pub(crate) fn result<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         self.end_progress();

@@ -1,0 +1,109 @@
+//! The loop: every run's trials go on the blackboard, and come back as lessons for the next like statement.
+
+mod entries;
+mod lessons;
+mod semantics;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use afs_blackboard::{Blackboard, benchmark_for_database};
+use afs_core::{DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
+
+use crate::StateDir;
+
+/// Where a run reads its lessons and records its trials. Entries hold the SQL with its literals.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Memory {
+    off: bool,
+    folder: Option<PathBuf>,
+    benchmark: Option<String>,
+    query_name: Option<String>,
+}
+
+impl Memory {
+    /// Reads nothing and writes nothing.
+    pub fn off() -> Self {
+        Self { off: true, ..Self::default() }
+    }
+
+    /// Uses the blackboard in this folder, not the one in the state folder.
+    pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = Some(folder.into());
+        self
+    }
+
+    /// Files the trials under this benchmark, not under the database's name.
+    pub fn benchmark(mut self, name: impl Into<String>) -> Self {
+        self.benchmark = Some(name.into());
+        self
+    }
+
+    /// Gives the entries this `id`, not the statement's fingerprint. Lessons go by the fingerprint all the same.
+    pub fn query_name(mut self, name: impl Into<String>) -> Self {
+        self.query_name = Some(name.into()).filter(|name| !name.is_empty());
+        self
+    }
+
+    /// Refuses a benchmark's name that cannot be used, before any time is spent on trials.
+    pub(crate) fn check(&self) -> Result<()> {
+        Ok(self.benchmark.as_deref().map_or(Ok(()), afs_blackboard::check_benchmark)?)
+    }
+
+    /// What earlier runs learned on like statements, winners first. A blackboard that cannot be read costs only
+    /// its lessons, and says so in `warnings`.
+    pub(crate) async fn recall(
+        &self,
+        state: Option<&StateDir>,
+        database: &DatabaseInfo,
+        statement: &Statement,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Lesson> {
+        let Some((board, benchmark)) = self.place(state, database) else { return Vec::new() };
+        let (engine, fingerprint) = (database.engine, afs_sql::fingerprint(&statement.sql));
+        match off_thread(move || lessons::recall(&board, engine, &benchmark, &fingerprint)).await {
+            Ok((lessons, problems)) => {
+                warnings.extend(problems.first().map(|first| {
+                    format!(
+                        "Skipped on the blackboard: {first}. `afs blackboard check` lists every such line."
+                    )
+                }));
+                lessons
+            }
+            Err(error) => {
+                warnings.push(format!("The blackboard's lessons were not used: {error}"));
+                Vec::new()
+            }
+        }
+    }
+
+    /// Records every trial. If that fails the result still stands, with a warning.
+    pub(crate) async fn record(&self, state: Option<&StateDir>, result: &mut Optimization) {
+        // Without a fork nothing was measured, and estimates would pass for experience.
+        let Some((board, benchmark)) = self.place(state, &result.database).filter(|_| result.fork.is_some())
+        else {
+            return;
+        };
+        let entries = entries::of_run(result, &benchmark, self.query_name.as_deref());
+        let state = state.filter(|_| self.folder.is_none() && !entries.is_empty()).cloned();
+        let append = move || {
+            state.map(|state| state.folder("blackboard")).transpose()?;
+            Ok(board.append_all(&entries)?)
+        };
+        if let Err(error) = off_thread(append).await {
+            result.warnings.push(format!("The trials were not recorded on the blackboard: {error}"));
+        }
+    }
+
+    fn place(&self, state: Option<&StateDir>, database: &DatabaseInfo) -> Option<(Blackboard, String)> {
+        let folder = self.folder.clone().or_else(|| Some(state?.path().join("blackboard")))?;
+        let benchmark = self.benchmark.clone().unwrap_or_else(|| benchmark_for_database(&database.name));
+        (!self.off).then(|| (Blackboard::new(folder), benchmark))
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("use the blackboard", cause))?
+}
