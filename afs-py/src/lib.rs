@@ -1,1 +1,30 @@
 //! The native module of the AFS Python wheel.
+//!
+//! It only converts. Options come in as dicts, results go out as the JSON that the command line prints, and the
+//! `afs` package gives both their Python form.
+
+mod blackboard;
+mod bridge;
+mod decide;
+mod extension;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `afs` command and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| afs_cli::run(arguments))
+}
+
+#[pymodule]
+fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<blackboard::Board>()?;
+    module.add_class::<blackboard::Found>()?;
+    module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
+    module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    Ok(())
+}

@@ -51,7 +51,12 @@ def server(**settings: str) -> Iterator[Server]:
         command = [program(name), "-D", str(folder / "data"), *arguments]
         subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-    fixed = {"listen_addresses": "", "unix_socket_directories": str(folder), "autovacuum": "off", "fsync": "off"}
+    fixed = {
+        "listen_addresses": "",
+        "unix_socket_directories": str(folder),
+        "autovacuum": "off",
+        "fsync": "off",
+    }
     try:
         run("initdb", "-U", "postgres", "--auth=trust", "--locale=C.UTF-8", "--no-sync")
         with (folder / "data/postgresql.conf").open("a") as configuration:

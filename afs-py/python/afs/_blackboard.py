@@ -1,0 +1,209 @@
+"""The record of optimisation attempts."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from afs import _afs, _html
+from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
+from afs._errors import BlackboardWarning
+from afs._record import StrPath, dump, listed, load, parse
+
+_BATCH = 1000
+
+
+# Not a `Sequence`: Polars would then walk it row by row, and never ask for the Arrow stream.
+class Entries:
+    """The entries that a search found, read from their files as they are asked for.
+
+    Iterate, index or slice it for `Entry` objects, or hand it to anything that reads the Arrow PyCapsule
+    interface for flat columns.
+    """
+
+    def __init__(self, found: _afs.Found) -> None:
+        self._found = found
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The lines of the searched files that could not be read."""
+        return [Problem(problem) for problem in parse(self._found.problems())]
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __iter__(self) -> Iterator[Entry]:
+        for start in range(0, len(self), _BATCH):
+            yield from map(Entry, parse(self._found.pick(range(start, start + _BATCH)).read()))
+
+    @overload
+    def __getitem__(self, position: int) -> Entry: ...
+    @overload
+    def __getitem__(self, position: slice) -> "Entries": ...
+    def __getitem__(self, position: int | slice) -> "Entry | Entries":
+        picked = range(len(self))[position]
+        if isinstance(picked, range):
+            return Entries(self._found.pick(picked))
+        return Entry(parse(self._found.pick([picked]).read())[0])
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, list | Entries) else NotImplemented
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._found.arrow_stream()
+
+    def to_pandas(self) -> Any:
+        """A data frame of flat columns. It needs pandas and pyarrow."""
+        import pyarrow
+
+        return pyarrow.table(self).to_pandas()
+
+    def export(self, path: StrPath, format: Literal["parquet", "csv", "jsonl"] | None = None) -> None:
+        """Writes a file, by default in the format that its extension names."""
+        self._found.export(path, format)
+
+    def __repr__(self) -> str:
+        return f"<Entries: {len(self)}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {
+                "query": entry.id,
+                "engine": entry.base.engine,
+                "benchmark": entry.base.benchmark,
+                "status": entry.outcome.status,
+                "speedup": entry.outcome.speedup,
+                "speedup_type": entry.outcome.speedup_type,
+                "transform": entry.principle.transform_type,
+                "what": entry.principle.what,
+            }
+            for entry in self[: _html.ROWS_SHOWN]
+        ]
+        return _html.records(rows) + _html.text(f"{len(rows)} of {len(self)} entries")
+
+
+class Blackboard:
+    """A folder with one append-only file for each engine and benchmark; `.afs/blackboard` by default.
+
+    Any number of threads and processes may share it. Lines that cannot be read are left out, with a
+    `BlackboardWarning`.
+    """
+
+    def __init__(self, dir: StrPath | None = None) -> None:
+        self._board = _afs.Board(None if dir is None else Path(dir).expanduser())
+
+    @property
+    def path(self) -> Path:
+        """The folder."""
+        return self._board.folder()
+
+    def engines(self) -> list[str]:
+        """The engines that have entries."""
+        return self._board.engines()
+
+    def benchmarks(self, engine: str) -> list[str]:
+        """The benchmarks that have entries for an engine."""
+        return self._board.benchmarks(engine)
+
+    def load(self, engine: str, benchmark: str) -> list[Entry]:
+        """The current entries of one engine and benchmark. To read them a few at a time, use `query`."""
+        return list(self.query(engine, benchmark))
+
+    def append(self, entry: object) -> None:
+        """Adds an `Entry`, a dict or a dataclass in schema 2.0. Once this returns, it is on disk."""
+        self.extend([entry])
+
+    def extend(self, entries: Iterable[object]) -> None:
+        """Adds many entries with one write to each file. If any of them is invalid, none is written."""
+        self._board.append([dump(entry) for entry in entries])
+
+    def query(
+        self,
+        engine: str | None = None,
+        benchmark: str | None = None,
+        *,
+        query: str | None = None,
+        fingerprint: str | None = None,
+        tag: str | Iterable[str] | None = None,
+        status: str | Iterable[str] | None = None,
+        transform: str | None = None,
+        run: str | None = None,
+        min_speedup: float | None = None,
+        max_speedup: float | None = None,
+        include_superseded: bool = False,
+        limit: int | None = None,
+    ) -> Entries:
+        """The entries that meet every condition: all of the tags, and any of the statuses."""
+        conditions = {
+            "engine": engine,
+            "benchmark": benchmark,
+            "query": query,
+            "fingerprint": fingerprint,
+            "tags": listed(tag),
+            "statuses": listed(status),
+            "transform": transform,
+            "run": run,
+            "min_speedup": min_speedup,
+            "max_speedup": max_speedup,
+            "include_superseded": include_superseded,
+            "limit": limit,
+        }
+        found = Entries(self._board.query(conditions))
+        _warn(found.problems)
+        return found
+
+    def import_files(
+        self, paths: StrPath | Iterable[StrPath], *, engine: str | None = None, benchmark: str | None = None
+    ) -> ImportReport:
+        """Imports files and folders of other tools. `engine` and `benchmark` are for records that name none."""
+        files = [paths] if isinstance(paths, str | os.PathLike) else paths
+        expanded = [Path(file).expanduser() for file in files]
+        report = load(ImportReport, self._board.import_files(expanded, engine, benchmark))
+        _warn(report.problems)
+        return report
+
+    def profile(self, engine: str, *, save: bool = True) -> Profile:
+        """Derives an engine's profile across its benchmarks, and saves it as `engine_profiles/ENGINE.json`."""
+        profile, problems = parse(self._board.profile(engine, save))
+        _warn([Problem(problem) for problem in problems])
+        return Profile(profile)
+
+    def check(self) -> CheckReport:
+        """Reads every line, and names those that cannot be used."""
+        return load(CheckReport, self._board.check())
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __reduce__(self) -> tuple[type["Blackboard"], tuple[Path]]:
+        return Blackboard, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"Blackboard({str(self.path)!r})"
+
+
+def load_blackboard(engine: str, benchmark: str, blackboard: StrPath | None = None) -> list[Entry]:
+    """The current entries of one engine and benchmark."""
+    return Blackboard(blackboard).load(engine, benchmark)
+
+
+def get_benchmarks_for_engine(engine: str, blackboard: StrPath | None = None) -> list[str]:
+    """The benchmarks that have entries for an engine."""
+    return Blackboard(blackboard).benchmarks(engine)
+
+
+def derive_engine_profile(engine: str, blackboard: StrPath | None = None) -> Profile:
+    """An engine's gaps and strengths across its benchmarks. Nothing is written."""
+    return Blackboard(blackboard).profile(engine, save=False)
+
+
+def tags_for(entry: object) -> list[str]:
+    """The tags that an entry has, followed by those that its transforms, query, settings and outcome earn."""
+    return _afs.tags_for(dump(entry))
+
+
+def _warn(problems: list[Problem]) -> None:
+    if problems:
+        more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
+        warnings.warn("\n".join([*map(str, problems[:5]), *more]), BlackboardWarning, stacklevel=3)
