@@ -4,6 +4,7 @@
 //! lets through) works on tokens. The syntax tree is for callers that can do without it when it fails.
 
 mod cursor;
+mod denormalize;
 mod fingerprint;
 mod gate;
 mod lexer;
@@ -18,8 +19,10 @@ mod suite;
 #[cfg(test)]
 mod testing;
 mod text;
+mod trigger;
 mod writes;
 
+pub use denormalize::Denormalization;
 pub use fingerprint::fingerprint;
 pub use gate::gate;
 pub use names::free_name;
@@ -31,4 +34,5 @@ pub use script::{Mode, Script, describe, index_definition, script};
 pub use sqlparser;
 pub use suite::{Variant, suite_variants, suite_variants_pair};
 pub use text::{bind, split};
+pub use trigger::{RunAs, columns_changed, derived_name, trigger_function};
 pub use writes::updated_columns;
