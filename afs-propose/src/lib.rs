@@ -2,17 +2,30 @@
 //!
 //! Every proposer here is a pure function of the evidence and the trials so far.
 
+mod heavy;
 mod index;
 mod reading;
 mod rounds;
+mod settings;
+mod statistics;
 
 use afs_core::{Kind, Proposer};
+pub use heavy::heavy_hint;
 
 /// The built-in proposers for these kinds.
 pub fn builtin(kinds: &[Kind]) -> Vec<Box<dyn Proposer>> {
     let mut proposers: Vec<Box<dyn Proposer>> = Vec::new();
+    if kinds.contains(&Kind::Statistics) {
+        proposers.push(Box::new(statistics::StatisticsProposer));
+    }
     if kinds.iter().any(|kind| kind.is_index()) {
         proposers.push(Box::new(index::IndexProposer));
+    }
+    if kinds.contains(&Kind::Settings) {
+        proposers.push(Box::new(settings::PlanScanner));
+    }
+    for kind in Kind::ALL.iter().filter(|kind| kind.is_heavy() && kinds.contains(kind)) {
+        proposers.push(Box::new(heavy::HeavyProposer(*kind)));
     }
     proposers
 }

@@ -6,9 +6,12 @@ use afs_sql::Mode;
 /// Once a change has brought a statement under this, more changes are not worth their upkeep.
 const FAST_ENOUGH_MS: f64 = 1.0;
 
-/// The trial with the greatest gain.
+/// The trial to build on: the one that ranks first, unless another is clearly faster.
 pub(crate) fn leader(trials: &[Trial]) -> Option<&Trial> {
-    let gains = trials.iter().filter_map(|trial| Some((trial, trial.gain()?.speedup)));
+    let gains = trials.iter().filter_map(|trial| {
+        let ranks_first = trial.score.as_ref().is_some_and(|score| score.rank == Some(1));
+        Some((trial, trial.gain()?.speedup * if ranks_first { 1.3 } else { 1.0 }))
+    });
     gains.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(trial, _)| trial)
 }
 

@@ -12,6 +12,7 @@ use afs_core::{
 };
 
 use self::design::Designer;
+pub(crate) use self::keys::is_immutable;
 use crate::reading::{Access, Reading};
 use crate::rounds::{self, is_settled};
 

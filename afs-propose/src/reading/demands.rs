@@ -165,7 +165,6 @@ impl<'a> Reading<'a> {
     }
 
     /// The terms of this table that a join compares for equality.
-    #[expect(dead_code)]
     pub fn join_terms(&self, access: &Access<'a>, join: usize) -> Vec<Term> {
         let node = self.steps.node(join);
         let conditions =

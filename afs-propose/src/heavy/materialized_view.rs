@@ -1,0 +1,213 @@
+//! Stores the result of a query that boils many rows down to few.
+//!
+//! ```sql
+//! SELECT shop, sum(cents) AS total FROM sale WHERE shop = $1 GROUP BY shop ORDER BY total LIMIT 5
+//! -- becomes a view of `SELECT shop, sum(cents) AS total FROM sale GROUP BY shop`, and
+//! SELECT shop, total FROM sale_summary WHERE shop = $1 ORDER BY total LIMIT 5
+//! ```
+//!
+//! It holds back where the answer depends on who asks or when, or on a parameter that is not compared with
+//! a grouping key.
+
+use std::ops::ControlFlow;
+
+use afs_core::{Draft, Evidence, PlanNode, TableName, Volatility, quote_ident};
+use afs_sql::printed;
+use sqlparser::ast::{
+    Expr, GroupByExpr, OrderByKind, Query, SelectItem, Value, visit_expressions, visit_expressions_mut,
+};
+
+use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
+
+/// Stable functions whose result depends on no more than settings that the fork and the refresh share.
+const TIMELESS: &[&str] = &[
+    "date_trunc",
+    "date_part",
+    "extract",
+    "date",
+    "timezone",
+    "to_char",
+    "concat",
+    "length",
+    "to_tsvector",
+    "generate_series",
+];
+
+pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
+    let (plan, catalog) = (&evidence.plan, &evidence.catalog);
+    let condenses =
+        |node: &PlanNode| ["Aggregate", "Unique", "WindowAgg", "Group"].contains(&node.node_type.as_str());
+    let is_private =
+        catalog.tables.iter().any(|table| table.row_security && plan.tables().contains(&table.name));
+    if !plan.nodes().any(condenses) || is_private || depends_on_the_moment(evidence) {
+        return None;
+    }
+    let largest =
+        plan.tables().into_iter().filter_map(|name| catalog.table(name)).max_by_key(|table| table.bytes)?;
+    let name = afs_sql::free_name(catalog, &catalog.root(largest).name, "summary");
+    let mut view = View::new(query_of(evidence)?, &evidence.columns, name)?;
+    let (order, filter) = (view.take_order()?, view.take_parameters()?);
+    let limits = [
+        view.query.limit_clause.take().map(|l| l.to_string()),
+        view.query.fetch.take().map(|f| f.to_string()),
+    ];
+    if has_parameter(&view.query) {
+        return None;
+    }
+
+    let outputs = view.names.iter().zip(&evidence.columns).map(|(stored, shown)| match stored == shown {
+        true => quote_ident(stored),
+        false => format!("{} AS {}", quote_ident(stored), quote_ident(shown)),
+    });
+    let mut rewrite = format!("SELECT {} FROM {}", outputs.collect::<Vec<_>>().join(", "), view.name);
+    rewrite.extend(filter.iter().map(|filter| format!(" WHERE {filter}")));
+    rewrite.extend(order.iter().map(|order| format!(" ORDER BY {order}")));
+    rewrite.extend(limits.iter().flatten().map(|limit| format!(" {limit}")));
+
+    let mut draft = Draft::default();
+    draft.setup = vec![format!(
+        "CREATE MATERIALIZED VIEW {} AS {}",
+        view.name,
+        afs_sql::pretty(&view.query.to_string())
+    )];
+    draft
+        .setup
+        .extend(view.searched.first().map(|column| format!("CREATE INDEX ON {} ({column})", view.name)));
+    draft.query = Some(afs_sql::pretty(&rewrite));
+    draft.reason =
+        "Many rows are boiled down to few on every call; the view does that once for each refresh."
+            .to_owned();
+    draft.transforms = vec!["materialized_view".to_owned()];
+    draft.promise = 0.5;
+    Some(draft)
+}
+
+/// A stored `now()` or `current_user` would be wrong from the start, not just stale.
+fn depends_on_the_moment(evidence: &Evidence) -> bool {
+    let texts = evidence.plan.nodes().flat_map(|node| {
+        let conditions = [&node.filter, &node.index_condition, &node.join_condition, &node.join_filter];
+        conditions.into_iter().flatten().chain(&node.output)
+    });
+    let is_momentary = |word: String| {
+        let volatility =
+            evidence.catalog.functions.get(&word).filter(|_| !evidence.catalog.aggregates.contains(&word));
+        ["current_", "localtime", "session_user"].iter().any(|start| word.starts_with(start))
+            || volatility.is_some_and(|known| *known != Volatility::Immutable)
+                && !TIMELESS.contains(&word.as_str())
+    };
+    let sql = evidence.statement.sql.to_lowercase();
+    texts.flat_map(|text| printed::term(text).words).any(is_momentary)
+        || ["'now'", "'today'", "'yesterday'", "'tomorrow'"].iter().any(|moment| sql.contains(moment))
+}
+
+fn has_parameter(node: &impl sqlparser::ast::Visit) -> bool {
+    let finds = |expr: &Expr| match expr {
+        Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(node, finds).is_break()
+}
+
+/// The view's query, as the parts that belong to each call are taken out of it.
+struct View {
+    name: TableName,
+    query: Query,
+    /// Its columns' distinct names, the statement's own first.
+    names: Vec<String>,
+    /// The quoted columns that a call searches it by.
+    searched: Vec<String>,
+}
+
+impl View {
+    fn new(mut query: Query, columns: &[String], name: TableName) -> Option<Self> {
+        let mut names: Vec<String> = Vec::new();
+        for (column, at) in columns.iter().zip(0..) {
+            let is_repeat = names.contains(column);
+            names.push(if is_repeat { format!("{column}_{}", at + 1) } else { column.clone() });
+            if is_repeat {
+                let projection = &mut select_of(&mut query)?.projection;
+                let item = (projection.len() == columns.len()).then(|| &mut projection[at])?;
+                *item = SelectItem::ExprWithAlias {
+                    expr: expression(item)?.clone(),
+                    alias: identifier(&names[at]),
+                };
+            }
+        }
+        Some(Self { name, query, names, searched: Vec::new() })
+    }
+
+    /// The view's column for an expression, which is added where it is missing.
+    fn column_for(&mut self, wanted: &Expr) -> Option<String> {
+        let select =
+            select_of(&mut self.query).filter(|select| select.projection.len() == self.names.len())?;
+        let at =
+            select.projection.iter().position(|item| expression(item) == Some(wanted)).or_else(|| {
+                select.distinct.is_none().then_some(())?;
+                self.names.push(format!("hidden_{}", self.names.len() + 1));
+                let alias = identifier(self.names.last()?);
+                select.projection.push(SelectItem::ExprWithAlias { expr: wanted.clone(), alias });
+                Some(self.names.len() - 1)
+            })?;
+        Some(self.names[at].clone())
+    }
+
+    /// A view has no order, so the sort keys become its columns and each call sorts by them.
+    fn take_order(&mut self) -> Option<Option<String>> {
+        let Some(order) = self.query.order_by.clone() else { return Some(None) };
+        let OrderByKind::Expressions(mut keys) = order.kind else { return None };
+        for key in &mut keys {
+            let column = match &key.expr {
+                Expr::Value(position) => {
+                    self.names.get(position.to_string().parse::<usize>().ok()?.checked_sub(1)?)?.clone()
+                }
+                Expr::Identifier(name) if self.names.contains(&folded(name)) => folded(name),
+                other => self.column_for(other)?,
+            };
+            key.expr = Expr::Identifier(identifier(&column));
+        }
+        // DISTINCT ON picks its rows by the order, so there the view keeps it as well.
+        if select_of(&mut self.query).is_none_or(|select| select.distinct.is_none()) {
+            self.query.order_by = None;
+        }
+        Some(Some(keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")))
+    }
+
+    /// A condition on grouping keys keeps or drops whole groups, so it can wait until the view is read.
+    fn take_parameters(&mut self) -> Option<Option<Expr>> {
+        let Some(select) = select_of(&mut self.query).filter(|select| has_parameter(&select.selection))
+        else {
+            return Some(None);
+        };
+        let GroupByExpr::Expressions(grouped, _) = &select.group_by else { return None };
+        let key = |key: &Expr| match key.to_string().parse::<usize>() {
+            Ok(position) => expression(select.projection.get(position.checked_sub(1)?)?).cloned(),
+            Err(_) => Some(key.clone()),
+        };
+        let keys: Vec<_> = grouped.iter().map(key).collect::<Option<_>>()?;
+        let is_windowed = |expr: &Expr| match expr {
+            Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
+            Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        };
+        if select.distinct.is_some() || visit_expressions(&*select, is_windowed).is_break() {
+            return None;
+        }
+        let (mut moved, kept): (Vec<_>, Vec<_>) =
+            conjuncts(select.selection.as_ref()?).into_iter().cloned().partition(has_parameter);
+        select.selection = all_of(kept);
+        let outcome = visit_expressions_mut(&mut moved, |expr| match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
+                match keys.contains(expr).then(|| self.column_for(expr)).flatten() {
+                    Some(column) => {
+                        self.searched.push(quote_ident(&column));
+                        *expr = Expr::Identifier(identifier(&column));
+                        ControlFlow::Continue(())
+                    }
+                    None => ControlFlow::Break(()),
+                }
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        outcome.is_continue().then(|| all_of(moved))
+    }
+}

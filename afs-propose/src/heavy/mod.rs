@@ -1,0 +1,104 @@
+//! The kinds that change freshness or the data model, and so are tried only on request.
+
+mod materialized_view;
+mod partitioning;
+
+use afs_core::{Draft, Evidence, Kind, Proposer, Result, Trial, async_trait};
+use sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Select, SelectItem, SetExpr, Statement};
+
+/// Each kind with its proposer, and what it offers a user who has not asked for it.
+type Propose = fn(&Evidence) -> Option<Draft>;
+const KINDS: [(Kind, Propose, &str); 2] = [
+    (
+        Kind::MaterializedView,
+        materialized_view::draft,
+        "A materialized view might help, if the answer may be a little stale",
+    ),
+    (
+        Kind::Partitioning,
+        partitioning::draft,
+        "Partitioning might help, since much of a large table is read only to be thrown away",
+    ),
+];
+
+/// Proposes one heavy kind.
+pub(crate) struct HeavyProposer(pub Kind);
+
+#[async_trait]
+impl Proposer for HeavyProposer {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    async fn propose(&self, evidence: &Evidence, _: &[Trial]) -> Result<Vec<Draft>> {
+        let own = KINDS.iter().filter(|(kind, ..)| *kind == self.0 && evidence.round == 0);
+        Ok(own.filter_map(|(_, draft, _)| draft(evidence)).collect())
+    }
+}
+
+/// A sentence that names a heavy kind which was not asked for and might help.
+pub fn heavy_hint(evidence: &Evidence) -> Option<String> {
+    const WORTH_A_HEAVY_KIND_MS: f64 = 5.0;
+    if evidence.plan.execution_ms.is_some_and(|ms| ms < WORTH_A_HEAVY_KIND_MS) {
+        return None;
+    }
+    let (kind, _, offer) =
+        KINDS.iter().find(|(kind, draft, _)| !evidence.kinds.contains(kind) && draft(evidence).is_some())?;
+    Some(format!("{offer}: try --kinds {kind}."))
+}
+
+/// The statement, if it only reads.
+fn query_of(evidence: &Evidence) -> Option<Query> {
+    match afs_sql::parse(&evidence.statement.sql, evidence.engine).ok()?.pop()? {
+        Statement::Query(query) if !evidence.statement.kind.is_write() => Some(*query),
+        _ => None,
+    }
+}
+
+fn select_of(query: &mut Query) -> Option<&mut Select> {
+    match &mut *query.body {
+        SetExpr::Select(select) => Some(select),
+        _ => None,
+    }
+}
+
+fn folded(name: &Ident) -> String {
+    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
+}
+
+/// A name that is quoted where it has to be.
+fn identifier(name: &str) -> Ident {
+    if afs_core::quote_ident(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
+}
+
+/// The expression of an output column; none for `*`.
+fn expression(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+fn conjuncts(condition: &Expr) -> Vec<&Expr> {
+    match condition {
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+            [conjuncts(left), conjuncts(right)].concat()
+        }
+        Expr::Nested(inner) if !matches!(**inner, Expr::BinaryOp { op: BinaryOperator::Or, .. }) => {
+            conjuncts(inner)
+        }
+        other => vec![other],
+    }
+}
+
+fn all_of(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    let guarded = conditions.into_iter().map(|condition| match condition {
+        Expr::BinaryOp { op: BinaryOperator::Or, .. } => Expr::Nested(Box::new(condition)),
+        other => other,
+    });
+    guarded.reduce(|left, right| Expr::BinaryOp {
+        left: Box::new(left),
+        op: BinaryOperator::And,
+        right: Box::new(right),
+    })
+}

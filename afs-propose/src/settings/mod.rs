@@ -1,0 +1,272 @@
+//! The plan scanner: planner and memory settings for the one statement.
+//!
+//! The first round tries what the plan itself points at. The second turns each method that the plan uses
+//! off, on top of the leader where there is one, and the third tries pairs of what helped. A setting that
+//! leaves the plan as it was is never timed, so most of these cost a millisecond.
+
+mod memory;
+
+use afs_core::{Draft, Evidence, Gain, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
+
+use crate::reading::Steps;
+use crate::rounds;
+
+/// The leader's remaining time is worth a scan only above this.
+const WORTH_SCANNING_MS: f64 = 3.0;
+/// A nested loop whose outer side gives this many times the expected rows was chosen by mistake.
+const MISJUDGED: f64 = 10.0;
+
+/// Some settings, and why they might help.
+struct Probe {
+    settings: Vec<(&'static str, String)>,
+    transform: &'static str,
+    reason: String,
+    note: Option<String>,
+    promise: f64,
+}
+
+impl Probe {
+    fn new(settings: &[(&'static str, &str)], transform: &'static str, reason: &str, promise: f64) -> Self {
+        let settings = settings.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+        Self { settings, transform, reason: reason.to_owned(), note: None, promise }
+    }
+
+    fn draft(self, base: Option<&Trial>) -> Draft {
+        let mut draft = base.map(|trial| rounds::extend(trial, |_| true)).unwrap_or_default();
+        if self.note.is_some() {
+            draft.notes.retain(|note| !note.starts_with(memory::NOTE));
+        }
+        draft.settings.extend(self.settings.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        draft.notes.extend(self.note);
+        rounds::add_transform(&mut draft, self.transform);
+        rounds::add_reason(&mut draft, &self.reason);
+        draft.promise = self.promise;
+        draft
+    }
+}
+
+/// Proposes planner and memory settings.
+pub(crate) struct PlanScanner;
+
+#[async_trait]
+impl Proposer for PlanScanner {
+    fn name(&self) -> &str {
+        "plan_scanner"
+    }
+
+    async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
+        Ok(drafts(evidence, trials))
+    }
+}
+
+fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
+    let leader = rounds::leader(trials);
+    let is_small = leader.and_then(Trial::gain).is_some_and(|gain| gain.after_ms < WORTH_SCANNING_MS);
+    if is_small || rounds::is_settled(evidence, leader) {
+        return Vec::new();
+    }
+    let plan = leader.and_then(|leader| leader.plan.as_ref()).unwrap_or(&evidence.plan);
+    let mut current = evidence.catalog.settings.clone();
+    current.extend(leader.iter().flat_map(|leader| leader.proposal.settings.clone()));
+
+    let mut probes = pointed_at(plan, &current);
+    // The broad scan runs once on what the first round left, and once more if a change has replaced that plan.
+    let is_new_ground = leader.is_some_and(|leader| leader.round == 1 && leader.proposal.settings.is_empty());
+    if evidence.round == 1 || evidence.round == 2 && is_new_ground {
+        probes.extend(methods(plan));
+        probes.extend(costs_and_limits(plan, &current));
+    }
+    probes.retain(|probe| probe.settings.iter().any(|(name, value)| current.get(*name) != Some(value)));
+    let mut drafts: Vec<_> = probes.into_iter().map(|probe| probe.draft(leader)).collect();
+    drafts.extend(pairs(evidence, trials, leader));
+    drafts
+}
+
+/// What the plan shows to be wrong.
+fn pointed_at(plan: &Plan, current: &Settings) -> Vec<Probe> {
+    let mut probes: Vec<_> = memory::probe(plan, current).into_iter().collect();
+    if plan.jit {
+        let share = plan.jit_ms.zip(plan.execution_ms).map_or(0.3, |(jit, all)| (jit / all).min(1.0));
+        let why =
+            "The plan's cost is high enough to be compiled, and compiling may take longer than it saves";
+        probes.push(Probe::new(&[("jit", "off")], "disable_jit", why, 0.2 + 0.75 * share));
+    }
+    let is_misjudged = |node: &PlanNode| {
+        let surprises = |input: &PlanNode| match input.actual_rows {
+            Some(rows) => rows > MISJUDGED * input.estimated_rows.max(1.0),
+            None => input.estimated_rows <= 2.0,
+        };
+        node.node_type == "Nested Loop" && node.children.iter().take(1).any(surprises)
+    };
+    if plan.nodes().any(is_misjudged) {
+        let why = "A nested loop was chosen for far fewer rows than it may get";
+        probes.push(Probe::new(&[("enable_nestloop", "off")], "disable_nestloop", why, 0.3));
+    }
+    if plan.planning_ms.zip(plan.execution_ms).is_some_and(|(planning, running)| planning > running.max(2.0))
+    {
+        let why = "Planning takes longer than running, and joining in the written order plans fastest";
+        probes.push(Probe::new(&[("join_collapse_limit", "1")], "fix_join_order", why, 0.4));
+    }
+    probes
+}
+
+/// Turns off each method that has a part in the time.
+fn methods(plan: &Plan) -> Vec<Probe> {
+    const METHODS: [(&str, &str, &str); 11] = [
+        ("Nested Loop", "enable_nestloop", "disable_nestloop"),
+        ("Hash Join", "enable_hashjoin", "disable_hashjoin"),
+        ("Merge Join", "enable_mergejoin", "disable_mergejoin"),
+        ("Seq Scan", "enable_seqscan", "disable_seqscan"),
+        ("Index Scan", "enable_indexscan", "disable_indexscan"),
+        ("Bitmap Heap Scan", "enable_bitmapscan", "disable_bitmapscan"),
+        ("Sort", "enable_sort", "disable_sort"),
+        ("Incremental Sort", "enable_incremental_sort", "disable_incremental_sort"),
+        ("Hashed", "enable_hashagg", "disable_hashagg"),
+        ("Memoize", "enable_memoize", "disable_memoize"),
+        ("Materialize", "enable_material", "disable_material"),
+    ];
+    let steps = Steps::new(plan);
+    let mut probes = Vec::new();
+    for (method, setting, transform) in METHODS {
+        let uses = steps
+            .all()
+            .filter(|at| steps.is(*at, method) || steps.node(*at).variant.as_deref() == Some(method));
+        let share = uses.map(|at| steps.share(at)).fold(0.0, f64::max);
+        if share > 0.2 {
+            let what = if method == "Hashed" { "Hash Aggregate" } else { method };
+            let why = format!("The planner's choice of {what} may be wrong for these rows");
+            let mut probe = Probe::new(&[(setting, "off")], transform, &why, 0.1 + 0.1 * share);
+            // A method that cannot be avoided gets a huge cost, which would turn compilation on.
+            let is_forced = ["enable_seqscan", "enable_sort", "enable_nestloop"].contains(&setting);
+            probe.settings.extend((is_forced && !plan.jit).then(|| ("jit", "off".to_owned())));
+            probes.push(probe);
+        }
+    }
+    probes
+}
+
+fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
+    let number =
+        |name: &str, default: f64| current.get(name).and_then(|text| text.parse().ok()).unwrap_or(default);
+    let count = |wanted: &dyn Fn(&PlanNode) -> bool| plan.nodes().filter(|node| wanted(node)).count() as f64;
+    let mut probes = Vec::new();
+    if number("random_page_cost", 4.0) > 1.5 {
+        let why = "Scattered pages are costed as on a spinning disk, which makes indexes look dear";
+        probes.push(Probe::new(&[("random_page_cost", "1.1")], "lower_random_page_cost", why, 0.25));
+    }
+    let workers = number("max_parallel_workers_per_gather", 2.0);
+    let is_parallel = count(&|node| node.workers.is_some()) > 0.0;
+    let is_long = plan.execution_ms.is_none_or(|ms| ms > 100.0);
+    if is_parallel {
+        let why = "Starting workers and gathering their rows may cost more than they save";
+        probes.push(Probe::new(
+            &[("max_parallel_workers_per_gather", "0")],
+            "disable_parallelism",
+            why,
+            0.15,
+        ));
+    }
+    if is_long && workers < 4.0 {
+        let mut probe = Probe::new(
+            &[("max_parallel_workers_per_gather", "4")],
+            "more_workers",
+            "More workers could share the scans",
+            0.12,
+        );
+        probe.note =
+            Some("Up to four workers run for each call, so fewer calls can run side by side.".to_owned());
+        probes.push(probe);
+    }
+    if is_long && !is_parallel && workers > 0.0 {
+        let cheap = [
+            ("parallel_setup_cost", "100"),
+            ("parallel_tuple_cost", "0.001"),
+            ("min_parallel_table_scan_size", "1MB"),
+        ];
+        probes.push(Probe::new(
+            &cheap,
+            "cheaper_parallelism",
+            "The planner may overrate the cost of a parallel plan",
+            0.1,
+        ));
+    }
+    let relations = count(&|node| node.node_type == "Nested Loop" || node.node_type.ends_with("Join")) + 1.0;
+    if relations > number("join_collapse_limit", 8.0).min(number("from_collapse_limit", 8.0)) {
+        let limit = relations.min(16.0).to_string();
+        let limits = [("join_collapse_limit", limit.as_str()), ("from_collapse_limit", &limit)];
+        probes.push(Probe::new(
+            &limits,
+            "raise_collapse_limits",
+            "There are more tables than the planner will reorder",
+            0.35,
+        ));
+    }
+    if relations >= 3.0 {
+        let why = "The written order of the joins may be better than the planner's";
+        probes.push(Probe::new(&[("join_collapse_limit", "1")], "fix_join_order", why, 0.1));
+    }
+    if count(&|node| node.node_type.ends_with("Append")) > 0.0 {
+        let both = [("enable_partitionwise_join", "on"), ("enable_partitionwise_aggregate", "on")];
+        probes.push(Probe::new(
+            &both,
+            "partitionwise",
+            "Each partition could be joined and grouped on its own",
+            0.2,
+        ));
+    }
+    probes
+}
+
+/// The leader with each other setting that helped, and each setting with the cure for what its own plan ran into.
+fn pairs(evidence: &Evidence, trials: &[Trial], leader: Option<&Trial>) -> Vec<Draft> {
+    const MAX_PAIRS: usize = 2;
+    let is_recent = |trial: &&Trial| {
+        trial.round + 1 == evidence.round && !trial.proposal.settings.is_empty() && rounds::is_sound(trial)
+    };
+    let is_other = |trial: &&Trial| leader.is_none_or(|leader| !std::ptr::eq(leader, *trial));
+    let recent = || trials.iter().filter(is_recent).filter(is_other);
+    let mut drafts = Vec::new();
+    if let Some(leader) = leader {
+        let is_like_leader = |trial: &&Trial| {
+            (&trial.proposal.changes, &trial.proposal.query)
+                == (&leader.proposal.changes, &leader.proposal.query)
+        };
+        let has_settings = !leader.proposal.settings.is_empty();
+        for other in recent()
+            .filter(is_like_leader)
+            .filter(|trial| has_settings && trial.gain().is_some())
+            .take(MAX_PAIRS)
+        {
+            let mut draft = rounds::extend(other, |_| true);
+            draft.settings.extend(leader.proposal.settings.clone());
+            draft.notes.extend(leader.proposal.notes.clone());
+            leader
+                .proposal
+                .transforms
+                .iter()
+                .for_each(|transform| rounds::add_transform(&mut draft, transform));
+            draft.reason = leader.proposal.reason.clone();
+            other
+                .proposal
+                .reason
+                .trim_end_matches('.')
+                .split(". ")
+                .for_each(|sentence| rounds::add_reason(&mut draft, sentence));
+            draft.promise = 0.3;
+            drafts.push(draft);
+        }
+    }
+    let is_near = |trial: &&Trial| {
+        trial
+            .measurement
+            .as_ref()
+            .is_some_and(|measured| measured.gain != Gain::Slower || measured.speedup > 0.7)
+    };
+    let cures = recent().filter(is_near).filter_map(|trial| {
+        let mut current = evidence.catalog.settings.clone();
+        current.extend(trial.proposal.settings.clone());
+        Some(memory::probe(trial.plan.as_ref()?, &current)?.draft(Some(trial)))
+    });
+    drafts.extend(cures.take(1));
+    drafts
+}
