@@ -1,0 +1,127 @@
+//! Plans, from `EXPLAIN (VERBOSE, FORMAT JSON)`.
+
+use std::collections::BTreeMap;
+
+use afs_core::{Buffers, Error, Plan, PlanNode, Result, TableName, TriggerTime};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::error::unreadable;
+
+/// A plan is read, copied and stored by recursion, which a deeper one could take past a thread's stack.
+const MAX_DEPTH: usize = 200;
+
+/// A step's own fields, with its inputs left unread: the JSON reader would give up at sixty steps.
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| unreadable("plan", error))
+}
+
+fn to_value(fields: Fields<'_>) -> Result<Value> {
+    fields.into_iter().map(|(key, raw)| Ok((key, read::<Value>(raw.get())?))).collect()
+}
+
+pub(crate) fn parse(json: &str) -> Result<Plan> {
+    // A rule can turn a statement into several, or into none.
+    let first = read::<Vec<&RawValue>>(json)?.into_iter().find(|top| top.get().starts_with('{'));
+    let mut top: Fields = read(first.map_or("{}", RawValue::get))?;
+    let root =
+        top.remove("Plan").ok_or_else(|| Error::input("a rule leaves the statement with nothing to do"))?;
+    let top = to_value(top)?;
+
+    let mut plan = Plan::default();
+    plan.root = node(root, 1)?;
+    plan.planning_ms = top["Planning Time"].as_f64();
+    plan.execution_ms = top["Execution Time"].as_f64();
+    plan.jit = top["JIT"].is_object();
+    plan.jit_ms = top["JIT"]["Timing"]["Total"].as_f64();
+    plan.triggers = items(&top["Triggers"]).map(trigger).collect();
+    Ok(plan)
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn trigger(json: &Value) -> TriggerTime {
+    let mut trigger = TriggerTime::default();
+    trigger.name = json["Trigger Name"].as_str().unwrap_or_default().to_owned();
+    trigger.constraint = json["Constraint Name"].as_str().map(str::to_owned);
+    trigger.table = json["Relation"].as_str().map(str::to_owned);
+    trigger.ms = json["Time"].as_f64().unwrap_or_default();
+    trigger.calls = json["Calls"].as_u64().unwrap_or_default();
+    trigger
+}
+
+fn node(json: &RawValue, depth: usize) -> Result<PlanNode> {
+    if depth > MAX_DEPTH {
+        return Err(Error::input(format!("the plan is more than {MAX_DEPTH} steps deep"))
+            .with_hint("optimise a part of the statement at a time"));
+    }
+    let mut fields: Fields = read(json.get())?;
+    let inputs: Vec<&RawValue> = read(fields.remove("Plans").map_or("[]", RawValue::get))?;
+    let mut found = step(&to_value(fields)?);
+    for input in inputs {
+        found.children.push(node(input, depth + 1)?);
+    }
+    Ok(found)
+}
+
+fn step(json: &Value) -> PlanNode {
+    let text = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_str()).map(str::to_owned);
+    let texts = |value| items(value).filter_map(Value::as_str).map(str::to_owned).collect::<Vec<_>>();
+    let count = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_u64());
+
+    let mut node = PlanNode::default();
+    node.node_type = text(&["Node Type"]).unwrap_or_default();
+    node.relationship = text(&["Parent Relationship"]);
+    node.subplan = text(&["Subplan Name"]);
+    node.variant = text(&["Join Type", "Strategy", "Operation", "Scan Direction"]);
+    node.parallel = json["Parallel Aware"] == true;
+    node.table =
+        text(&["Relation Name"]).map(|name| TableName::new(text(&["Schema"]).unwrap_or_default(), name));
+    node.alias = text(&["Alias"]);
+    node.cte = text(&["CTE Name"]);
+    node.index = text(&["Index Name"]);
+    node.output = texts(&json["Output"]);
+    node.index_condition = text(&["Index Cond", "Recheck Cond", "TID Cond"]);
+    node.join_condition = text(&["Hash Cond", "Merge Cond"]);
+    node.join_filter = text(&["Join Filter"]);
+    node.filter = text(&["Filter", "One-Time Filter"]);
+    node.sort_keys = texts(&json["Sort Key"]);
+    node.sort_keys.extend(text(&["Order By"]));
+    node.group_keys = texts(&json["Group Key"]);
+    node.total_cost = json["Total Cost"].as_f64().unwrap_or_default();
+    node.estimated_rows = json["Plan Rows"].as_f64().unwrap_or_default();
+    node.width = count(&["Plan Width"]).unwrap_or_default();
+    node.actual_rows = json["Actual Rows"].as_f64();
+    node.loops = json["Actual Loops"].as_f64();
+    node.actual_ms = json["Actual Total Time"].as_f64();
+    node.rows_removed =
+        ["Rows Removed by Filter", "Rows Removed by Join Filter", "Rows Removed by Index Recheck"]
+            .iter()
+            .filter_map(|key| json[key].as_f64())
+            .reduce(|sum, rows| sum + rows);
+
+    // In a parallel plan, each process sorts and spills for itself.
+    let processes = || std::iter::once(json).chain(items(&json["Workers"]));
+    let sort_space = |kind: &str| {
+        let sorts = processes().filter(|process| process["Sort Space Type"] == kind);
+        sorts.filter_map(|process| process["Sort Space Used"].as_u64()).max()
+    };
+    node.sort_method = processes().find_map(|process| process["Sort Method"].as_str()).map(str::to_owned);
+    node.spilled_kb = sort_space("Disk").or(count(&["Disk Usage"])).filter(|kb| *kb > 0);
+    node.memory_kb = sort_space("Memory").or(count(&["Peak Memory Usage"]));
+    node.batches = count(&["Hash Batches", "HashAgg Batches"]);
+    node.workers = count(&["Workers Planned"]);
+    node.buffers = count(&["Shared Hit Blocks"]).map(|hit| {
+        let mut buffers = Buffers::default();
+        buffers.shared_hit = hit;
+        buffers.shared_read = count(&["Shared Read Blocks"]).unwrap_or_default();
+        buffers.temp_written = count(&["Temp Written Blocks"]).unwrap_or_default();
+        buffers
+    });
+    node
+}

@@ -1,0 +1,237 @@
+//! Running the user's statement.
+//!
+//! Its text first goes to the server as the body of a `PREPARE`, in a protocol message that admits one command.
+//! So the server itself vouches that the text is a single query or write before it is sent in any other way.
+
+use std::pin::pin;
+use std::sync::PoisonError;
+use std::time::Instant;
+
+use afs_core::{Call, Error, Plan, Result, RowSink, Timing, quote_literal};
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use futures_util::future::join;
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+
+use super::{Acting, CATALOG_LIMIT, Scope, Session};
+use crate::error::{failed, failed_in, unreadable};
+
+type BoxedError = Box<dyn std::error::Error + Sync + Send>;
+
+const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE";
+const REMEMBERED_SIGNATURES: usize = 512;
+
+/// A statement's parameters: `unknown` for each whose type the server infers, and `text` where it cannot.
+#[derive(Clone, Default)]
+pub(crate) struct Signature(pub(super) Vec<Type>);
+
+impl Signature {
+    /// The call's values for these parameters. A rewrite may use fewer than the statement that it replaces.
+    fn bind<'a>(&self, call: &'a Call) -> Result<Vec<(Text<'a>, Type)>> {
+        let (wanted, given) = (self.0.len(), call.statement.params.len());
+        if given < wanted {
+            return Err(Error::input(format!("the statement has no value for ${}", given + 1))
+                .with_hint(format!("give a value for each of its {wanted} parameters, in order (--param)")));
+        }
+        Ok(call.statement.params.iter().map(|value| Text(value.as_deref())).zip(self.0.clone()).collect())
+    }
+}
+
+impl Session {
+    /// Has the server read the statement, once for each text.
+    pub(crate) async fn signature(&self, call: &Call) -> Result<Signature> {
+        let key = (call.statement.sql.clone(), call.settings.clone());
+        let remembered = || self.signatures.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(signature) = remembered().get(&key) {
+            return Ok(signature.clone());
+        }
+        let mut signature = Signature::default();
+        loop {
+            let scope = self.scope(Acting::Application(&call.settings), call.timeout).await?;
+            let count = scope.run(1, async {
+                let name = scope.prepare(call, &signature).await?;
+                let count =
+                    "SELECT pg_catalog.cardinality(parameter_types) FROM pg_catalog.pg_prepared_statements";
+                scope.batch(&super::set_time_limit(CATALOG_LIMIT)).await?;
+                scope.json::<usize>(&format!("{count} WHERE name = '{name}'")).await
+            });
+            match count.await {
+                Ok(count) => break signature.0.resize(count, Type::UNKNOWN),
+                // As in `$1 IS NULL`, or a parameter that a rewrite has no use for.
+                Err(error) => {
+                    let index =
+                        untyped_parameter(&error).filter(|at| signature.0.get(*at) != Some(&Type::TEXT));
+                    let index = index.ok_or(error)?;
+                    signature.0.resize(signature.0.len().max(index + 1), Type::UNKNOWN);
+                    signature.0[index] = Type::TEXT;
+                }
+            }
+        }
+        let mut remembered = remembered();
+        if remembered.len() >= REMEMBERED_SIGNATURES {
+            remembered.clear();
+        }
+        remembered.insert(key, signature.clone());
+        Ok(signature)
+    }
+}
+
+fn untyped_parameter(error: &Error) -> Option<usize> {
+    error.sqlstate().filter(|code| matches!(*code, "42P18" | "42P08"))?;
+    let digits = error.message().split_once('$')?.1.split(|c: char| !c.is_ascii_digit()).next()?;
+    usize::from(digits.parse::<u16>().ok()?).checked_sub(1)
+}
+
+impl Scope {
+    /// Prepares the statement until the scope ends, and returns its name.
+    pub(crate) async fn prepare(&self, call: &Call, signature: &Signature) -> Result<String> {
+        let name = format!("afs_{}", uuid::Uuid::new_v4().simple());
+        let types: Vec<_> = signature.0.iter().map(Type::name).collect();
+        let types = if types.is_empty() { String::new() } else { format!("({})", types.join(", ")) };
+        let (prefix, sql) = (format!("PREPARE {name}{types} AS "), &call.statement.sql);
+        let prepared = self.client().execute_typed(&format!("{prefix}{sql}"), &[]).await;
+        prepared.map_err(|error| failed_in(error, &prefix, sql))?;
+        self.leave_with(&format!("DEALLOCATE {name}"));
+        Ok(name)
+    }
+
+    /// Hands each row of `sql` to `take`, and returns the number that it returned or changed.
+    async fn stream(
+        &self,
+        sql: &str,
+        failed: impl Fn(tokio_postgres::Error) -> Error,
+        mut take: impl FnMut(&tokio_postgres::SimpleQueryRow) -> Result<()>,
+    ) -> Result<u64> {
+        let mut messages = pin!(self.client().simple_query_raw(sql).await.map_err(&failed)?);
+        let mut count = 0;
+        while let Some(message) = messages.try_next().await.map_err(&failed)? {
+            match message {
+                SimpleQueryMessage::Row(row) => take(&row)?,
+                SimpleQueryMessage::CommandComplete(rows) => count = rows,
+                _ => {}
+            }
+        }
+        Ok(count)
+    }
+
+    async fn check_deferred(&self, call: &Call) -> Result<()> {
+        if call.statement.kind.is_write() { self.batch(CHECK_DEFERRED).await } else { Ok(()) }
+    }
+}
+
+pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Result<Plan> {
+    let values = session.signature(call).await?.bind(call)?;
+    let options = if analyze { "ANALYZE, BUFFERS, " } else { "" };
+    let (prefix, sql) = (format!("EXPLAIN ({options}VERBOSE, FORMAT JSON) "), &call.statement.sql);
+    let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
+    let work = async {
+        let row = scope.client().query_typed_one(&format!("{prefix}{sql}"), &as_parameters(&values)).await;
+        let row = row.map_err(|error| failed_in(error, &prefix, sql))?;
+        let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
+        let mut plan = crate::plan::parse(json.0.unwrap_or_default())?;
+        if analyze && call.statement.kind.is_write() {
+            let started = Instant::now();
+            scope.batch(CHECK_DEFERRED).await?;
+            plan.deferred_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+        }
+        Ok(plan)
+    };
+    scope.run(2, work).await
+}
+
+pub(super) async fn time(session: &Session, call: &Call) -> Result<Timing> {
+    let values = session.signature(call).await?.bind(call)?;
+    let (parameters, sql) = (as_parameters(&values), &call.statement.sql);
+    let failed = |error| failed_in(error, "", sql);
+    let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
+    let statement = async {
+        // By the call's values, not by the text, so that a statement and its rewrite travel the same way.
+        if call.statement.params.is_empty() {
+            scope.stream(sql, failed, |_| Ok(())).await
+        } else {
+            scope.client().execute_typed(sql, &parameters).await.map_err(failed)
+        }
+    };
+    let work = async {
+        let started = Instant::now();
+        // Both are sent at once, so that the deferred checks add no round trip.
+        let (rows, deferred) = join(statement, scope.check_deferred(call)).await;
+        let timing = Timing { elapsed: started.elapsed(), rows: rows? };
+        deferred.map(|()| timing)
+    };
+    scope.run(2, work).await
+}
+
+pub(super) async fn answer(
+    session: &Session,
+    call: &Call,
+    afterwards: &[String],
+    sink: &mut dyn RowSink,
+) -> Result<u64> {
+    let signature = session.signature(call).await?;
+    let values = signature.bind(call)?;
+    let sql = &call.statement.sql;
+    let mut take = |result, row: &tokio_postgres::SimpleQueryRow| {
+        let values: Result<Vec<_>, _> = (0..row.len()).map(|at| row.try_get(at)).collect();
+        sink.row(result, &values.map_err(|error| unreadable("row", error))?)
+    };
+    let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
+    let work = async {
+        let rows = if values.is_empty() {
+            scope.stream(sql, |error| failed_in(error, "", sql), |row| take(0, row)).await?
+        } else {
+            // The driver gets rows as text only from a statement with no protocol-level parameters.
+            let name = scope.prepare(call, &signature).await?;
+            let literals: Vec<_> =
+                values.iter().map(|value| value.0.0.map_or("NULL".into(), quote_literal)).collect();
+            scope
+                .stream(&format!("EXECUTE {name}({})", literals.join(", ")), failed, |row| take(0, row))
+                .await?
+        };
+        scope.check_deferred(call).await?;
+        if !afterwards.is_empty() {
+            scope.batch("SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT").await?;
+        }
+        for (result, query) in (1..).zip(afterwards) {
+            scope.stream(query, failed, |row| take(result, row)).await?;
+        }
+        Ok(rows)
+    };
+    scope.run(u32::try_from(afterwards.len() + 2).unwrap_or(u32::MAX), work).await
+}
+
+fn as_parameters<'a>(values: &'a [(Text<'a>, Type)]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    values.iter().map(|(value, declared)| (value as _, declared.clone())).collect()
+}
+
+/// A value of any type, as its text.
+#[derive(Debug)]
+struct Text<'a>(Option<&'a str>);
+
+impl ToSql for Text<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxedError> {
+        out.extend_from_slice(self.0.unwrap_or_default().as_bytes());
+        Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+impl<'a> FromSql<'a> for Text<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, BoxedError> {
+        Ok(Self(Some(str::from_utf8(raw)?)))
+    }
+
+    fn accepts(found: &Type) -> bool {
+        *found == Type::JSON
+    }
+}

@@ -1,0 +1,194 @@
+//! One connection, which is put back in order however a piece of work on it ends.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use afs_core::{Error, ErrorKind, Result, Rows, units};
+use deadpool_postgres::Object;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::error::{failed, unreadable};
+
+/// How long a statement has to end by itself before it is cancelled, and a stray cancel to land afterwards.
+const MOMENT: Duration = Duration::from_millis(25);
+/// A cancel that arrives between two statements does nothing, so it is sent again.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(250);
+/// After this long, a connection that has not come to rest is given up.
+const SETTLE_LIMIT: Duration = Duration::from_secs(20);
+
+pub(crate) struct Link {
+    connection: Arc<Connection>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Connection {
+    /// Absent only while it is dropped.
+    pooled: Option<Object>,
+    tls: MakeRustlsConnect,
+    reusable: AtomicBool,
+    lost: AtomicBool,
+}
+
+impl Link {
+    pub fn new(pooled: Object, tls: MakeRustlsConnect) -> Self {
+        let connection = Connection { pooled: Some(pooled), tls, reusable: true.into(), lost: false.into() };
+        Self { connection: Arc::new(connection), turn: Arc::default() }
+    }
+
+    /// Has the connection closed at the end, where it may hold something that the next session must not get.
+    pub fn retire(&self) {
+        self.connection.reusable.store(false, Ordering::Relaxed);
+    }
+
+    /// Waits until earlier work, finished or abandoned, is out of the way.
+    pub async fn turn(&self) -> Result<Turn> {
+        let guard = self.turn.clone().lock_owned().await;
+        if self.connection.lost.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Connection, "the server stopped answering")
+                .with_hint("check the server and the network, then run again"));
+        }
+        let (connection, cleanup) = (self.connection.clone(), Mutex::default());
+        Ok(Turn { connection, guard: Some(guard), cleanup, at_rest: true.into() })
+    }
+}
+
+impl Connection {
+    fn client(&self) -> &Client {
+        self.pooled.as_ref().expect("the connection is taken only when it is dropped")
+    }
+
+    /// Cancels whatever still runs, then cleans up.
+    async fn settle(&self, cleanup: &[String]) {
+        let client = self.client();
+        let work = async {
+            let mut patience = MOMENT;
+            while timeout(patience, client.check_connection()).await.is_err() {
+                if let Err(error) = client.cancel_token().cancel_query(self.tls.clone()).await {
+                    tracing::debug!(%error, "could not cancel a statement");
+                }
+                patience = CANCEL_INTERVAL;
+            }
+            if patience != MOMENT {
+                sleep(MOMENT).await;
+            }
+            self.clean_up(cleanup).await
+        };
+        match timeout(SETTLE_LIMIT, work).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::debug!(%error, "could not clean up after a statement"),
+            Err(_) => {
+                self.lost.store(true, Ordering::Relaxed);
+                self.reusable.store(false, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// Runs every batch, even after one has failed.
+    async fn clean_up(&self, cleanup: &[String]) -> Result<()> {
+        let mut outcome = Ok(());
+        for sql in cleanup {
+            let mut result = self.client().batch_execute(sql).await;
+            // A short time limit that was meant for the work can strike the statement that lifts it.
+            if result.as_ref().is_err_and(|error| error.code() == Some(&SqlState::QUERY_CANCELED)) {
+                result = self.client().batch_execute(sql).await;
+            }
+            if let Err(error) = result {
+                self.reusable.store(false, Ordering::Relaxed);
+                outcome = outcome.and(Err(failed(error)));
+            }
+        }
+        outcome
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(pooled) = self.pooled.take().filter(|_| !*self.reusable.get_mut()) {
+            drop(Object::take(pooled));
+        }
+    }
+}
+
+/// The sole use of a connection. Dropped in the middle of [`run`](Self::run), it cancels the statement and
+/// cleans up in the background, and the next turn waits for that.
+pub(crate) struct Turn {
+    connection: Arc<Connection>,
+    guard: Option<OwnedMutexGuard<()>>,
+    cleanup: Mutex<Vec<String>>,
+    at_rest: AtomicBool,
+}
+
+impl Turn {
+    pub fn client(&self) -> &Client {
+        self.connection.client()
+    }
+
+    /// Sets the SQL that follows the work, however the work ends.
+    pub fn finally(&self, cleanup: Vec<String>) {
+        *self.cleanup.lock().unwrap_or_else(PoisonError::into_inner) = cleanup;
+    }
+
+    fn cleanup(&self) -> Vec<String> {
+        self.cleanup.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Does `work` within `limit`, and then cleans up.
+    pub async fn run<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.at_rest.store(false, Ordering::Relaxed);
+        let mut result = timeout(limit, work).await.unwrap_or_else(|_| {
+            let message = format!("cancelled after {}", units::time(limit.as_secs_f64() * 1e3));
+            Err(Error::new(ErrorKind::Timeout, message).with_sqlstate("57014"))
+        });
+        match &result {
+            Ok(_) => result = self.connection.clean_up(&self.cleanup()).await.and(result),
+            Err(_) => self.connection.settle(&self.cleanup()).await,
+        }
+        self.at_rest.store(true, Ordering::Relaxed);
+        result
+    }
+
+    pub async fn batch(&self, sql: &str) -> Result<()> {
+        self.client().batch_execute(sql).await.map_err(failed)
+    }
+
+    /// The rows of all the statements in `sql`.
+    pub async fn rows(&self, sql: &str) -> Result<Rows> {
+        let messages = self.client().simple_query(sql).await.map_err(failed)?;
+        let text = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len()).map(|at| Ok(row.try_get(at).map_err(failed)?.map(str::to_owned))).collect(),
+            ),
+            _ => None,
+        };
+        messages.iter().filter_map(text).collect()
+    }
+
+    /// The JSON value that the last statement in `sql` returns.
+    pub async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
+        let value = self.rows(sql).await?.pop().and_then(|mut row| row.pop()).flatten();
+        serde_json::from_str(value.as_deref().unwrap_or("null")).map_err(|error| unreadable("catalog", error))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if *self.at_rest.get_mut() {
+            return;
+        }
+        self.connection.reusable.store(false, Ordering::Relaxed);
+        let (connection, guard, cleanup) = (self.connection.clone(), self.guard.take(), self.cleanup());
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return connection.lost.store(true, Ordering::Relaxed);
+        };
+        runtime.spawn(async move {
+            connection.settle(&cleanup).await;
+            drop(guard);
+        });
+    }
+}

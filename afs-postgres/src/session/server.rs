@@ -1,0 +1,53 @@
+//! What is on the other end of a connection.
+
+use afs_core::{DatabaseInfo, Error, ErrorKind, Result};
+use serde::Deserialize;
+
+use super::{CATALOG_LIMIT, Link};
+
+const OLDEST_VERSION: u32 = 140_000;
+
+const FACTS: &str = "SELECT pg_catalog.json_build_object(
+    'info', pg_catalog.json_build_object(
+        'version', pg_catalog.split_part(pg_catalog.current_setting('server_version'), ' ', 1),
+        'name', pg_catalog.current_database(),
+        'standby', pg_catalog.pg_is_in_recovery(),
+        'identity', {cluster} || '/' || d.oid),
+    'version', pg_catalog.current_setting('server_version_num')::int,
+    'read_only', pg_catalog.current_setting('transaction_read_only')::bool,
+    'linux', pg_catalog.version() ILIKE '%linux%')
+FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database()";
+
+#[derive(Deserialize)]
+pub(crate) struct Server {
+    /// Its identity is the cluster's and the database's numbers, which a standby or a physical clone shares.
+    pub info: DatabaseInfo,
+    pub version: u32,
+    pub read_only: bool,
+    /// Whether the server can notice, in the middle of a statement, that its client has gone.
+    pub linux: bool,
+}
+
+impl Server {
+    pub async fn ask(link: &Link) -> Result<Self> {
+        let turn = link.turn().await?;
+        let ask = async {
+            let cluster = "(SELECT system_identifier::text FROM pg_catalog.pg_control_system())";
+            match turn.json::<Self>(&FACTS.replace("{cluster}", cluster)).await {
+                // Some managed services keep the control file to themselves.
+                Err(error) if error.sqlstate() == Some("42501") => {
+                    turn.json(&FACTS.replace("{cluster}", "d.datname::text")).await
+                }
+                answer => answer,
+            }
+        };
+        let server = turn.run(CATALOG_LIMIT, ask).await?;
+        if server.version < OLDEST_VERSION {
+            let message = format!("the server runs PostgreSQL {}", server.info.version);
+            return Err(
+                Error::new(ErrorKind::Unsupported, message).with_hint("AFS needs version 14 or later")
+            );
+        }
+        Ok(server)
+    }
+}
