@@ -1,0 +1,133 @@
+//! The second stage: what a change saves and costs. Every figure is an estimate, and lists its assumptions.
+
+mod compute;
+mod maintenance;
+mod performance;
+mod storage;
+
+use std::collections::BTreeMap;
+
+pub use compute::ComputeCost;
+pub use maintenance::{MaintenanceBurden, RollbackComplexity};
+pub(crate) use performance::object_read_saving;
+pub use performance::{ImpactType, PerformanceImpact, QueryImpact};
+use serde::{Deserialize, Serialize};
+pub use storage::StorageCost;
+
+use crate::advisor::Advisor;
+use crate::change::{Change, ChangeType, ProposedChange};
+use crate::report::Skipped;
+
+const BUILD_MS_PER_ROW: f64 = 0.01;
+/// 50 MB a second.
+const BUILD_BYTES_PER_MS: f64 = 50.0 * afs_core::units::MB / 1000.0;
+
+/// What the second stage returns.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Costs {
+    /// The version of this shape.
+    pub format_version: u32,
+    /// The analyses by `change_id`.
+    pub cost_analyses: BTreeMap<String, CostAnalysis>,
+    /// The patterns that do not fit the input.
+    pub skipped: Vec<Skipped>,
+}
+
+/// The four calculators' estimates for one change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CostAnalysis {
+    /// The change's id.
+    pub change_id: String,
+    /// The change.
+    pub change: ProposedChange,
+    /// Its effect on the statements' times.
+    pub performance_impact: PerformanceImpact,
+    /// Its size.
+    pub storage_cost: StorageCost,
+    /// Its upkeep by the server.
+    pub compute_cost: ComputeCost,
+    /// Its upkeep by people.
+    pub maintenance_burden: MaintenanceBurden,
+    /// The time saved against storage and complexity, from 0 to 100.
+    pub net_benefit_score: f64,
+    /// How long its SQL runs.
+    #[serde(default)]
+    pub build_time_ms: f64,
+    /// The days until the time saved repays the build. Absent when it never does.
+    pub break_even_days: Option<u64>,
+    /// What the build time rests on. Each calculator lists its own besides.
+    #[serde(default)]
+    pub assumptions: Vec<String>,
+}
+
+impl CostAnalysis {
+    /// The assumptions of all its estimates.
+    pub fn all_assumptions(&self) -> impl Iterator<Item = &String> {
+        let (performance, storage) = (&self.performance_impact.assumptions, &self.storage_cost.assumptions);
+        let (compute, maintenance) = (&self.compute_cost.assumptions, &self.maintenance_burden.assumptions);
+        [performance, storage, compute, maintenance, &self.assumptions].into_iter().flatten()
+    }
+}
+
+pub(crate) fn analyse(advisor: &Advisor<'_>, change: &Change, proposed: ProposedChange) -> CostAnalysis {
+    let (performance_impact, upkeep_ms) = performance::estimate(advisor, change);
+    let storage_cost = storage::estimate(advisor, change);
+    let maintenance_burden = maintenance::score(change.kind, advisor.tables.is_oracle());
+    let net_ms = performance_impact.net_time_ms_per_day;
+    let build_time_ms = build_time_ms(advisor, change);
+    let build = if build_time_ms > 0.0 {
+        format!("The build passes over the table once, at {BUILD_MS_PER_ROW} ms a row and 50 MB a second.")
+    } else {
+        "The build changes only the catalog.".to_owned()
+    };
+    CostAnalysis {
+        change_id: proposed.change_id.clone(),
+        change: proposed,
+        net_benefit_score: net_benefit_score(
+            net_ms,
+            storage_cost.percentage_increase,
+            maintenance_burden.complexity_score,
+        ),
+        compute_cost: compute::estimate(advisor, change, upkeep_ms),
+        performance_impact,
+        storage_cost,
+        maintenance_burden,
+        build_time_ms,
+        break_even_days: (net_ms > 0.0).then(|| (build_time_ms / net_ms).ceil() as u64),
+        assumptions: vec![build],
+    }
+}
+
+/// Each tenfold in time saved earns 20 points, so that a small system's gains and a large one's both register.
+fn net_benefit_score(net_ms_per_day: f64, storage_percentage: f64, complexity: u32) -> f64 {
+    let gain = 20.0 * (net_ms_per_day.max(0.0) / 1000.0 + 1.0).log10();
+    (gain - storage_percentage.max(0.0) / 2.0 - f64::from(complexity)).clamp(0.0, 100.0)
+}
+
+fn build_time_ms(advisor: &Advisor<'_>, change: &Change) -> f64 {
+    use ChangeType::*;
+    let oracle = advisor.tables.is_oracle();
+    let table = match change.kind {
+        DualityView | PartialDualityView | ReadOnlyDualityView | SplitDocument => return 0.0,
+        CompressLob if !oracle => return 0.0,
+        CacheDimension if oracle => return 0.0,
+        CacheDimension => change.owner(&advisor.tables),
+        _ => &advisor.tables.list[change.table],
+    };
+    table.rows * (BUILD_MS_PER_ROW + table.row_bytes / BUILD_BYTES_PER_MS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_score_is_logarithmic_less_storage_and_complexity() {
+        assert!((net_benefit_score(999_000.0, 10.0, 6) - 49.0).abs() < 1e-9);
+        assert_eq!(net_benefit_score(-5_000.0, 0.0, 2), 0.0);
+        assert_eq!(net_benefit_score(1e15, 0.0, 2), 100.0);
+        assert_eq!(net_benefit_score(999_000.0, -50.0, 0), net_benefit_score(999_000.0, 0.0, 0));
+    }
+}

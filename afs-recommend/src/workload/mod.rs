@@ -1,0 +1,337 @@
+//! What each statement does to each table, scaled to a day.
+
+mod expression;
+mod joins;
+mod plan;
+mod reader;
+mod syntax;
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use crate::input::{Field, Query};
+use crate::number::total;
+use crate::options::Thresholds;
+use crate::report::{Skipped, SkippedKind};
+use crate::schema::{ColumnId, TableId, Tables};
+
+/// A statement that could be analysed.
+pub(crate) struct Statement<'a> {
+    pub(crate) query: &'a Query,
+    position: usize,
+    pub(crate) per_day: f64,
+    pub(crate) writes: bool,
+    pub(crate) aggregates: bool,
+    pub(crate) join_count: u64,
+    /// One entry for each table, in the order of their ids.
+    pub(crate) uses: Vec<TableUse>,
+    pub(crate) joins: Vec<JoinUse>,
+}
+
+/// What a statement does to one table. Lists of columns are sorted once it has been read.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct TableUse {
+    pub(crate) table: TableId,
+    /// The columns that it reads anywhere.
+    pub(crate) read: Vec<ColumnId>,
+    /// The columns that it returns as they are.
+    pub(crate) returned: Vec<ColumnId>,
+    /// The columns that it compares for equality with a given value.
+    pub(crate) looked_up: Vec<ColumnId>,
+    /// The columns that it treats as JSON.
+    pub(crate) as_json: Vec<ColumnId>,
+    /// The fields that it takes from documents. A path is empty where a parameter hides it.
+    pub(crate) fields: Vec<(ColumnId, Field)>,
+    pub(crate) updated: Vec<ColumnWrite>,
+    pub(crate) inserts: bool,
+    pub(crate) deletes: bool,
+    /// Whether it returns every column, by a star or by name.
+    pub(crate) whole_row: bool,
+    /// Whether it picks rows of this table and returns their children with them.
+    pub(crate) with_children: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ColumnWrite {
+    pub(crate) column: ColumnId,
+    /// How many places in the old value it edits; none when it replaces the value.
+    pub(crate) edits: usize,
+}
+
+/// An equality join, the same whichever way round it was written.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct JoinKey {
+    pub(crate) fact: TableId,
+    pub(crate) dimension: TableId,
+    /// Pairs of the fact's and the dimension's column, sorted. Empty when they could not be found.
+    pub(crate) on: Vec<(ColumnId, ColumnId)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct JoinUse {
+    pub(crate) key: JoinKey,
+    /// The dimension's columns that the statement needs, besides the join's own.
+    pub(crate) columns: Vec<ColumnId>,
+    /// The input's own list of them, which may name columns that the schema lacks.
+    pub(crate) listed: Vec<String>,
+    /// The fraction of the statement's time that the join takes.
+    pub(crate) share: f64,
+    pub(crate) share_is_guessed: bool,
+    /// Whether the statement starts from given rows of the dimension.
+    pub(crate) from_dimension: bool,
+    /// Whether the fact's rows are fetched as children of those rows.
+    pub(crate) fetches_children: bool,
+}
+
+impl Statement<'_> {
+    pub(crate) fn id(&self) -> String {
+        query_id(self.query, self.position)
+    }
+
+    pub(crate) fn ms(&self) -> f64 {
+        self.query.avg_elapsed_time_ms
+    }
+
+    /// The rows that one execution writes; one where the input does not say.
+    pub(crate) fn rows(&self) -> f64 {
+        self.query.avg_rows.unwrap_or(1.0)
+    }
+
+    pub(crate) fn use_of(&self, table: TableId) -> Option<&TableUse> {
+        self.uses.binary_search_by_key(&table, |used| used.table).ok().map(|at| &self.uses[at])
+    }
+
+    pub(crate) fn is_transactional(&self, thresholds: &Thresholds) -> bool {
+        self.writes || (self.join_count <= 1 && !self.aggregates && self.ms() < thresholds.oltp_max_ms)
+    }
+
+    pub(crate) fn is_analytical(&self, thresholds: &Thresholds) -> bool {
+        !self.is_transactional(thresholds)
+            && (self.aggregates || self.join_count > 2 || self.ms() > thresholds.analytics_min_ms)
+    }
+}
+
+impl TableUse {
+    pub(crate) fn updates(&self) -> bool {
+        !self.updated.is_empty()
+    }
+
+    pub(crate) fn write_of(&self, column: ColumnId) -> Option<ColumnWrite> {
+        self.updated.iter().find(|write| write.column == column).copied()
+    }
+
+    pub(crate) fn updates_any(&self, columns: &[ColumnId]) -> bool {
+        self.updated.iter().any(|write| columns.contains(&write.column))
+    }
+
+    pub(crate) fn changes_rows(&self) -> bool {
+        self.inserts || self.deletes || self.updates()
+    }
+}
+
+impl JoinKey {
+    pub(crate) fn fact_columns(&self) -> Vec<ColumnId> {
+        self.on.iter().map(|pair| pair.0).collect()
+    }
+
+    pub(crate) fn dimension_columns(&self) -> Vec<ColumnId> {
+        self.on.iter().map(|pair| pair.1).collect()
+    }
+}
+
+/// The statements, indexed by table.
+pub(crate) struct Statements<'a> {
+    pub(crate) list: Vec<Statement<'a>>,
+    pub(crate) per_day: f64,
+    /// For each table, the positions of its statements and of its use within each.
+    by_table: Vec<Vec<(usize, usize)>>,
+    /// The same for each join.
+    by_join: BTreeMap<JoinKey, Vec<(usize, usize)>>,
+}
+
+impl<'a> Statements<'a> {
+    pub(crate) fn read(
+        queries: &'a [Query],
+        hours: f64,
+        tables: &Tables<'_>,
+        skipped: &mut Vec<Skipped>,
+    ) -> Self {
+        let outcomes: Vec<_> = queries
+            .par_iter()
+            .enumerate()
+            .map(|(position, query)| {
+                let mut faults = Vec::new();
+                (read_one(query, position, hours, tables, &mut faults), faults)
+            })
+            .collect();
+        let mut list = Vec::with_capacity(queries.len());
+        let mut by_table = vec![Vec::new(); tables.list.len()];
+        let mut by_join: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (statement, faults) in outcomes {
+            skipped.extend(faults);
+            if let Some(statement) = statement {
+                for (position, used) in statement.uses.iter().enumerate() {
+                    by_table[used.table].push((list.len(), position));
+                }
+                for (position, join) in statement.joins.iter().enumerate() {
+                    by_join.entry(join.key.clone()).or_default().push((list.len(), position));
+                }
+                list.push(statement);
+            }
+        }
+        Self { per_day: total(list.iter().map(|statement| statement.per_day)), list, by_table, by_join }
+    }
+
+    /// The statements that touch a table, each with what it does there.
+    pub(crate) fn on(&self, table: TableId) -> impl Iterator<Item = (&Statement<'a>, &TableUse)> + Clone {
+        self.by_table[table]
+            .iter()
+            .map(|&(statement, used)| (&self.list[statement], &self.list[statement].uses[used]))
+    }
+
+    /// Every distinct join.
+    pub(crate) fn joins(&self) -> impl Iterator<Item = &JoinKey> {
+        self.by_join.keys()
+    }
+
+    /// The distinct joins from one table to another.
+    pub(crate) fn joins_between(&self, fact: TableId, dimension: TableId) -> impl Iterator<Item = &JoinKey> {
+        let later = self.by_join.range(JoinKey { fact, dimension, on: Vec::new() }..).map(|(key, _)| key);
+        later.take_while(move |key| (key.fact, key.dimension) == (fact, dimension))
+    }
+
+    /// The statements that have a join.
+    pub(crate) fn with_join(
+        &self,
+        key: &JoinKey,
+    ) -> impl Iterator<Item = (&Statement<'a>, &JoinUse)> + Clone {
+        let places = self.by_join.get(key).into_iter().flatten();
+        places.map(|&(statement, join)| (&self.list[statement], &self.list[statement].joins[join]))
+    }
+
+    /// The dimension's columns that any statement with this join needs.
+    pub(crate) fn joined_columns(&self, key: &JoinKey) -> Vec<ColumnId> {
+        let mut columns = self.with_join(key).flat_map(|(_, join)| join.columns.iter().copied()).collect();
+        sort_unique(&mut columns);
+        columns
+    }
+
+    /// Executions a day of a table's statements that pass a test.
+    pub(crate) fn per_day_where(
+        &self,
+        table: TableId,
+        test: impl Fn(&Statement<'a>, &TableUse) -> bool,
+    ) -> f64 {
+        total(
+            self.on(table)
+                .filter(|(statement, used)| test(statement, used))
+                .map(|(statement, _)| statement.per_day),
+        )
+    }
+}
+
+fn query_id(query: &Query, position: usize) -> String {
+    query.query_id.clone().unwrap_or_else(|| format!("queries[{position}]"))
+}
+
+fn read_one<'a>(
+    query: &'a Query,
+    position: usize,
+    hours: f64,
+    tables: &Tables<'_>,
+    faults: &mut Vec<Skipped>,
+) -> Option<Statement<'a>> {
+    let mut skip = |kind, reason: String| faults.push(Skipped::new(kind, &query_id(query, position), reason));
+    let reading = if query.executions == 0 {
+        Err("too little data: it has zero executions".to_owned())
+    } else {
+        syntax::parse(&query.sql_text, tables.engine).and_then(|tree| reader::read(&tree, tables))
+    };
+    let mut reading = reading.map_err(|reason| skip(SkippedKind::Query, reason)).ok()?;
+
+    let joined = query.joins.iter().flat_map(|join| [&join.left_table, &join.right_table]);
+    for name in query.tables.iter().chain(joined) {
+        reading.add_listed_table(name, tables);
+    }
+    let mut unknown = std::mem::take(&mut reading.unknown);
+    unknown.sort_by_cached_key(|name| name.to_lowercase());
+    unknown.dedup_by(|a, b| a.eq_ignore_ascii_case(b));
+    let unknown_tables = || {
+        let name = |name: &String| {
+            let why =
+                if tables.is_ambiguous(name) { " (several schemas have it: set search_path)" } else { "" };
+            format!("{name}{why}")
+        };
+        format!("unknown table {}", unknown.iter().map(name).collect::<Vec<_>>().join(", "))
+    };
+    let usable = |table: TableId| tables.list[table].unusable().is_none();
+    if !reading.occurrences.iter().any(|used| usable(used.table)) {
+        let reason = match (unknown.is_empty(), reading.occurrences.is_empty()) {
+            (false, _) => unknown_tables(),
+            (true, true) => "it touches no table".to_owned(),
+            (true, false) => "too little data: its tables have no rows".to_owned(),
+        };
+        skip(SkippedKind::Query, reason);
+        return None;
+    }
+    if !unknown.is_empty() {
+        skip(SkippedKind::PartOfQuery, format!("{}; its other tables are analysed", unknown_tables()));
+    }
+
+    let mut joins = joins::resolve(&reading, query, unknown.len(), tables);
+    joins.retain(|join| usable(join.key.fact) && usable(join.key.dimension));
+    let mut uses = merge(reading.occurrences, tables);
+    uses.retain(|used| usable(used.table));
+    for join in joins.iter().filter(|join| join.fetches_children) {
+        if let Ok(parent) = uses.binary_search_by_key(&join.key.dimension, |used| used.table) {
+            uses[parent].with_children = true;
+        }
+    }
+    let counted = || reading.join_count.max(query.joins.len() as u64);
+    Some(Statement {
+        query,
+        position,
+        per_day: query.executions as f64 * 24.0 / hours,
+        writes: reading.writes,
+        aggregates: reading.aggregates,
+        join_count: query.join_count.filter(|count| *count > 0).unwrap_or_else(counted),
+        uses,
+        joins,
+    })
+}
+
+/// Makes one use of each table, however often the statement names it.
+fn merge(mut occurrences: Vec<TableUse>, tables: &Tables<'_>) -> Vec<TableUse> {
+    occurrences.sort_by_key(|used| used.table);
+    occurrences.dedup_by(|again, first| {
+        let same = again.table == first.table;
+        if same {
+            first.read.append(&mut again.read);
+            first.returned.append(&mut again.returned);
+            first.looked_up.append(&mut again.looked_up);
+            first.as_json.append(&mut again.as_json);
+            first.fields.append(&mut again.fields);
+            first.updated.append(&mut again.updated);
+            first.inserts |= again.inserts;
+            first.deletes |= again.deletes;
+        }
+        same
+    });
+    for used in &mut occurrences {
+        for columns in [&mut used.read, &mut used.returned, &mut used.looked_up, &mut used.as_json] {
+            sort_unique(columns);
+        }
+        used.updated.sort_by_key(|write| write.column);
+        used.updated.dedup_by_key(|write| write.column);
+        used.whole_row = used.returned.len() == tables.list[used.table].columns.len();
+    }
+    occurrences.shrink_to_fit();
+    occurrences
+}
+
+pub(crate) fn sort_unique<T: Ord>(items: &mut Vec<T>) {
+    items.sort_unstable();
+    items.dedup();
+    items.shrink_to_fit();
+}

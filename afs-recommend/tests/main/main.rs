@@ -1,0 +1,4 @@
+//! The recommendation engine through its public interface.
+
+mod scenarios;
+mod sketch;
