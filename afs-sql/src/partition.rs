@@ -121,7 +121,7 @@ BEGIN
 END
 "
     );
-    format!("DO {}", quote_literal(&block))
+    format!("DO {}", crate::trigger::dollar_quote(&block))
 }
 
 fn move_rows(table: &Table, from: &TableName, to: &TableName) -> Vec<String> {

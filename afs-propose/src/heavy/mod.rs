@@ -1,5 +1,6 @@
 //! The kinds that change freshness or the data model, and so are tried only on request.
 
+mod denormalization;
 mod materialized_view;
 mod partitioning;
 
@@ -8,7 +9,7 @@ use sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Select, SelectItem, Set
 
 /// Each kind with its proposer, and what it offers a user who has not asked for it.
 type Propose = fn(&Evidence) -> Option<Draft>;
-const KINDS: [(Kind, Propose, &str); 2] = [
+const KINDS: [(Kind, Propose, &str); 3] = [
     (
         Kind::MaterializedView,
         materialized_view::draft,
@@ -18,6 +19,11 @@ const KINDS: [(Kind, Propose, &str); 2] = [
         Kind::Partitioning,
         partitioning::draft,
         "Partitioning might help, since much of a large table is read only to be thrown away",
+    ),
+    (
+        Kind::Denormalization,
+        denormalization::draft,
+        "Copying a few columns across a join might help, at a cost to writes",
     ),
 ];
 

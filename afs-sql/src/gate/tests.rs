@@ -1,8 +1,8 @@
 use afs_core::Kind;
 
 use super::*;
-use crate::read_statement;
 use crate::testing::shop;
+use crate::{Denormalization, PartitionScheme, partition, read_statement};
 
 const QUERY: &str = "SELECT id FROM sale WHERE shop_id = $1";
 
@@ -114,6 +114,25 @@ fn a_proposal_may_fill_and_index_what_it_made() {
     assert!(view.warnings[0].contains("REFRESH MATERIALIZED VIEW public.totals"));
     let column = allowed(&["ALTER TABLE sale ADD twice int", "UPDATE sale s SET twice = 2 * s.id"]);
     assert_eq!(column.undo, ["BEGIN;\nALTER TABLE public.sale DROP COLUMN twice;\nCOMMIT"]);
+}
+
+#[test]
+fn migrations_pass_only_exactly_as_printed() {
+    let catalog = shop();
+    let (sale, shop) = (&catalog.tables[0], &catalog.tables[1]);
+    let bounds =
+        PartitionScheme::Range(["2024-01-01", "2025-01-01", "2026-01-01"].map(String::from).to_vec());
+    let copies =
+        Denormalization::new(sale.name.clone(), shop.name.clone(), vec![("shop_id".into(), "id".into())]);
+    for (setup, kind) in [
+        (partition(&catalog, sale, "day", &bounds).unwrap().setup, Kind::Partitioning),
+        (copies.copy("note", "shop_note", "text", None).unwrap().setup(), Kind::Denormalization),
+    ] {
+        assert_eq!(allowed(&setup).kind, Some(kind));
+        let altered: Vec<_> =
+            setup.iter().map(|sql| sql.replace("BEGIN\n", "BEGIN\nDROP TABLE shop;\n")).collect();
+        assert!(refusal(QUERY, &draft(&altered, None)).contains("is not allowed"));
+    }
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The indexes that one use of a table calls for.
 
-use afs_core::{Index, IndexKey, TableKind, TypeCategory, quote_ident};
-use afs_sql::printed::{self, Term, Test};
+mod partial;
+mod special;
+
+use afs_core::{Index, IndexKey, TypeCategory, quote_ident};
+use afs_sql::printed::Term;
 
 use super::Candidate;
-use super::keys::{self, is_immutable};
+use super::keys;
 use crate::reading::{Access, Filter, Join, Order, Reading, Search};
 
 /// Past this share of a table, reading all of it is about as fast as any index.
@@ -14,8 +17,6 @@ const WORTH_A_KEY: f64 = 0.6;
 /// So few rows need no further key to find or sort them.
 const FEW_ROWS: f64 = 4.0;
 const MAX_KEYS: usize = 5;
-/// A column with more values than this is no status, so its literal will differ on the next call.
-const MAX_STATES: f64 = 24.0;
 /// From this many rows on, not visiting the table is worth a wider index.
 const WORTH_COVERING: f64 = 500.0;
 const MAX_CARRIED_BYTES: u32 = 80;
@@ -299,191 +300,6 @@ impl Designer<'_, '_> {
         }
         designs.iter_mut().for_each(|design| design.share += join.share);
         designs
-    }
-
-    /// GIN and GiST, and an index for each arm of an `OR`.
-    fn special(&self, filter: &Filter) -> Option<Candidate> {
-        match &filter.search {
-            Search::Special(term, method, class) => {
-                let mut design = self.other_method(self.key(term)?, method, *class, filter.selectivity);
-                design.reason = format!(
-                    "No B-tree can answer the search in {}; a {} index can",
-                    design.indexes[0].index.keys[0].expression,
-                    method.to_uppercase()
-                );
-                design.fit = 0.9;
-                Some(design)
-            }
-            Search::Either(arms) if filter.selectivity < SELECTIVE => {
-                let for_arm = |arm: &Vec<Filter>| {
-                    let designs = self
-                        .btrees(arm, None)
-                        .into_iter()
-                        .chain(arm.iter().filter_map(|part| self.special(part)));
-                    designs.max_by(|a, b| a.fit.total_cmp(&b.fit))
-                };
-                let mut design = arms
-                    .iter()
-                    .map(for_arm)
-                    .collect::<Option<Vec<_>>>()?
-                    .into_iter()
-                    .reduce(Candidate::with)?;
-                design.transform = "or_indexes";
-                design.reason = "An OR can use indexes only when each of its arms has one".to_owned();
-                (design.share, design.fit) = (self.reading.share(self.access), fit(filter.selectivity) * 0.9);
-                Some(design)
-            }
-            _ => None,
-        }
-    }
-
-    fn other_method(
-        &self,
-        mut key: IndexKey,
-        method: &str,
-        class: Option<&str>,
-        selectivity: f64,
-    ) -> Candidate {
-        let catalog = self.reading.catalog;
-        let is_trigram = class.is_some_and(|class| class.ends_with("trgm_ops"));
-        let schema = catalog.extensions.get("pg_trgm").filter(|_| is_trigram);
-        key.operator_class = class.map(|class| {
-            schema
-                .map_or(class.to_owned(), |schema| format!("{}.{class}", quote_ident(schema)))
-                .trim_start_matches("public.")
-                .to_owned()
-        });
-        let transform = if is_trigram {
-            "trigram_index"
-        } else if method == "gin" {
-            "gin_index"
-        } else {
-            "gist_index"
-        };
-        let mut design = self.candidate(Keys { keys: vec![key], equal: 0, selectivity }, transform, "");
-        design.indexes[0].index.method = method.to_owned();
-        design
-    }
-
-    /// `ORDER BY column <-> value LIMIT n`.
-    fn nearest(&self, order: &Order) -> Option<Candidate> {
-        let distance = printed::conditions(&order.keys.first().filter(|_| order.limited)?.term.sql).pop()?;
-        let Test::Compare { left, operator, right, .. } = distance.test else { return None };
-        let term = left
-            .into_iter()
-            .chain(right)
-            .find(|term| !term.columns.is_empty())
-            .filter(|_| operator == "<->")?;
-        let is_text = self.access.column(&term).is_some_and(|column| column.category == TypeCategory::Text);
-        let mut design = self.other_method(self.key(&term)?, "gist", is_text.then_some("gist_trgm_ops"), 0.0);
-        design.reason =
-            "Every distance is computed and sorted; a GiST index yields the nearest rows first".to_owned();
-        (design.share, design.fit) = (design.share + order.share, 1.05);
-        Some(design)
-    }
-
-    /// An index on just the rows that fixed conditions pick, where those are few.
-    fn partial(&self, filters: &[Filter], order: Option<&Order>, filtered: f64) -> Option<Candidate> {
-        let (fixed, varying): (Vec<_>, Vec<_>) =
-            filters.iter().cloned().partition(|filter| self.is_fixed(filter));
-        let mut kept: f64 = fixed.iter().map(|filter| filter.selectivity).product();
-        let steps = &self.reading.steps;
-        if fixed.iter().any(|filter| filter.selectivity == 1.0) {
-            // The statistics say nothing of these, so they get the credit for what the others do not explain.
-            let explained = if varying.is_empty() { 1.0 } else { filtered };
-            kept = kept.min(steps.rows(self.access.step) / self.rows(explained).max(1.0));
-        }
-        if fixed.is_empty() || kept > SELECTIVE || self.access.table.kind == TableKind::Foreign {
-            return None;
-        }
-        let rest = self
-            .btrees(&varying, order)
-            .into_iter()
-            .filter(|design| design.indexes[0].index.method == "btree");
-        let mut design = rest.max_by(|a, b| a.fit.total_cmp(&b.fit)).or_else(|| {
-            let own =
-                fixed.iter().flat_map(|filter| &filter.condition.whole.columns).map(|column| &column.name);
-            let name = self.access.table.primary_key().into_iter().flatten().chain(own).next()?;
-            let keys = vec![self.key(&printed::term(&quote_ident(name)))?];
-            Some(self.candidate(Keys { keys, equal: 1, selectivity: 1.0 }, "", ""))
-        })?;
-        let conditions: Vec<_> = fixed.iter().map(|filter| filter.condition.whole.sql.as_str()).collect();
-        let predicate = if let [only] = conditions[..] {
-            only.to_owned()
-        } else {
-            format!("({})", conditions.join(") AND ("))
-        };
-        design.reason = format!(
-            "Few rows of {} have {predicate}, so an index on those alone is small and finds them directly",
-            quote_ident(&self.access.table.name.name)
-        );
-        design.indexes[0].index.predicate = Some(predicate);
-        design.indexes[0].rows = kept;
-        design.selectivity *= kept;
-        design.transform = "partial_index";
-        design.fit = design.fit.max(fit(design.selectivity));
-        design.is_refinement = false;
-        Some(design)
-    }
-
-    /// Whether a condition will be the same on the next call: a flag or a state, and no id, date or parameter.
-    fn is_fixed(&self, filter: &Filter) -> bool {
-        let whole = &filter.condition.whole;
-        if !self.reading.is_own(self.access, whole)
-            || !is_immutable(self.reading.catalog, self.access.table, whole)
-        {
-            return false;
-        }
-        let is_parameter = |value: &String| {
-            self.parameters
-                .iter()
-                .flatten()
-                .any(|given| given.split(['{', ',', '}', '"']).any(|part| part == value))
-        };
-        match (&filter.condition.test, &filter.search) {
-            (Test::Flag(..), _) => !self
-                .parameters
-                .iter()
-                .flatten()
-                .any(|given| ["t", "f", "true", "false"].contains(&&*given.to_lowercase())),
-            _ if !whole.has_literal => true,
-            (_, Search::Either(arms)) => arms.iter().flatten().all(|part| self.is_fixed(part)),
-            (Test::Compare { left, operator, .. }, _)
-                if ["=", "<>", "<> ALL"].contains(&operator.as_str()) =>
-            {
-                !filter.values.is_empty()
-                    && !filter.values.iter().any(is_parameter)
-                    && left.iter().all(|term| self.is_state(term))
-            }
-            _ => false,
-        }
-    }
-
-    fn is_state(&self, term: &Term) -> bool {
-        let Some(column) = self.access.column(term) else { return false };
-        let name = column.name.to_lowercase();
-        let is_id = name == "id"
-            || name.ends_with("_id")
-            || column.name.ends_with("Id")
-            || name.contains("tenant")
-            || self.access.table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-        let has_few = column
-            .statistics
-            .as_ref()
-            .and_then(|known| known.distinct)
-            .is_some_and(|count| count <= MAX_STATES);
-        match column.category {
-            TypeCategory::Enum => true,
-            TypeCategory::Text => has_few && !is_id,
-            TypeCategory::Integer => {
-                has_few
-                    && !is_id
-                    && ["stat", "type", "kind", "flag", "is_", "phase", "stage"]
-                        .iter()
-                        .any(|word| name.contains(word))
-            }
-            _ => false,
-        }
     }
 }
 
