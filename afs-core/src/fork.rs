@@ -76,6 +76,11 @@ pub trait ForkProvider: Send + Sync {
         false
     }
 
+    /// Whether it takes [`ForkRequest::at`].
+    fn goes_back_in_time(&self) -> bool {
+        false
+    }
+
     /// The forks that AFS can prove it made.
     async fn list(&self) -> Result<Vec<ForkInfo>>;
 

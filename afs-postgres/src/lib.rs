@@ -3,9 +3,9 @@
 mod catalog;
 mod connection;
 mod error;
+mod fork;
 mod plan;
 mod reach;
-#[allow(dead_code)]
 mod server;
 mod session;
 #[cfg(any(test, feature = "testing"))]
@@ -15,4 +15,5 @@ pub mod testing;
 mod tests;
 
 pub use connection::Postgres;
+pub use fork::{ForkOptions, LocalForks, finish_blocking};
 pub use server::{PrivateServer, Programs, ServerOptions};

@@ -42,7 +42,15 @@ impl Postgres {
     /// Takes a URL, a key-value string or a database's name; with `None`, `DATABASE_URL`. What that leaves out
     /// comes from the service file, the `PG*` variables and the password file. No server is contacted yet.
     pub fn new(db: Option<&str>) -> Result<Self> {
-        let parameters = Parameters::resolve(db, &|name| std::env::var(name).ok())?;
+        Self::from_parameters(Parameters::resolve(db, &|name| std::env::var(name).ok())?)
+    }
+
+    /// For a server of AFS's own, from which the user's `PG*` variables must not lead away.
+    pub(crate) fn isolated(url: &str) -> Result<Self> {
+        Self::from_parameters(Parameters::resolve(Some(url), &|_| None)?)
+    }
+
+    fn from_parameters(parameters: Parameters) -> Result<Self> {
         let tls = Tls::new(&parameters)?;
         let choices = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"];
         let wanted = parameters.choice("target_session_attrs", &choices)?;
@@ -97,6 +105,24 @@ impl Postgres {
         self.changed(|parameters| parameters.password = Some(password.into()))
     }
 
+    /// The same database as another user.
+    #[must_use]
+    pub fn with_user(&self, user: &str) -> Self {
+        self.changed(|parameters| parameters.user = user.to_owned())
+    }
+
+    /// The same, with `sslmode` raised to `require` where it is lower.
+    pub fn with_tls(&self) -> Result<Self> {
+        let mut parameters = self.shared.parameters.clone();
+        parameters.require_tls();
+        Ok(Self { writable: self.writable, ..Self::from_parameters(parameters)? })
+    }
+
+    /// The host and port in use.
+    pub fn address(&self) -> (&str, u16) {
+        (&self.route().endpoint.host, self.route().endpoint.port)
+    }
+
     /// The name of the database that it asks for.
     pub fn database_name(&self) -> &str {
         &self.shared.parameters.database
@@ -138,7 +164,6 @@ impl Postgres {
     }
 
     /// A connection outside the pool, on the current runtime, with nothing set. It closes when it is dropped.
-    #[allow(dead_code)]
     pub(crate) async fn unpooled(&self) -> Result<Turn> {
         self.changed(|_| {}).link().await?.0.turn().await
     }

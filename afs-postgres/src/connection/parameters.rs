@@ -110,6 +110,14 @@ impl Parameters {
         self.keywords.get(keyword).map(String::as_str)
     }
 
+    pub fn require_tls(&mut self) {
+        let verifies = self.get("sslrootcert") == Some("system")
+            || self.get("sslmode").is_some_and(|mode| mode.starts_with("verify"));
+        if !verifies {
+            self.keywords.insert("sslmode", "require".to_owned());
+        }
+    }
+
     /// The keyword's value, which has to be one of `choices`. The first is the default.
     pub fn choice(&self, keyword: &str, choices: &[&'static str]) -> Result<&'static str> {
         let given = self.get(keyword);

@@ -44,6 +44,7 @@ pub struct ServerOptions {
     loopback: bool,
     backup: Option<PathBuf>,
     label: String,
+    superuser: Option<&'static str>,
 }
 
 impl ServerOptions {
@@ -80,6 +81,17 @@ impl ServerOptions {
     pub fn restore(mut self, backup: impl Into<PathBuf>) -> Self {
         self.backup = Some(backup.into());
         self
+    }
+
+    /// The superuser's name, in place of `postgres`.
+    #[must_use]
+    pub(crate) fn superuser(mut self, name: &'static str) -> Self {
+        self.superuser = Some(name);
+        self
+    }
+
+    fn superuser_name(&self) -> &'static str {
+        self.superuser.unwrap_or("postgres")
     }
 
     /// Text that other processes of this user read when they list the private servers.
@@ -125,7 +137,7 @@ impl PrivateServer {
 
     /// The superuser's URL for one of its databases. `postgres` always exists.
     pub fn url(&self, database: &str) -> String {
-        self.url_as("postgres", database)
+        self.url_as(self.options.superuser_name(), database)
     }
 
     /// Another role's URL. The socket asks for no password.
@@ -157,6 +169,15 @@ impl PrivateServer {
 
     pub(crate) fn folder(&self) -> &Path {
         self.home.path()
+    }
+
+    pub(crate) fn disk_is_full(&self) -> bool {
+        let no_room = rustix::fs::statvfs(self.folder()).is_ok_and(|disk| disk.f_bavail == 0);
+        no_room || self.log().contains("No space left on device")
+    }
+
+    fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder().join("log")).unwrap_or_default()).into_owned()
     }
 
     fn begin(options: ServerOptions) -> Result<Self> {
@@ -195,9 +216,12 @@ impl PrivateServer {
 
     fn run_initdb(&mut self) -> io::Result<()> {
         let locale = format!("--locale={}", self.options.locale.as_deref().unwrap_or("C"));
-        let fixed = "--username=postgres --encoding=UTF8 --lc-messages=C --no-sync --no-instructions \
+        let fixed = "--encoding=UTF8 --lc-messages=C --no-sync --no-instructions \
                      --auth-local=trust --auth-host=scram-sha-256";
-        self.spawn("initdb", fixed.split(' ').chain([locale.as_str()]))
+        self.spawn(
+            "initdb",
+            fixed.split(' ').chain([locale.as_str(), "--username", self.options.superuser_name()]),
+        )
     }
 
     fn copy_backup(&self, backup: &Path) -> io::Result<()> {
@@ -240,7 +264,7 @@ impl PrivateServer {
     }
 
     fn failure(&self, what: &str) -> Error {
-        let log = fs::read_to_string(self.folder().join("log")).unwrap_or_default();
+        let log = self.log();
         let fatal = |line: &&str| ["FATAL", "PANIC", "error"].iter().any(|word| line.contains(word));
         let cause = log.lines().find(fatal).or(log.lines().last()).unwrap_or("it left no message");
         Error::new(ErrorKind::Fork, format!("the private PostgreSQL server {what}: {cause}"))

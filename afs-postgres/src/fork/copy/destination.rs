@@ -1,0 +1,152 @@
+//! The empty database that a copy goes into, on a private server or on one that the user named.
+
+use std::path::Path;
+
+use afs_core::{Error, ErrorKind, ForkInfo, Result, quote_ident, quote_literal};
+
+use super::selection::Selection;
+use crate::fork::hosted::Hosted;
+use crate::fork::link::Link;
+use crate::fork::private::Label;
+use crate::fork::survey::Survey;
+use crate::fork::{Backing, disk, seal, version_warning};
+use crate::server::home::base_folder;
+use crate::{Postgres, PrivateServer, Programs, ServerOptions};
+
+/// Not `postgres`: on a managed source that is an ordinary role, and it has to be one on the copy too.
+const PRIVATE_SUPERUSER: &str = "afs_fork_owner";
+const PRIVATE_DATABASE: &str = "afs_fork";
+
+/// A new cluster's own size.
+const CLUSTER_BYTES: u64 = 48 << 20;
+
+/// The source's settings that cannot change once a server runs. Its cache is matched up to 2 GB.
+const START_SETTINGS: &str = "
+    SELECT json_object_agg(name, CASE name WHEN 'shared_buffers' THEN least(setting::int8, 262144)
+                                           WHEN 'max_locks_per_transaction' THEN greatest(setting::int8, 256)
+                                           ELSE setting::int8 END::text)
+    FROM pg_settings WHERE name IN ('shared_buffers', 'max_worker_processes', 'max_locks_per_transaction')";
+
+/// A server that has been found able to take the copy.
+pub(super) enum Destination {
+    Private(ServerOptions),
+    Named(Postgres),
+}
+
+impl Destination {
+    /// Checks version, privileges and disk space. Nothing is made yet.
+    pub(super) async fn check(
+        server: Option<&Postgres>,
+        source: &Link,
+        survey: &Survey,
+        bytes: u64,
+    ) -> Result<Self> {
+        let Some(server) = server else {
+            let newer =
+                || (survey.major + 1..survey.major + 8).find_map(|major| Programs::server(Some(major)).ok());
+            let programs = Programs::server(Some(survey.major)).or_else(|error| newer().ok_or(error))?;
+            disk::check_room(&base_folder(), bytes + CLUSTER_BYTES)?;
+            let options = ServerOptions::default().programs(programs).superuser(PRIVATE_SUPERUSER);
+            let options = options.setting("wal_level", "minimal").setting("max_wal_senders", "0");
+            let settings: afs_core::Settings = source.value(START_SETTINGS).await?;
+            return Ok(Self::Private(
+                settings.iter().fold(options, |options, (name, value)| options.setting(name, value)),
+            ));
+        };
+        let there = Survey::of(server).await.map_err(|error| error.context("the fork's server"))?;
+        let unfit = |why: String, next: &str| Err(Error::new(ErrorKind::Fork, why).with_hint(next));
+        if there.major < survey.major {
+            let why = format!(
+                "the fork's server runs PostgreSQL {}, which is older than the source's {}",
+                there.major, survey.major
+            );
+            return unfit(why, "give --fork-server a server of the source's version");
+        }
+        if there.standby {
+            return unfit("the fork's server is a read-only standby".into(), "give --fork-server a primary");
+        }
+        if !there.creates_databases {
+            let role = quote_ident(&there.login);
+            return unfit(
+                format!("the role {role} may not create databases on the fork's server"),
+                &format!("ALTER ROLE {role} CREATEDB"),
+            );
+        }
+        if let Some(folder) = there.data_folder.filter(|_| server.is_local()) {
+            disk::check_room(Path::new(&folder), bytes)?;
+        }
+        Ok(Self::Named(server.clone()))
+    }
+
+    /// Checks extensions and locale, and makes the database. Completes `info`.
+    pub(super) async fn open(
+        self,
+        survey: &Survey,
+        selection: &Selection,
+        info: &mut ForkInfo,
+    ) -> Result<(Backing, Postgres)> {
+        match self {
+            Self::Private(options) => {
+                let label = Label { source: survey.key.clone(), fork: info.clone() };
+                let server =
+                    PrivateServer::start(options.label(serde_json::json!(label).to_string())).await?;
+                info.id = server.folder().display().to_string();
+                let lobby = Postgres::isolated(&server.url("postgres"))?;
+                let link = Link::writing(&lobby).await?;
+                let options = prepare(&link, survey, selection, info).await?;
+                link.run(&format!("CREATE DATABASE {PRIVATE_DATABASE} {options}"))
+                    .await
+                    .map_err(blame_locale)?;
+                Ok((Backing::Private(Box::new(server)), lobby.with_database(PRIVATE_DATABASE).writable()))
+            }
+            Self::Named(server) => {
+                let mut hosted = Hosted::reserve(&server).await?;
+                info.id = hosted.name();
+                let options = prepare(&Link::reading(&server).await?, survey, selection, info).await?;
+                hosted.create(&options, info).await.map_err(blame_locale)?;
+                let database = hosted.database();
+                seal::shield_server(&Link::writing(&database).await?).await?;
+                Ok((Backing::Hosted(Box::new(hosted)), database))
+            }
+        }
+    }
+}
+
+/// Returns the options of a `CREATE DATABASE` whose text sorts as the source's does.
+async fn prepare(
+    server: &Link,
+    survey: &Survey,
+    selection: &Selection,
+    info: &mut ForkInfo,
+) -> Result<String> {
+    let major = Survey::through(server).await?.major;
+    info.warnings.extend(version_warning(survey.major, major));
+    info.warnings.extend(selection.check_extensions(server).await?);
+    let locale = &survey.locale;
+    let (provider, locale_option) = match locale.datlocprovider {
+        Some('i') => ("icu", "ICU_LOCALE"),
+        Some('b') => ("builtin", "BUILTIN_LOCALE"),
+        _ => ("libc", ""),
+    };
+    let options = [
+        ("ENCODING", Some(&*survey.encoding)),
+        ("LC_COLLATE", Some(&locale.datcollate)),
+        ("LC_CTYPE", Some(&locale.datctype)),
+        ("LOCALE_PROVIDER", (major >= 15).then_some(provider)),
+        (locale_option, locale.datlocale.as_deref()),
+        ("ICU_RULES", locale.daticurules.as_deref()),
+    ];
+    let options =
+        options.into_iter().filter_map(|(name, value)| Some(format!(" {name} {}", quote_literal(value?))));
+    Ok(format!("TEMPLATE template0{}", options.collect::<String>()))
+}
+
+fn blame_locale(error: Error) -> Error {
+    match error.sqlstate() {
+        Some("42809" | "22023" | "0A000") => error
+            .context("the fork's server lacks the source's locale, so text would sort differently")
+            .with_kind(ErrorKind::Fork)
+            .with_hint("install the locale (Debian: apt install locales-all), or use --fork-server"),
+        _ => error,
+    }
+}

@@ -1,0 +1,159 @@
+//! Using a disposable clone that was made elsewhere. AFS did not make it, so AFS never drops it.
+
+use std::time::{Duration, Instant};
+
+use afs_core::{Error, ErrorKind, ForkRequest, Result};
+
+use super::link::{Link, finish_blocking};
+use super::survey::Survey;
+use super::{Backing, LocalFork, describe, named_relations, seal, shape, some_of};
+use crate::Postgres;
+
+/// Held on a clone by the one run that uses it.
+const CLONE_LOCK: i64 = 0x0061_6673_636c_6f6e;
+
+/// A physical clone shares these with its source, and so does a standby with its primary.
+const LINEAGE: &str = "SELECT s.system_identifier || '/' || d.oid || '/' || c.timeline_id \
+    FROM pg_control_system() s, pg_control_checkpoint() c, pg_database d WHERE d.datname = current_database()";
+
+/// A clone that one run has to itself.
+pub(super) struct Borrowed {
+    database: Postgres,
+    lease: Option<Link>,
+    undo: Vec<String>,
+}
+
+pub(super) async fn create(source: &Postgres, clone: &Postgres, request: &ForkRequest) -> Result<LocalFork> {
+    let in_clone = |error: Error| error.context("the fork's database");
+    let at_source = Link::reading(source).await?;
+    let survey = Survey::through(&at_source).await?;
+    let lease = Link::holding(clone).await.map_err(in_clone)?;
+    let there = Survey::through(&lease).await?;
+    refuse_source(&at_source, &survey, &lease, &there).await?;
+
+    let relations = named_relations(request.tables.as_deref());
+    let wanted = shape::read(&at_source, &relations).await?;
+    drop(at_source);
+    let found = shape::read(&lease, &relations).await?;
+    let missing: Vec<_> = wanted.keys().filter(|name| !found.contains_key(*name)).cloned().collect();
+    if !missing.is_empty() && (request.tables.is_some() || found.is_empty()) && request.at.is_none() {
+        return Err(Error::input(format!(
+            "the fork's database is no clone of the source: it lacks {}",
+            some_of(&missing)
+        ))
+        .with_hint("give --fork-db a recent clone"));
+    }
+    take_turn(&lease).await?;
+
+    let database = clone.writable();
+    let mut borrowed = Borrowed { database: database.clone(), lease: Some(lease), undo: Vec::new() };
+    let link = Link::writing(&database).await?;
+    let sealed = seal::seal(&link).await?;
+    borrowed.undo = sealed.undo;
+    let settings = survey.settings.onto_stranger(&link, &there.database).await?;
+    borrowed.undo.extend(settings.undo);
+
+    let mut info = describe(there.database.clone(), "existing", "the clone was given with --fork-db");
+    info.created_at = None;
+    info.bytes = link.value("pg_database_size(current_database())").await?;
+    info.warnings = sealed.warnings;
+    info.warnings.extend(settings.warning);
+    info.warnings.extend(super::version_warning(survey.major, there.major));
+    let unlike = shape::differing(&wanted, &found);
+    if !unlike.is_empty() {
+        info.warnings.push(format!(
+            "The fork's columns, indexes or constraints differ from the source's on {}.",
+            some_of(&unlike)
+        ));
+    }
+    let stand_in = survey.stand_in(&link).await?;
+    if stand_in.is_none() && survey.login != there.login && request.application.role.is_none() {
+        info.warnings.push(format!(
+            "Statements run as {} on the fork, and as {} on the source.",
+            there.login, survey.login
+        ));
+    }
+    Ok(LocalFork { database, stand_in, info, backing: Backing::Borrowed(Box::new(borrowed)) })
+}
+
+/// Addresses prove nothing, and a true clone has its source's identifiers. But only the source itself can see a
+/// lock that was taken on the source.
+async fn refuse_source(at_source: &Link, source: &Survey, at_clone: &Link, clone: &Survey) -> Result<()> {
+    let refuse = |what: &str| {
+        Err(Error::refused(format!(
+            "the fork's database {what}, and trials change the database that they run on"
+        ))
+        .with_hint("give --fork-db a disposable clone, or use --fork copy"))
+    };
+    let key = uuid::Uuid::new_v4().as_u64_pair().1.cast_signed();
+    at_source.run(&format!("SELECT pg_advisory_xact_lock('{key}'::int8)")).await?;
+    if !at_clone.value::<bool>(&format!("pg_try_advisory_xact_lock('{key}'::int8)")).await? {
+        return refuse("is the source itself");
+    }
+    if clone.standby {
+        return refuse("is a read-only standby");
+    }
+    if source.standby && source.database == clone.database {
+        let feeds_standbys: bool = at_clone.value("EXISTS (SELECT FROM pg_stat_replication)").await?;
+        let (ours, theirs): (String, String) =
+            (at_source.value(LINEAGE).await?, at_clone.value(LINEAGE).await?);
+        let same_cluster = ours.split('/').next() == theirs.split('/').next();
+        if ours == theirs || (same_cluster && feeds_standbys) {
+            return refuse("looks like the primary that the source follows");
+        }
+    }
+    let publishes =
+        "EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND active)";
+    if at_clone.value(publishes).await? { refuse("is being replicated to another database") } else { Ok(()) }
+}
+
+async fn take_turn(lease: &Link) -> Result<()> {
+    // The run before may have let go only a moment ago.
+    let began = Instant::now();
+    while !lease.value::<bool>(&format!("pg_try_advisory_xact_lock({CLONE_LOCK})")).await? {
+        if began.elapsed() > Duration::from_millis(300) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the fork's database is already in use as a fork",
+            )
+            .with_hint("wait for that run, or give --fork-db another clone"));
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+impl Borrowed {
+    /// Ends this run's sessions, and puts the clone's settings back.
+    pub(super) async fn give_back(&mut self) -> Result<()> {
+        let work = async {
+            let link = Link::writing(&self.database).await?;
+            link.run(&format!(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() \
+                 AND usename = session_user AND application_name = current_setting('application_name') \
+                 AND application_name <> '' AND pid <> pg_backend_pid() \
+                 AND pid NOT IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' \
+                                 AND (classid::int8 << 32) | objid::int8 = {CLONE_LOCK})"
+            ))
+            .await?;
+            for statement in &self.undo {
+                // A trial may have replaced the table.
+                if let Err(error) = link.run(statement).await {
+                    tracing::warn!(%error, "a setting of the clone was not put back");
+                }
+            }
+            Ok(())
+        };
+        let outcome = work.await;
+        self.lease = None;
+        outcome
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.lease.is_some().then(|| finish_blocking(self.give_back())) {
+            tracing::warn!(%error, "the clone's settings were not put back");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Giving a fork its source's settings. Neither a template copy nor a dump brings any along.
+
+use std::collections::BTreeMap;
+
+use afs_core::{Result, Settings, quote_ident, quote_literal};
+
+use super::link::Link;
+
+/// The server's settings that change a plan, its speed or its answer, as the login role starts with them.
+const IN_EFFECT: &str = "
+    SELECT json_object_agg(name, reset_val) FROM pg_settings
+    WHERE context IN ('user', 'superuser') AND reset_val IS NOT NULL
+      AND (category LIKE 'Query Tuning%' OR name LIKE 'enable\\_%' OR name LIKE 'jit\\_%cost'
+           OR name LIKE 'max\\_parallel\\_%' OR name LIKE '%work\\_mem' OR name LIKE '%\\_io\\_concurrency'
+           OR name IN ('hash_mem_multiplier', 'temp_buffers', 'parallel_leader_participation', 'search_path',
+                       'TimeZone', 'DateStyle', 'IntervalStyle', 'timezone_abbreviations', 'lc_monetary',
+                       'lc_numeric', 'lc_time', 'default_text_search_config', 'standard_conforming_strings',
+                       'transform_null_equals', 'array_nulls', 'gin_fuzzy_search_limit',
+                       'gin_pending_list_limit', 'default_toast_compression'))";
+
+/// `ALTER DATABASE` and `ALTER ROLE` settings, weakest first.
+const STORED: &str = "
+    SELECT json_build_array(r.rolname, s.setdatabase <> 0, split_part(item, '=', 1),
+                            substr(item, strpos(item, '=') + 1))
+    FROM pg_db_role_setting s LEFT JOIN pg_roles r ON r.oid = s.setrole, unnest(s.setconfig) AS item
+    WHERE s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+    ORDER BY s.setdatabase";
+
+/// These would stop AFS from working on the fork, or name things that only the source's server has.
+const LEFT_BEHIND: &[&str] = &[
+    "default_transaction_read_only",
+    "idle_in_transaction_session_timeout",
+    "idle_session_timeout",
+    "lock_timeout",
+    "statement_timeout",
+    "transaction_timeout",
+    "role",
+];
+const LEFT_ON_SERVER: &[&str] =
+    &["default_tablespace", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];
+
+/// Their values are lists of names, which a string literal would turn into one name.
+const LISTS: &[&str] =
+    &["search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];
+
+/// A setting's name, and the role that it is for; `None` for every role.
+type Key = (Option<String>, String);
+
+/// One database's settings.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Carried {
+    in_effect: Settings,
+    /// Stored for this database alone.
+    own: BTreeMap<Key, String>,
+    /// Stored for every database of the server.
+    shared: BTreeMap<Key, String>,
+}
+
+/// What carrying settings over did.
+#[derive(Debug, Default)]
+pub(super) struct Outcome {
+    pub(super) warning: Option<String>,
+    pub(super) undo: Vec<String>,
+}
+
+impl Carried {
+    pub(super) async fn read(link: &Link) -> Result<Self> {
+        let mut settings = Self { in_effect: link.value(IN_EFFECT).await?, ..Self::default() };
+        for (role, own, name, value) in link.column::<(Option<String>, bool, String, String)>(STORED).await? {
+            if own { &mut settings.own } else { &mut settings.shared }.insert((role, name), value);
+        }
+        Ok(settings)
+    }
+
+    /// For a fork on the source's own server, which shares everything else.
+    pub(super) async fn onto_sibling(&self, fork: &Link, database: &str) -> Outcome {
+        apply(fork, database, self.own.clone(), &BTreeMap::new()).await
+    }
+
+    /// For a fork on another server. Only the fork's own settings are changed, never the server's or a role's.
+    pub(super) async fn onto_stranger(&self, fork: &Link, database: &str) -> Result<Outcome> {
+        let there = Self::read(fork).await?;
+        let roles: Vec<String> = fork.column("SELECT rolname FROM pg_roles").await?;
+        let login: String = fork.value("current_user").await?;
+        let mut wanted = self.shared.clone();
+        wanted.extend(self.own.clone());
+        for (name, value) in &self.in_effect {
+            if there.in_effect.get(name).is_some_and(|current| current != value) {
+                wanted.entry((None, name.clone())).or_insert_with(|| value.clone());
+                // The fork's login may have a setting of its own, which outranks the database's.
+                let key = (Some(login.clone()), name.clone());
+                if there.shared.contains_key(&key) || there.own.contains_key(&key) {
+                    wanted.entry(key).or_insert_with(|| value.clone());
+                }
+            }
+        }
+        wanted.retain(|key @ (role, name), value| {
+            role.as_ref().is_none_or(|role| roles.contains(role))
+                && !LEFT_ON_SERVER.contains(&name.as_str())
+                && there.own.get(key).or(there.shared.get(key)) != Some(value)
+        });
+        Ok(apply(fork, database, wanted, &there.own).await)
+    }
+}
+
+async fn apply(
+    fork: &Link,
+    database: &str,
+    wanted: BTreeMap<Key, String>,
+    before: &BTreeMap<Key, String>,
+) -> Outcome {
+    let (mut outcome, mut refused) = (Outcome::default(), Vec::new());
+    for (key, value) in wanted.iter().filter(|((_, name), _)| !LEFT_BEHIND.contains(&name.as_str())) {
+        match fork.run(&statement(database, key, Some(value))).await {
+            Ok(()) => outcome.undo.push(statement(database, key, before.get(key))),
+            Err(error) => refused.push((key.1.as_str(), error)),
+        }
+    }
+    outcome.warning = refused.first().map(|(_, cause)| {
+        let names: Vec<_> = refused.iter().map(|(name, _)| *name).collect();
+        format!("The fork could not take the source's {} ({}).", names.join(", "), cause.message())
+    });
+    outcome
+}
+
+fn statement(database: &str, (role, name): &Key, value: Option<&String>) -> String {
+    let alter = match role {
+        Some(role) => format!("ALTER ROLE {} IN DATABASE {}", quote_ident(role), quote_ident(database)),
+        None => format!("ALTER DATABASE {}", quote_ident(database)),
+    };
+    let setting = name.split('.').map(quote_ident).collect::<Vec<_>>().join(".");
+    match value.map(|value| quote_literal(value)) {
+        None => format!("{alter} RESET {setting}"),
+        Some(value) if LISTS.contains(&name.as_str()) => {
+            format!(
+                "SELECT pg_catalog.set_config('{name}', {value}, true); {alter} SET {setting} FROM CURRENT"
+            )
+        }
+        Some(value) => format!("{alter} SET {setting} = {value}"),
+    }
+}
