@@ -4,6 +4,7 @@ mod audit;
 mod baseline;
 mod bench;
 mod estimate;
+pub mod pitr;
 mod rig;
 mod sampling;
 mod site;

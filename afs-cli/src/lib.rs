@@ -4,6 +4,7 @@ mod application;
 mod commands;
 mod console;
 mod input;
+mod target;
 
 use std::ffi::OsString;
 

@@ -1,0 +1,44 @@
+//! The flags that name the source database and say how to fork it.
+
+use std::time::Duration;
+
+use afs::{ForkMethod, Target};
+
+use crate::console::Console;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Database and fork")]
+pub(crate) struct TargetArgs {
+    /// The source, as a URL or key=value string [default: DATABASE_URL, then the PG* variables]
+    #[arg(long, value_name = "URL")]
+    db: Option<String>,
+    /// template, copy, existing or tiger [default: template where this machine's server allows it, else copy]
+    #[arg(long, value_name = "METHOD")]
+    fork: Option<ForkMethod>,
+    /// Copy into this server in place of a private one
+    #[arg(long, value_name = "URL")]
+    fork_server: Option<String>,
+    /// Use this disposable clone of the source as the fork
+    #[arg(long, value_name = "URL")]
+    fork_db: Option<String>,
+    /// Start a Tiger Cloud fork from: now, last-snapshot, or a time in RFC 3339 [default: now]
+    #[arg(long, value_name = "ORIGIN")]
+    fork_from: Option<String>,
+    /// How long to wait for a Tiger Cloud fork [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    fork_timeout: Option<Duration>,
+    /// Copy rows from another machine without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl TargetArgs {
+    pub(crate) fn target(&self, console: &Console) -> Target {
+        let target = Target::new(self.db.as_deref()).confirm(console.confirm(self.yes));
+        let target = self.fork.into_iter().fold(target, Target::fork);
+        let target = self.fork_server.iter().fold(target, Target::fork_server);
+        let target = self.fork_db.iter().fold(target, Target::fork_db);
+        let target = self.fork_from.iter().fold(target, Target::fork_from);
+        self.fork_timeout.into_iter().fold(target, Target::fork_timeout)
+    }
+}

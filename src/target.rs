@@ -1,0 +1,269 @@
+//! The database that a pipeline works on, and where its forks come from.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use afs_core::{Confirm, Database, Error, ForkProvider, Result};
+
+use crate::StateDir;
+
+/// A way of making a fork.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ForkMethod {
+    /// `CREATE DATABASE ... TEMPLATE` on the source's server.
+    Template,
+    /// A logical copy into a private server, or into [`Target::fork_server`].
+    Copy,
+    /// The disposable clone at [`Target::fork_db`].
+    Existing,
+    /// Tiger Cloud's fork API, with the keys in the `TIGER_*` variables.
+    Tiger,
+}
+
+impl FromStr for ForkMethod {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().as_str() {
+            "template" => Ok(Self::Template),
+            "copy" => Ok(Self::Copy),
+            "existing" => Ok(Self::Existing),
+            "tiger" => Ok(Self::Tiger),
+            _ => Err(Error::input(format!("unknown way of forking {text:?}"))
+                .with_hint("use template, copy, existing or tiger")),
+        }
+    }
+}
+
+/// A source database with its forks.
+#[derive(Clone)]
+struct Parts {
+    source: Arc<dyn Database>,
+    writable: Arc<dyn Database>,
+    forks: Arc<dyn ForkProvider>,
+}
+
+/// A source database, and how to fork it. Nothing is read or contacted until a pipeline runs.
+///
+/// With no method given, the fork is a template copy where the server is on this machine and allows it, and
+/// otherwise a logical copy.
+#[derive(Clone, Default)]
+pub struct Target {
+    db: Option<String>,
+    method: Option<ForkMethod>,
+    fork_server: Option<String>,
+    fork_db: Option<String>,
+    fork_from: Option<String>,
+    fork_timeout: Option<Duration>,
+    confirm: Confirm,
+    state: StateDir,
+    custom: Option<Parts>,
+    /// Built on first use, so that every session on the source comes from one pool.
+    built: OnceLock<Parts>,
+}
+
+impl Target {
+    /// A PostgreSQL database, named as for psql. `None` takes `DATABASE_URL`, then the `PG*` variables.
+    pub fn new(db: Option<&str>) -> Self {
+        Self { db: db.map(str::to_owned), ..Self::default() }
+    }
+
+    /// Your own database and fork provider. The other options do not apply to them.
+    pub fn custom(source: Arc<dyn Database>, forks: Arc<dyn ForkProvider>) -> Self {
+        Self { custom: Some(Parts { writable: Arc::clone(&source), source, forks }), ..Self::default() }
+    }
+
+    /// How to fork.
+    #[must_use]
+    pub fn fork(self, method: ForkMethod) -> Self {
+        Self { method: Some(method), built: OnceLock::new(), ..self }
+    }
+
+    /// The server that takes a copy, in place of a private one. It implies [`ForkMethod::Copy`].
+    #[must_use]
+    pub fn fork_server(self, url: impl Into<String>) -> Self {
+        Self { fork_server: Some(url.into()), built: OnceLock::new(), ..self }
+    }
+
+    /// A disposable clone of the source. It implies [`ForkMethod::Existing`].
+    #[must_use]
+    pub fn fork_db(self, url: impl Into<String>) -> Self {
+        Self { fork_db: Some(url.into()), built: OnceLock::new(), ..self }
+    }
+
+    /// What a Tiger Cloud fork starts from: `now`, `last-snapshot`, or a time in RFC 3339.
+    #[must_use]
+    pub fn fork_from(self, origin: impl Into<String>) -> Self {
+        Self { fork_from: Some(origin.into()), built: OnceLock::new(), ..self }
+    }
+
+    /// How long to wait for a Tiger Cloud fork to get ready; 30 minutes by default.
+    #[must_use]
+    pub fn fork_timeout(self, timeout: Duration) -> Self {
+        Self { fork_timeout: Some(timeout), built: OnceLock::new(), ..self }
+    }
+
+    /// Who is asked before a copy moves rows between machines. By default the answer is no.
+    #[must_use]
+    pub fn confirm(self, confirm: Confirm) -> Self {
+        Self { confirm, built: OnceLock::new(), ..self }
+    }
+
+    /// Where Tiger Cloud forks are journalled; `.afs` by default.
+    #[must_use]
+    pub fn state_dir(self, state: StateDir) -> Self {
+        Self { state, built: OnceLock::new(), ..self }
+    }
+
+    /// The source, whose sessions only read.
+    pub(crate) fn source(&self) -> Result<Arc<dyn Database>> {
+        Ok(Arc::clone(&self.parts()?.source))
+    }
+
+    /// The source, for the few pipelines that change it.
+    pub(crate) fn writable_source(&self) -> Result<Arc<dyn Database>> {
+        Ok(Arc::clone(&self.parts()?.writable))
+    }
+
+    pub(crate) fn forks(&self) -> Result<Arc<dyn ForkProvider>> {
+        Ok(Arc::clone(&self.parts()?.forks))
+    }
+
+    /// The same source, forked by Tiger Cloud unless another method was given.
+    pub(crate) fn or_tiger(&self) -> Self {
+        let chosen = self.method.is_some() || self.fork_server.is_some() || self.fork_db.is_some();
+        if chosen { self.clone() } else { self.clone().fork(ForkMethod::Tiger) }
+    }
+
+    /// Each target under which an earlier run may have left forks, whatever method this one was given.
+    pub(crate) fn with_every_provider(&self) -> Vec<Self> {
+        let local = Self {
+            method: None,
+            fork_from: None,
+            fork_timeout: None,
+            built: OnceLock::new(),
+            ..self.clone()
+        };
+        let journal = self.state.path().join(JOURNAL).read_dir();
+        let billed = self.method == Some(ForkMethod::Tiger)
+            || journal.is_ok_and(|mut entries| entries.next().is_some());
+        let tiger = Self { fork_server: None, fork_db: None, ..local.clone() }.fork(ForkMethod::Tiger);
+        (billed && self.custom.is_none()).then_some(tiger).into_iter().chain([local]).collect()
+    }
+
+    fn parts(&self) -> Result<&Parts> {
+        if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
+            return Ok(parts);
+        }
+        let parts = self.build(self.method()?)?;
+        Ok(self.built.get_or_init(|| parts))
+    }
+
+    /// The method that was given or that another option implies.
+    fn method(&self) -> Result<Option<ForkMethod>> {
+        let options = [
+            (self.fork_server.is_some(), ForkMethod::Copy, "--fork-server goes with --fork copy"),
+            (self.fork_db.is_some(), ForkMethod::Existing, "--fork-db goes with --fork existing"),
+        ];
+        let mut method = self.method;
+        for (_, implied, rule) in options.into_iter().filter(|(given, ..)| *given) {
+            if *method.get_or_insert(implied) != implied {
+                return Err(Error::input(rule).with_hint("choose one way of forking"));
+            }
+        }
+        if method != Some(ForkMethod::Tiger) && (self.fork_from.is_some() || self.fork_timeout.is_some()) {
+            return Err(Error::input("--fork-from and --fork-timeout go with --fork tiger"));
+        }
+        Ok(method)
+    }
+
+    #[cfg(feature = "postgres")]
+    fn build(&self, method: Option<ForkMethod>) -> Result<Parts> {
+        use afs_postgres::{ForkOptions, LocalForks, Postgres};
+
+        let source = Postgres::new(self.db.as_deref())?;
+        // An empty string, such as an unset shell variable, would mean whichever database PG* names.
+        let other = |flag: &str, url: &str| match url.trim() {
+            "" => Err(Error::input(format!("{flag} is empty"))),
+            url => Postgres::new(Some(url)).map_err(|error| error.context(flag)),
+        };
+        let local = |options: ForkOptions| -> Arc<dyn ForkProvider> {
+            Arc::new(LocalForks::new(source.clone(), options.confirm(self.confirm.clone())))
+        };
+        let forks = match (method, &self.fork_server, &self.fork_db) {
+            (None, ..) => local(ForkOptions::default()),
+            (Some(ForkMethod::Template), ..) => local(ForkOptions::template()),
+            (Some(ForkMethod::Copy), None, _) => local(ForkOptions::copy()),
+            (Some(ForkMethod::Copy), Some(url), _) => {
+                local(ForkOptions::copy_to(other("--fork-server", url)?))
+            }
+            (Some(ForkMethod::Existing), _, Some(url)) => {
+                local(ForkOptions::existing(other("--fork-db", url)?))
+            }
+            (Some(ForkMethod::Existing), _, None) => {
+                return Err(
+                    Error::input("--fork existing needs a clone").with_hint("give its URL with --fork-db")
+                );
+            }
+            #[cfg(feature = "tiger")]
+            (Some(ForkMethod::Tiger), ..) => self.tiger(source.clone())?,
+            #[cfg(not(feature = "tiger"))]
+            (Some(ForkMethod::Tiger), ..) => {
+                return Err(Error::unsupported("Tiger Cloud, without the feature `tiger`"));
+            }
+        };
+        Ok(Parts { writable: Arc::new(source.writable()), source: Arc::new(source), forks })
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    fn build(&self, _: Option<ForkMethod>) -> Result<Parts> {
+        Err(Error::unsupported("PostgreSQL, without the feature `postgres`"))
+    }
+
+    #[cfg(feature = "tiger")]
+    fn tiger(&self, source: afs_postgres::Postgres) -> Result<Arc<dyn ForkProvider>> {
+        let mut options = afs_tiger::TigerOptions::from_env()?;
+        if let Some(origin) = &self.fork_from {
+            options = options.origin(origin.parse()?);
+        }
+        if let Some(timeout) = self.fork_timeout {
+            options = options.ready_timeout(timeout);
+        }
+        Ok(Arc::new(afs_tiger::TigerForks::new(source, options, self.state.folder(JOURNAL)?)?))
+    }
+}
+
+/// The folder, within the state folder, in which Tiger Cloud forks are recorded.
+const JOURNAL: &str = "tiger";
+
+/// URLs may hold passwords, so they are left out.
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("method", &self.method).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_implies_its_method_and_clashes_with_the_others() {
+        let target = Target::new(Some("shop"));
+        assert_eq!(target.method().unwrap(), None);
+        assert_eq!(target.clone().fork_db("clone").method().unwrap(), Some(ForkMethod::Existing));
+        assert_eq!(target.clone().fork_server("spare").method().unwrap(), Some(ForkMethod::Copy));
+        for clash in [
+            target.clone().fork_db("clone").fork_server("spare"),
+            target.clone().fork(ForkMethod::Template).fork_db("clone"),
+            target.clone().fork(ForkMethod::Existing),
+            target.clone().fork_db(" "),
+            target.fork_from("now"),
+        ] {
+            assert_eq!(clash.forks().err().map(|error| error.kind()), Some(afs_core::ErrorKind::Input));
+        }
+    }
+}
