@@ -1,17 +1,30 @@
 # Where scripts/install.sh puts programs that it could not get from the system's packages.
 export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
+VENV := .tools/python
+PYTHON := $(VENV)/bin/python
 
-.PHONY: demo test test-rust install-demo install-test release bench-cases bench-noise
+.PHONY: demo test test-rust test-python wheel bench-blackboard install-demo install-test release bench-cases bench-noise
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
 
-test: test-rust
+test: test-rust test-python
 
 test-rust: install-test
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo test --locked --workspace
+
+test-python: install-test $(VENV)/installed
+	scripts/test-python.sh
+
+$(VENV)/installed: afs-py/requirements-dev.txt | install-test
+	python3 -m venv --clear $(VENV)
+	$(PYTHON) -m pip install --quiet --no-compile --requirement $<
+	touch $@
+
+wheel: $(VENV)/installed
+	$(VENV)/bin/maturin build --locked --release --interpreter $(PYTHON)
 
 install-demo install-test:
 	scripts/install.sh $(@:install-%=%)
@@ -19,8 +32,11 @@ install-demo install-test:
 release:
 	cargo build --locked --release --package afs-cli
 
-bench-cases: release
+bench-cases: release $(VENV)/installed
 	$(PYTHON) benches/e2e/cases.py tests/fixtures/cases
 
-bench-noise: release
+bench-noise: release $(VENV)/installed
 	$(PYTHON) benches/e2e/noise.py
+
+bench-blackboard: release $(VENV)/installed
+	$(PYTHON) benches/e2e/blackboard.py

@@ -61,7 +61,7 @@ pub(crate) const COLUMNS: &[(&str, Column)] = &[
     ("confidence", Text(|row| text(&row.entry.principle.confidence))),
     ("tags", Text(|row| names(&row.entry.tags))),
     ("query_id", Text(|row| text(&row.entry.base.query_id))),
-    ("canonical_query", Text(|row| Some(crate::names::canonical_query(&row.query).into()))),
+    ("canonical_query", Text(|row| Some(crate::names::canonical_query(&row.query)))),
     ("fingerprint", Text(|row| text(&row.entry.base.fingerprint))),
     ("timestamp", Text(|row| text(&row.entry.base.timestamp))),
     ("original_sql", Text(|row| text(&row.entry.base.original_sql))),

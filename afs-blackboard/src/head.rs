@@ -1,77 +1,31 @@
 //! The few fields of a line that scans need, borrowed from its text.
-//!
-//! Most of a line is SQL and prose that neither a search nor a profile reads. Skipping it, and decoding a field only
-//! when it is asked for, is what makes a scan several times faster than loading entries.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::error::Flaw;
+use crate::skim::{Raw, Skimmer};
 use crate::{entry, json, names};
 
-/// The depth at which `serde_json` refuses to load a value.
-const MAX_DEPTH: usize = 128;
-
-/// A field's JSON, not yet decoded. It reads as unknown when null, missing or of another type.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Raw<'a>(#[serde(borrow)] Option<&'a RawValue>);
-
-impl<'a> Raw<'a> {
-    pub(crate) fn json(self) -> &'a str {
-        self.0.map_or("", RawValue::get)
-    }
-
-    /// A string's content, or a number's digits. Empty when unknown.
-    pub(crate) fn text(self) -> Cow<'a, str> {
-        let json = self.json();
-        match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(content) if memchr::memchr(b'\\', content.as_bytes()).is_none() => content.into(),
-            Some(_) => match json::parse(json) {
-                Ok(Value::String(content)) => content.into(),
-                _ => json.into(),
-            },
-            None => json.into(),
-        }
-    }
-
-    pub(crate) fn number(self) -> Option<f64> {
-        self.json().parse().ok().filter(|number: &f64| number.is_finite())
-    }
-
-    pub(crate) fn list(self) -> Vec<Cow<'a, str>> {
-        self.decode::<Vec<Raw>>().into_iter().map(Raw::text).collect()
-    }
-
-    pub(crate) fn pairs(self) -> Vec<(String, Cow<'a, str>)> {
-        self.decode::<BTreeMap<String, Raw>>().into_iter().map(|(name, value)| (name, value.text())).collect()
-    }
-
-    fn decode<T: Deserialize<'a> + Default>(self) -> T {
-        match self.json() {
-            "" | "{}" | "[]" => T::default(),
-            json => serde_json::from_str(json).unwrap_or_default(),
-        }
-    }
-}
-
-/// Reads a null section as an empty one.
-fn nullable<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or_default())
-}
-
+/// Declares the fields to pick from an object, and after a semicolon the objects within it to pick from.
 macro_rules! borrowed {
     ($($name:ident { $($field:ident),* $(; $($section:ident: $type:ident),*)? })*) => {$(
-        #[derive(Default, Deserialize)]
+        #[derive(Default)]
         pub(crate) struct $name<'a> {
-            $(#[serde(borrow, default)] pub(crate) $field: Raw<'a>,)*
-            $($(#[serde(borrow, default, deserialize_with = "nullable")] pub(crate) $section: $type<'a>,)*)?
+            $(pub(crate) $field: Raw<'a>,)*
+            $($(pub(crate) $section: $type<'a>,)*)?
+        }
+
+        impl<'a> $name<'a> {
+            fn pick(&mut self, from: &mut Skimmer<'a>) -> Option<()> {
+                from.fields(|name, field| match &*name {
+                    $(stringify!($field) => field.value().map(|raw| self.$field = raw),)*
+                    $($(stringify!($section) => self.$section.pick(field),)*)?
+                    _ => field.value().map(drop),
+                })
+            }
         }
     )*};
 }
@@ -95,44 +49,17 @@ borrowed! {
     Version { schema_version, entry_version, superseded_by, status }
 }
 
-/// Every part of a [`Head`] that must be an object or null.
-const SECTIONS: [&str; 11] = [
-    "/base",
-    "/opt",
-    "/principle",
-    "/config",
-    "/scanner_finding",
-    "/outcome",
-    "/outcome/validation",
-    "/outcome/validation/trial",
-    "/outcome/validation/source",
-    "/provenance",
-    "/version",
-];
-
 /// Checks that a line is an entry that this release can read, and shows its head to `visit`.
 pub(crate) fn read<T>(line: &str, visit: impl FnOnce(&Head) -> T) -> Result<T, Flaw> {
-    // Skipping ignores depth, so a line that might be too deep to load takes the slow way, which finds out.
-    let brackets = |bracket| memchr::memchr_iter(bracket, line.as_bytes()).count();
-    if line.starts_with('{') && brackets(b'{') + brackets(b'[') < MAX_DEPTH {
-        if let Ok(head) = serde_json::from_str::<Head>(line) {
-            return head.check().map(|()| visit(&head));
-        }
-        if let Ok(head) = serde_json::from_str::<Head>(&json::standardize(line)) {
-            return head.check().map(|()| visit(&head));
-        }
+    let mut head = Head::default();
+    if Skimmer::line(line, |line| head.pick(line)).is_some() {
+        return head.check().map(|()| visit(&head));
     }
-    let mut value = json::parse(line).map_err(|error| json::broken(&error))?;
-    if !value.is_object() {
-        return Err(Flaw::Broken("an entry must be a JSON object".into()));
-    }
-    for pointer in SECTIONS {
-        if let Some(section) = value.pointer_mut(pointer).filter(|section| !section.is_object()) {
-            *section = Value::Null;
-        }
-    }
-    let regular = value.to_string();
-    let head: Head = serde_json::from_str(&regular).map_err(|error| json::broken(&error))?;
+    // The line is broken, and a full parse says how, or else it is spaced with tabs.
+    let compact = json::parse(line).map_err(|error| json::broken(&error))?.to_string();
+    let mut head = Head::default();
+    Skimmer::line(&compact, |line| head.pick(line))
+        .ok_or_else(|| Flaw::Broken("an entry must be a JSON object".into()))?;
     head.check().map(|()| visit(&head))
 }
 
@@ -167,7 +94,7 @@ impl<'a> Head<'a> {
             .and(&names::canonical_engine(&self.base.engine.text()))
             .and(&self.base.benchmark.text())
             .and(&self.opt.iteration.text())
-            .and(&self.opt.optimized_sql.text());
+            .and(&self.opt.optimized_sql.spelling());
         for (name, value) in self.settings() {
             identity = identity.and(&name).and(&value);
         }
@@ -184,7 +111,7 @@ impl<'a> Head<'a> {
     }
 
     /// The settings that the attempt ran under, in order of name.
-    fn settings(&self) -> Vec<(String, Cow<'a, str>)> {
+    fn settings(&self) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
         Some(self.config.settings.pairs())
             .filter(|settings| !settings.is_empty())
             .unwrap_or_else(|| self.scanner_finding.setting_tested.pairs())

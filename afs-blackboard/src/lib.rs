@@ -32,6 +32,7 @@ mod names;
 mod profile;
 mod scan;
 mod search;
+mod skim;
 mod status;
 mod store;
 mod tagger;

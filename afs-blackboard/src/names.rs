@@ -79,17 +79,20 @@ pub fn benchmark_for_database(database: &str) -> String {
 }
 
 /// A query's one spelling: `q88` for `Q88`, `q088` and `query_88`. A suffix stays, so `q23a` is not `q23`.
-pub(crate) fn canonical_query(id: &str) -> String {
+pub(crate) fn canonical_query(id: &str) -> Cow<'_, str> {
+    if matches!(id.as_bytes(), [b'q', b'1'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_digit)) {
+        return id.into();
+    }
     let id = id.trim().to_lowercase();
     let unprefixed = id.strip_prefix("query").or_else(|| id.strip_prefix('q'));
     let numbered = unprefixed.map_or(id.as_str(), |rest| rest.trim_start_matches(['_', '-', ' ']));
     let digits = numbered.bytes().take_while(u8::is_ascii_digit).count();
     // Without the prefix, only a bare number is a query's number: `2024_report` is a name.
     if digits == 0 || (unprefixed.is_none() && digits < numbered.len()) {
-        return id;
+        return id.into();
     }
     let zeros = numbered[..digits - 1].bytes().take_while(|&digit| digit == b'0').count();
-    ["q", &numbered[zeros..]].concat()
+    ["q", &numbered[zeros..]].concat().into()
 }
 
 #[cfg(test)]

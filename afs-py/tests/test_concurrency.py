@@ -52,9 +52,10 @@ def test_every_acknowledged_entry_survives_writers_being_killed(attempt):
 def test_a_waiting_call_lets_other_threads_run_and_stops_on_ctrl_c(samples):
     board = afs.Blackboard("b")
     board.path.mkdir()
-    with (board.path / ".import.lock").open("w") as other_import:
-        fcntl.flock(other_import, fcntl.LOCK_EX)
-        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-        with pytest.raises(KeyboardInterrupt):
-            board.import_files(samples / "best.json")
+    other_import = os.open(board.path, os.O_RDONLY)
+    fcntl.flock(other_import, fcntl.LOCK_EX)
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        board.import_files(samples / "best.json")
+    os.close(other_import)
     assert board.import_files(samples / "best.json").imported == 6

@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from harness import AFS
+
 BENCHMARKS = ["shop", "billing"]
 TRANSFORMS = ["decorrelate", "pushdown", "or_to_union", "single_pass", "early_filter", "keyset", "anti_join"]
 CATEGORIES = {"join_method": "enable_nestloop", "scan_method": "enable_seqscan", "jit": "jit"}
@@ -125,7 +127,6 @@ def measure(command: list[str]) -> tuple[float, float, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--afs", default="target/release/afs")
     parser.add_argument("--entries", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rival", nargs=2, help=argparse.SUPPRESS)
@@ -137,7 +138,7 @@ def main() -> None:
         full = generate(Path(scratch, "full"), options.entries)
         tenth = generate(Path(scratch, "tenth"), options.entries // 10)
         size = sum(path.stat().st_size for path in full.iterdir())
-        profile = [options.afs, "blackboard", "profile", "postgresql", "--json", "--blackboard"]
+        profile = [str(AFS), "blackboard", "profile", "postgresql", "--json", "--blackboard"]
         rivals = ["python", "duckdb", "duckdb-columns"]
         commands = {
             "afs": [*profile, str(full)],

@@ -1,7 +1,7 @@
 //! From a run's trials to entries.
 
 use afs_blackboard::{Config, Entry, Outcome, Principle, ScannerFinding, Status, tags_for};
-use afs_core::{Gain, Interval, Kind, Optimization, Plan, Proposal, Trial, TrialStatus, Verdict};
+use afs_core::{Change, Gain, Interval, Kind, Optimization, Plan, Proposal, Trial, TrialStatus, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -181,9 +181,9 @@ fn principle(run: &Optimization, trial: &Trial) -> Principle {
 }
 
 fn what(proposal: &Proposal) -> String {
-    let change = |change| match afs_core::Change::kind(change) {
-        Some(kind) => format!("{} {}", kind.name().replace('_', " "), afs_sql::describe(change)),
-        None => afs_sql::describe(change),
+    let change = |change: &Change| match change {
+        Change::Index(_) => format!("index on {}", afs_sql::describe(change)),
+        _ => afs_sql::describe(change),
     };
     let mut parts: Vec<_> = proposal.changes.iter().map(change).collect();
     if parts.is_empty() {

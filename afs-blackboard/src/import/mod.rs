@@ -107,12 +107,11 @@ impl Blackboard {
     /// Two imports at once would each find a record missing, and each add it.
     fn wait_for_other_imports(&self) -> Result<File> {
         store::create_folder(self.folder())?;
-        let path = self.folder().join(".import.lock");
-        let lock = File::options().append(true).create(true).open(&path).at(&path)?;
+        let lock = File::open(self.folder()).at(self.folder())?;
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(lock),
-                Err(std::fs::TryLockError::Error(error)) => return Err(error).at(&path),
+                Err(std::fs::TryLockError::Error(error)) => return Err(error).at(self.folder()),
                 Err(std::fs::TryLockError::WouldBlock) => self.check_interrupt()?,
             }
             std::thread::sleep(std::time::Duration::from_millis(50));

@@ -72,7 +72,14 @@ pub(super) fn reconcile(
 }
 
 fn digests(head: &Head) -> Box<[String]> {
-    head.outcome.validation.source.imported_records.pairs().into_iter().map(|(digest, _)| digest).collect()
+    head.outcome
+        .validation
+        .source
+        .imported_records
+        .pairs()
+        .into_iter()
+        .map(|(digest, _)| digest.into())
+        .collect()
 }
 
 /// Records by query, run and worker, in the order that they came.

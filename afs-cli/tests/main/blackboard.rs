@@ -1,0 +1,73 @@
+use serde_json::json;
+
+use crate::shell::{Output, Shell};
+
+const WORKERS: &str = include_str!("../../../afs-blackboard/tests/fixtures/workers.jsonl");
+const OBSERVATIONS: &str = include_str!("../../../afs-blackboard/tests/fixtures/observations.jsonl");
+
+fn blackboard(shell: &Shell, arguments: &str) -> Output {
+    shell.run(&["blackboard"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>())
+}
+
+fn with_workers(text: &str) -> (Shell, Output) {
+    let shell = Shell::new();
+    shell.write("workers.jsonl", text);
+    let output = blackboard(&shell, "import workers.jsonl --engine duckdb --benchmark shop --json");
+    (shell, output)
+}
+
+#[test]
+fn imported_entries_can_be_searched_and_exported() {
+    let (shell, import) = with_workers(WORKERS);
+    assert_eq!(import.expect(0).json()["imported"], 4);
+
+    let found =
+        blackboard(&shell, "query --query Q007 --status win,fail --min-speedup 2x --json").expect(0).json();
+    assert_eq!((&found["count"], &found["entries"][0]["opt"]["worker_id"]), (&json!(1), &json!(1)));
+    assert!(blackboard(&shell, "query --transform or_to_union").expect(0).stdout.ends_with("2 entries\n"));
+
+    assert_eq!(blackboard(&shell, "export -o wins.csv --status WIN --json").expect(0).json()["exported"], 1);
+    assert_eq!(shell.read("wins.csv"), blackboard(&shell, "export --status WIN").expect(0).stdout);
+    assert!(blackboard(&shell, "export wins.xlsx").expect(2).stderr.contains("parquet, csv or jsonl"));
+}
+
+#[test]
+fn a_profile_is_printed_and_saved_and_a_mistyped_engine_leaves_no_file() {
+    let shell = Shell::new();
+    shell.write("scan.jsonl", OBSERVATIONS);
+    assert!(blackboard(&shell, "import scan.jsonl").expect(2).stderr.contains("give --benchmark"));
+    blackboard(&shell, "import scan.jsonl --benchmark shop").expect(0);
+
+    assert!(blackboard(&shell, "profile postgresql").expect(0).stdout.contains("enable_nestloop=off"));
+    let printed = blackboard(&shell, "profile postgresql --json").expect(0).stdout;
+    assert_eq!(printed, shell.read(".afs/engine_profiles/postgresql.json"));
+
+    assert!(blackboard(&shell, "profile postgersql").expect(0).stderr.contains("there are postgresql"));
+    assert!(!shell.folder().join(".afs/engine_profiles/postgersql.json").exists());
+    blackboard(&shell, "profile ../postgresql").expect(2);
+}
+
+#[test]
+fn a_torn_line_is_a_warning_on_reading_and_a_finding_on_checking() {
+    let (shell, import) = with_workers(&format!("{WORKERS}{{\"query_id\": \"q"));
+    assert!(import.expect(0).stderr.contains("workers.jsonl:5: the JSON is cut short"));
+    blackboard(&shell, "check").expect(0);
+
+    let file = ".afs/blackboard/duckdb_shop.jsonl";
+    shell.write(file, &format!("{}{{\"id\"", shell.read(file)));
+    assert!(blackboard(&shell, "query").expect(0).stderr.contains("duckdb_shop.jsonl:5"));
+    assert_eq!(blackboard(&shell, "check --json").expect(3).json()["problems"][0]["line"], 5);
+}
+
+#[test]
+fn a_newer_schema_and_a_file_of_nothing_usable_are_bad_input() {
+    let newer = r#"{"id": "q1", "version": {"schema_version": "3.0"}}"#;
+    assert!(with_workers(newer).1.expect(2).stderr.contains("schema version 3.0"));
+    assert!(with_workers("query,speedup\nq1,2\n").1.expect(2).stderr.contains("nothing could be imported"));
+}
+
+#[test]
+fn an_entry_cannot_drive_the_terminal() {
+    let (shell, _) = with_workers(&WORKERS.replace("Joined", "\\u001b[2J"));
+    assert!(blackboard(&shell, "query").expect(0).stdout.contains("\\u{1b}[2J the totals"));
+}
