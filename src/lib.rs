@@ -3,15 +3,23 @@
 //! Each pipeline is one call. Dropping its future cancels the running statement and deletes the fork.
 
 pub mod blackboard;
+#[cfg(feature = "postgres")]
+mod demo;
 mod forks;
 mod memory;
+mod optimize;
+mod request;
 mod state;
+mod table_digests;
 mod target;
 
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::*;
+#[cfg(feature = "postgres")]
+pub use demo::demo;
 pub use forks::{ForkList, clean_forks, list_forks, validate_pitr};
 pub use memory::Memory;
+pub use optimize::{OptimizeOptions, optimize};
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};

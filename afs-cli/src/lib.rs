@@ -1,5 +1,6 @@
 //! The `afs` command, as a function that the binary and the Python wheel both call.
 
+mod amounts;
 mod application;
 mod commands;
 mod console;

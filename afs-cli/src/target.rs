@@ -25,7 +25,7 @@ pub(crate) struct TargetArgs {
     #[arg(long, value_name = "ORIGIN")]
     fork_from: Option<String>,
     /// How long to wait for a Tiger Cloud fork [default: 30m]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::amounts::duration)]
     fork_timeout: Option<Duration>,
     /// Copy rows from another machine without asking
     #[arg(long, short)]

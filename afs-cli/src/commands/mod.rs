@@ -2,7 +2,9 @@
 
 mod blackboard;
 mod blackboard_text;
+mod demo;
 mod forks;
+mod optimize;
 mod validate_pitr;
 
 use afs::Result;
@@ -12,6 +14,10 @@ use crate::console::Console;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Start a private PostgreSQL, fill a small shop and optimise a slow query in it
+    Demo,
+    /// Make one statement faster: try ideas on a fork, check the answers, and print the winner
+    Optimize(Box<optimize::Args>),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// List forks, or remove those that killed runs left behind
@@ -23,6 +29,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         match self {
+            Self::Demo => demo::run(console).await,
+            Self::Optimize(arguments) => arguments.run(console).await,
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,

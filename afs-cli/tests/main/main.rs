@@ -1,4 +1,5 @@
 //! The command line, run as a user runs it.
 
 mod blackboard;
+mod optimize;
 mod shell;

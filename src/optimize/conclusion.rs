@@ -1,0 +1,44 @@
+//! What a run says beyond the decision itself.
+
+use afs_consensus::Decision;
+use afs_core::{Evidence, Trial, TrialStatus};
+
+use super::search::OUT_OF_TIME;
+
+const HOT_SPOTS: usize = 3;
+
+pub(super) const ESTIMATED: &str = "No winner: nothing was measured. The candidates come from the source's plan \
+                                    and statistics alone, the likeliest first, and their sizes are estimates.";
+
+pub(super) fn rationale(decision: &Decision, trials: &[Trial], evidence: &Evidence) -> String {
+    let ids = |status| {
+        let with_status = trials.iter().filter(|trial| trial.status == status);
+        with_status.map(|trial| trial.proposal.id.as_str()).collect::<Vec<_>>().join(", ")
+    };
+    let mut lines = vec![match trials.len() {
+        0 => {
+            "No winner: nothing in the statement's plan suggested a change of the kinds asked for.".to_owned()
+        }
+        _ if decision.all_scores.is_empty() => "No winner: nothing that was tried helped.".to_owned(),
+        _ => decision.rationale.clone(),
+    }];
+    let untried = ids(TrialStatus::Untried);
+    if !untried.is_empty() {
+        lines.push(format!("Left untried, because {OUT_OF_TIME}: {untried}."));
+    }
+    if decision.winner.is_none() {
+        let unchanged = ids(TrialStatus::Unchanged);
+        if !unchanged.is_empty() {
+            lines.push(format!("Tried, and gave no new plan: {unchanged}."));
+        }
+        lines.extend(where_the_time_goes(evidence));
+        lines.extend(afs_propose::heavy_hint(evidence));
+    }
+    lines.join("\n")
+}
+
+fn where_the_time_goes(evidence: &Evidence) -> Option<String> {
+    let spots = evidence.plan.hot_spots().into_iter().take(HOT_SPOTS).filter(|(_, share)| *share >= 0.05);
+    let spots: Vec<_> = spots.map(|(step, share)| format!("{:.0}% {step}", 100.0 * share)).collect();
+    (!spots.is_empty()).then(|| format!("Where the time goes: {}.", spots.join("; ")))
+}

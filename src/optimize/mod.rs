@@ -1,0 +1,127 @@
+//! Optimising one statement: propose, measure on a fork, verify, decide.
+
+mod conclusion;
+mod contender;
+mod draft_file;
+mod field;
+mod options;
+mod precedent;
+mod search;
+mod simplify;
+mod survey;
+
+use std::time::Instant;
+
+use afs_bench::Bench;
+use afs_core::{Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TrialStatus};
+
+use self::field::Field;
+pub use self::options::OptimizeOptions;
+use self::search::Search;
+use self::survey::Survey;
+use crate::{StateDir, Target, request};
+
+/// Looks for a way to make one statement faster, and returns the evidence.
+///
+/// `sql` is the statement as a person would paste it. The source is only read, and the statement runs on a
+/// fork alone. Dropping the future cancels the running statement and deletes the fork.
+pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> Result<Optimization> {
+    let started = Instant::now();
+    let mut result = Optimization::default();
+    (result.format_version, result.command) = (FORMAT_VERSION, "optimize".to_owned());
+    (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
+    result.weights = afs_consensus::decide(&[], &options.policy)?.weights;
+    (result.statement, result.application) = request::read(sql, &options.application, &options.params)?;
+
+    options.progress.step("Reading the source's plan and catalog");
+    let call = Call::new(result.statement.clone(), options.call_timeout());
+    let mut survey =
+        Survey::take(&*target.source()?, &result.application, &call, takes_outside_ideas(options)).await?;
+    survey.evidence.kinds.clone_from(&options.kinds);
+    result.database = survey.database.clone();
+    result.table_digests = survey.table_digests.clone();
+
+    if options.estimate_only {
+        estimate(&mut result, &survey, options).await;
+    } else {
+        measure(&mut result, &mut survey, call, target, options).await?;
+    }
+    result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
+    if let Some(state) = &options.state {
+        save(&mut result, state);
+    }
+    Ok(result)
+}
+
+/// Whether a proposal might name a table that the statement does not reach.
+fn takes_outside_ideas(options: &OptimizeOptions) -> bool {
+    !options.proposers.is_empty()
+        || options.drafts.iter().any(|(_, d)| d.query.is_some() || !d.setup.is_empty())
+}
+
+async fn estimate(result: &mut Optimization, survey: &Survey, options: &OptimizeOptions) {
+    let mut field = Field::new(options);
+    field.gather(&survey.evidence).await;
+    for trial in field.trials.iter_mut().filter(|trial| trial.status == TrialStatus::Untried) {
+        trial.detail = Some("not measured".to_owned());
+    }
+    result.baseline.plan = survey.evidence.plan.clone();
+    (result.proposals, result.warnings) = (field.trials, field.warnings);
+    conclusion::ESTIMATED.clone_into(&mut result.rationale);
+}
+
+async fn measure(
+    result: &mut Optimization,
+    survey: &mut Survey,
+    call: Call,
+    target: &Target,
+    options: &OptimizeOptions,
+) -> Result<()> {
+    let provider = target.forks()?;
+    let mut request = ForkRequest::default();
+    let names_others = !options.proposers.is_empty() || options.drafts.iter().any(|(_, d)| d.query.is_some());
+    request.tables = (survey.reach.complete && !names_others).then(|| survey.reach.tables.clone());
+    (request.application, request.progress) = (result.application.clone(), options.progress.clone());
+    let forks = if provider.separate_machines() { options.max_forks } else { 1 };
+    if forks < options.max_forks {
+        result
+            .warnings
+            .push("One fork was used: forks that share a machine would disturb each other's times.".into());
+    }
+    let opening = (0..forks)
+        .map(|_| Bench::open(provider.clone(), request.clone(), call.clone(), survey.reach.hides_plans));
+    let mut benches = futures_util::future::try_join_all(opening.collect::<Vec<_>>()).await?;
+    result.baseline = benches[0].baseline().clone();
+    result.fork = Some(benches[0].fork().clone());
+    result.warnings.extend(benches[0].fork().warnings.iter().cloned());
+    result.warnings.extend(survey.differences(&result.baseline.plan));
+    survey.evidence.plan = result.baseline.plan.clone();
+
+    let mut search = Search::new(options, survey, benches[0].forked_at());
+    let decision = search.run(&mut benches).await;
+    options.progress.step("Deleting the fork");
+    for bench in benches {
+        result.warnings.extend(bench.warnings().iter().cloned());
+        if let Err(error) = bench.close().await {
+            result
+                .warnings
+                .push(format!("A fork is left; `afs forks clean` removes it. {}", error.message()));
+        }
+    }
+    let (decision, field) = (decision?, search.field);
+    result.rationale = conclusion::rationale(&decision, &field.trials, &survey.evidence);
+    result.winner =
+        field.trials.iter().find(|trial| Some(&trial.proposal.id) == decision.winner.as_ref()).cloned();
+    result.proposals = field.trials;
+    result.warnings.extend(field.warnings);
+    Ok(())
+}
+
+/// A result that cannot be saved is still returned.
+fn save(result: &mut Optimization, state: &StateDir) {
+    result.saved_to = Some(state.run_path(&result.run_id).display().to_string());
+    if let Err(error) = state.save_run(&result.run_id, result) {
+        result.saved_to = None;
+        result.warnings.push(format!("The result was not saved: {}", error.message()));
+    }
+}

@@ -1,0 +1,171 @@
+//! What a caller can choose about one run.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use afs_consensus::Policy;
+use afs_core::{Application, Draft, Error, Kind, Progress, Proposer, Result};
+
+use crate::StateDir;
+
+/// The options of [`optimize`](crate::optimize).
+#[derive(Clone)]
+pub struct OptimizeOptions {
+    pub(crate) application: Application,
+    pub(crate) params: Vec<Option<String>>,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) drafts: Vec<(String, Draft)>,
+    pub(crate) proposers: Vec<Arc<dyn Proposer>>,
+    pub(crate) policy: Policy,
+    pub(crate) time_budget: Duration,
+    statement_timeout: Option<Duration>,
+    pub(crate) estimate_only: bool,
+    pub(crate) max_forks: usize,
+    pub(crate) state: Option<StateDir>,
+    pub(crate) progress: Progress,
+}
+
+impl Default for OptimizeOptions {
+    fn default() -> Self {
+        Self {
+            application: Application::default(),
+            params: Vec::new(),
+            kinds: Kind::ALL.iter().copied().filter(|kind| !kind.is_heavy()).collect(),
+            drafts: Vec::new(),
+            proposers: Vec::new(),
+            policy: Policy::default(),
+            time_budget: Duration::from_secs(60),
+            statement_timeout: None,
+            estimate_only: false,
+            max_forks: 1,
+            state: Some(StateDir::default()),
+            progress: Progress::default(),
+        }
+    }
+}
+
+impl fmt::Debug for OptimizeOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("OptimizeOptions");
+        options.field("kinds", &self.kinds).field("time_budget", &self.time_budget).finish_non_exhaustive()
+    }
+}
+
+/// Longer than any run, and short enough to add to a clock and to give a server as a timeout.
+const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
+
+impl OptimizeOptions {
+    /// The role and settings that the statement runs under.
+    #[must_use]
+    pub fn application(mut self, application: Application) -> Self {
+        self.application = application;
+        self
+    }
+
+    /// The values of `$1`, `$2` and so on, as text; `None` is NULL.
+    #[must_use]
+    pub fn params(mut self, params: Vec<Option<String>>) -> Self {
+        self.params = params;
+        self
+    }
+
+    /// The kinds that the built-in proposers try; the light ones by default.
+    #[must_use]
+    pub fn kinds(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
+        self.kinds = kinds.into_iter().collect();
+        self
+    }
+
+    /// Like [`kinds`](Self::kinds), from a list such as `index,settings`, `light`, `all` or `none`. There
+    /// `index` means all three index kinds.
+    pub fn kinds_named(self, names: &str) -> Result<Self> {
+        let mut kinds = Vec::new();
+        for name in names.split(',') {
+            let all = Kind::ALL.iter().copied();
+            match name.trim().to_lowercase().as_str() {
+                "none" => {}
+                "all" => kinds.extend(all),
+                "light" => kinds.extend(all.filter(|kind| !kind.is_heavy())),
+                "index" => kinds.extend(all.filter(|kind| kind.is_index())),
+                name => kinds.push(name.parse()?),
+            }
+        }
+        Ok(self.kinds(kinds))
+    }
+
+    /// Adds an idea of the caller's, shown under the name `proposer`. It is tried first, and always checked.
+    #[must_use]
+    pub fn proposal(mut self, proposer: impl Into<String>, draft: Draft) -> Self {
+        self.drafts.push((proposer.into(), draft));
+        self
+    }
+
+    /// Like [`proposal`](Self::proposal), from a JSON object with `setup`, `query` and `settings`.
+    pub fn proposal_json(self, proposer: impl Into<String>, json: &str) -> Result<Self> {
+        let proposer = proposer.into();
+        let draft = super::draft_file::read(json).map_err(|error: Error| error.context(&proposer))?;
+        Ok(self.proposal(proposer, draft))
+    }
+
+    /// Adds a source of ideas to the built-in ones.
+    #[must_use]
+    pub fn proposer(mut self, proposer: Arc<dyn Proposer>) -> Self {
+        self.proposers.push(proposer);
+        self
+    }
+
+    /// The scorer, weights and storage budget.
+    #[must_use]
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// How long to try proposals once the fork is ready; 60 s by default. The first proposal is always
+    /// tried, and a leader is always measured again and checked, so a short budget can be overrun.
+    #[must_use]
+    pub fn time_budget(mut self, budget: Duration) -> Self {
+        self.time_budget = budget.min(LONGEST);
+        self
+    }
+
+    /// When to cut off one run of the statement; by default a quarter of the time budget, and at least 2 s.
+    #[must_use]
+    pub fn statement_timeout(mut self, timeout: Duration) -> Self {
+        self.statement_timeout = Some(timeout.clamp(Duration::from_millis(1), LONGEST));
+        self
+    }
+
+    /// Makes no fork, and lists the candidates without measuring them.
+    #[must_use]
+    pub fn estimate_only(mut self, estimate_only: bool) -> Self {
+        self.estimate_only = estimate_only;
+        self
+    }
+
+    /// Spreads trials over this many forks, where each has a machine of its own.
+    #[must_use]
+    pub fn max_forks(mut self, forks: usize) -> Self {
+        self.max_forks = forks.max(1);
+        self
+    }
+
+    /// Where the result is saved; `None` writes nothing.
+    #[must_use]
+    pub fn state(mut self, state: Option<StateDir>) -> Self {
+        self.state = state;
+        self
+    }
+
+    /// Where progress goes.
+    #[must_use]
+    pub fn progress(mut self, progress: Progress) -> Self {
+        self.progress = progress;
+        self
+    }
+
+    pub(crate) fn call_timeout(&self) -> Duration {
+        self.statement_timeout.unwrap_or((self.time_budget / 4).max(Duration::from_secs(2)))
+    }
+}

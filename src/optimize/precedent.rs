@@ -1,0 +1,60 @@
+//! Lessons from like statements, as an order of trials. They never stand in for a measurement.
+
+use std::collections::BTreeMap;
+
+use afs_core::{Draft, Evidence, Proposal};
+
+/// Earlier first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Won,
+    Helped,
+    Unknown,
+    Lost,
+}
+
+pub(super) struct Precedents {
+    places: BTreeMap<String, Place>,
+    winners: Vec<Draft>,
+}
+
+impl Precedents {
+    pub(super) fn new(evidence: &Evidence) -> Self {
+        let mut precedents = Self { places: BTreeMap::new(), winners: Vec::new() };
+        for lesson in &evidence.lessons {
+            // The gate turns down what has been built since, or names a table that is gone.
+            let Ok(proposal) = afs_sql::gate(&lesson.draft, &evidence.statement, &evidence.catalog) else {
+                continue;
+            };
+            let place = match (lesson.won, lesson.helped) {
+                (true, _) => Place::Won,
+                (_, true) => Place::Helped,
+                _ => Place::Lost,
+            };
+            let known = precedents.places.entry(signature(&proposal)).or_insert(place);
+            *known = place.min(*known);
+            // An earlier rewrite holds the earlier literals, so only its rule can offer it again.
+            let is_wanted = proposal.kinds().iter().all(|kind| evidence.kinds.contains(kind));
+            if lesson.won && is_wanted && proposal.query.is_none() {
+                precedents.winners.push(lesson.draft.clone());
+            }
+        }
+        precedents
+    }
+
+    pub(super) fn place(&self, proposal: &Proposal) -> Place {
+        self.places.get(&signature(proposal)).copied().unwrap_or(Place::Unknown)
+    }
+
+    /// Earlier winners, which may have taken several rounds or a person to find.
+    pub(super) fn winners(&self) -> impl Iterator<Item = &Draft> {
+        self.winners.iter()
+    }
+}
+
+/// The same for one idea under other literals.
+fn signature(proposal: &Proposal) -> String {
+    let changes: Vec<_> =
+        proposal.changes.iter().map(|c| afs_sql::fingerprint(&afs_sql::describe(c))).collect();
+    format!("{changes:?} {:?} {:?}", proposal.query.as_deref().map(afs_sql::fingerprint), proposal.settings)
+}

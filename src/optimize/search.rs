@@ -1,0 +1,223 @@
+//! Rounds of cheap trials, then a careful second look at whichever would win.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use afs_bench::{Bench, is_promising, refresh_statements};
+use afs_consensus::{Decision, decide};
+use afs_core::{Kind, Proposal, Result, Trial, TrialStatus};
+use afs_sql::Mode;
+use afs_verify::Check;
+
+use super::contender::{Outlook, contender};
+use super::field::{Field, Origin};
+use super::options::OptimizeOptions;
+use super::survey::Survey;
+
+const ROUNDS: u32 = 5;
+/// How many may be confirmed on a chance, when screening showed no clear gain.
+const LONG_SHOTS: usize = 2;
+const CONFIRMING: Duration = Duration::from_secs(4);
+const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_millis(1500);
+/// A change that takes longer than this to build is confirmed while it is in place.
+const DEAR_BUILD_MS: f64 = 2000.0;
+pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
+
+pub(super) struct Search<'a> {
+    pub(super) field: Field,
+    terms: Terms<'a>,
+}
+
+/// What every trial of the run shares.
+struct Terms<'a> {
+    options: &'a OptimizeOptions,
+    survey: &'a Survey,
+    deadline: Instant,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(options: &'a OptimizeOptions, survey: &'a Survey, started: Instant) -> Self {
+        Self {
+            field: Field::new(options),
+            terms: Terms { options, survey, deadline: started + options.time_budget },
+        }
+    }
+
+    /// There is at least one bench; the first also takes the finalists.
+    pub(super) async fn run(&mut self, benches: &mut [Bench]) -> Result<Decision> {
+        let mut evidence = self.terms.survey.evidence.clone();
+        for round in 0..ROUNDS {
+            let known = self.field.trials.len();
+            evidence.round = round;
+            self.field.gather(&evidence).await;
+            self.screen_from(known, benches).await?;
+            self.check_leading_rewrites(&mut benches[0]).await?;
+            let untried = self.field.trials.iter().any(|trial| trial.status == TrialStatus::Untried);
+            if untried || (round > 0 && self.field.trials.len() == known) {
+                break;
+            }
+        }
+        self.settle_finalists(&mut benches[0]).await?;
+        self.score(Outlook::Final)
+    }
+
+    async fn screen_from(&mut self, first: usize, benches: &mut [Bench]) -> Result<()> {
+        let entries =
+            self.field.trials.iter_mut().zip(self.field.origins.iter().copied()).enumerate().skip(first);
+        let queue = Mutex::new(entries);
+        let workers: Vec<_> = benches.iter_mut().map(|bench| self.terms.work(bench, &queue)).collect();
+        futures_util::future::try_join_all(workers).await.map(drop)
+    }
+
+    /// Later rounds build on the leader, which is wasted if its rewrite is wrong.
+    async fn check_leading_rewrites(&mut self, bench: &mut Bench) -> Result<()> {
+        loop {
+            let leader = self.score(Outlook::Hopeful)?.winner;
+            let unchecked = |trial: &&mut Trial| trial.proposal.query.is_some() && trial.verdict.is_none();
+            match find(&mut self.field.trials, leader).filter(unchecked) {
+                Some(trial) => self.terms.check_answer(bench, trial).await?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn settle_finalists(&mut self, bench: &mut Bench) -> Result<()> {
+        let (mut long_shots, mut overtime) = (0, 0);
+        loop {
+            let mut next = self.score(Outlook::Hopeful)?.winner;
+            if next.is_none() && long_shots < LONG_SHOTS {
+                long_shots += 1;
+                next = self.best_long_shot();
+            }
+            if self.terms.remaining().is_zero() {
+                overtime += 1;
+                if overtime > 2 || self.score(Outlook::Final)?.winner.is_some() {
+                    return Ok(());
+                }
+            }
+            let Some(trial) = find(&mut self.field.trials, next) else { return Ok(()) };
+            if is_confirmed(trial) && trial.verdict.is_some() {
+                return Ok(());
+            }
+            if !is_confirmed(trial) {
+                self.terms.confirm(bench, trial).await?;
+            }
+            if trial.gain().is_some() && trial.verdict.is_none() {
+                self.terms.check_answer(bench, trial).await?;
+            }
+        }
+    }
+
+    fn best_long_shot(&self) -> Option<String> {
+        let open = self.field.trials.iter().filter(|trial| {
+            let undecided = trial.measurement.as_ref().is_some_and(|m| !m.confirmed && is_promising(m));
+            let sound = trial.verdict.is_none_or(|verdict| verdict.keeps_answer());
+            undecided && sound && trial.status == TrialStatus::Measured && trial.gain().is_none()
+        });
+        let best = open.max_by(|a, b| a.speedup.unwrap_or(0.0).total_cmp(&b.speedup.unwrap_or(0.0)));
+        best.map(|trial| trial.proposal.id.clone())
+    }
+
+    /// Decides, and writes each trial's standing into it.
+    fn score(&mut self, outlook: Outlook) -> Result<Decision> {
+        let tables_mb = self.terms.survey.tables_mb();
+        let entries = self.field.trials.iter().zip(&self.field.origins);
+        let contenders: Vec<_> = entries
+            .filter_map(|(trial, origin)| contender(trial, origin.precedence, tables_mb, outlook))
+            .collect();
+        let decision = decide(&contenders, &self.terms.options.policy)?;
+        for trial in &mut self.field.trials {
+            let measured = trial.status == TrialStatus::Measured;
+            trial.score = decision.all_scores.get(&trial.proposal.id).filter(|_| measured).cloned();
+        }
+        Ok(decision)
+    }
+}
+
+impl Terms<'_> {
+    fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// A build that has succeeded once is given time to succeed again.
+    fn build_limit(&self, trial: &Trial) -> Duration {
+        let before = Duration::from_secs_f64(trial.build_ms.unwrap_or(0.0) / 1000.0);
+        self.remaining().max(self.options.call_timeout()).max(before * 4)
+    }
+
+    async fn work<'t>(
+        &self,
+        bench: &mut Bench,
+        queue: &Mutex<impl Iterator<Item = (usize, (&'t mut Trial, Origin))>>,
+    ) -> Result<()> {
+        // Time is kept back for the finalist, which is built twice more.
+        let mut reserve = Duration::ZERO;
+        loop {
+            let next = queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let Some((position, (trial, origin))) = next else { return Ok(()) };
+            if trial.status == TrialStatus::Refused {
+                continue;
+            }
+            if position > 0 && self.remaining() <= reserve {
+                trial.detail = Some(OUT_OF_TIME.to_owned());
+                continue;
+            }
+            self.options.progress.step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
+            let skip_known_plans = origin.built_in && !acts_beyond_the_plan(&trial.proposal);
+            bench.screen(trial, self.build_limit(trial), skip_known_plans).await?;
+            if let (Some(gain), Some(build_ms)) = (trial.gain(), trial.build_ms) {
+                let needed = Duration::from_secs_f64((2.0 * build_ms + 6.0 * gain.before_ms) / 1000.0);
+                reserve = reserve.max(needed.min(self.options.time_budget / 3));
+                if build_ms > DEAR_BUILD_MS {
+                    self.confirm(bench, trial).await?;
+                }
+            }
+            // Whoever brought a rewrite wants to know whether it is right, even where it is no faster.
+            if !origin.built_in && trial.proposal.query.is_some() && trial.status == TrialStatus::Measured {
+                self.check_answer(bench, trial).await?;
+            }
+        }
+    }
+
+    async fn confirm(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
+        self.options.progress.step(format!("Measuring {} again on fresh samples", trial.proposal.id));
+        let ten_pairs = Duration::from_secs_f64(bench.baseline().ms.unwrap_or(0.0) * 20.0 / 1000.0);
+        let allowance = CONFIRMING.max(ten_pairs).min(self.remaining().max(Duration::from_secs(1)));
+        bench.confirm(trial, self.build_limit(trial), allowance).await?;
+        let allowance = (self.remaining() / 4).min(self.options.time_budget / 10);
+        bench.run_suite(trial, &self.survey.evidence.catalog, allowance).await
+    }
+
+    async fn check_answer(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
+        let proposal = &trial.proposal;
+        self.options.progress.step(format!("Checking that {} keeps the answer", proposal.id));
+        let (original, candidate) = bench.calls(proposal);
+        let check = Check::new(original, candidate, &self.survey.evidence.catalog, &self.survey.reach)
+            .setup(afs_sql::script(&proposal.changes, Mode::Transaction).setup)
+            .refresh(refresh_statements(&proposal.changes))
+            .heavy(proposal.kinds().into_iter().any(Kind::is_heavy))
+            .proof(proposal.proof.is_some())
+            .search_budget(SEARCH_FOR_COUNTEREXAMPLES);
+        let outcome = afs_verify::check(bench.clean_session().await?, &check).await.map(|finding| {
+            (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
+            trial.witness = finding.witness.filter(|_| !finding.witness_has_real_values);
+        });
+        bench.settle(trial, outcome.map_err(|error| error.context("its answer could not be checked"))).await
+    }
+}
+
+fn find(trials: &mut [Trial], id: Option<String>) -> Option<&mut Trial> {
+    trials.iter_mut().find(|trial| Some(&trial.proposal.id) == id.as_ref())
+}
+
+fn is_confirmed(trial: &Trial) -> bool {
+    trial.measurement.as_ref().is_some_and(|measured| measured.confirmed)
+}
+
+/// Memory, compilation and planning effort change a statement's time and can leave its plan as it was.
+fn acts_beyond_the_plan(proposal: &Proposal) -> bool {
+    proposal
+        .settings
+        .keys()
+        .any(|name| name.contains("_mem") || name.starts_with("jit_") || name.starts_with("geqo"))
+}

@@ -1,0 +1,3 @@
+//! The pipelines against real servers.
+
+mod optimize;
