@@ -10,6 +10,7 @@ mod server;
 mod session;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+pub mod workload;
 
 #[cfg(test)]
 mod tests;

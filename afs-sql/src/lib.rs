@@ -3,6 +3,7 @@
 //! Whatever has to agree with the server exactly (where a statement ends, what is a string, what the gate
 //! lets through) works on tokens. The syntax tree is for callers that can do without it when it fails.
 
+mod captured;
 mod cursor;
 mod denormalize;
 mod fingerprint;
@@ -22,6 +23,7 @@ mod text;
 mod trigger;
 mod writes;
 
+pub use captured::{Captured, names_in, read_captured};
 pub use denormalize::Denormalization;
 pub use fingerprint::fingerprint;
 pub use gate::gate;

@@ -1,0 +1,55 @@
+//! What an application runs, from `pg_stat_statements`, server logs and SQL files.
+
+mod format;
+mod group;
+mod log;
+mod records;
+mod script;
+mod statistics;
+#[cfg(test)]
+mod tests;
+mod writes;
+
+use std::collections::BTreeMap;
+
+use afs_core::{Application, Statement};
+
+pub use self::group::Collector;
+pub use self::statistics::{Statistics, StatisticsRow, read_statistics};
+pub use self::writes::{TableActivity, WriteTrace, read_activity, trace_write};
+
+/// Like statements that one role ran under one search path.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// A file's stem, or else a name that stays the same from run to run.
+    pub id: String,
+    /// Who ran it.
+    pub application: Application,
+    /// A few different calls, with their values where those are known. There is at least one.
+    pub samples: Vec<Statement>,
+    /// How often it came up.
+    pub calls: f64,
+    /// Whether that is how often it really ran, which a plain file does not tell.
+    pub counted: bool,
+    /// Its time over all calls, where that was recorded.
+    pub total_ms: Option<f64>,
+    /// Its rows over all calls, where they were recorded.
+    pub rows: Option<f64>,
+    /// Why it cannot be tuned.
+    pub skipped: Option<String>,
+}
+
+/// Everything that some sources held.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Capture {
+    /// The statements: those of files in their order, then the others, the costliest first.
+    pub entries: Vec<Entry>,
+    /// How many records gave no entry, by the reason.
+    pub ignored: BTreeMap<String, u64>,
+    /// The time of the records that held work for this database and gave no entry.
+    pub ignored_ms: f64,
+    /// Ways in which the sources are lopsided.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,203 @@
+//! `pg_stat_statements`, live or exported.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::time::Duration;
+
+use afs_core::{Application, Error, QueryExecutor, Result, quote_ident};
+use afs_sql::Captured;
+
+use super::group::{self, Collector, Sighting};
+
+const LIMIT: Duration = Duration::from_secs(60);
+const HIDDEN_TEXT: &str = "<insufficient privilege>";
+const INSTALL: &str = "add pg_stat_statements to shared_preload_libraries, restart, and run CREATE EXTENSION \
+    pg_stat_statements; or give a server log or SQL files";
+
+/// One row of `pg_stat_statements`.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct StatisticsRow {
+    /// Its text; absent where that is hidden from this role.
+    pub sql: Option<String>,
+    /// The role that ran it.
+    pub role: Option<String>,
+    /// The database that it ran in, where an export names it.
+    pub database: Option<String>,
+    /// How often it ran.
+    pub calls: f64,
+    /// Its time over all calls, planning included.
+    pub total_ms: Option<f64>,
+    /// The rows that it returned or changed over all calls.
+    pub rows: Option<f64>,
+}
+
+/// What `pg_stat_statements` holds of the statements that clients sent to one database.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Its rows, the costliest first.
+    pub rows: Vec<StatisticsRow>,
+    /// How often it was full and dropped its rarest entries.
+    pub evictions: u64,
+    /// The hours since it was reset.
+    pub hours: Option<f64>,
+}
+
+/// Reads `pg_stat_statements` for the session's database.
+pub async fn read_statistics(session: &dyn QueryExecutor) -> Result<Statistics> {
+    let installed = "SELECT n.nspname, pg_catalog.to_regclass(pg_catalog.format('%I.pg_stat_statements_info', \
+        n.nspname)) FROM pg_catalog.pg_extension e JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace \
+        WHERE e.extname = 'pg_stat_statements'";
+    let found = session.query(installed, LIMIT).await?.pop().unwrap_or_default();
+    let [Some(schema), info] = &found[..] else {
+        return Err(Error::input("pg_stat_statements is not installed in this database").with_hint(INSTALL));
+    };
+    // As JSON, because the columns differ between the extension's versions.
+    let sql = format!(
+        "SELECT j->>'query', r.rolname, j->>'calls', coalesce(j->>'total_exec_time', j->>'total_time')::float8 \
+           + coalesce(j->>'total_plan_time', '0')::float8 AS ms, j->>'rows' \
+         FROM {}.pg_stat_statements s CROSS JOIN pg_catalog.to_jsonb(s) j \
+           LEFT JOIN pg_catalog.pg_roles r ON r.oid = s.userid \
+         WHERE s.dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()) \
+           AND j->>'toplevel' IS DISTINCT FROM 'false' ORDER BY ms DESC",
+        quote_ident(schema)
+    );
+    let rows = session.query(&sql, LIMIT).await.map_err(|error| match error.sqlstate() {
+        Some("55000") => Error::input(error.message()).with_hint(INSTALL),
+        _ => error,
+    })?;
+    let number = |value: &Option<String>| value.as_ref()?.parse::<f64>().ok();
+    let row = |row: Vec<Option<String>>| StatisticsRow {
+        sql: row[0].clone().filter(|sql| sql != HIDDEN_TEXT),
+        role: row[1].clone(),
+        database: None,
+        calls: number(&row[2]).unwrap_or(0.0),
+        total_ms: number(&row[3]),
+        rows: number(&row[4]),
+    };
+    let mut statistics = Statistics { rows: rows.into_iter().map(row).collect(), ..Statistics::default() };
+    if let Some(info) = info {
+        let sql = format!("SELECT dealloc, extract(epoch FROM now() - stats_reset) / 3600 FROM {info}");
+        if let Some(row) = session.query(&sql, LIMIT).await?.pop() {
+            (statistics.evictions, statistics.hours) =
+                (number(&row[0]).unwrap_or(0.0) as u64, number(&row[1]));
+        }
+    }
+    Ok(statistics)
+}
+
+/// The character between the columns of an export's header, if `line` is one.
+pub(super) fn export_delimiter(line: &str) -> Option<u8> {
+    let names = |delimiter: u8| line.split(char::from(delimiter)).map(column_name).collect::<Vec<_>>();
+    let has = |delimiter: &u8, name: &str| names(*delimiter).iter().any(|found| found == name);
+    b",;\t|".iter().copied().find(|delimiter| has(delimiter, "query") && has(delimiter, "calls"))
+}
+
+fn column_name(text: &str) -> String {
+    text.trim().trim_matches('"').trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+impl Collector {
+    /// Adds what [`read_statistics`] gave.
+    pub fn add_statistics(&mut self, statistics: Statistics) {
+        if statistics.evictions > 0 {
+            self.capture.warnings.push(format!(
+                "pg_stat_statements was full {} times and evicted entries, so statements that run seldom are \
+                 missing. Raise pg_stat_statements.max, or turn pg_stat_statements.track_utility off.",
+                statistics.evictions
+            ));
+        }
+        let hidden = statistics.rows.iter().filter(|row| row.sql.is_none()).count();
+        if hidden > 0 {
+            self.capture.warnings.push(format!(
+                "{hidden} entries of other roles have hidden text. Grant pg_read_all_stats to see them."
+            ));
+        }
+        let (mut cursors, mut fetches) = (HashMap::new(), Vec::new());
+        for row in statistics.rows {
+            let mut application = Application::default();
+            application.role.clone_from(&row.role);
+            let sighting = |statement| Sighting {
+                statement,
+                application: &application,
+                database: row.database.as_deref(),
+                file: None,
+                calls: row.calls,
+                ms: row.total_ms,
+                rows: row.rows,
+            };
+            match row.sql.as_ref().map(|sql| afs_sql::read_captured(sql, &[]).pop()) {
+                None => self.ignore(group::HIDDEN, row.total_ms),
+                Some(Some(Captured::Work(statement) | Captured::Prepare(_, statement))) => {
+                    self.add(sighting(statement));
+                }
+                Some(Some(Captured::Declare(name, query))) => {
+                    cursors.entry((row.role.clone(), name)).or_insert(self.add(sighting(query)));
+                }
+                Some(Some(Captured::Fetch(name))) => fetches.push(((row.role, name), row.total_ms, row.rows)),
+                Some(Some(Captured::Truncated)) => self.ignore(group::TRUNCATED, row.total_ms),
+                Some(Some(Captured::Unparsable) | None) => self.ignore(group::UNPARSABLE, row.total_ms),
+                Some(Some(_)) => self.ignore(group::UTILITY, row.total_ms),
+            }
+        }
+        for (cursor, ms, rows) in fetches {
+            match cursors.get(&cursor) {
+                Some(key) => self.extend(key, ms, rows),
+                None => self.ignore(group::NO_QUERY, ms),
+            }
+        }
+    }
+
+    /// `lines_before` is how many lines stood above the header.
+    pub(super) fn add_export(&mut self, input: impl Read, delimiter: u8, lines_before: u64) -> Result<()> {
+        let unreadable =
+            |cause: csv::Error| Error::input(cause.to_string()).with_hint("save it as UTF-8 CSV");
+        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(input);
+        let header: Vec<_> = reader.headers().map_err(unreadable)?.iter().map(column_name).collect();
+        let mut statistics = Statistics::default();
+        for record in reader.records() {
+            let record = record.map_err(unreadable)?;
+            let text = |names: &[&str]| {
+                let at = names.iter().find_map(|name| header.iter().position(|found| found == name))?;
+                record.get(at).map(str::trim).filter(|text| !text.is_empty())
+            };
+            let line = lines_before + record.position().map_or(0, csv::Position::line);
+            let number = |names: &[&str]| text(names).map(|text| export_number(text, line)).transpose();
+            if record.len() > header.len() && record.iter().skip(header.len()).any(|extra| !extra.is_empty())
+            {
+                return Err(Error::input(format!("line {line} has more columns than the header"))
+                    .with_hint("export it with \\copy ... CSV HEADER, which quotes the query"));
+            }
+            if record.iter().all(|field| field.trim().is_empty())
+                || text(&["toplevel"]).is_some_and(|top| top.to_lowercase().starts_with('f'))
+            {
+                continue;
+            }
+            let Some(calls) = number(&["calls"])? else {
+                self.ignore(group::TRUNCATED, None);
+                continue;
+            };
+            let mean = number(&["mean_exec_time", "mean_time"])?.map(|ms| ms * calls);
+            let planning = number(&["total_plan_time"])?.unwrap_or(0.0);
+            statistics.rows.push(StatisticsRow {
+                sql: text(&["query"]).filter(|sql| *sql != HIDDEN_TEXT).map(str::to_owned),
+                role: text(&["rolname", "usename", "role"]).map(str::to_owned),
+                database: text(&["datname", "database"]).map(str::to_owned),
+                calls,
+                total_ms: number(&["total_exec_time", "total_time"])?.or(mean).map(|ms| ms + planning),
+                rows: number(&["rows"])?,
+            });
+        }
+        self.add_statistics(statistics);
+        Ok(())
+    }
+}
+
+fn export_number(text: &str, line: u64) -> Result<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or_else(|| {
+        let shown: String = text.chars().take(40).collect();
+        Error::input(format!("line {line} has {shown:?} where a count or a time belongs"))
+            .with_hint("write numbers as the server does, such as 1234.5")
+    })
+}
