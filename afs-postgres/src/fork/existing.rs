@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use afs_core::{Error, ErrorKind, ForkRequest, Result};
 
 use super::link::{Link, finish_blocking};
+use super::settings::StandIn;
 use super::survey::Survey;
 use super::{Backing, LocalFork, describe, named_relations, seal, shape, some_of};
 use crate::Postgres;
@@ -66,8 +67,12 @@ pub(super) async fn create(source: &Postgres, clone: &Postgres, request: &ForkRe
             some_of(&unlike)
         ));
     }
-    let stand_in = survey.stand_in(&link).await?;
-    if stand_in.is_none() && survey.login != there.login && request.application.role.is_none() {
+    let stand_in = StandIn {
+        role: survey.stand_in(&link).await?,
+        login: survey.login.clone(),
+        settings: settings.by_session,
+    };
+    if stand_in.role.is_none() && survey.login != there.login && request.application.role.is_none() {
         info.warnings.push(format!(
             "Statements run as {} on the fork, and as {} on the source.",
             there.login, survey.login

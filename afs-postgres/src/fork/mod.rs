@@ -161,8 +161,7 @@ enum Backing {
 
 struct LocalFork {
     database: Postgres,
-    /// The source's login role, where the fork is entered as another.
-    stand_in: Option<String>,
+    stand_in: settings::StandIn,
     info: ForkInfo,
     backing: Backing,
 }
@@ -170,9 +169,7 @@ struct LocalFork {
 #[async_trait]
 impl Database for LocalFork {
     async fn connect(&self, application: &Application) -> Result<Box<dyn QueryExecutor>> {
-        let mut application = application.clone();
-        application.role = application.role.or_else(|| self.stand_in.clone());
-        self.database.connect(&application).await
+        self.database.connect(&self.stand_in.dress(application)).await
     }
 }
 

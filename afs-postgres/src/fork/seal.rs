@@ -50,6 +50,7 @@ struct Exit {
 #[derive(Debug, Default)]
 pub(super) struct Sealed {
     pub(super) warnings: Vec<String>,
+    pub(super) has_cuts: bool,
     /// Gives the tables back to autovacuum. What was cut stays cut.
     pub(super) undo: Vec<String>,
 }
@@ -57,9 +58,7 @@ pub(super) struct Sealed {
 /// Cuts every way out of the fork, or refuses it, and keeps autovacuum away from its tables.
 pub(super) async fn seal(fork: &Link) -> Result<Sealed> {
     let mut sealed = Sealed::default();
-    let triggers: Vec<(String, String)> = fork.column(EVENT_TRIGGERS).await?;
-    let (disable, enable): (Vec<_>, Vec<_>) = triggers.into_iter().unzip();
-    fork.run(&disable.join(";")).await?;
+    let enable = silence_event_triggers(fork).await?;
     let cut = cut_exits(fork).await?;
 
     for tables in fork.column::<(String, String)>(AUTOVACUUM).await?.chunks(TABLES_AT_ONCE) {
@@ -74,10 +73,21 @@ pub(super) async fn seal(fork: &Link) -> Result<Sealed> {
     }
     // An event trigger that calls something that was cut would fail every trial.
     match cut {
-        Some(warning) => sealed.warnings.push(warning),
-        None => fork.run(&enable.join(";")).await?,
+        Some(warning) => {
+            sealed.warnings.push(warning);
+            sealed.has_cuts = true;
+        }
+        None => fork.run(&enable).await?,
     }
     Ok(sealed)
+}
+
+/// Returns the SQL that enables them again.
+pub(super) async fn silence_event_triggers(fork: &Link) -> Result<String> {
+    let triggers: Vec<(String, String)> = fork.column(EVENT_TRIGGERS).await?;
+    let (disable, enable): (Vec<_>, Vec<_>) = triggers.into_iter().unzip();
+    fork.run(&disable.join(";")).await?;
+    Ok(enable.join(";"))
 }
 
 /// Says what was cut, if anything was.

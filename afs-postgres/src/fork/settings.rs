@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afs_core::{Result, Settings, quote_ident, quote_literal};
+use afs_core::{Application, Result, Settings, quote_ident, quote_literal};
 
 use super::link::Link;
 
@@ -61,6 +61,31 @@ pub(super) struct Carried {
 pub(super) struct Outcome {
     pub(super) warning: Option<String>,
     pub(super) undo: Vec<String>,
+    /// Those that this role may not store, such as `app.tenant`, but may set in a session.
+    pub(super) by_session: BTreeMap<Key, String>,
+}
+
+/// What a session on a fork has to take on, to be what it would be on the source.
+pub(super) struct StandIn {
+    /// The source's login role.
+    pub(super) login: String,
+    /// That role, where the fork has it and is entered as another.
+    pub(super) role: Option<String>,
+    pub(super) settings: BTreeMap<Key, String>,
+}
+
+impl StandIn {
+    pub(super) fn dress(&self, application: &Application) -> Application {
+        let acting = application.role.as_ref().unwrap_or(&self.login);
+        // Those for every role sort first, so a role's own override them.
+        let own =
+            self.settings.iter().filter(|((role, _), _)| role.as_ref().is_none_or(|role| role == acting));
+        let own = own.map(|((_, name), value)| (name.to_lowercase(), value.clone()));
+        let mut dressed = application.clone();
+        dressed.settings = own.chain(application.settings.clone()).collect();
+        dressed.role = dressed.role.or_else(|| self.role.clone());
+        dressed
+    }
 }
 
 impl Carried {
@@ -113,7 +138,13 @@ async fn apply(
     for (key, value) in wanted.iter().filter(|((_, name), _)| !LEFT_BEHIND.contains(&name.as_str())) {
         match fork.run(&statement(database, key, Some(value))).await {
             Ok(()) => outcome.undo.push(statement(database, key, before.get(key))),
-            Err(error) => refused.push((key.1.as_str(), error)),
+            Err(error) => {
+                let (name, text) = (quote_literal(&key.1), quote_literal(value));
+                match fork.run(&format!("SELECT set_config({name}, {text}, true)")).await {
+                    Ok(()) => drop(outcome.by_session.insert(key.clone(), value.clone())),
+                    Err(_) => refused.push((key.1.as_str(), error)),
+                }
+            }
         }
     }
     outcome.warning = refused.first().map(|(_, cause)| {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::hosted::Hosted;
 use super::link::Link;
+use super::settings::StandIn;
 use super::survey::Survey;
 use super::{Backing, LocalFork, describe, disk, named_relations, seal};
 use crate::Postgres;
@@ -61,8 +62,10 @@ pub(super) async fn create(
     info.bytes = Some(bytes);
     info.warnings = seal::seal(&link).await?.warnings;
     seal::shield_server(&link).await?;
-    info.warnings.extend(survey.settings.onto_sibling(&link, &info.id).await.warning);
-    Ok(LocalFork { database, stand_in: None, info, backing: Backing::Hosted(Box::new(hosted)) })
+    let settings = survey.settings.onto_sibling(&link, &info.id).await;
+    info.warnings.extend(settings.warning);
+    let stand_in = StandIn { login: survey.login, role: None, settings: settings.by_session };
+    Ok(LocalFork { database, stand_in, info, backing: Backing::Hosted(Box::new(hosted)) })
 }
 
 async fn check_privileges(link: &Link, survey: &Survey, request: &ForkRequest) -> Result<()> {

@@ -19,6 +19,7 @@ use self::schema::Schema;
 use self::selection::Selection;
 use self::statistics::Statistics;
 use super::link::Link;
+use super::settings::StandIn;
 use super::survey::Survey;
 use super::{Backing, LocalFork, describe, disk, seal, shape, some_of};
 use crate::{Postgres, Programs};
@@ -110,8 +111,8 @@ impl Copier {
 }
 
 impl Job<'_> {
-    /// Fills the empty database, and returns the role that stands for the source's login there.
-    async fn fill(self, database: &Postgres, info: &mut ForkInfo, private: bool) -> Result<Option<String>> {
+    /// Fills the empty database.
+    async fn fill(self, database: &Postgres, info: &mut ForkInfo, private: bool) -> Result<StandIn> {
         let Self { survey, selection, request, .. } = &self;
         let fork = Link::writing(database).await?;
         let there = Survey::through(&fork).await?;
@@ -141,7 +142,8 @@ impl Job<'_> {
         let present = shape::read(&fork, &selection.in_catalog()).await?;
         require(wanted.keys().filter(|name| !present.contains_key(*name)).cloned().collect(), &schema)?;
         // Loading rows runs check constraints, and building indexes runs their expressions.
-        info.warnings.extend(seal::seal(&fork).await?.warnings);
+        let sealed = seal::seal(&fork).await?;
+        info.warnings.extend(sealed.warnings);
 
         let search_path =
             source.value::<String>("SELECT reset_val FROM pg_settings WHERE name = 'search_path'").await?;
@@ -163,16 +165,21 @@ impl Job<'_> {
 
         progress.step("Building the copy's indexes");
         schema.restore("post-data", database, options).await?;
+        if sealed.has_cuts {
+            seal::silence_event_triggers(&fork).await?;
+        }
         require(shape::differing(&wanted, &shape::read(&fork, &selection.in_catalog()).await?), &schema)?;
         info.warnings.extend(statistics.write(&fork, selection, there.superuser).await?);
         info.warnings.extend(self.withhold_unreadable(&fork).await?);
-        info.warnings.extend(survey.settings.onto_stranger(&fork, &there.database).await?.warning);
+        let settings = survey.settings.onto_stranger(&fork, &there.database).await?;
+        info.warnings.extend(settings.warning);
         if let Some(first) = schema.failures.first() {
             info.warnings.push(format!(
                 "Some of the schema, outside the copied tables, could not be restored ({first})."
             ));
         }
-        if there.superuser { survey.stand_in(&fork).await } else { Ok(None) }
+        let role = if there.superuser { survey.stand_in(&fork).await? } else { None };
+        Ok(StandIn { role, login: survey.login.clone(), settings: settings.by_session })
     }
 
     /// Left in place and empty, such a table would give wrong answers where it should give an error.

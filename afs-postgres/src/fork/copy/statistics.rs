@@ -103,10 +103,11 @@ impl Statistics {
              WHERE (a.attrelid, a.attnum) = (s.starelid, s.staattnum) AND a.attrelid::regclass::text = ANY ({})
                AND NOT EXISTS (SELECT FROM carried c WHERE (c.relation, c.name, c.inherited)
                                                          = (a.attrelid::regclass::text, a.attname, s.stainherit));
-             UPDATE pg_class SET reltuples = t.counted_rows,
-                                 relpages = ceil(t.counted_pages * coalesce(t.scale, 1) - 1e-6),
-                                 relallvisible = ceil(t.visible_pages * coalesce(t.scale, 1) - 1e-6)
-             FROM ({sized}) t WHERE oid = t.relation",
+             UPDATE pg_class SET relpages = ceil(scaled.pages),
+                 reltuples = t.counted_rows * coalesce(ceil(scaled.pages) / nullif(scaled.pages, 0), 1),
+                 relallvisible = round(t.visible_pages * coalesce(t.scale, 1))
+             FROM ({sized}) t, round((t.counted_pages * coalesce(t.scale, 1))::numeric, 6) AS scaled (pages)
+             WHERE oid = t.relation",
             include_str!("statistics.sql"),
             text_array(&self.visible)
         )
