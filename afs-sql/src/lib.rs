@@ -6,6 +6,7 @@
 mod captured;
 mod cursor;
 mod denormalize;
+mod emit;
 mod fingerprint;
 mod gate;
 mod lexer;
@@ -25,6 +26,7 @@ mod writes;
 
 pub use captured::{Captured, names_in, read_captured};
 pub use denormalize::Denormalization;
+pub use emit::{Framework, MigrationFile, emit};
 pub use fingerprint::fingerprint;
 pub use gate::gate;
 pub use names::free_name;

@@ -135,7 +135,7 @@ pub(crate) fn quoted_list(names: &[String]) -> String {
     names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ")
 }
 
-fn key_definition(key: &IndexKey) -> String {
+pub(crate) fn key_definition(key: &IndexKey) -> String {
     let tokens = tokenize(&key.expression).unwrap_or_default();
     let mut call = Cursor(&tokens);
     // ARRAY(..), NOT (..) and ROW(..) look like calls and are not; their names need quotes.

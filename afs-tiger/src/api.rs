@@ -77,6 +77,7 @@ impl Api {
     pub(crate) fn new(options: TigerOptions) -> Result<Self> {
         let base = options.base()?;
         // Where the program has already chosen a provider, its choice stands.
+        #[allow(deprecated, reason = "the other provider is a large C build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // No connection is kept: a clean-up may run on another runtime while the first one waits for it.
         let mut client = Client::builder()
