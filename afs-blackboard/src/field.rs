@@ -10,6 +10,11 @@ use serde_json::{Map, Value};
 pub(crate) trait Field: Default + PartialEq + Sized {
     /// Gives the value back if it is of another type.
     fn read(value: Value) -> Result<Self, Value>;
+
+    /// What a value of another type stands for. A pass through a data frame turns 2 into `2.0` or `"2"`.
+    fn interpret(_: &Value) -> Self {
+        Self::default()
+    }
 }
 
 macro_rules! scalar_field {
@@ -17,6 +22,11 @@ macro_rules! scalar_field {
         impl Field for Option<$type> {
             fn read(value: Value) -> Result<Self, Value> {
                 if value.is_null() { Ok(None) } else { value.$view().map(Some).ok_or(value) }
+            }
+
+            fn interpret(value: &Value) -> Self {
+                let text = crate::json::plain(value).trim().to_lowercase();
+                serde_json::from_str(text.strip_suffix(".0").unwrap_or(&text)).ok()
             }
         }
     };
@@ -67,11 +77,13 @@ pub(crate) struct Departures {
 impl Departures {
     pub(crate) fn take<T: Field>(&mut self, name: &'static str) -> T {
         match self.verbatim.shift_remove(name).map(T::read) {
-            Some(Ok(value)) => return value,
-            Some(Err(value)) => drop(self.verbatim.insert(name.to_owned(), value)),
-            None => self.absent.push(name),
+            Some(Ok(value)) => value,
+            Some(Err(value)) => T::interpret(self.verbatim.entry(name).or_insert(value)),
+            None => {
+                self.absent.push(name);
+                T::default()
+            }
         }
-        T::default()
     }
 
     /// Writes a field as it was read, unless it has been given a value since.
@@ -82,7 +94,7 @@ impl Departures {
         value: &T,
     ) -> Result<(), M::Error> {
         match self.verbatim.get(name) {
-            Some(as_read) if *value == T::default() => map.serialize_entry(name, as_read),
+            Some(as_read) if *value == T::interpret(as_read) => map.serialize_entry(name, as_read),
             None if self.absent.contains(&name) && *value == T::default() => Ok(()),
             _ => map.serialize_entry(name, value),
         }

@@ -45,7 +45,7 @@ impl<'a> Raw<'a> {
     }
 
     pub(crate) fn number(self) -> Option<f64> {
-        self.0.parse().ok().filter(|number: &f64| number.is_finite())
+        unquote(self.0).unwrap_or(self.0).trim().parse().ok().filter(|number: &f64| number.is_finite())
     }
 
     /// The text of each item, if this is an array.

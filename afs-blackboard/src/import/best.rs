@@ -95,10 +95,10 @@ fn convert_attempt(mut record: Record, options: &ImportOptions) -> Result<Entry,
     let mut entry = record.begin("query_id", options)?;
     entry.base.original_sql = record.take("original_sql");
 
-    entry.opt.worker_id = record.take_count("worker_id");
+    entry.opt.worker_id = record.take("worker_id");
     entry.opt.approach = entry.opt.worker_id.map(|_| worker::APPROACH.into());
     entry.opt.strategy = record.take("strategy");
-    entry.opt.iteration = record.take_count("iteration");
+    entry.opt.iteration = record.take("iteration");
     entry.opt.optimized_sql = record.take("optimized_sql");
 
     entry.principle.what = record.take("changes_description");

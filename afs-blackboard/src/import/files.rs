@@ -99,6 +99,9 @@ fn read_document(bytes: &[u8], accept: Accept) -> Result<()> {
         Ok(text) => json::standardize(text),
         Err(flaw) => return accept(1, Err(flaw)),
     };
+    if text.trim().is_empty() {
+        return accept(1, Err(Flaw::Broken("the file is empty".into())));
+    }
     let mut values = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
     let (mut line, mut counted) = (1, 0);
     loop {

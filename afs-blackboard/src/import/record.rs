@@ -48,26 +48,16 @@ impl Record {
     /// Reads a field and leaves it.
     pub(super) fn copy<T: Field>(&self, name: &str) -> T {
         let value = self.get(name);
-        if json::is_blank(value) { T::default() } else { T::read(value.clone()).unwrap_or_default() }
+        if json::is_blank(value) {
+            T::default()
+        } else {
+            T::read(value.clone()).unwrap_or_else(|other| T::interpret(&other))
+        }
     }
 
     /// A speedup or a time. The older tools write 0 for one that they never measured.
-    pub(super) fn take_figure(&mut self, name: &str) -> Option<f64> {
-        let figure = self.number(name).filter(|figure| figure.is_finite() && *figure > 0.0)?;
-        self.take::<Option<f64>>(name);
-        Some(figure)
-    }
-
-    /// A worker's or a round's number.
-    pub(super) fn take_count(&mut self, name: &str) -> Option<i64> {
-        let count = self.number(name).filter(|count| count.fract() == 0.0)?;
-        self.take::<Option<i64>>(name).or(Some(count as i64))
-    }
-
-    /// A pass through a spreadsheet or a data frame turns 2 into `2.0` or `"2"`.
-    fn number(&self, name: &str) -> Option<f64> {
-        let value = self.get(name);
-        value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+    fn take_figure(&mut self, name: &str) -> Option<f64> {
+        self.copy::<Option<f64>>(name).filter(|&figure| figure > 0.0).and_then(|_| self.take(name))
     }
 
     /// Starts the entry of the query that the field `id_field` names.

@@ -13,9 +13,9 @@ pub(super) fn convert(mut record: Record, options: &ImportOptions) -> Result<Ent
     entry.base.timestamp = record.take("timestamp");
 
     entry.opt.approach = Some(APPROACH.into());
-    entry.opt.worker_id = record.take_count("worker_id");
+    entry.opt.worker_id = record.take("worker_id");
     entry.opt.strategy = record.take("strategy");
-    entry.opt.iteration = record.take_count("iteration");
+    entry.opt.iteration = record.take("iteration");
     entry.opt.optimized_sql = record.take("optimized_sql");
     entry.opt.examples_used = record.take("examples_used");
 

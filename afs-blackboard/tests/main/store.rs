@@ -33,6 +33,14 @@ fn a_value_given_to_a_missing_field_is_written() {
 }
 
 #[test]
+fn a_number_in_quotes_is_understood_and_stays_in_quotes() {
+    let quoted = line("q1").replace(":3.0", r#":"3.0""#).replace(r#""worker_id":1"#, r#""worker_id":1.0"#);
+    let (_folder, board) = board_of(&quoted);
+    let entry = find(&board, Filter::new().min_speedup(2.0)).remove(0);
+    assert_eq!((entry.outcome.speedup, entry.opt.worker_id, entry.to_json()), (Some(3.0), Some(1), quoted));
+}
+
+#[test]
 fn a_torn_line_is_reported_and_the_next_append_is_not_glued_to_it() {
     let (_folder, board) = board_of(format!("{}\n[1]\n{}\n{}", line("q1"), line("q2"), &line("q3")[..200]));
     board.append(&attempt("q4", 1.0)).unwrap();

@@ -63,6 +63,7 @@ fn a_torn_line_is_a_warning_on_reading_and_a_finding_on_checking() {
 fn a_newer_schema_and_a_file_of_nothing_usable_are_bad_input() {
     let newer = r#"{"id": "q1", "version": {"schema_version": "3.0"}}"#;
     assert!(with_workers(newer).1.expect(2).stderr.contains("schema version 3.0"));
+    assert!(with_workers("").1.expect(2).stderr.contains("the file is empty"));
     assert!(with_workers("query,speedup\nq1,2\n").1.expect(2).stderr.contains("nothing could be imported"));
 }
 
