@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// `90s` or `2m`; a bare number is seconds.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string()),
         Err(_) => humantime::parse_duration(text).map_err(|cause| cause.to_string()),
@@ -11,7 +11,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// `100MB`, counted in powers of two as PostgreSQL does.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_lowercase();
     let number = lower.trim_end_matches(char::is_alphabetic);
     let unit = lower[number.len()..].trim_end_matches('b').trim_end_matches('i');

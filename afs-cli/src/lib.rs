@@ -1,10 +1,11 @@
 //! The `afs` command, as a function that the binary and the Python wheel both call.
 
-mod amounts;
+pub mod amounts;
 mod application;
 mod commands;
 mod console;
 mod input;
+mod memory;
 mod target;
 
 use std::ffi::OsString;

@@ -29,8 +29,8 @@ impl Scoring {
         if let Some(weights) = self.weights {
             policy = policy.weights(weights.parse::<afs::Weights>().map_err(raise)?);
         }
-        if let Some(size) = self.storage_budget {
-            policy = policy.storage_budget(size.parse()?);
+        if let Some(bytes) = crate::target::size("storage_budget", self.storage_budget.as_deref())? {
+            policy = policy.storage_budget(bytes);
         }
         match self.scorer {
             Some(ScorerChoice::Named(name)) => {

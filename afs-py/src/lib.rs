@@ -7,6 +7,8 @@ mod blackboard;
 mod bridge;
 mod decide;
 mod extension;
+mod optimize;
+mod target;
 
 use std::ffi::OsString;
 
@@ -25,6 +27,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<blackboard::Found>()?;
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
+    module.add_function(wrap_pyfunction!(optimize::optimize, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     Ok(())
 }

@@ -21,7 +21,7 @@ def test_the_weights_and_the_budget_decide():
     assert decision.all_scores["wrong"].set_aside
     assert "<table" in decision._repr_html_()
     assert afs.decide(RIVALS, weights={"performance": 1}).winner == "fast"
-    assert afs.decide(RIVALS, weights=[1, 0, 0, 0], storage_budget=100 << 20).winner == "small"
+    assert afs.decide(RIVALS, weights=[1, 0, 0, 0], storage_budget="100MB").winner == "small"
 
 
 def test_a_scorer_can_be_written_in_python():

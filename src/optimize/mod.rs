@@ -32,6 +32,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
     result.weights = afs_consensus::decide(&[], &options.policy)?.weights;
     (result.statement, result.application) = request::read(sql, &options.application, &options.params)?;
+    options.memory.check()?;
 
     options.progress.step("Reading the source's plan and catalog");
     let call = Call::new(result.statement.clone(), options.call_timeout());
@@ -40,6 +41,9 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     survey.evidence.kinds.clone_from(&options.kinds);
     result.database = survey.database.clone();
     result.table_digests = survey.table_digests.clone();
+    let state = options.state.as_ref();
+    survey.evidence.lessons =
+        options.memory.recall(state, &result.database, &result.statement, &mut result.warnings).await;
 
     if options.estimate_only {
         estimate(&mut result, &survey, options).await;
@@ -47,7 +51,8 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
         measure(&mut result, &mut survey, call, target, options).await?;
     }
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
-    if let Some(state) = &options.state {
+    options.memory.record(state, &mut result).await;
+    if let Some(state) = state {
         save(&mut result, state);
     }
     Ok(result)
@@ -66,7 +71,8 @@ async fn estimate(result: &mut Optimization, survey: &Survey, options: &Optimize
         trial.detail = Some("not measured".to_owned());
     }
     result.baseline.plan = survey.evidence.plan.clone();
-    (result.proposals, result.warnings) = (field.trials, field.warnings);
+    result.proposals = field.trials;
+    result.warnings.extend(field.warnings);
     conclusion::ESTIMATED.clone_into(&mut result.rationale);
 }
 

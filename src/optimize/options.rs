@@ -7,7 +7,7 @@ use std::time::Duration;
 use afs_consensus::Policy;
 use afs_core::{Application, Draft, Error, Kind, Progress, Proposer, Result};
 
-use crate::StateDir;
+use crate::{Memory, StateDir};
 
 /// The options of [`optimize`](crate::optimize).
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub struct OptimizeOptions {
     pub(crate) estimate_only: bool,
     pub(crate) max_forks: usize,
     pub(crate) state: Option<StateDir>,
+    pub(crate) memory: Memory,
     pub(crate) progress: Progress,
 }
 
@@ -40,6 +41,7 @@ impl Default for OptimizeOptions {
             estimate_only: false,
             max_forks: 1,
             state: Some(StateDir::default()),
+            memory: Memory::default(),
             progress: Progress::default(),
         }
     }
@@ -155,6 +157,13 @@ impl OptimizeOptions {
     #[must_use]
     pub fn state(mut self, state: Option<StateDir>) -> Self {
         self.state = state;
+        self
+    }
+
+    /// Where lessons come from and trials go; by default the blackboard in the state folder.
+    #[must_use]
+    pub fn memory(mut self, memory: Memory) -> Self {
+        self.memory = memory;
         self
     }
 

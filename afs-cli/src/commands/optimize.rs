@@ -10,6 +10,7 @@ use crate::Exit;
 use crate::application::ApplicationArgs;
 use crate::console::Console;
 use crate::input::{SQL_LIMIT, read_text};
+use crate::memory::MemoryArgs;
 use crate::target::TargetArgs;
 
 #[derive(clap::Args)]
@@ -49,6 +50,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SIZE", value_parser = crate::amounts::size, help_heading = "Scoring")]
     storage_budget: Option<u64>,
     #[command(flatten)]
+    memory: MemoryArgs,
+    #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
     application: ApplicationArgs,
@@ -76,6 +79,7 @@ impl Args {
             .params(self.application.params()?)
             .kinds_named(&self.kinds.join(","))?
             .policy(policy)
+            .memory(self.memory.memory(&self.query))
             .time_budget(self.time_budget)
             .estimate_only(self.estimate_only)
             .max_forks(self.max_forks.into());

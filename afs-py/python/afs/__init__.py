@@ -29,7 +29,9 @@ from afs._errors import (
     StatementTimeoutError,
     UnsupportedError,
 )
+from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
 from afs._record import Record
+from afs._target import TargetOptions
 
 __all__ = [
     "AfsError",
@@ -42,24 +44,30 @@ __all__ = [
     "Decision",
     "Entries",
     "Entry",
+    "Evidence",
     "ExtensionError",
     "FileError",
     "ForkError",
     "ImportReport",
     "InputError",
+    "Optimization",
     "Problem",
     "Profile",
+    "Proposer",
     "Record",
     "RefusedError",
     "SchemaVersionError",
     "Scorer",
     "Standing",
     "StatementTimeoutError",
+    "TargetOptions",
+    "Trial",
     "UnsupportedError",
     "__version__",
     "decide",
     "derive_engine_profile",
     "get_benchmarks_for_engine",
     "load_blackboard",
+    "optimize",
     "tags_for",
 ]

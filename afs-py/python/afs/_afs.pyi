@@ -1,7 +1,7 @@
 """The native module. Results are JSON text; the package around it gives them their Python form."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import final
 
@@ -10,6 +10,7 @@ __all__ = [
     "Found",
     "__version__",
     "decide",
+    "optimize",
     "run_command",
     "tags_for",
 ]
@@ -38,5 +39,11 @@ class Found:
     def arrow_stream(self) -> object: ...
 
 def decide(contenders: object, scoring: object) -> str: ...
+def optimize(
+    request: object,
+    scoring: object,
+    proposers: Sequence[tuple[str, Callable[[str], str]]],
+    progress: Callable[[str], object] | None,
+) -> str: ...
 def run_command(arguments: Sequence[str]) -> int: ...
 def tags_for(entry: str) -> list[str]: ...

@@ -1,0 +1,220 @@
+"""Making one statement faster."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from afs import _afs, _html
+from afs._decide import ScorerChoice, Standing, Weights, scoring
+from afs._errors import InputError
+from afs._record import Record, StrPath, dump, listed, load, parse, plain
+from afs._target import Duration, TargetOptions, duration, parameters, path, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Trial(Record):
+    """A proposal, and what came of it."""
+
+    id: str
+    title: str
+    kind: str | None
+    setup: list[str]
+    undo: list[str]
+    query: str | None
+    settings: dict[str, str]
+    proposer: str
+    reason: str
+    transforms: list[str]
+    round: int
+    status: str
+    detail: str | None
+    speedup: float | None
+    measurement: Record | None
+    verdict: str | None
+    storage: Record | None
+    plan: Record | None
+    score: Standing | None
+
+    _nested: ClassVar = {"score": Standing}
+
+
+class Optimization(Record):
+    """Everything that one run tried, found and decided."""
+
+    run_id: str
+    database: Record
+    statement: Record
+    fork: Record | None
+    baseline: Record
+    winner: Trial | None
+    proposals: list[Trial]
+    rationale: str
+    warnings: list[str]
+    saved_to: str | None
+
+    _nested: ClassVar = {"winner": Trial, "proposals": Trial}
+
+    def __repr__(self) -> str:
+        # In full it is pages of plans and samples.
+        winner = self.winner.title if self.winner else None
+        return f"<Optimization {self.run_id}: winner={winner!r}, {len(self.proposals)} proposals>"
+
+    def _repr_html_(self) -> str:
+        header = ["proposal", "kind", "status", "measured speedup", "answer", "score", "note"]
+        rows = [
+            [
+                trial.title,
+                trial.kind,
+                "winner" if trial == self.winner else trial.status,
+                _speedup(trial.measurement),
+                trial.verdict,
+                trial.score and trial.score.weighted_total,
+                trial.detail or (trial.score and trial.score.set_aside),
+            ]
+            for trial in self.proposals
+        ]
+        return _html.table(header, rows) + "".join(map(_html.text, [self.rationale, *self.warnings]))
+
+
+def _speedup(measured: Record | None) -> str | None:
+    if not measured:
+        return None
+    bound = "at least " if measured.lower_bound else "at most " if measured.upper_bound else ""
+    return f"{bound}{measured.speedup:,.2f}x"
+
+
+class Evidence(Record):
+    """What is known about a statement."""
+
+    engine: str
+    statement: Record
+    columns: list[str]
+    catalog: Record
+    plan: Record
+    lessons: list[Record]
+    kinds: list[str]
+    round: int
+
+
+class Proposer(Protocol):
+    """A source of ideas. A plain function of the same two arguments will do as well.
+
+    It is called once a round, until a round brings nothing new. Its ideas are gated, measured and checked like
+    any others. If it raises, the run goes on with a warning. Results show it under its `name`, if it has one.
+    """
+
+    def propose(self, evidence: Evidence, trials: list[Trial], /) -> Iterable[object] | None:
+        """Dicts or dataclasses with any of `setup`, `query`, `settings`, `reason` and `transforms`."""
+
+
+ProposerChoice = Proposer | Callable[[Evidence, list[Trial]], Iterable[object] | None]
+
+
+def optimize(
+    sql: str,
+    db: StrPath | None = None,
+    *,
+    params: Iterable[object] | None = None,
+    kinds: str | Iterable[str] = "light",
+    proposals: Iterable[object] = (),
+    proposers: Iterable[ProposerChoice] = (),
+    weights: Weights | None = None,
+    scorer: ScorerChoice | None = None,
+    storage_budget: int | str | None = None,
+    time_budget: Duration | None = None,
+    statement_timeout: Duration | None = None,
+    estimate_only: bool = False,
+    max_forks: int = 1,
+    blackboard: StrPath | bool | None = True,
+    benchmark: str | None = None,
+    query_name: str | None = None,
+    progress: Callable[[str], object] | None = None,
+    **options: "Unpack[TargetOptions]",
+) -> Optimization:
+    """Looks for a way to make one statement faster. The database is only read: every trial runs on a fork.
+
+    Args:
+        sql: The statement's text.
+        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        params: The values of `$1`, `$2` and so on.
+        kinds: What the built-in proposers try, such as `["index", "settings"]`, `"all"` or `"none"`.
+        proposals: Your own ideas: dicts or dataclasses with `setup`, `query` and `settings`, or JSON files.
+        proposers: Your own sources of ideas; see `Proposer`.
+        weights, scorer, storage_budget: As for `decide`.
+        time_budget: How long to try proposals once the fork is ready; 60 s by default.
+        statement_timeout: When to cut off one run of the statement.
+        estimate_only: Make no fork, and list the candidates without measuring them.
+        max_forks: Spread trials over this many forks, where each has a machine of its own.
+        blackboard: A `Blackboard` or its folder, or False to read and record nothing. Entries hold the SQL
+            with its literals.
+        benchmark: What to file the trials under; by default the database's name.
+        query_name: The entries' `id`; by default the statement's fingerprint.
+        progress: Called with a few words at each step; `print` will do.
+        options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
+    """
+    request = {
+        "sql": sql,
+        "target": target(db, options),
+        "params": parameters(params),
+        "kinds": ",".join(listed(kinds)) or "none",
+        "proposals": [_proposal(number, idea) for number, idea in enumerate(_several(proposals), 1)],
+        "time_budget": duration(time_budget),
+        "statement_timeout": duration(statement_timeout),
+        "estimate_only": estimate_only,
+        "max_forks": max_forks,
+        "remember": blackboard is not False,
+        "blackboard": None if isinstance(blackboard, bool) else path(blackboard),
+        "benchmark": benchmark,
+        "query_name": query_name,
+    }
+    sources = [_over_json(proposer) for proposer in _several(proposers)]
+    return load(
+        Optimization, _afs.optimize(request, scoring(weights, scorer, storage_budget), sources, progress)
+    )
+
+
+def _several(value: object) -> list[object]:
+    """A list, of one where the caller left the brackets out."""
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
+        return list(value)
+    return [] if value is None else [value]
+
+
+def _proposal(number: int, idea: object) -> tuple[str, str]:
+    if not isinstance(idea, str | os.PathLike):
+        return f"proposal {number}", dump(idea)
+    try:
+        return Path(idea).name, Path(idea).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as cause:
+        raise InputError(
+            f"proposal {number} is not a dict, and cannot be read as a JSON file: {cause}"
+        ) from cause
+
+
+def _over_json(proposer: object) -> tuple[str, Callable[[str], str]]:
+    propose = getattr(proposer, "propose", proposer)
+    if not callable(propose):
+        raise InputError("a proposer is a function, or an object with a `propose` method")
+
+    def call(argument: str) -> str:
+        evidence, trials = parse(argument)
+        return dump([_draft(idea) for idea in _several(propose(Evidence(evidence), [*map(Trial, trials)]))])
+
+    name = getattr(proposer, "name", None) or getattr(proposer, "__name__", type(proposer).__name__)
+    return str(name() if callable(name) else name), call
+
+
+def _draft(idea: object) -> object:
+    """An idea in the loose form that a proposal file may have, made strict."""
+    fields = plain(idea)
+    if not isinstance(fields, dict):
+        return fields
+    fields["setup"] = listed(fields.pop("sql_commands", None) or fields.get("setup"))
+    settings = (fields.get("settings") or {}).items()
+    fields["settings"] = {
+        name: ("off", "on")[it] if isinstance(it, bool) else str(it) for name, it in settings
+    }
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,79 @@
+//! What every pipeline on a database takes: where it is, how to fork it, who runs the statements, and who listens.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use afs::{Application, Confirm, Error, Progress, Settings, StateDir, Target};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::bridge::raise;
+
+/// The Python package's `target(db, options)`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TargetOptions {
+    db: Option<String>,
+    fork: Option<String>,
+    fork_server: Option<String>,
+    fork_db: Option<String>,
+    fork_from: Option<String>,
+    fork_timeout: Option<String>,
+    yes: bool,
+    role: Option<String>,
+    settings: Settings,
+    state_dir: Option<PathBuf>,
+}
+
+impl TargetOptions {
+    pub(crate) fn target(&self) -> PyResult<Target> {
+        let consent = if self.yes { Confirm::yes() } else { Confirm::default() };
+        let mut target = Target::new(self.db.as_deref()).confirm(consent).state_dir(self.state());
+        if let Some(method) = &self.fork {
+            target = target.fork(method.parse().map_err(raise)?);
+        }
+        target = self.fork_server.iter().fold(target, Target::fork_server);
+        target = self.fork_db.iter().fold(target, Target::fork_db);
+        target = self.fork_from.iter().fold(target, Target::fork_from);
+        Ok(duration("fork_timeout", self.fork_timeout.as_deref())?
+            .into_iter()
+            .fold(target, Target::fork_timeout))
+    }
+
+    pub(crate) fn application(&self) -> Application {
+        let mut application = Application::default();
+        application.role.clone_from(&self.role);
+        application.settings.clone_from(&self.settings);
+        application
+    }
+
+    pub(crate) fn state(&self) -> StateDir {
+        self.state_dir.clone().map(StateDir::new).unwrap_or_default()
+    }
+}
+
+/// A time as the command line reads it.
+pub(crate) fn duration(option: &str, text: Option<&str>) -> PyResult<Option<Duration>> {
+    text.map(afs_cli::amounts::duration)
+        .transpose()
+        .map_err(|cause| raise(Error::input(cause).context(option)))
+}
+
+/// A size as the command line reads it.
+pub(crate) fn size(option: &str, text: Option<&str>) -> PyResult<Option<u64>> {
+    text.map(afs_cli::amounts::size).transpose().map_err(|cause| raise(Error::input(cause).context(option)))
+}
+
+/// Sends each message to a Python function. If that raises, Python reports it and the run goes on.
+pub(crate) fn progress(listener: Option<Py<PyAny>>) -> Progress {
+    let Some(listener) = listener else { return Progress::default() };
+    Progress::new(move |event| {
+        if let afs::Event::Step { message } | afs::Event::Note { message } = event {
+            Python::attach(|py| {
+                if let Err(raised) = listener.call1(py, (message,)) {
+                    raised.write_unraisable(py, Some(listener.bind(py)));
+                }
+            });
+        }
+    })
+}
