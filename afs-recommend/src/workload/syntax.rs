@@ -7,12 +7,14 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 
 /// Longer text gets no second reading, so that what is too long to parse is refused quickly.
 const LONGEST_RETRIED: usize = 1 << 20;
+/// In tokens.
+const LONGEST_SUBSCRIPT: usize = 64;
 
 /// The error is the reason to skip the statement.
 pub(super) fn parse(sql: &str, engine: Engine) -> Result<Vec<Statement>, String> {
     afs_sql::parse(sql, engine).or_else(|error| {
         let retried = simplify(sql, engine).and_then(|sql| afs_sql::parse(&sql, engine).ok());
-        retried.ok_or_else(|| format!("its SQL does not parse: {}", error.message()))
+        retried.ok_or_else(|| error.message().to_owned())
     })
 }
 
@@ -49,6 +51,22 @@ fn simplify(sql: &str, engine: Engine) -> Option<String> {
             }
             Token::LParen => in_json.push(is_word(previous, JSON_FUNCTIONS)),
             Token::RParen => drop(in_json.pop()),
+            // The names that Oracle gives to literals when it shares cursors.
+            Token::Colon if matches!(next, Some(Token::Word(name)) if name.quote_style.is_some()) => {
+                text.push_str(":1 ");
+                at += 1;
+                continue;
+            }
+            // `SET doc['key'] = value` is an edit of `doc`.
+            Token::LBracket if at >= 3 && (is_word(tokens.get(at - 3), &["SET"]) || tokens[at - 3] == Token::Comma) => {
+                let mut rest = tokens[at..].windows(2).take(LONGEST_SUBSCRIPT);
+                let end = rest.position(|two| two[0] == Token::RBracket && two[1] != Token::LBracket);
+                if let Some(end) = end.filter(|end| tokens[at + end + 1] == Token::Eq) {
+                    text.push_str(&format!("= {} || ", tokens[at - 2]));
+                    at += end + 2;
+                    continue;
+                }
+            }
             _ if json_argument && previous == Some(&Token::Comma) && is_word(this, JSON_OPERATIONS) => {
                 continue;
             }

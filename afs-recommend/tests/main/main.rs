@@ -1,4 +1,10 @@
 //! The recommendation engine through its public interface.
 
+mod costs;
+mod detectors;
+mod input;
+mod oracle;
 mod scenarios;
 mod sketch;
+mod statements;
+mod tradeoffs;

@@ -1,6 +1,6 @@
 //! A short way to write an input, as `fixtures/scenarios.txt` describes it.
 
-use afs_recommend::{Advisor, Input, Options, RecommendationResult};
+use afs_recommend::{Advisor, ChangeType, FinalRecommendation, Input, Options, RecommendationResult};
 use serde_json::{Value, json};
 
 pub fn json(engine: &str, hours: f64, sketch: &str) -> Value {
@@ -49,3 +49,42 @@ pub fn run_with(json: &Value, options: &Options) -> RecommendationResult {
 pub fn run(json: &Value) -> RecommendationResult {
     run_with(json, &Options::default())
 }
+
+pub fn oracle(sketch: &str) -> RecommendationResult {
+    run(&json("oracle", 24.0, sketch))
+}
+
+pub fn postgres(sketch: &str) -> RecommendationResult {
+    run(&json("postgresql", 24.0, sketch))
+}
+
+pub fn pattern_ids(result: &RecommendationResult) -> Vec<&str> {
+    result.patterns.iter().map(|pattern| pattern.pattern_id.as_str()).collect()
+}
+
+#[track_caller]
+pub fn metric(result: &RecommendationResult, pattern_id: &str, name: &str) -> Value {
+    let pattern = result.patterns.iter().find(|pattern| pattern.pattern_id == pattern_id);
+    pattern.unwrap_or_else(|| panic!("only {:?}, {:?}", pattern_ids(result), result.skipped)).metrics[name]
+        .clone()
+}
+
+/// The first change of a type, accepted or not.
+#[track_caller]
+pub fn change(result: &RecommendationResult, kind: ChangeType) -> &FinalRecommendation {
+    let mut all = result.recommendations.iter().chain(&result.rejected);
+    all.find(|advice| advice.cost_analysis.change.change_type == kind).expect("no such change")
+}
+
+#[track_caller]
+pub fn assert_near(value: f64, expected: f64) {
+    assert!((value - expected).abs() <= 1e-6 * expected.abs().max(1.0), "{value} is not {expected}");
+}
+
+/// 80% of the executions join for one narrow column.
+pub const SHIPPING: &str = "
+    table SHIPMENTS 1000000: ID NUMBER 6 key, CARRIER_ID NUMBER 4 ->CARRIERS.ID, NOTE VARCHAR2 190
+    table CARRIERS 1000: ID NUMBER key, NAME VARCHAR2 20, PHONE VARCHAR2 12
+    8000 x 20: SELECT s.id, c.name FROM shipments s JOIN carriers c ON c.id = s.carrier_id WHERE s.id > :1
+    1998 x 1: INSERT INTO shipments VALUES (:1, :2, :3)
+    2 x 1: UPDATE carriers SET name = :1 WHERE id = :2";

@@ -105,9 +105,9 @@ impl Dialect for Oracle {
         let (name, column) = (self.table(&table.name), self.column(table, id));
         let store = |compression: &str| match table.columns[id].family {
             Family::BinaryJson => {
-                format!("ALTER TABLE {name} MOVE JSON ({column}) STORE AS ({compression}) ONLINE")
+                format!("ALTER TABLE {name} MOVE ONLINE JSON ({column}) STORE AS ({compression})")
             }
-            _ => format!("ALTER TABLE {name} MOVE LOB ({column}) STORE AS SECUREFILE ({compression}) ONLINE"),
+            _ => format!("ALTER TABLE {name} MOVE ONLINE LOB ({column}) STORE AS SECUREFILE ({compression})"),
         };
         reversible(store("COMPRESS LOW"), store("NOCOMPRESS"))
     }
