@@ -8,6 +8,7 @@ mod bridge;
 mod decide;
 mod extension;
 mod optimize;
+mod recommend;
 mod target;
 
 use std::ffi::OsString;
@@ -28,6 +29,13 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
     module.add_function(wrap_pyfunction!(optimize::optimize, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::analyze_tradeoffs, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::build_recommendations, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::calculate_costs, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::collect_workload, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::detect_patterns, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     Ok(())
 }

@@ -46,7 +46,8 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let cause = error.inner();
         Error::input(match error.path().to_string().as_str() {
-            _ if !cause.is_data() => format!("not valid JSON: {cause}"),
+            "." | "?" if !cause.is_data() => format!("not valid JSON: {cause}"),
+            path if !cause.is_data() => format!("not valid JSON near {path}: {cause}"),
             "." => cause.to_string(),
             path => format!("{path}: {cause}"),
         })

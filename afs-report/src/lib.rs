@@ -2,6 +2,8 @@
 
 mod layout;
 mod optimization;
+mod recommendation;
 
 pub use layout::{printable, table};
 pub use optimization::optimization;
+pub use recommendation::recommendation;

@@ -1,3 +1,4 @@
 //! The pipelines against real servers.
 
 mod optimize;
+mod recommend;

@@ -5,6 +5,7 @@ mod blackboard_text;
 mod demo;
 mod forks;
 mod optimize;
+mod recommend;
 mod validate_pitr;
 
 use afs::Result;
@@ -18,6 +19,8 @@ pub(crate) enum Command {
     Demo,
     /// Make one statement faster: try ideas on a fork, check the answers, and print the winner
     Optimize(Box<optimize::Args>),
+    /// Find patterns in how a workload uses its schema, and recommend changes
+    Recommend(Box<recommend::Arguments>),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// List forks, or remove those that killed runs left behind
@@ -31,6 +34,7 @@ impl Command {
         match self {
             Self::Demo => demo::run(console).await,
             Self::Optimize(arguments) => arguments.run(console).await,
+            Self::Recommend(arguments) => arguments.run(console).await,
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,

@@ -2,4 +2,5 @@
 
 mod blackboard;
 mod optimize;
+mod recommend;
 mod shell;

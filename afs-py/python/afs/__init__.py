@@ -30,6 +30,24 @@ from afs._errors import (
     UnsupportedError,
 )
 from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
+from afs._recommend import (
+    analyze_tradeoffs,
+    build_recommendations,
+    calculate_costs,
+    collect_workload,
+    detect_patterns,
+    estimate_change,
+    recommend,
+)
+from afs._recommendation import (
+    CostAnalysis,
+    Costs,
+    DetectedPattern,
+    Detection,
+    PrioritizedRecommendation,
+    Recommendation,
+    RecommendationResult,
+)
 from afs._record import Record
 from afs._target import TargetOptions
 
@@ -40,8 +58,12 @@ __all__ = [
     "CheckReport",
     "ConnectionFailedError",
     "Contender",
+    "CostAnalysis",
+    "Costs",
     "DatabaseError",
     "Decision",
+    "DetectedPattern",
+    "Detection",
     "Entries",
     "Entry",
     "Evidence",
@@ -51,9 +73,12 @@ __all__ = [
     "ImportReport",
     "InputError",
     "Optimization",
+    "PrioritizedRecommendation",
     "Problem",
     "Profile",
     "Proposer",
+    "Recommendation",
+    "RecommendationResult",
     "Record",
     "RefusedError",
     "SchemaVersionError",
@@ -64,10 +89,17 @@ __all__ = [
     "Trial",
     "UnsupportedError",
     "__version__",
+    "analyze_tradeoffs",
+    "build_recommendations",
+    "calculate_costs",
+    "collect_workload",
     "decide",
     "derive_engine_profile",
+    "detect_patterns",
+    "estimate_change",
     "get_benchmarks_for_engine",
     "load_blackboard",
     "optimize",
+    "recommend",
     "tags_for",
 ]

@@ -58,7 +58,9 @@ fn simplify(sql: &str, engine: Engine) -> Option<String> {
                 continue;
             }
             // `SET doc['key'] = value` is an edit of `doc`.
-            Token::LBracket if at >= 3 && (is_word(tokens.get(at - 3), &["SET"]) || tokens[at - 3] == Token::Comma) => {
+            Token::LBracket
+                if at >= 3 && (is_word(tokens.get(at - 3), &["SET"]) || tokens[at - 3] == Token::Comma) =>
+            {
                 let mut rest = tokens[at..].windows(2).take(LONGEST_SUBSCRIPT);
                 let end = rest.position(|two| two[0] == Token::RBracket && two[1] != Token::LBracket);
                 if let Some(end) = end.filter(|end| tokens[at + end + 1] == Token::Eq) {

@@ -52,7 +52,10 @@ fn a_schema_typed_in_lower_case_is_folded_for_oracle() {
     let result = oracle("table docs 10: id NUMBER key, body CLOB 9000\n500 x 1: UPDATE docs SET body = :1");
     assert_eq!(result.patterns[0].affected_objects, ["docs.body"]);
     assert!(
-        change(&result, ChangeType::CompressLob).implementation.sql.contains(r#""DOCS" MOVE ONLINE LOB ("BODY")"#)
+        change(&result, ChangeType::CompressLob)
+            .implementation
+            .sql
+            .contains(r#""DOCS" MOVE ONLINE LOB ("BODY")"#)
     );
 }
 

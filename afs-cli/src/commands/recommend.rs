@@ -1,0 +1,123 @@
+//! `afs recommend`.
+
+use std::path::{Path, PathBuf};
+
+use afs::recommend::{self, Constraints, Input, Options};
+use afs::{Engine, Error, Result, Target};
+
+use crate::Exit;
+use crate::console::Console;
+use crate::input::read_text;
+
+/// Ten times what 100,000 statements on 5,000 tables take.
+const INPUT_LIMIT: u64 = 512 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A JSON file with a schema and a workload, or - for standard input
+    #[arg(value_name = "INPUT.json", conflicts_with_all = ["db", "save_input"])]
+    input: Option<PathBuf>,
+    /// Read a PostgreSQL database instead [default: DATABASE_URL, then the PG* variables]
+    #[arg(long, value_name = "URL")]
+    db: Option<String>,
+    /// Save what was read from the database as an input file
+    #[arg(long, value_name = "FILE")]
+    save_input: Option<PathBuf>,
+    /// The engine that the input describes, where it does not say
+    #[arg(long, requires = "input", ignore_case = true, value_parser = ["oracle", "postgresql"])]
+    engine: Option<String>,
+    /// How many hours the counts cover, in place of what the input or the server says
+    #[arg(long, value_name = "HOURS")]
+    snapshot_hours: Option<f64>,
+    /// Set a detector's threshold, such as lob_inline_limit_bytes=8000; repeatable
+    #[arg(long = "threshold", value_name = "NAME=VALUE", value_parser = threshold)]
+    thresholds: Vec<(String, f64)>,
+    /// Show rejected changes in full, and every skipped name
+    #[arg(long)]
+    all: bool,
+    /// Exit with status 3 if any change is recommended
+    #[arg(long)]
+    fail_on_advice: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits on a change")]
+struct Limits {
+    /// The least time that it must save a day [default: 1000]
+    #[arg(long, value_name = "MS", allow_negative_numbers = true, alias = "min-net-benefit")]
+    min_net_benefit_ms_per_day: Option<f64>,
+    /// The most storage that it may add to its table [default: 20]
+    #[arg(long, value_name = "PERCENT", alias = "max-storage-overhead")]
+    max_storage_overhead_percentage: Option<f64>,
+    /// The most of one core that its upkeep may take [default: 5]
+    #[arg(long, value_name = "PERCENT", alias = "max-compute-overhead")]
+    max_compute_overhead_percentage: Option<f64>,
+    /// The most complexity, from 1 to 10 [default: 7]
+    #[arg(long, value_name = "N")]
+    max_maintenance_complexity: Option<u32>,
+    /// The most of the time that it moves which may be time lost [default: 5]
+    #[arg(long, value_name = "PERCENT", alias = "acceptable-query-degradation")]
+    acceptable_query_degradation_percentage: Option<f64>,
+    /// Warn of a break-even later than this [default: 90]
+    #[arg(long, value_name = "DAYS")]
+    long_break_even_days: Option<u32>,
+    /// Lift every limit that is not given
+    #[arg(long)]
+    no_limits: bool,
+}
+
+impl Arguments {
+    pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        let options = self.options()?;
+        let mut input = match &self.input {
+            Some(path) => {
+                let text = read_text(path, INPUT_LIMIT).await?;
+                Input::from_json(&text).map_err(|error| error.context(path.display()))?
+            }
+            None => recommend::collect(&Target::new(self.db.as_deref())).await?,
+        };
+        input.snapshot_duration_hours = self.snapshot_hours.or(input.snapshot_duration_hours);
+        if let Some(name) = &self.engine {
+            input.engine =
+                Some(if name.eq_ignore_ascii_case("oracle") { Engine::Oracle } else { Engine::PostgreSql });
+        }
+        if let Some(path) = &self.save_input {
+            save(&input, path)?;
+        }
+        let result = afs::recommend(&input, &options)?;
+        drop(input);
+        console.result(&result, |result| afs_report::recommendation(result, self.all))?;
+        Ok(if self.fail_on_advice && !result.recommendations.is_empty() { Exit::Finding } else { Exit::Done })
+    }
+
+    fn options(&self) -> Result<Options> {
+        let limits = &self.limits;
+        let given = [
+            ("min_net_benefit_ms_per_day", limits.min_net_benefit_ms_per_day),
+            ("max_storage_overhead_percentage", limits.max_storage_overhead_percentage),
+            ("max_compute_overhead_percentage", limits.max_compute_overhead_percentage),
+            ("max_maintenance_complexity", limits.max_maintenance_complexity.map(f64::from)),
+            ("acceptable_query_degradation_percentage", limits.acceptable_query_degradation_percentage),
+            ("long_break_even_days", limits.long_break_even_days.map(f64::from)),
+        ];
+        let given = given.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let constraints = if limits.no_limits { Constraints::unlimited() } else { Constraints::default() };
+        let mut settings = given.chain(self.thresholds.iter().map(|(name, value)| (name.as_str(), *value)));
+        settings.try_fold(Options::default().constraints(constraints), |options, (name, value)| {
+            options.set(name, value)
+        })
+    }
+}
+
+fn threshold(text: &str) -> Result<(String, f64), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.trim().replace('-', "_"), value.trim().parse().map_err(|_| "the value must be a number")?))
+}
+
+fn save(input: &Input, path: &Path) -> Result<()> {
+    let failed = |cause: &dyn std::fmt::Display| Error::io(format_args!("write {}", path.display()), cause);
+    let json = serde_json::to_string_pretty(input).map_err(|cause| failed(&cause))?;
+    std::fs::write(path, json + "\n").map_err(|cause| failed(&cause))
+}

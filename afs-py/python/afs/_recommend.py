@@ -1,0 +1,126 @@
+"""Schema recommendations from a workload, whole or a stage at a time."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from afs import _afs
+from afs._errors import InputError
+from afs._recommendation import (
+    CostAnalysis,
+    Costs,
+    Detection,
+    PrioritizedRecommendation,
+    RecommendationResult,
+)
+from afs._record import Record, dump, load, parse, plain
+
+
+def recommend(
+    input: object = None,
+    *,
+    db: str | None = None,
+    schema: object = None,
+    workload: object = None,
+    engine: str | None = None,
+    snapshot_duration_hours: float | None = None,
+    constraints: object = None,
+    thresholds: object = None,
+) -> RecommendationResult:
+    """Finds patterns in how a workload uses its schema, and recommends changes.
+
+    Args:
+        input: A JSON file's path, or a dict or dataclass with `schema` and `workload`.
+        db: A PostgreSQL database to read instead. With no source at all, `DATABASE_URL` and `PG*` apply.
+        schema: With `workload`, in place of `input`: an object with `tables`, or the tables.
+        workload: An object with `queries`, or the queries.
+        engine: `oracle` or `postgresql`, where the input does not say.
+        snapshot_duration_hours: How long the executions were counted for.
+        constraints: A dict or dataclass of limits on a change, such as `max_storage_overhead_percentage`.
+        thresholds: The same for the detectors, such as `lob_inline_limit_bytes`.
+    """
+    in_parts = schema is not None or workload is not None
+    if (input is not None) + (db is not None) + in_parts > 1 or (schema is None) != (workload is None):
+        raise InputError("give one of: an input, db, or both schema and workload")
+    if in_parts:
+        input = {"schema": _holding("tables", schema), "workload": _holding("queries", workload)}
+    text = _afs.collect_workload(db) if input is None else _document(input)
+    given = {"engine": engine, "snapshot_duration_hours": snapshot_duration_hours}
+    if overrides := {name: value for name, value in given.items() if value is not None}:
+        text = _with_fields(text, overrides)
+    return load(RecommendationResult, _afs.recommend(text, _options(thresholds, constraints)))
+
+
+def collect_workload(db: str | None = None) -> Record:
+    """Reads a PostgreSQL database's schema and `pg_stat_statements`, as an input for `recommend`."""
+    return load(Record, _afs.collect_workload(db))
+
+
+def detect_patterns(input: object, *, thresholds: object = None) -> Detection:
+    """The first stage: runs the four detectors."""
+    return load(Detection, _afs.detect_patterns(_document(input), _options(thresholds)))
+
+
+def calculate_costs(input: object, patterns: object, *, thresholds: object = None) -> Costs:
+    """The second stage: proposes each pattern's changes, and estimates what each costs and saves.
+
+    The patterns may come from another detector, as dicts or dataclasses.
+    """
+    found = dump(_items("patterns", patterns))
+    costs = load(Costs, _afs.calculate_costs(_document(input), _options(thresholds), found))
+    costs.cost_analyses = {name: CostAnalysis(cost) for name, cost in costs.cost_analyses.items()}
+    return costs
+
+
+def estimate_change(input: object, change: object, *, thresholds: object = None) -> CostAnalysis:
+    """The second stage for a change of your own, with `type`, `table_name` and `columns`."""
+    return load(CostAnalysis, _afs.estimate_change(_document(input), _options(thresholds), dump(change)))
+
+
+def analyze_tradeoffs(
+    input: object, patterns: object, costs: object, *, constraints: object = None
+) -> list[PrioritizedRecommendation]:
+    """The third stage: weighs, checks and ranks the changes. Accepted ones come first; none is dropped."""
+    found, analyses = dump(_items("patterns", patterns)), dump(_items("cost_analyses", costs))
+    ranked = _afs.analyze_tradeoffs(_document(input), _options(None, constraints), found, analyses)
+    return [PrioritizedRecommendation(change) for change in parse(ranked)]
+
+
+def build_recommendations(input: object, patterns: object, ranked: object) -> RecommendationResult:
+    """The last stage: writes each change's SQL, steps and tests, and sums the analysis up."""
+    found = dump(_items("patterns", patterns))
+    return load(RecommendationResult, _afs.build_recommendations(_document(input), "{}", found, dump(ranked)))
+
+
+def _document(input: object) -> str:
+    if not isinstance(input, str | os.PathLike):
+        return dump(input)
+    try:
+        return Path(input).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as cause:
+        raise InputError(f"cannot read the input file: {cause}") from cause
+
+
+def _with_fields(text: str, fields: Mapping[str, object]) -> str:
+    try:
+        return dump({**parse(text), **fields})
+    except (TypeError, ValueError, RecursionError):
+        # The native reader says better what is wrong with it.
+        return text
+
+
+def _options(thresholds: object, constraints: object = None) -> str:
+    return dump({"thresholds": thresholds or {}, "constraints": constraints or {}})
+
+
+def _holding(field: str, value: object) -> object:
+    return {field: value} if isinstance(value, list | tuple) else value
+
+
+def _items(field: str, value: object) -> Any:
+    """A list, from a stage's result, its field, or a list."""
+    items = plain(value)
+    if isinstance(items, dict):
+        items = items.get(field, items)
+    return list(items.values()) if isinstance(items, dict) else items

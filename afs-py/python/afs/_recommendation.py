@@ -1,0 +1,128 @@
+"""What `recommend` and its stages return. Every gain and cost is an estimate."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from afs import _html
+from afs._record import Record
+
+
+class DetectedPattern(Record):
+    """A mismatch between a schema and its use."""
+
+    pattern_id: str
+    pattern_type: str
+    severity: str
+    confidence: float
+    affected_objects: list[str]
+    description: str
+    metrics: Record
+    recommendation_hint: str
+
+
+class Detection(Record):
+    """The patterns found, and what could not be analysed."""
+
+    _nested: ClassVar[Mapping[str, type[Record]]] = {"patterns": DetectedPattern}
+
+    format_version: int
+    patterns: list[DetectedPattern]
+    detection_timestamp: str
+    analysis_summary: dict[str, int]
+    skipped: list[Record]
+
+
+class CostAnalysis(Record):
+    """The four calculators' estimates for one change."""
+
+    change_id: str
+    change: Record
+    performance_impact: Record
+    storage_cost: Record
+    compute_cost: Record
+    maintenance_burden: Record
+    net_benefit_score: float
+    build_time_ms: float
+    break_even_days: int | None
+    assumptions: list[str]
+
+
+class Costs(Record):
+    """The estimates by change, and the patterns that do not fit the input."""
+
+    format_version: int
+    cost_analyses: dict[str, CostAnalysis]
+    skipped: list[Record]
+
+
+class _Decided(Record):
+    _nested: ClassVar[Mapping[str, type[Record]]] = {
+        "pattern": DetectedPattern,
+        "cost_analysis": CostAnalysis,
+    }
+
+    pattern: DetectedPattern
+    cost_analysis: CostAnalysis
+    priority_score: float
+    decision_rationale: str
+    broken_limits: list[Record]
+    conflicts: list[Record]
+    tradeoffs: list[Record]
+
+
+class PrioritizedRecommendation(_Decided):
+    """A change with its rank and the decision on it."""
+
+    conflicts_with: list[str]
+    accept_decision: bool
+
+
+class Recommendation(_Decided):
+    """One change, with all that is needed to make it, test it and take it back."""
+
+    recommendation_id: str
+    title: str
+    priority: str
+    accepted: bool
+    implementation: Record
+    rollback: Record
+    testing: Record
+    llm_insights: str | None
+
+
+class RecommendationResult(Record):
+    """What was found, what to do about it, and what was left out."""
+
+    _nested: ClassVar[Mapping[str, type[Record]]] = {
+        "patterns": DetectedPattern,
+        "recommendations": Recommendation,
+        "rejected": Recommendation,
+    }
+
+    format_version: int
+    engine: str
+    summary: str
+    patterns: list[DetectedPattern]
+    recommendations: list[Recommendation]
+    rejected: list[Recommendation]
+    patterns_detected: int
+    recommendations_accepted: int
+    total_estimated_benefit_ms_per_day: float
+    queries_analyzed: int
+    skipped: list[Record]
+    notes: list[str]
+    llm_analysis: str | None
+
+    def _repr_html_(self) -> str:
+        changes = [*self.recommendations, *self.rejected][: _html.ROWS_SHOWN]
+        rows = (
+            [
+                c.title,
+                c.priority,
+                c.cost_analysis.performance_impact.net_time_ms_per_day,
+                c.decision_rationale,
+            ]
+            for c in changes
+        )
+        header = ["change", "priority", "estimated ms saved a day", "decision"]
+        return _html.text(self.summary) + _html.records(self.patterns) + _html.table(header, rows)

@@ -1,0 +1,89 @@
+//! `afs.recommend` and its four stages. Documents come in as JSON, so that they are read as the command reads them.
+
+use afs::recommend::{
+    Advisor, CostAnalysis, DetectedPattern, Input, Options, PrioritizedRecommendation, from_json,
+};
+use afs::{Error, Result, Target};
+use pyo3::prelude::*;
+use serde::Serialize;
+
+use crate::bridge::{self, raise};
+
+/// Runs a stage on a pool of its own, because a shared one would be dead in a process that has forked.
+fn advise<T: Serialize + Send>(
+    py: Python<'_>,
+    input: &str,
+    options: &str,
+    stage: impl FnOnce(&Advisor<'_>) -> Result<T> + Send,
+) -> PyResult<String> {
+    let outcome = bridge::blocking(py, |_| {
+        let pool = rayon::ThreadPoolBuilder::new().build().map_err(|cause| Error::io("start", cause))?;
+        pool.install(|| stage(&Advisor::new(&Input::from_json(input)?, &from_json::<Options>(options)?)?))
+    })?;
+    bridge::json(&outcome.map_err(raise)?)
+}
+
+fn read<T: serde::de::DeserializeOwned>(name: &str, json: &str) -> Result<T> {
+    from_json(json).map_err(|error| error.context(name))
+}
+
+#[pyfunction]
+pub(crate) fn collect_workload(py: Python<'_>, db: Option<&str>) -> PyResult<String> {
+    bridge::json(&bridge::wait(py, async || afs::recommend::collect(&Target::new(db)).await)?)
+}
+
+#[pyfunction]
+pub(crate) fn recommend(py: Python<'_>, input: &str, options: &str) -> PyResult<String> {
+    advise(py, input, options, |advisor| Ok(advisor.recommend()))
+}
+
+#[pyfunction]
+pub(crate) fn detect_patterns(py: Python<'_>, input: &str, options: &str) -> PyResult<String> {
+    advise(py, input, options, |advisor| Ok(advisor.detect_patterns()))
+}
+
+#[pyfunction]
+pub(crate) fn calculate_costs(
+    py: Python<'_>,
+    input: &str,
+    options: &str,
+    patterns: &str,
+) -> PyResult<String> {
+    advise(py, input, options, |advisor| Ok(advisor.calculate_costs(&read::<Vec<_>>("patterns", patterns)?)))
+}
+
+#[pyfunction]
+pub(crate) fn estimate_change(py: Python<'_>, input: &str, options: &str, change: &str) -> PyResult<String> {
+    advise(py, input, options, |advisor| advisor.estimate(&read("change", change)?))
+}
+
+#[pyfunction]
+pub(crate) fn analyze_tradeoffs(
+    py: Python<'_>,
+    input: &str,
+    options: &str,
+    patterns: &str,
+    costs: &str,
+) -> PyResult<String> {
+    advise(py, input, options, |advisor| {
+        advisor.analyze_tradeoffs(
+            &read::<Vec<_>>("patterns", patterns)?,
+            read::<Vec<CostAnalysis>>("costs", costs)?,
+        )
+    })
+}
+
+#[pyfunction]
+pub(crate) fn build_recommendations(
+    py: Python<'_>,
+    input: &str,
+    options: &str,
+    patterns: &str,
+    ranked: &str,
+) -> PyResult<String> {
+    advise(py, input, options, |advisor| {
+        let patterns: Vec<DetectedPattern> = read("patterns", patterns)?;
+        Ok(advisor
+            .build_recommendations(&patterns, read::<Vec<PrioritizedRecommendation>>("ranked", ranked)?))
+    })
+}

@@ -1,0 +1,126 @@
+import json
+import multiprocessing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import pytest
+
+import afs
+
+EXAMPLE = Path(__file__).parents[2] / "examples/recommend.json"
+
+
+@dataclass
+class Column:
+    name: str
+    data_type: str
+    nullable: bool = False
+    avg_size: int | None = None
+
+
+@dataclass
+class Table:
+    name: str
+    schema: str
+    num_rows: int
+    avg_row_len: int
+    columns: list[Column]
+
+
+@dataclass
+class Schema:
+    tables: dict[str, Table]
+
+
+@dataclass
+class Query:
+    query_id: str
+    sql_text: str
+    executions: int
+    avg_elapsed_time_ms: float
+    joins: list = field(default_factory=list)
+
+
+@dataclass
+class Pattern:
+    pattern_id: str
+    pattern_type: str
+    severity: str
+    confidence: float
+    affected_objects: list[str]
+
+
+@dataclass
+class Limits:
+    max_maintenance_complexity: int
+
+
+STOCK = Table("STOCK", "SHOP", 9000, 80, [Column("STOCK_ID", "NUMBER"), Column("UNITS", "NUMBER")])
+QUERIES = [
+    Query("one", "SELECT * FROM stock WHERE stock_id = :1", 40_000, 1.0),
+    Query("sum", "SELECT SUM(units) FROM stock", 20_000, 70.0),
+]
+
+
+def test_a_file_a_dict_and_the_command_agree(command):
+    result = afs.recommend(EXAMPLE)
+    assert result == afs.recommend(json.loads(EXAMPLE.read_text()))
+    assert result == json.loads(command("recommend", EXAMPLE, "--json").stdout)
+    assert "CREATE TRIGGER" in result.recommendations[0].implementation.sql
+    assert result.recommendations[0].title in result._repr_html_()
+
+
+def test_dataclasses_are_read_as_they_are():
+    result = afs.recommend(schema=Schema({"STOCK": STOCK}), workload=QUERIES, snapshot_duration_hours=12)
+    assert result.patterns[0].metrics.oltp_executions_per_day == 80_000
+    assert result.recommendations[0].accepted
+
+    strict = afs.recommend(schema=[STOCK], workload=QUERIES, constraints=Limits(1))
+    assert strict.recommendations == []
+    assert strict.rejected[0].broken_limits[0].constraint == "max_maintenance_complexity"
+
+
+def test_the_stages_in_turn_give_the_whole():
+    detection = afs.detect_patterns(EXAMPLE)
+    costs = afs.calculate_costs(EXAMPLE, detection)
+    ranked = afs.analyze_tradeoffs(EXAMPLE, detection.patterns, costs)
+    assert ranked == afs.analyze_tradeoffs(EXAMPLE, detection, costs.cost_analyses)
+    assert afs.build_recommendations(EXAMPLE, detection, ranked) == afs.recommend(EXAMPLE)
+
+
+def test_one_stage_takes_another_tool_s_patterns_and_changes():
+    source = {"schema": Schema({"STOCK": STOCK}), "workload": {"queries": QUERIES}}
+    theirs = Pattern("mine", "DUALITY_VIEW_OPPORTUNITY", "HIGH", 0.3, ["SHOP.STOCK"])
+    costs = afs.calculate_costs(source, [theirs])
+    assert costs.cost_analyses["mine:DUALITY_VIEW"].storage_cost.additional_storage_mb == 0
+    assert afs.analyze_tradeoffs(source, [theirs], costs)[0].pattern.pattern_type == "DUALITY_OPPORTUNITY"
+
+    index = afs.estimate_change(source, {"type": "CREATE_INDEX", "table_name": "STOCK", "columns": ["UNITS"]})
+    assert index.storage_cost.percentage_increase == pytest.approx(60)
+
+
+@pytest.mark.parametrize("executions", [-1, "many", float("nan"), True])
+def test_a_bad_count_is_refused_with_its_path(executions):
+    with pytest.raises(afs.InputError, match=r"workload\.queries\[1\]\.executions"):
+        afs.recommend(schema=[STOCK], workload=[QUERIES[0], asdict(QUERIES[1]) | {"executions": executions}])
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(afs.InputError, match="max_storage_overhead_percentage"):
+        afs.recommend(EXAMPLE, constraints={"max_storage": 5})
+    with pytest.raises(afs.InputError, match="both schema and workload"):
+        afs.recommend(schema=[STOCK])
+    with pytest.raises(afs.InputError, match="cannot read"):
+        afs.recommend("missing.json")
+
+
+def test_a_database_without_the_extension_says_how_to_turn_it_on(database):
+    with pytest.raises(afs.InputError, match="shared_preload_libraries"):
+        afs.recommend(db=database("CREATE TABLE t (a int)").url)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_it_works_in_a_forked_process():
+    expected = afs.recommend(EXAMPLE)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(afs.recommend, [EXAMPLE]).get(timeout=60) == expected

@@ -1,0 +1,17 @@
+//! Schema recommendations from a workload.
+//!
+//! [`recommend`](fn@crate::recommend) analyses an [`Input`], which is read from JSON or made by [`collect`].
+//! An [`Advisor`] runs any one of its four stages alone.
+
+#[cfg(feature = "postgres")]
+mod collect;
+
+use afs_core::Result;
+pub use afs_recommend::*;
+#[cfg(feature = "postgres")]
+pub use collect::collect;
+
+/// Finds patterns in a schema and its workload, and recommends changes. It touches no database.
+pub fn recommend(input: &Input, options: &Options) -> Result<RecommendationResult> {
+    Ok(Advisor::new(input, options)?.recommend())
+}
