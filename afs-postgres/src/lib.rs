@@ -6,6 +6,7 @@ mod error;
 mod fork;
 mod plan;
 mod reach;
+mod sandbox;
 mod server;
 mod session;
 #[cfg(any(test, feature = "testing"))]

@@ -3,13 +3,17 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use afs_core::{Catalog, Description, QueryExecutor, Reach, Result, ResultColumn, Table, TableKind, Verdict};
+use afs_core::{
+    Catalog, Description, QueryExecutor, Reach, Result, ResultColumn, StatementKind, Table, TableKind,
+    Verdict,
+};
 
 use crate::answer::Layout;
 use crate::data::{self, OnData};
-use crate::judge::{Judge, Side, is_statement_error, rolled_back, with_setup};
+use crate::judge::{Judge, Side, is_statement_error, rolled_back, run_all, tolerate, with_setup};
+use crate::search::{Search, Searched};
 use crate::syntax::{self, Shape};
-use crate::{Check, DataOutcome, Finding};
+use crate::{Check, DataOutcome, Finding, verdict};
 
 /// Finds out whether the candidate keeps the original's answer.
 ///
@@ -30,6 +34,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     let (original, candidate) = (&check.original.statement.sql, &check.candidate.statement.sql);
     let tree = syntax::tree(original, engine);
     let same_text = !check.is_heavy()
+        && !check.always_search
         && (original == candidate || tree.is_some() && tree == syntax::tree(candidate, engine));
 
     let described = session.describe(&check.original).await?;
@@ -52,7 +57,10 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
 
     let reaches = [check.reach, &their_reach];
     let catalog = full_catalog(session, check, reaches, same_text).await?;
-    let writes = check.original.statement.kind.is_write() || check.candidate.statement.kind.is_write();
+    let kinds = [check.original.statement.kind, check.candidate.statement.kind];
+    let writes =
+        kinds.iter().any(|kind| kind.is_write()) || reaches.iter().any(|reach| !reach.written.is_empty());
+    let only_alters = kinds.iter().all(|kind| matches!(kind, StatementKind::Update | StatementKind::Delete));
     let volatile = &check.reach.volatile_functions;
     let judge = Judge {
         session,
@@ -62,6 +70,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         layouts: layouts(&described, &catalog, reaches, writes),
         setup: &check.setup,
         varies: writes || !volatile.is_empty(),
+        inserts: writes && (!only_alters || catalog.tables.iter().any(|table| !table.triggers.is_empty())),
     };
 
     let on_data = if check.original.statement.params.len() < described.parameters.len() {
@@ -70,22 +79,37 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         check.progress.step("Comparing the answers");
         data::compare(&judge, same_text).await?
     };
-    let mut finding = match on_data.comparison.outcome {
-        DataOutcome::Different => Finding::new(Verdict::Different, &on_data.summary),
-        DataOutcome::Unclear | DataOutcome::RewriteTimedOut => {
-            Finding::new(Verdict::Inconclusive, &on_data.summary)
-        }
-        _ if same_text => {
-            Finding::new(Verdict::Proven, format!("the text is unchanged, and {}", on_data.summary))
-        }
-        _ if check.proof => {
-            Finding::new(Verdict::Proven, format!("the rule's conditions hold, and {}", on_data.summary))
-        }
-        _ => Finding::new(Verdict::Inconclusive, &on_data.summary),
+    let search = Search {
+        check,
+        catalog: &catalog,
+        reaches,
+        parameters: &described.parameters,
+        setup_apart: check.is_heavy()
+            && !check.setup.is_empty()
+            && (original == candidate || reshapes(session, check, &described).await?),
     };
-    finding.data = on_data.comparison;
-    finding.undetermined = on_data.undetermined;
-    Ok(finding)
+    let searched =
+        if same_text { None } else { Some(rolled_back(session, Box::pin(search.run(&judge))).await) };
+    let searched = match searched {
+        Some(Err(error)) if !is_statement_error(&error) => return Err(error),
+        Some(Err(error)) => Some(Searched::impossible(&error)),
+        searched => searched.transpose()?,
+    };
+    Ok(verdict::reach(on_data, searched, check.proof))
+}
+
+/// Whether the setup changes the original's columns, as a new column does to `SELECT *`.
+async fn reshapes(session: &dyn QueryExecutor, check: &Check<'_>, described: &Description) -> Result<bool> {
+    if !check.original.statement.sql.contains('*') {
+        return Ok(false);
+    }
+    let after = rolled_back(session, async {
+        // The setup is quick on empty tables.
+        run_all(session, &session.sandbox()?.empty(&check.reach.tables)).await?;
+        run_all(session, &check.setup).await?;
+        session.describe(&check.original).await
+    });
+    Ok(tolerate(after.await)?.is_none_or(|after| after.columns != described.columns))
 }
 
 /// The candidate's columns and reach, or its own error.

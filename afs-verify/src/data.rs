@@ -61,6 +61,7 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
     };
 
     let mut ruling = judge.rule(&original, &actual, params, PATIENCE).await?;
+    ruling.doubtful |= judge.shape.picks_by_position;
     let mut undetermined = ruling.expectation.undetermined();
     if same_text && ruling.mismatch.is_some() {
         ruling.expectation.ignore_floats();

@@ -54,6 +54,8 @@ pub(crate) struct Judge<'a> {
     pub setup: &'a [String],
     /// Whether the original can answer differently each time: it writes, or calls a volatile function.
     pub varies: bool,
+    /// Whether a write can add rows.
+    pub inserts: bool,
 }
 
 /// The result of holding an answer against the original's.
@@ -134,9 +136,7 @@ impl Judge<'_> {
         }
         let ties_untried =
             (shape.has_inner_ties || outer_ties) && (shuffled.is_none() || reruns < CONVINCING_RERUNS);
-        let doubtful =
-            ties_untried || shape.opaque && mismatch.is_some_and(|found| found.flaw != Flaw::Count);
-        Ok(Ruling { expectation, mismatch, doubtful })
+        Ok(Ruling { expectation, mismatch, doubtful: ties_untried })
     }
 
     /// A mismatch in words that hold no values.

@@ -6,7 +6,9 @@ mod data;
 mod finding;
 mod judge;
 mod options;
+mod search;
 mod syntax;
+mod verdict;
 
 pub use answer::Row;
 pub use check::check;

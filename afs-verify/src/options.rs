@@ -14,6 +14,7 @@ pub struct Check<'a> {
     pub(crate) setup: Vec<String>,
     pub(crate) refresh: Vec<String>,
     pub(crate) heavy: bool,
+    pub(crate) always_search: bool,
     pub(crate) proof: bool,
     pub(crate) search_budget: Duration,
     pub(crate) databases: Option<u64>,
@@ -33,6 +34,7 @@ impl<'a> Check<'a> {
             setup: Vec::new(),
             refresh: Vec::new(),
             heavy: false,
+            always_search: false,
             proof: false,
             search_budget: Duration::from_secs(20),
             databases: None,
@@ -60,6 +62,14 @@ impl<'a> Check<'a> {
     #[must_use]
     pub fn heavy(mut self, heavy: bool) -> Self {
         self.heavy = heavy;
+        self
+    }
+
+    /// Searches even when the text is unchanged. That is for a candidate whose settings can change an
+    /// answer, as a time zone can and a planner setting cannot.
+    #[must_use]
+    pub fn always_search(mut self, always: bool) -> Self {
+        self.always_search = always;
         self
     }
 

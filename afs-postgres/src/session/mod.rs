@@ -298,4 +298,8 @@ impl QueryExecutor for Session {
     async fn inventory(&self) -> Result<Vec<Object>> {
         catalog::inventory(self).await
     }
+
+    fn sandbox(&self) -> Result<&dyn afs_core::Sandbox> {
+        Ok(&crate::sandbox::PostgresSandbox)
+    }
 }

@@ -39,8 +39,8 @@ pub(crate) struct Shape {
     pub shuffled: Option<String>,
     /// Whether ties inside it can change its rows, and not only their order.
     pub has_inner_ties: bool,
-    /// Whether the parser could not read it, so that none of this is known for sure.
-    pub opaque: bool,
+    /// Whether it takes whichever matching row comes first, as `UPDATE ... FROM` does.
+    pub picks_by_position: bool,
 }
 
 impl Shape {
@@ -52,10 +52,7 @@ impl Shape {
         engine: Engine,
     ) -> Self {
         let Some(tree) = tree(sql, engine) else {
-            let words = outer_words(sql);
-            let has = |word: &str| words.iter().any(|other| other.eq_ignore_ascii_case(word));
-            let cut = has("limit") || has("offset") || has("fetch");
-            return Self { ordered: has("order"), cut, opaque: true, ..Self::default() };
+            return Self::from_words(&words(sql));
         };
         let mut shape = Self::default();
         if let Some(shuffled) = shuffled(&tree, catalog, false, engine) {
@@ -68,12 +65,27 @@ impl Shape {
                 shape.ranked = ranking::ranked(query, columns, volatile, engine);
             }
         }
+        shape.picks_by_position = matches!(&tree, Statement::Update(update) if update.from.is_some());
         shape
+    }
+
+    /// A cautious guess, for a statement that the parser rejects.
+    fn from_words(words: &[(String, bool)]) -> Self {
+        let cuts = |word: &str| ["limit", "offset", "fetch"].contains(&word);
+        let chooses = |word: &str| ["over", "array"].contains(&word) || word.ends_with("agg");
+        Self {
+            ordered: words.iter().any(|(word, nested)| word == "order" && !nested),
+            cut: words.iter().any(|(word, nested)| cuts(word) && !nested),
+            has_inner_ties: words.iter().any(|(word, nested)| *nested && cuts(word) || chooses(word))
+                || words.windows(2).any(|pair| pair[0].0 == "distinct" && pair[1].0 == "on"),
+            picks_by_position: words.first().is_some_and(|(word, _)| word == "update"),
+            ..Self::default()
+        }
     }
 }
 
-/// The words outside all parentheses, strings and comments.
-fn outer_words(sql: &str) -> Vec<String> {
+/// Each bare word in lower case, and whether it is inside parentheses.
+fn words(sql: &str) -> Vec<(String, bool)> {
     use sqlparser::tokenizer::{Token, Tokenizer};
     let tokens =
         Tokenizer::new(&sqlparser::dialect::PostgreSqlDialect {}, sql).tokenize().unwrap_or_default();
@@ -82,7 +94,9 @@ fn outer_words(sql: &str) -> Vec<String> {
         match token {
             Token::LParen => depth += 1,
             Token::RParen => depth -= 1,
-            Token::Word(word) if depth == 0 && word.quote_style.is_none() => words.push(word.value),
+            Token::Word(word) if word.quote_style.is_none() => {
+                words.push((word.value.to_lowercase(), depth > 0))
+            }
             _ => {}
         }
     }

@@ -1,0 +1,120 @@
+//! From a database on which the answers differ to the smallest and plainest one that can be found.
+
+use std::time::Instant;
+
+use afs_core::Result;
+
+use super::sample::Sample;
+use super::stage::{Extras, Outcome, Stage};
+use super::values::{NULL, Value};
+
+/// Values are made plainer only in a database that a person would read.
+const READABLE_ROWS: usize = 30;
+
+pub(super) struct Shrinker<'a> {
+    pub stage: &'a Stage<'a>,
+    pub best: Sample,
+    pub draws: usize,
+    pub deadline: Instant,
+}
+
+impl Shrinker<'_> {
+    pub async fn shrink(mut self) -> Result<Sample> {
+        self.adopt(Sample { edit: None, ..self.best.clone() }).await?;
+        self.adopt(Sample { refreshed: false, ..self.best.clone() }).await?;
+        loop {
+            let before = self.best.clone();
+            self.drop_rows().await?;
+            if self.best.rows() <= READABLE_ROWS {
+                self.merge_rows().await?;
+                self.simplify_values().await?;
+            }
+            if self.best == before {
+                return Ok(self.best);
+            }
+        }
+    }
+
+    /// Takes `other` as the best so far if the answers differ on it too.
+    async fn adopt(&mut self, other: Sample) -> Result<bool> {
+        if other == self.best || Instant::now() > self.deadline {
+            return Ok(false);
+        }
+        let outcome = self.stage.attempt(&other, Extras { draws: self.draws, ..Extras::default() }).await?;
+        let differs = matches!(outcome, Outcome::Differed(_));
+        if differs {
+            self.best = other;
+        }
+        Ok(differs)
+    }
+
+    async fn drop_rows(&mut self) -> Result<()> {
+        let schema = self.stage.schema;
+        for table in 0..schema.parameters() {
+            let mut size = self.best.tables[table].len();
+            while size > 0 {
+                // In a large witness nearly every row is needed, so a few failures settle it.
+                let (mut start, mut failures) = (0, 0);
+                while start < self.best.tables[table].len() && failures < READABLE_ROWS {
+                    let mut smaller = self.best.clone();
+                    smaller.remove(schema, table, start..(start + size).min(self.best.tables[table].len()));
+                    if !self.adopt(smaller).await? {
+                        (start, failures) = (start + size, failures + 1);
+                    }
+                }
+                size /= 2;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets one parent take over another's children.
+    async fn merge_rows(&mut self) -> Result<()> {
+        let (schema, values) = (self.stage.schema, self.stage.values);
+        for (table, stored) in schema.tables.iter().enumerate() {
+            let Some(key) = stored.keys.first() else { continue };
+            let mut row = 1;
+            while row < self.best.tables[table].len() {
+                let mut merged = self.best.clone();
+                let gone = merged.tables[table].remove(row);
+                for &at in key {
+                    let (family, kept) =
+                        (values.domains[stored.fields.start + at].family, merged.tables[table][0][at]);
+                    merged.rename(schema, values, family, gone[at], kept);
+                }
+                row += usize::from(!self.adopt(merged).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn simplify_values(&mut self) -> Result<()> {
+        let (schema, values) = (self.stage.schema, self.stage.values);
+        for (field, domain) in values.domains.iter().enumerate().rev() {
+            let (table, at) = (schema.fields[field].table, schema.offset(field));
+            let preferred: Vec<Value> =
+                domain.given.iter().chain(domain.choices.iter().take(3)).copied().collect();
+            let rank = |value| preferred.iter().position(|&other| other == value).unwrap_or(preferred.len());
+            for row in 0..self.best.tables[table].len() {
+                let old = self.best.tables[table][row][at];
+                if old == NULL && !self.stage.values.used.contains(&field) {
+                    continue;
+                }
+                for &new in &preferred[..rank(old)] {
+                    let (mut alone, mut everywhere) = (self.best.clone(), self.best.clone());
+                    alone.tables[table][row][at] = new;
+                    everywhere.rename(schema, values, domain.family, old, new);
+                    // Renaming may not disturb a parameter's given value, or the two steps would undo each other.
+                    let keeps_parameters =
+                        table == schema.parameters() || everywhere.parameters() == self.best.parameters();
+                    let shared =
+                        everywhere != alone && keeps_parameters && (new < old || domain.given == Some(new));
+                    if shared && self.adopt(everywhere).await? || self.adopt(alone).await? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

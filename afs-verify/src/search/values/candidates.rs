@@ -1,0 +1,229 @@
+//! Texts that are worth trying in a column. The server decides which of them are values of its type.
+
+use std::collections::HashSet;
+
+use afs_core::{Column, TypeCategory};
+
+use super::clues::Clues;
+use super::{documents, text, time};
+
+/// The most values in a family, apart from its spares.
+const MAX_VALUES: usize = 220;
+
+/// A family's values, from the plainest to the most far-fetched.
+#[derive(Default)]
+pub(super) struct Candidates {
+    plain: Vec<String>,
+    /// The statements' constants.
+    pub exact: Vec<String>,
+    /// Their closest neighbours.
+    pub near: Vec<String>,
+    /// Awkward values of the type.
+    awkward: Vec<String>,
+    pub far: Vec<String>,
+    /// A document for each condition so far, from which those that satisfy several are built.
+    pub documents: Vec<serde_json::Value>,
+}
+
+impl Candidates {
+    /// Adds the values that any column of this type is tried with.
+    pub fn add_ordinary(&mut self, column: &Column) {
+        let mut values = ordinary(column, column.category);
+        self.awkward.extend(values.split_off(values.len().min(3)));
+        self.plain.extend(values);
+    }
+
+    /// Adds the values that an expression's constants suggest.
+    pub fn add(&mut self, column: &Column, clues: &Clues) {
+        use TypeCategory as Type;
+        match column.category {
+            Type::Integer | Type::Decimal | Type::Float => self.add_numbers(column.category, clues),
+            Type::Date | Type::Timestamp | Type::TimestampTz => {
+                time::add_moments(self, column.category, clues)
+            }
+            Type::Time | Type::Interval => time::add_durations(self, column.category, clues),
+            Type::Text | Type::TextSearch => text::add(self, clues),
+            Type::Json | Type::Jsonb => documents::add(self, clues),
+            Type::Array | Type::Range => {
+                let mut element = column.clone();
+                element.category = element_category(column);
+                let mut elements = Self::default();
+                elements.add(&element, clues);
+                let whole = clues.constants.iter().filter(|constant| constant.starts_with(['{', '[', '(']));
+                self.exact.extend(whole.cloned());
+                elements.exact.retain(|element| !element.starts_with(['{', '[', '(']));
+                let other = ordinary(column, element.category).into_iter().next().unwrap_or_default();
+                self.near.extend(containers(column.category, &elements.exact, &other));
+                self.far.extend(containers(column.category, &elements.near, &other));
+            }
+            Type::Boolean | Type::Enum => {}
+            _ => self.exact.extend(clues.constants.iter().cloned()),
+        }
+    }
+
+    fn add_numbers(&mut self, category: TypeCategory, clues: &Clues) {
+        let steps: &[f64] = match category {
+            TypeCategory::Integer => &[1.0],
+            // Sums of these are exact in binary, so the order of addition cannot matter.
+            TypeCategory::Float => &[1.0, 0.25],
+            _ => &[1.0, 0.01, 0.5, 0.001],
+        };
+        let print = |number: f64| ((number * 1e6).round() / 1e6 + 0.0).to_string();
+        let mut numbers = Vec::new();
+        for constant in &clues.constants {
+            let Some(number) = constant.parse::<f64>().ok().filter(|number| number.is_finite()) else {
+                continue;
+            };
+            numbers.push(number);
+            self.exact.push(constant.clone());
+            if let Ok(whole) = constant.parse::<i64>() {
+                self.near.extend([i128::from(whole) - 1, i128::from(whole) + 1].map(|next| next.to_string()));
+            } else {
+                self.near.extend([number.floor(), number.ceil()].map(print));
+            }
+            self.near.extend(steps.iter().flat_map(|step| [number - step, number + step]).map(print));
+            self.far.extend([-number, (number / 2.0).ceil(), number / 2.0, number * 2.0].map(print));
+        }
+        // What solves `x + a = b`, `x * a = b` and `x / a = b`.
+        for (a, b) in numbers.iter().take(4).flat_map(|a| numbers.iter().take(4).map(move |b| (*a, *b))) {
+            let solutions = [b - a, b + a, b / a, b * a].into_iter().filter(|x| a != b && x.is_finite());
+            self.far.extend(solutions.flat_map(|x| [x, x.floor() - 1.0, x.floor() + 1.0]).map(print));
+        }
+    }
+
+    /// The values in order, then `spares` plain ones, and where those start.
+    pub fn into_list(self, column: &Column, spares: usize) -> (Vec<String>, usize) {
+        let mut seen = HashSet::new();
+        let all = [self.plain, self.exact, self.near, self.awkward, self.far].into_iter().flatten();
+        let mut list: Vec<_> = all.filter(|text| seen.insert(text.clone())).take(MAX_VALUES).collect();
+        let first_spare = list.len();
+        list.extend(
+            (0..spares).filter_map(|n| spare(column.category, n)).filter(|text| !seen.contains(text)),
+        );
+        (list, first_spare)
+    }
+}
+
+/// A parameter's description has no element family, so its type's name has to tell.
+fn element_category(column: &Column) -> TypeCategory {
+    let named = |part: &str| column.base_type.contains(part);
+    column.element.unwrap_or(match () {
+        () if named("int") || named("numeric") => TypeCategory::Integer,
+        () if named("uuid") => TypeCategory::Uuid,
+        () if named("date") || named("timestamp") => TypeCategory::Date,
+        () => TypeCategory::Text,
+    })
+}
+
+fn ordinary(column: &Column, category: TypeCategory) -> Vec<String> {
+    use TypeCategory as Type;
+    let texts: &[&str] = match category {
+        Type::Boolean => &["true", "false"],
+        // No extremes: an overflow in one spelling of a sum is not what its author wants to hear about.
+        Type::Integer => &["1", "2", "3", "0", "-1", "4", "5", "7", "10", "-3", "100"],
+        Type::Decimal => {
+            &["1", "2", "3", "0", "0.5", "-1", "1.25", "2.5", "10", "0.05", "-2.5", "100", "0.005"]
+        }
+        Type::Float => &["1", "2", "3", "0", "0.5", "-1", "1.25", "2.5", "10", "-2.5", "100"],
+        Type::Text | Type::TextSearch => &[
+            "a", "b", "c", "A", "", "ab", "1", "a ", "B", "2", " a", "10", "a b", "é", "a_c", "abc", "01",
+            "a,b", "%",
+        ],
+        Type::Date | Type::Timestamp | Type::TimestampTz => return time::ordinary(category),
+        Type::Time => &["12:00:00", "00:00:00", "08:30:00", "23:59:59.5", "12:00:01"],
+        Type::Interval => {
+            &["1 day", "01:00:00", "00:00:00", "2 days", "-1 days", "1 mon", "36:00:00", "00:00:01"]
+        }
+        Type::Uuid => return (1..=6).map(uuid).collect(),
+        Type::Json | Type::Jsonb => {
+            &["{}", r#"{"a": 1}"#, r#"{"a": "b"}"#, "[]", "null", "[1]", r#"{"a": null}"#]
+        }
+        Type::Bytes => &["\\x01", "\\x02", "\\x03", "\\x", "\\x0100"],
+        Type::Enum => return column.labels.clone(),
+        Type::Array | Type::Range => {
+            let mut elements = ordinary(column, element_category(column));
+            elements.truncate(3);
+            let mut values = containers(category, &elements, elements.last().map_or("", String::as_str));
+            values
+                .insert(values.len().min(2), if category == Type::Array { "{}" } else { "empty" }.to_owned());
+            return values;
+        }
+        Type::Network => &[
+            "10.0.0.1",
+            "10.0.0.2",
+            "192.168.1.1",
+            "10.0.0.0/8",
+            "::1",
+            "08:00:2b:01:02:03",
+            "08:00:2b:01:02:04",
+        ],
+        Type::Geometry => {
+            &["(0,0)", "(1,1)", "(3,4)", "((0,0),(1,1))", "((0,0),(2,2))", "<(0,0),1>", "<(1,1),2>"]
+        }
+        _ => &[
+            "1", "0", "2", "a", "b", "a.b", "a=>1", "<a/>", "<b/>", "{}", "(1,1)", "(2,2)", "(,)", "(,,)",
+            "[1,2,3]", "0/1",
+        ],
+    };
+    texts.iter().map(|text| (*text).to_owned()).collect()
+}
+
+/// Arrays or ranges made of these elements.
+fn containers(category: TypeCategory, elements: &[String], other: &str) -> Vec<String> {
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    let elements: Vec<_> = elements.iter().take(6).map(|text| quote(text)).collect();
+    let other = quote(other);
+    let each = |shape: &dyn Fn(&String) -> String| elements.iter().map(shape).collect::<Vec<_>>();
+    let pairs = || elements.iter().zip(elements.iter().skip(1));
+    if category == TypeCategory::Array {
+        let shapes = [
+            each(&|one| format!("{{{one}}}")),
+            vec![format!("{{{}}}", elements.join(","))],
+            each(&|one| format!("{{{other},{one}}}")),
+            each(&|one| format!("{{{one},{one}}}")),
+            each(&|one| format!("{{{one},NULL}}")),
+        ];
+        return shapes.concat();
+    }
+    let shapes = [
+        pairs().map(|(low, high)| format!("[{low},{high})")).collect(),
+        each(&|one| format!("[{one},{one}]")),
+        each(&|one| format!("[{one},)")),
+        each(&|one| format!("(,{one})")),
+    ];
+    shapes.concat()
+}
+
+fn uuid(n: usize) -> String {
+    format!("00000000-0000-4000-8000-{n:012}")
+}
+
+fn spare(category: TypeCategory, n: usize) -> Option<String> {
+    use TypeCategory as Type;
+    match category {
+        Type::Integer | Type::Decimal | Type::Float => Some((11 + n).to_string()),
+        Type::Text => Some(format!("{}{}", char::from(b'd' + (n % 20) as u8), n / 20)),
+        Type::Uuid => Some(uuid(11 + n)),
+        Type::Date | Type::Timestamp | Type::TimestampTz => time::spare(n),
+        _ => None,
+    }
+}
+
+/// Spares the server the texts that are sure to fail.
+pub(super) fn plausible(column: &Column, text: &str) -> bool {
+    let within = |limit: f64| text.parse::<f64>().is_ok_and(|number| number.abs() < limit);
+    match (column.category, column.base_type.as_str()) {
+        (TypeCategory::Integer, "smallint") => text.parse::<i16>().is_ok(),
+        (TypeCategory::Integer, "integer") => text.parse::<i32>().is_ok(),
+        (TypeCategory::Integer, _) => text.parse::<i64>().is_ok(),
+        (TypeCategory::Decimal, name) => whole_digits(name).is_none_or(|digits| within(10f64.powi(digits))),
+        (TypeCategory::Uuid, _) => text.len() >= 32,
+        _ => !text.contains('\0'),
+    }
+}
+
+/// The digits before the point in a type such as `numeric(5,2)`.
+fn whole_digits(type_name: &str) -> Option<i32> {
+    let (precision, scale) = type_name.split_once('(')?.1.strip_suffix(')')?.split_once(',')?;
+    Some(precision.trim().parse::<i32>().ok()? - scale.trim().parse::<i32>().ok()?)
+}

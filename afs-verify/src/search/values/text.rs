@@ -1,0 +1,146 @@
+//! Strings on either side of a constant or a pattern.
+
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+use super::candidates::Candidates;
+use super::clues::Clues;
+
+const MAX_LENGTH: usize = 300;
+
+pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
+    let lengths: Vec<usize> = clues
+        .constants
+        .iter()
+        .filter_map(|constant| constant.parse().ok())
+        .filter(|&n| n <= MAX_LENGTH)
+        .take(3)
+        .collect();
+    let is_separator =
+        |constant: &&String| constant.len() == 1 && !constant.starts_with(char::is_alphanumeric);
+    let separators: Vec<_> = clues.constants.iter().filter(is_separator).collect();
+
+    for constant in &clues.constants {
+        let mut matches = if clues.regex { regex_matches(constant) } else { Vec::new() };
+        if constant.contains(['%', '_']) {
+            matches.extend([
+                like_match(constant, ""),
+                like_match(constant, "x"),
+                like_match(constant, " b "),
+            ]);
+            candidates.near.extend([constant.clone(), like_match(constant, "é"), like_match(constant, "~")]);
+        }
+        if !constant.contains('%') {
+            matches.push(constant.clone());
+        }
+        if let Some(text) = matches.first() {
+            let mut shorter = text.clone();
+            let last = shorter.pop();
+            let capital = text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1));
+            candidates.near.extend([
+                capital.collect(),
+                text.to_lowercase(),
+                format!("{text}x"),
+                format!("x{text}"),
+            ]);
+            candidates.near.extend([text.to_uppercase(), format!("{text} "), shorter.clone()]);
+            let next = last.and_then(|last| char::from_u32(u32::from(last) + 1));
+            candidates.far.extend(next.map(|next| format!("{shorter}{next}")));
+            candidates.far.extend([format!(" {text}"), format!("0{text}"), format!("{text}{text}")]);
+
+            // What a split, a concatenation, a substring or a text search would be looking at.
+            let words: Vec<_> =
+                text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+            if words.len() > 1 {
+                candidates.far.extend(words.iter().map(|word| (*word).to_owned()).chain([words.join(" ")]));
+                candidates.far.push(words.iter().rev().copied().collect::<Vec<_>>().join(" "));
+            }
+            candidates.far.extend([format!("{text}s"), format!("b {text}")]);
+            for separator in &separators {
+                candidates.near.extend([format!("a{separator}{text}"), format!("{text}{separator}a")]);
+                candidates.far.push(format!("a{separator}b{separator}{text}"));
+                let halves = text
+                    .split_once(separator.as_str())
+                    .into_iter()
+                    .chain(text.rsplit_once(separator.as_str()));
+                candidates
+                    .near
+                    .extend(halves.flat_map(|(before, after)| [before.to_owned(), after.to_owned()]));
+            }
+            candidates
+                .far
+                .extend(lengths.iter().map(|start| format!("{}{text}", "x".repeat(start.saturating_sub(1)))));
+        }
+        candidates.exact.extend(matches);
+    }
+    for length in lengths {
+        candidates.near.extend([length.saturating_sub(1), length, length + 1].map(|n| "a".repeat(n)));
+        candidates.far.extend([
+            "b".repeat(length),
+            "A".repeat(length),
+            "1".repeat(length),
+            "é".repeat(length),
+        ]);
+        candidates.far.extend([length.saturating_sub(1), length + 1].map(|n| n.to_string()));
+    }
+}
+
+/// A string that a `LIKE` pattern matches, with `filler` for each `%`.
+fn like_match(pattern: &str, filler: &str) -> String {
+    let (mut text, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '%' => text.push_str(filler),
+            '_' => text.push('x'),
+            '\\' => text.extend(characters.next()),
+            other => text.push(other),
+        }
+    }
+    text
+}
+
+fn regex_matches(pattern: &str) -> Vec<String> {
+    let Ok(tree) = regex_syntax::parse(pattern) else { return Vec::new() };
+    let sample = |variant| {
+        let mut text = String::new();
+        write_match(&tree, variant, &mut text);
+        text
+    };
+    (0..8).map(sample).collect()
+}
+
+/// Writes a match. Each variant makes other choices.
+fn write_match(tree: &Hir, variant: usize, text: &mut String) {
+    match tree.kind() {
+        HirKind::Literal(bytes) => text.push_str(&String::from_utf8_lossy(&bytes.0)),
+        HirKind::Class(Class::Unicode(class)) => {
+            let within =
+                |c: &char| class.ranges().iter().any(|range| (range.start()..=range.end()).contains(c));
+            let readable: Vec<_> = "abAB12cdCD340zZ9-_. ".chars().filter(within).collect();
+            let first = class.ranges().first().map(|range| range.start());
+            text.extend(readable.get(variant % readable.len().max(1)).copied().or(first));
+        }
+        HirKind::Repetition(repetition) => {
+            let count = (repetition.min + variant as u32 % 2).min(repetition.max.unwrap_or(u32::MAX));
+            for _ in (0..count).take(MAX_LENGTH) {
+                if text.len() < MAX_LENGTH {
+                    write_match(&repetition.sub, variant, text);
+                }
+            }
+        }
+        HirKind::Capture(group) => write_match(&group.sub, variant, text),
+        HirKind::Concat(parts) => parts.iter().for_each(|part| write_match(part, variant, text)),
+        HirKind::Alternation(choices) => write_match(&choices[variant % choices.len()], variant, text),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_are_matched() {
+        assert_eq!(like_match(r"a\_%b_", "-"), "a_-bx");
+        assert_eq!(regex_matches(r"^[A-Z]{2}-\d+(x|yy)$")[..2], ["AA-1x", "BB-22yy"]);
+    }
+}
