@@ -13,6 +13,7 @@ mod request;
 mod state;
 mod table_digests;
 mod target;
+pub mod verify;
 
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
@@ -25,3 +26,6 @@ pub use optimize::{OptimizeOptions, optimize};
 pub use recommend::recommend;
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};
+#[cfg(feature = "postgres")]
+pub use verify::verify_on_schema;
+pub use verify::{Verification, VerifyOptions, verify};

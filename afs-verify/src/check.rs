@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use afs_core::{
-    Catalog, Description, QueryExecutor, Reach, Result, ResultColumn, StatementKind, Table, TableKind,
+    Call, Catalog, Description, QueryExecutor, Reach, Result, ResultColumn, StatementKind, Table, TableKind,
     Verdict,
 };
 
@@ -95,7 +95,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         Some(Err(error)) => Some(Searched::impossible(&error)),
         searched => searched.transpose()?,
     };
-    Ok(verdict::reach(on_data, searched, check.proof))
+    Ok(verdict::weigh(on_data, searched, check.proof))
 }
 
 /// Whether the setup changes the original's columns, as a new column does to `SELECT *`.
@@ -112,18 +112,21 @@ async fn reshapes(session: &dyn QueryExecutor, check: &Check<'_>, described: &De
     Ok(tolerate(after.await)?.is_none_or(|after| after.columns != described.columns))
 }
 
+/// What a statement can touch, even if its parameters have no values yet.
+pub async fn reach(session: &dyn QueryExecutor, call: &Call) -> Result<Reach> {
+    let mut call = call.clone();
+    let parameters = session.describe(&call).await?.parameters.len();
+    call.statement.params.resize(parameters, None);
+    session.reach(&call).await
+}
+
 /// The candidate's columns and reach, or its own error.
 async fn inspect_candidate(
     session: &dyn QueryExecutor,
     check: &Check<'_>,
 ) -> Result<Result<(Description, Reach)>> {
-    let inspect = || async {
-        let description = session.describe(&check.candidate).await?;
-        let mut call = check.candidate.clone();
-        call.statement.params.clone_from(&check.original.statement.params);
-        call.statement.params.resize(description.parameters.len(), None);
-        Ok((description, session.reach(&call).await?))
-    };
+    let inspect =
+        || async { Ok((session.describe(&check.candidate).await?, reach(session, &check.candidate).await?)) };
     // A setup can take long, and most candidates can be described without theirs.
     let mut inspected = inspect().await;
     if !check.setup.is_empty() && (inspected.is_err() || check.is_heavy()) {

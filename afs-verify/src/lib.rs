@@ -11,6 +11,6 @@ mod syntax;
 mod verdict;
 
 pub use answer::Row;
-pub use check::check;
+pub use check::{check, reach};
 pub use finding::{DataComparison, DataOutcome, Difference, Effort, Finding};
 pub use options::Check;

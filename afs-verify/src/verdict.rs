@@ -7,7 +7,7 @@ use crate::search::{Conclusion, Searched};
 use crate::{DataOutcome, Finding};
 
 /// There is no search when the text is unchanged.
-pub(crate) fn reach(on_data: OnData, searched: Option<Searched>, proof: bool) -> Finding {
+pub(crate) fn weigh(on_data: OnData, searched: Option<Searched>, proof: bool) -> Finding {
     let data = &on_data.summary;
     let tried =
         searched.as_ref().map_or((0, 0), |searched| (searched.effort.databases, searched.effort.with_rows));

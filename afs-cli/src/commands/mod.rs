@@ -7,6 +7,8 @@ mod forks;
 mod optimize;
 mod recommend;
 mod validate_pitr;
+mod verify;
+mod verify_text;
 
 use afs::Result;
 
@@ -21,6 +23,8 @@ pub(crate) enum Command {
     Optimize(Box<optimize::Args>),
     /// Find patterns in how a workload uses its schema, and recommend changes
     Recommend(Box<recommend::Arguments>),
+    /// Check that a rewrite keeps the answer, and find the rows on which it does not
+    Verify(verify::Args),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// List forks, or remove those that killed runs left behind
@@ -35,6 +39,7 @@ impl Command {
             Self::Demo => demo::run(console).await,
             Self::Optimize(arguments) => arguments.run(console).await,
             Self::Recommend(arguments) => arguments.run(console).await,
+            Self::Verify(arguments) => arguments.run(console).await,
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,

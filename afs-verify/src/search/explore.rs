@@ -112,9 +112,11 @@ impl Explorer<'_> {
                 break conclusion;
             }
         };
+        // A search that ends with a witness has not tried to reach the rest.
+        let complete = !matches!(conclusion, Conclusion::Differs(_));
         let effort = Effort {
             conditions: self.coverage.parts.len(),
-            never_reached: self.coverage.never_reached(false),
+            never_reached: if complete { self.coverage.never_reached(false) } else { Vec::new() },
             ..tally.effort
         };
         Ok(Searched { conclusion, effort, undetermined: tally.undetermined.into_iter().collect() })

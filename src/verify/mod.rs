@@ -1,0 +1,235 @@
+//! Verifying that a rewrite keeps a statement's answer.
+
+#[cfg(feature = "postgres")]
+mod schema;
+
+use std::time::{Duration, Instant};
+
+use afs_core::{
+    Application, Call, Database, Error, ErrorKind, FORMAT_VERSION, ForkInfo, ForkRequest, Progress, Result,
+    Settings, Statement, TableName,
+};
+use afs_verify::Check;
+pub use afs_verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row};
+use serde::{Deserialize, Serialize};
+
+use crate::Target;
+
+/// How to verify a rewrite.
+#[derive(Clone, Debug)]
+pub struct VerifyOptions {
+    application: Application,
+    params: Vec<Option<String>>,
+    seed: u64,
+    databases: Option<u64>,
+    time_budget: Duration,
+    timeout: Duration,
+    progress: Progress,
+}
+
+impl Default for VerifyOptions {
+    fn default() -> Self {
+        Self {
+            application: Application::default(),
+            params: Vec::new(),
+            seed: 0,
+            databases: None,
+            time_budget: Duration::from_secs(20),
+            timeout: Duration::from_secs(60),
+            progress: Progress::default(),
+        }
+    }
+}
+
+impl VerifyOptions {
+    /// The role and settings that both statements run under.
+    #[must_use]
+    pub fn application(self, application: Application) -> Self {
+        Self { application, ..self }
+    }
+
+    /// The values of `$1`, `$2` and so on for the fork's own rows. The search tries others too, and needs none.
+    #[must_use]
+    pub fn params(self, params: Vec<Option<String>>) -> Self {
+        Self { params, ..self }
+    }
+
+    /// The seed of the search; 0 by default.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How many databases to generate. The default grows with the statements, from 1,500.
+    #[must_use]
+    pub fn databases(self, databases: u64) -> Self {
+        Self { databases: Some(databases), ..self }
+    }
+
+    /// When the search stops even if it has not tried that many; 20 s by default.
+    #[must_use]
+    pub fn time_budget(self, time_budget: Duration) -> Self {
+        Self { time_budget, ..self }
+    }
+
+    /// The time limit of one statement on the fork's own rows; 60 s by default.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Where to say what is being done.
+    #[must_use]
+    pub fn progress(self, progress: Progress) -> Self {
+        Self { progress, ..self }
+    }
+}
+
+/// The result of [`verify`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The version of this shape.
+    pub format_version: u32,
+    /// Always `verify`.
+    pub command: String,
+    /// The verdict and its evidence.
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// The fork that was used; absent for a schema on a private server.
+    pub fork: Option<ForkInfo>,
+    /// What else the user should know.
+    pub warnings: Vec<String>,
+    /// The time from start to answer.
+    pub elapsed_ms: f64,
+}
+
+/// Compares two statements on a fork's rows, and searches for a few generated rows on which they differ.
+///
+/// Both texts are as a person would paste them. The source is only read. A rewrite that fails is
+/// [`Verdict::Different`](crate::Verdict::Different); an original that fails is an error.
+pub async fn verify(
+    original: &str,
+    rewrite: &str,
+    target: &Target,
+    options: &VerifyOptions,
+) -> Result<Verification> {
+    let pair = Pair::read(original, rewrite, options)?;
+    let mut request = ForkRequest::default();
+    request.tables = pair.tables(&*target.source()?).await?;
+    (request.application, request.progress) = (pair.application.clone(), options.progress.clone());
+    options.progress.step("Forking the database");
+    let fork = target.forks()?.create(&request).await?;
+
+    let finding = pair.check(&*fork, options).await;
+    let info = fork.info().clone();
+    let deleted = fork.delete().await;
+    let mut result = pair.result(finding?);
+    result.warnings.extend(
+        deleted
+            .err()
+            .map(|error| format!("A fork is left; `afs forks clean` removes it. {}", error.message())),
+    );
+    result.fork = Some(info);
+    Ok(result)
+}
+
+/// Like [`verify`], with no database: `schema` is a script that is run on a private server first.
+#[cfg(feature = "postgres")]
+pub async fn verify_on_schema(
+    original: &str,
+    rewrite: &str,
+    schema: &str,
+    options: &VerifyOptions,
+) -> Result<Verification> {
+    use afs_postgres::{Postgres, PrivateServer, ServerOptions};
+
+    let pair = Pair::read(original, rewrite, options)?;
+    let statements = schema::statements(schema)?;
+    options.progress.step("Starting a private server");
+    let server = PrivateServer::start(ServerOptions::default()).await?;
+    let database = Postgres::new(Some(&server.url("postgres")))?.writable();
+    options.progress.step("Loading the schema");
+    let warnings = schema::load(&database, &statements).await?;
+    Ok(Verification { warnings, ..pair.result(pair.check(&database, options).await?) })
+}
+
+/// The two statements, and who runs them.
+struct Pair {
+    original: Call,
+    rewrite: Call,
+    application: Application,
+    started: Instant,
+}
+
+impl Pair {
+    fn read(original: &str, rewrite: &str, options: &VerifyOptions) -> Result<Self> {
+        let ours = afs_sql::read_statement(original).map_err(|error| error.context("the original"))?;
+        let theirs = afs_sql::read_statement(rewrite).map_err(|error| error.context("the rewrite"))?;
+        let (needed, given) = (ours.parameters, options.params.len());
+        if given != 0 && given != needed {
+            return Err(Error::input(format!(
+                "the original takes {needed} parameter values, and got {given}"
+            ))
+            .with_hint("give one --param for each of $1, $2 and so on, or none at all"));
+        }
+        let mut application = options.application.clone();
+        application.role = application.role.or(ours.role);
+        application.settings = ours.settings.into_iter().chain(application.settings).collect();
+        if theirs.role.is_some() && theirs.role != application.role {
+            return Err(Error::input("the rewrite sets a role of its own")
+                .with_hint("both run as one role: use --role"));
+        }
+        let own = |(name, value): &(String, String)| {
+            !options.application.settings.contains_key(name) && application.settings.get(name) != Some(value)
+        };
+        let settings: Settings = theirs.settings.into_iter().filter(own).collect();
+        let call = |mut statement: Statement| {
+            statement.params.clone_from(&options.params);
+            Call::new(statement, options.timeout)
+        };
+        let (original, rewrite) = (call(ours.statement), call(theirs.statement).with_settings(settings));
+        Ok(Self { original, rewrite, application, started: Instant::now() })
+    }
+
+    /// The tables whose rows a fork needs; `None` for all.
+    async fn tables(&self, source: &dyn Database) -> Result<Option<Vec<TableName>>> {
+        let session = source.connect(&self.application).await?;
+        let mut reach = afs_verify::reach(&*session, &self.original).await.map_err(original_failed)?;
+        // Whatever is wrong with the rewrite will be found again on the fork.
+        if let Ok(theirs) = afs_verify::reach(&*session, &self.rewrite).await {
+            reach.complete &= theirs.complete;
+            reach.tables.extend(theirs.tables);
+        }
+        reach.tables.sort();
+        reach.tables.dedup();
+        Ok(reach.complete.then_some(reach.tables))
+    }
+
+    async fn check(&self, fork: &dyn Database, options: &VerifyOptions) -> Result<Finding> {
+        let session = fork.connect(&self.application).await?;
+        let reach = afs_verify::reach(&*session, &self.original).await.map_err(original_failed)?;
+        let catalog = session.catalog(reach.complete.then_some(reach.tables.as_slice())).await?;
+        let check = Check::new(self.original.clone(), self.rewrite.clone(), &catalog, &reach)
+            .always_search(!self.rewrite.settings.is_empty())
+            .search_budget(options.time_budget)
+            .seed(options.seed)
+            .progress(options.progress.clone());
+        afs_verify::check(&*session, &options.databases.into_iter().fold(check, Check::databases)).await
+    }
+
+    fn result(&self, finding: Finding) -> Verification {
+        Verification {
+            format_version: FORMAT_VERSION,
+            command: "verify".to_owned(),
+            finding,
+            fork: None,
+            warnings: Vec::new(),
+            elapsed_ms: self.started.elapsed().as_secs_f64() * 1e3,
+        }
+    }
+}
+
+fn original_failed(error: Error) -> Error {
+    if error.kind() == ErrorKind::Connection { error } else { error.context("the original") }
+}
