@@ -50,4 +50,5 @@ newest_postgres
 for program in pgbouncer openssl; do
     have $program || from_apt $program || from_conda tools $program
 done
+have pgrep || from_apt procps || from_conda tools procps-ng
 python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv || fail "install Python 3.10 or later"

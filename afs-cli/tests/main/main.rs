@@ -1,6 +1,7 @@
 //! The command line, run as a user runs it.
 
 mod blackboard;
+mod forks;
 mod optimize;
 mod recommend;
 mod shell;
