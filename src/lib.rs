@@ -2,6 +2,8 @@
 //!
 //! Each pipeline is one call. Dropping its future cancels the running statement and deletes the fork.
 
+#[cfg(feature = "postgres")]
+mod apply;
 pub mod blackboard;
 #[cfg(feature = "postgres")]
 mod demo;
@@ -18,6 +20,10 @@ pub mod verify;
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::*;
+#[cfg(feature = "postgres")]
+pub use apply::{
+    Action, Advice, Applied, ApplyOptions, ApplyStatus, Blocking, Handover, Validation, apply, rollback,
+};
 #[cfg(feature = "postgres")]
 pub use demo::demo;
 pub use forks::{ForkList, clean_forks, list_forks, validate_pitr};

@@ -1,16 +1,44 @@
 //! A record of how a statement's tables were defined, by which `apply` tells that they are as measured.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use afs_core::{Object, TableName};
+use afs_core::{Object, ObjectKind, TableName};
 use xxhash_rust::xxh3::xxh3_64;
 
+/// For each table, a digest of each of its aspects, such as `definition:1f3a.. indexes:90c2..`.
 pub(crate) fn table_digests(inventory: &[Object], tables: &[TableName]) -> BTreeMap<String, String> {
-    let digest = |table: &TableName| {
-        let own =
-            inventory.iter().filter(|object| object.name == *table || object.table.as_ref() == Some(table));
-        let text: Vec<_> = own.map(|object| format!("{} {}", object.name, object.definition)).collect();
-        format!("{:016x}", xxh3_64(text.join("\n").as_bytes()))
-    };
-    tables.iter().map(|table| (table.to_string(), digest(table))).collect()
+    let mut texts: BTreeMap<_, BTreeMap<_, String>> =
+        tables.iter().map(|table| (table, BTreeMap::new())).collect();
+    for object in inventory {
+        let (aspect, table) = match (object.kind, &object.table) {
+            // Partitions come and go as a matter of routine, so they are no part of their parent's digest.
+            (ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView, _) => {
+                ("definition", &object.name)
+            }
+            (ObjectKind::Index, Some(table)) => ("indexes", table),
+            (ObjectKind::Constraint, Some(table)) => ("constraints", table),
+            (ObjectKind::Trigger, Some(table)) => ("triggers", table),
+            (ObjectKind::Policy, Some(table)) => ("policies", table),
+            (ObjectKind::Statistics, Some(table)) => ("statistics", table),
+            _ => continue,
+        };
+        if let Some(aspects) = texts.get_mut(table) {
+            *aspects.entry(aspect).or_default() += &format!("{} {}\n", object.name, object.definition);
+        }
+    }
+    let digest = |(aspect, text): (&str, String)| format!("{aspect}:{:016x}", xxh3_64(text.as_bytes()));
+    let digests = |aspects: BTreeMap<_, _>| aspects.into_iter().map(digest).collect::<Vec<_>>().join(" ");
+    texts.into_iter().map(|(table, aspects)| (table.to_string(), digests(aspects))).collect()
+}
+
+/// How two digests of a table differ, in words.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) fn difference(table: &str, then: &str, now: &str) -> Option<String> {
+    let [then, now] = [then, now].map(|digests| digests.split_whitespace().collect::<BTreeSet<_>>());
+    let aspects: BTreeSet<_> =
+        then.symmetric_difference(&now).filter_map(|digest| digest.split(':').next()).collect();
+    (!aspects.is_empty()).then(|| match now.is_empty() {
+        true => format!("{table} is gone"),
+        false => format!("{table} has changed in its {}", Vec::from_iter(aspects).join(" and ")),
+    })
 }

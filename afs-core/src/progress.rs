@@ -20,6 +20,16 @@ pub enum Event {
         /// A sentence.
         message: String,
     },
+    /// A change is in the source database, and has passed the checks that follow it.
+    OptimizationApplied {
+        /// The run whose advice it is.
+        run_id: String,
+    },
+    /// Nothing more is to be done about a run. It follows [`OptimizationApplied`](Self::OptimizationApplied).
+    TaskCompleted {
+        /// The run.
+        run_id: String,
+    },
 }
 
 type Listener = dyn Fn(&Event) + Send + Sync;

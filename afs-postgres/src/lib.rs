@@ -4,6 +4,7 @@ mod catalog;
 mod connection;
 mod error;
 mod fork;
+pub mod online;
 mod plan;
 mod reach;
 mod sandbox;

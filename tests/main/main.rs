@@ -1,4 +1,5 @@
 //! The pipelines against real servers.
 
+mod apply;
 mod optimize;
 mod recommend;

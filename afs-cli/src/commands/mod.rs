@@ -1,5 +1,7 @@
 //! One module for each command.
 
+mod apply;
+mod apply_text;
 mod blackboard;
 mod blackboard_text;
 mod demo;
@@ -25,6 +27,10 @@ pub(crate) enum Command {
     Recommend(Box<recommend::Arguments>),
     /// Check that a rewrite keeps the answer, and find the rows on which it does not
     Verify(verify::Args),
+    /// Make a result's changes on the live database, check them, and undo them if they hurt
+    Apply(apply::Args),
+    /// Take back what `afs apply` made
+    Rollback(apply::RollbackArgs),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// List forks, or remove those that killed runs left behind
@@ -40,6 +46,8 @@ impl Command {
             Self::Optimize(arguments) => arguments.run(console).await,
             Self::Recommend(arguments) => arguments.run(console).await,
             Self::Verify(arguments) => arguments.run(console).await,
+            Self::Apply(arguments) => arguments.run(console).await,
+            Self::Rollback(arguments) => arguments.run(console).await,
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,

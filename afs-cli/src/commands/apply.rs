@@ -1,0 +1,98 @@
+//! `afs apply` and `afs rollback`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use afs::{Advice, ApplyOptions, ApplyStatus, Result, Target};
+
+use super::apply_text::render;
+use crate::Exit;
+use crate::amounts::duration;
+use crate::console::Console;
+use crate::input::read_text;
+
+/// A workload's result holds a plan for each of its statements.
+const RESULT_LIMIT: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    common: RollbackArgs,
+    /// Cut off one run of the statement after this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    statement_timeout: Duration,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RollbackArgs {
+    /// What `afs optimize` or `afs tune` saved or printed with --json, or - for standard input
+    #[arg(value_name = "RESULT.json")]
+    result: PathBuf,
+    /// The database, as for psql [default: DATABASE_URL, then the PG* variables]
+    #[arg(long, value_name = "URL")]
+    db: Option<String>,
+    /// Do not ask. With no terminal and no --yes, the change is only planned
+    #[arg(long, short)]
+    yes: bool,
+    /// Make the checks, show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Accept a database, or tables, other than those that were measured
+    #[arg(long)]
+    allow_other_database: bool,
+    /// Accept a step that stops a table's reads and writes until it is done
+    #[arg(long)]
+    allow_blocking: bool,
+    /// How long to wait for another apply on the same database
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    wait: Duration,
+    /// Stop, ready to resume, when one step has waited this long for other sessions
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    deadline: Duration,
+    /// How long one attempt waits for a lock that the application would queue behind
+    #[arg(long, value_name = "TIME", default_value = "200ms", value_parser = duration)]
+    lock_timeout: Duration,
+}
+
+impl Args {
+    pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        let advice = self.common.advice().await?;
+        let options = self.common.options(console).timeout(self.statement_timeout);
+        let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
+        console.result(&outcome, render)?;
+        Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })
+    }
+}
+
+impl RollbackArgs {
+    pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        let outcome = afs::rollback(&self.advice().await?, &self.target()?, &self.options(console)).await?;
+        console.result(&outcome, render)?;
+        Ok(Exit::Done)
+    }
+
+    async fn advice(&self) -> Result<Advice> {
+        let json = read_text(&self.result, RESULT_LIMIT).await?;
+        Advice::from_json(&json).map_err(|error| error.context(self.result.display()))
+    }
+
+    fn target(&self) -> Result<Target> {
+        // An unset shell variable would otherwise mean whichever database PG* names.
+        if self.db.as_deref().is_some_and(|db| db.trim().is_empty()) {
+            return Err(afs::Error::input("--db is empty").with_hint("give the database's URL"));
+        }
+        Ok(Target::new(self.db.as_deref()))
+    }
+
+    fn options(&self, console: &Console) -> ApplyOptions {
+        ApplyOptions::default()
+            .confirm(console.confirm(self.yes))
+            .dry_run(self.dry_run)
+            .allow_other_database(self.allow_other_database)
+            .allow_blocking(self.allow_blocking)
+            .wait(self.wait)
+            .deadline(self.deadline)
+            .lock_timeout(self.lock_timeout)
+            .progress(console.progress())
+    }
+}

@@ -1,0 +1,448 @@
+//! Changes to a live database, one [`Step`] at a time.
+//!
+//! A step is known to be done by what the catalog holds, never by a note that it was. So after a crash at any
+//! point, the same steps can be run or undone again.
+
+mod patience;
+mod step;
+
+use std::time::{Duration, Instant};
+
+use afs_core::{
+    Application, Database, DatabaseInfo, Error, ErrorKind, Progress, QueryExecutor, Result, TableName,
+    quote_ident, quote_literal,
+};
+
+use self::patience::{Obstacle, Wait, Work};
+pub use self::step::{Action, Blocking, Step, steps};
+use self::step::{Subject, oid_of};
+
+/// The time limit of a question to the catalog.
+const LIMIT: Duration = Duration::from_secs(30);
+/// The two keys of the advisory lock, which spell "afs" and "aply". The server scopes it to the database.
+const LOCK_KEYS: (u32, u32) = (0x0061_6673, 0x6170_6c79);
+/// How long to wait for others when tidying up after the deadline has already passed.
+const LAST_TRY: Duration = Duration::from_secs(1);
+
+/// A role's own limits would cut a concurrent build short. The rest make the server notice soon that AFS is
+/// gone, and let go of its locks. Each is set only where the server has it.
+const SESSION_SETTINGS: &str = "SELECT set_config(name, value, false) FROM (VALUES
+    ('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
+    ('idle_in_transaction_session_timeout', '30s'), ('standard_conforming_strings', 'on'),
+    ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '4'),
+    ('client_connection_check_interval', CASE WHEN version() ILIKE '%linux%' THEN '250' ELSE '0' END)
+) wanted (name, value) JOIN pg_catalog.pg_settings USING (name)";
+
+/// Text that names one backend for good, since process numbers are used again.
+const BACKEND: &str = "concat(pid, ' ', extract(epoch FROM backend_start))";
+
+/// Records the steps durably. Nothing that it has not recorded is sent to the server.
+pub type Record<'a> = &'a (dyn Fn(&[Step]) -> Result<()> + Sync);
+
+/// How long AFS and the application may wait for each other.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OnlineOptions {
+    /// How long one attempt waits for a lock that the application would queue behind.
+    pub lock_timeout: Duration,
+    /// How long one step waits for other sessions in all. Work that is getting on is never cut off.
+    pub deadline: Duration,
+    /// Where to say what is going on.
+    pub progress: Progress,
+}
+
+impl Default for OnlineOptions {
+    fn default() -> Self {
+        let (lock_timeout, deadline) = (Duration::from_millis(200), Duration::from_secs(600));
+        Self { lock_timeout, deadline, progress: Progress::default() }
+    }
+}
+
+/// Whether a step's work is in the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It is not.
+    Absent,
+    /// Its index was begun.
+    Begun,
+    /// It is there, and this step made it.
+    Ours,
+    /// Its name belongs to something that this step did not make.
+    Taken,
+}
+
+/// Two sessions on a primary: one holds the lock and does the work, and one watches it.
+pub struct Online {
+    worker: Box<dyn QueryExecutor>,
+    observer: Box<dyn QueryExecutor>,
+    /// The worker's process on the server.
+    pid: u32,
+    options: OnlineOptions,
+}
+
+async fn value(session: &dyn QueryExecutor, sql: &str) -> Result<Option<String>> {
+    Ok(session.query(sql, LIMIT).await?.concat().into_iter().next().flatten())
+}
+
+impl Online {
+    /// Connects, and refuses a server on which the work could not be done safely. It changes nothing.
+    pub async fn open(
+        writable: &dyn Database,
+        source: &dyn Database,
+        options: OnlineOptions,
+    ) -> Result<Self> {
+        let worker = writable.connect(&Application::default()).await?;
+        if worker.database().standby {
+            return Err(Error::refused("the server is a standby, which takes no changes")
+                .with_hint("give the primary's URL"));
+        }
+        if value(&*worker, "SHOW transaction_read_only").await?.as_deref() != Some("off") {
+            return Err(Error::refused("this login's transactions are read-only")
+                .with_hint("log in as the tables' owner, without default_transaction_read_only"));
+        }
+        let observer = source.connect(&Application::default()).await?;
+        let mut pids = Vec::new();
+        for session in [&worker, &worker, &observer, &observer, &worker] {
+            pids.push(value(&**session, "SELECT pg_backend_pid()").await?.and_then(|pid| pid.parse().ok()));
+        }
+        // A pooler that deals out transactions either reuses the last connection or takes each in turn.
+        let steady = pids[0] == pids[1] && pids[0] == pids[4] && pids[2] == pids[3] && pids[0] != pids[2];
+        let pid = pids[0].filter(|_| steady).ok_or_else(|| {
+            Error::refused(
+                "the connection goes through a pooler in transaction mode, which cannot hold a lock",
+            )
+            .with_hint("connect to the server itself, or through a pool in session mode")
+        })?;
+        worker.execute(SESSION_SETTINGS, LIMIT).await?;
+        Ok(Self { worker, observer, pid, options })
+    }
+
+    /// The database that it is on.
+    pub fn database(&self) -> &DatabaseInfo {
+        self.worker.database()
+    }
+
+    /// The server's time, in RFC 3339.
+    pub async fn now(&self) -> Result<String> {
+        let sql = r#"SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"#;
+        Ok(value(&*self.worker, sql).await?.unwrap_or_default())
+    }
+
+    /// What [`end_orphan`](Self::end_orphan) needs to find this session again.
+    pub async fn backend(&self) -> Result<String> {
+        let sql = format!("SELECT {BACKEND} FROM pg_catalog.pg_stat_activity WHERE pid = pg_backend_pid()");
+        Ok(value(&*self.worker, &sql).await?.unwrap_or_default())
+    }
+
+    /// Ends the session of an earlier run that is known to be dead, if the server has not noticed yet.
+    pub async fn end_orphan(&self, backend: &str) -> Result<()> {
+        let sql = format!(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_catalog.pg_stat_activity
+             WHERE {BACKEND} = {} AND usename = session_user AND pid IN ({})",
+            quote_literal(backend),
+            lock_holder()
+        );
+        self.worker.execute(&sql, LIMIT).await
+    }
+
+    /// Takes the database's one lock for applying, which lasts as long as this value.
+    pub async fn lock(&self, patience: Duration) -> Result<()> {
+        let (started, mut said) = (Instant::now(), false);
+        let attempt = format!("SELECT pg_try_advisory_lock({}, {})", LOCK_KEYS.0, LOCK_KEYS.1);
+        // By polling: a session that waits for the lock holds a snapshot, which the holder's build waits for.
+        while value(&*self.worker, &attempt).await?.as_deref() != Some("t") {
+            let Some(holder) = value(&*self.worker, &lock_holder()).await? else { continue };
+            let other = format!("another apply or rollback on this database, in connection {holder}");
+            if started.elapsed() >= patience {
+                return Err(Error::new(ErrorKind::Timeout, format!("there is {other}"))
+                    .with_hint("run again when it has ended, or wait for it with --wait 10m"));
+            }
+            if !std::mem::replace(&mut said, true) {
+                self.options.progress.step(format!("Waiting for {other}"));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    /// The identities of the catalog rows that the step wrote, and whether there are any others.
+    async fn find(&self, step: &Step) -> Result<(Vec<String>, bool)> {
+        let Some(probe) = step.probe() else { return Ok((Vec::new(), false)) };
+        let rows = self.worker.query(&probe, LIMIT).await?;
+        let is_ours = |row: &&Vec<Option<String>>| match step.proof.made.as_slice() {
+            [] => row[1].is_some() && row[1] == step.proof.transaction,
+            made => row[0].as_ref().is_some_and(|identity| made.contains(identity)),
+        };
+        let ours: Vec<_> = rows.iter().filter(is_ours).filter_map(|row| row[0].clone()).collect();
+        let others = rows.len() > ours.len();
+        Ok((ours, others))
+    }
+
+    /// Whether the index is valid; absent if there is none.
+    async fn validity(&self, index: &TableName) -> Result<Option<bool>> {
+        let sql = format!("SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = {}", oid_of(index));
+        Ok(value(&*self.worker, &sql).await?.map(|valid| valid == "t"))
+    }
+
+    /// Whether the step's work is in the database.
+    pub async fn presence(&self, step: &Step) -> Result<Presence> {
+        let (ours, others) = self.find(step).await?;
+        Ok(match &step.subject {
+            _ if !ours.is_empty() => Presence::Ours,
+            Subject::Index { draft, .. } if self.validity(draft).await?.is_some() => Presence::Begun,
+            _ if others && step.creates().is_some() => Presence::Taken,
+            _ => Presence::Absent,
+        })
+    }
+
+    /// Whether the step still has to be run.
+    pub async fn is_pending(&self, step: &Step) -> Result<bool> {
+        Ok(if step.is_analyze() { !step.proof.done } else { self.presence(step).await? != Presence::Ours })
+    }
+
+    /// Fails if a step that is still to run lacks a privilege or a free name.
+    pub async fn check(&self, steps: &mut [Step]) -> Result<()> {
+        for step in steps {
+            if !self.is_pending(step).await? {
+                continue;
+            }
+            if let Some(name) = step.creates()
+                && self.find(step).await?.1
+            {
+                return Err(Error::refused(format!(
+                    "the name {name} is taken by something that this apply did not make"
+                ))
+                .with_hint(
+                    "if it was made by hand from this advice, there is nothing to do; else optimise again",
+                ));
+            }
+            self.check_privileges(step).await?;
+            if step.subject == Subject::PartitionedTable && step.proof.attached.is_empty() {
+                step.proof.attached = self.attached(step).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Beforehand, because an `ANALYZE` without the privilege only warns, and half a change is worse than none.
+    async fn check_privileges(&self, step: &Step) -> Result<()> {
+        let mut lacks = Vec::new();
+        if let Some(table) = &step.table {
+            let database_owner = "(SELECT datdba FROM pg_database WHERE datname = current_database())";
+            let or_else = if step.is_analyze() { database_owner } else { "relowner" };
+            lacks.push(format!(
+                "SELECT format('own %s, which belongs to %s', oid::regclass, relowner::regrole) FROM pg_class
+                 WHERE oid = {} AND NOT pg_has_role(relowner, 'USAGE') AND NOT pg_has_role({or_else}, 'USAGE')",
+                oid_of(table)
+            ));
+        }
+        let schema = match &step.subject {
+            Subject::Statistics { name } => Some(name),
+            Subject::Attachment { .. }
+            | Subject::StatisticsTarget { .. }
+            | Subject::Sample
+            | Subject::Columns => None,
+            _ => step.table.as_ref(),
+        };
+        lacks.extend(schema.map(|name| {
+            let (shown, schema) = (quote_literal(&quote_ident(&name.schema)), quote_literal(&name.schema));
+            format!("SELECT 'have CREATE on schema ' || {shown} WHERE NOT has_schema_privilege({schema}, 'CREATE')")
+        }));
+        if matches!(step.subject, Subject::Extension { .. }) {
+            let allowed = "has_database_privilege(current_database(), 'CREATE')";
+            lacks.push(format!("SELECT 'have CREATE on the database, for an extension' WHERE NOT {allowed}"));
+        }
+        match value(&*self.worker, &lacks.join(" UNION ALL ")).await? {
+            Some(lack) => {
+                Err(Error::new(ErrorKind::Database, format!("permission denied: this login does not {lack}"))
+                    .with_sqlstate("42501")
+                    .with_hint("log in as the tables' owner, or as a member of that role"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn attached(&self, step: &Step) -> Result<Vec<String>> {
+        let Some(sql) = step.attachments() else { return Ok(Vec::new()) };
+        Ok(self.worker.query(&sql, LIMIT).await?.into_iter().flatten().flatten().collect())
+    }
+
+    /// Notes what a step made, if a crash or a later step has not let that be noted yet.
+    async fn claim(&self, steps: &mut [Step], at: usize, record: Record<'_>) -> Result<()> {
+        let step = &mut steps[at];
+        if !step.proof.done {
+            step.proof.made = self.find(step).await?.0;
+            step.proof.attached = self.attached(step).await?;
+            step.proof.done = true;
+            record(steps)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the steps that are not yet done, which the caller has recorded.
+    pub async fn apply(&self, steps: &mut [Step], record: Record<'_>) -> Result<()> {
+        for at in 0..steps.len() {
+            if self.is_pending(&steps[at]).await? {
+                let step = steps[at].clone();
+                self.options.progress.step(format!(
+                    "Step {} of {}: {}",
+                    at + 1,
+                    steps.len(),
+                    headline(&step.action)
+                ));
+                let mut announce = |transaction| {
+                    let proof = &mut steps[at].proof;
+                    (proof.transaction, proof.made, proof.done) = (Some(transaction), Vec::new(), false);
+                    record(steps)
+                };
+                self.run(&step, &mut announce)
+                    .await
+                    .map_err(|error| error.context(headline(&step.action)))?;
+            }
+            self.claim(steps, at, record).await?;
+        }
+        Ok(())
+    }
+
+    async fn run(&self, step: &Step, announce: &mut (dyn FnMut(String) -> Result<()> + Send)) -> Result<()> {
+        let wait = &mut Wait::up_to(self.options.deadline);
+        let mut work = work(step, &step.action);
+        if step.subject != Subject::PartitionedTable {
+            work.guard.clear();
+        }
+        let Subject::Index { name, draft, build } = &step.subject else {
+            return self.transact(&work, wait, announce).await;
+        };
+        if self.validity(draft).await? != Some(true) {
+            self.drop_draft(draft, wait).await?;
+            if let Some(table) = &step.table {
+                self.give_way(table, Obstacle::WritersAndSnapshots, wait).await?;
+            }
+            match self.watched(build, wait).await {
+                Err(error) if error.kind() == ErrorKind::Timeout => {
+                    return Err(match self.drop_draft(draft, &mut Wait::up_to(LAST_TRY)).await {
+                        Ok(()) => error,
+                        Err(_) => error
+                            .context(format_args!("the unfinished index {draft} stays until the next run")),
+                    });
+                }
+                built => built?,
+            }
+        }
+        let rename = format!("ALTER INDEX {draft} RENAME TO {}", quote_ident(&name.name));
+        self.transact(&Work { sql: &rename, ..work }, wait, announce).await
+    }
+
+    async fn drop_draft(&self, draft: &TableName, wait: &mut Wait) -> Result<()> {
+        if self.validity(draft).await?.is_some() {
+            self.watched(&format!("DROP INDEX CONCURRENTLY {draft}"), wait).await?;
+        }
+        Ok(())
+    }
+
+    /// Why what the steps should have made is not all there and valid, if it is not.
+    pub async fn flaw(&self, steps: &[Step]) -> Result<Option<String>> {
+        for step in steps {
+            let Some(name) = step.creates() else { continue };
+            // An extension that somebody else installed meanwhile serves just as well.
+            let shared = matches!(step.subject, Subject::Extension { .. });
+            if !shared && self.presence(step).await? != Presence::Ours {
+                return Ok(Some(format!("{name} is missing")));
+            }
+            if let Subject::Index { name, .. } | Subject::PartitionedIndex { name } = &step.subject
+                && self.validity(name).await? != Some(true)
+            {
+                return Ok(Some(format!("the index {name} is not valid")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What would take the step's work back, as things stand.
+    pub async fn planned_undo(&self, step: &Step) -> Result<Option<Action>> {
+        Ok(match (&step.subject, self.presence(step).await?) {
+            (Subject::Index { draft, .. }, Presence::Begun) => {
+                Some(Action { sql: format!("DROP INDEX CONCURRENTLY {draft}"), blocking: Blocking::Nothing })
+            }
+            (Subject::Index { name, .. } | Subject::PartitionedIndex { name }, Presence::Ours) => {
+                // An index that is attached goes with the whole, which is an earlier step.
+                let attached =
+                    format!("SELECT 1 FROM pg_catalog.pg_inherits WHERE inhrelid = {}", oid_of(name));
+                let alone = value(&*self.worker, &attached).await?.is_none();
+                step.undo.clone().filter(|_| alone)
+            }
+            (_, presence) => step.undo.clone().filter(|_| presence == Presence::Ours),
+        })
+    }
+
+    /// Takes back what the steps made, the last first, and returns a sentence for each thing that it left.
+    pub async fn undo(&self, steps: &mut [Step], record: Record<'_>) -> Result<Vec<String>> {
+        let mut left = Vec::new();
+        for at in (0..steps.len()).rev() {
+            let Some(undo) = self.planned_undo(&steps[at]).await? else { continue };
+            self.claim(steps, at, record).await?;
+            self.options.progress.step(format!("Undoing: {}", headline(&undo)));
+            match self.take_back(&steps[at], &undo).await {
+                Err(error) if error.sqlstate() == Some("2BP01") && steps[at].table.is_none() => {
+                    left.push(format!("Left in place, since others now use it: {}.", error.message()));
+                }
+                undone => undone.map_err(|error| error.context(headline(&undo)))?,
+            }
+        }
+        for step in steps.iter().filter(|step| step.table.is_some()) {
+            let (Some(name), presence) = (step.creates(), self.presence(step).await?) else { continue };
+            match presence {
+                Presence::Ours => {
+                    left.push(format!("{name} was left: it is now part of somebody else's index."))
+                }
+                Presence::Taken => {
+                    left.push(format!("{name} was left: it is not the one that this apply made."))
+                }
+                _ => {}
+            }
+        }
+        if steps.iter().any(|step| step.is_analyze() && step.proof.transaction.is_some()) {
+            left.push("ANALYZE has no undo: the fresh statistics stay.".into());
+        }
+        Ok(left)
+    }
+
+    async fn take_back(&self, step: &Step, undo: &Action) -> Result<()> {
+        let wait = &mut Wait::up_to(self.options.deadline);
+        let (Subject::Index { .. }, Some(table)) = (&step.subject, &step.table) else {
+            return self.transact(&work(step, undo), wait, &mut |_| Ok(())).await;
+        };
+        self.give_way(table, Obstacle::Anyone, wait).await?;
+        // The name may have changed hands during the wait.
+        if self.planned_undo(step).await?.as_ref() == Some(undo) {
+            self.watched(&undo.sql, wait).await?;
+        }
+        Ok(())
+    }
+}
+
+fn work<'a>(step: &'a Step, action: &'a Action) -> Work<'a> {
+    let lockable = !matches!(step.subject, Subject::View { .. });
+    Work {
+        sql: &action.sql,
+        blocking: action.blocking,
+        table: step.table.as_ref(),
+        lockable,
+        guard: step.guard(),
+    }
+}
+
+fn lock_holder() -> String {
+    format!(
+        "SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
+           AND classid = {} AND objid = {}
+           AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())",
+        LOCK_KEYS.0, LOCK_KEYS.1
+    )
+}
+
+fn headline(action: &Action) -> String {
+    let mut lines = action.sql.lines();
+    let first = lines.next().unwrap_or_default();
+    if lines.next().is_some() { format!("{first} ...") } else { first.to_owned() }
+}

@@ -1,0 +1,233 @@
+//! What a result asks to have done. A result is a file that anyone may have edited, so nothing in it is trusted.
+
+use std::collections::BTreeMap;
+
+use afs_core::{
+    Application, Catalog, Change, DatabaseInfo, Draft, Error, FORMAT_VERSION, Optimization, Result, Settings,
+    Statement, StatementKind,
+};
+use afs_sql::{Mode, gate, script};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// The changes that `optimize` or `tune` chose, with the statements that they are for.
+#[derive(Clone, Debug)]
+pub struct Advice {
+    pub(super) run_id: String,
+    pub(super) database: DatabaseInfo,
+    pub(super) table_digests: BTreeMap<String, String>,
+    pub(super) changes: Vec<Change>,
+    pub(super) setup: Vec<String>,
+    pub(super) statements: Vec<Beneficiary>,
+    pub(super) warnings: Vec<String>,
+    /// How long the setup took on the fork.
+    pub(super) build_ms: Option<f64>,
+}
+
+/// A statement that the changes are meant to speed up.
+#[derive(Clone, Debug)]
+pub(super) struct Beneficiary {
+    /// Its name within a workload.
+    pub id: Option<String>,
+    pub statement: Statement,
+    pub application: Application,
+    /// The text and settings that the application is to adopt.
+    pub query: Option<String>,
+    pub settings: Settings,
+    /// Its time on the fork with all of the advice.
+    pub predicted_ms: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format_version: u32,
+    command: String,
+}
+
+/// As much of a workload's result as applying needs.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Workload {
+    run_id: String,
+    database: DatabaseInfo,
+    table_digests: BTreeMap<String, String>,
+    changes: Vec<Change>,
+    setup: Vec<String>,
+    undo: Vec<String>,
+    guessed: bool,
+    statements: Vec<WorkloadStatement>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadStatement {
+    id: String,
+    statement: Option<Statement>,
+    application: Application,
+    query: Option<String>,
+    settings: Settings,
+    uses: Vec<serde::de::IgnoredAny>,
+    after_ms: Option<f64>,
+}
+
+fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|cause| {
+        Error::input(format!("this is not a result of AFS: {cause}"))
+            .with_hint("give a file from .afs/runs, or what `afs optimize --json` printed")
+    })
+}
+
+impl Advice {
+    /// Reads what `afs optimize --json` or `afs tune --json` printed.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let json = json.trim_start_matches('\u{feff}');
+        let Header { format_version, command } = read(json)?;
+        if format_version != FORMAT_VERSION {
+            return Err(Error::input(format!("the result has format_version {format_version}"))
+                .with_hint("apply it with the version of AFS that made it"));
+        }
+        match command.as_str() {
+            "optimize" => Self::from_optimization(&read(json)?),
+            "tune" => Self::from_workload(read(json)?),
+            other => Err(Error::input(format!("a result of {other:?} has nothing measured to apply"))
+                .with_hint("give a result of `afs optimize` or `afs tune`")),
+        }
+    }
+
+    /// The winner of an optimisation.
+    pub fn from_optimization(result: &Optimization) -> Result<Self> {
+        let winner = result.winner.as_ref().ok_or_else(|| {
+            Error::input("the result has no winner, so there is nothing to apply")
+                .with_hint("its rationale says what was tried")
+        })?;
+        let proposal = &winner.proposal;
+        check_unedited(&proposal.changes, &proposal.setup, &proposal.undo)?;
+        let beneficiary = Beneficiary {
+            id: None,
+            statement: reread(&result.statement)?,
+            application: result.application.clone(),
+            query: proposal.query.clone(),
+            settings: proposal.settings.clone(),
+            predicted_ms: winner.measurement.as_ref().map(|measured| measured.after_ms),
+        };
+        Ok(Self {
+            run_id: result.run_id.clone(),
+            database: result.database.clone(),
+            table_digests: result.table_digests.clone(),
+            changes: proposal.changes.clone(),
+            setup: proposal.setup.clone(),
+            statements: vec![beneficiary],
+            warnings: proposal.warnings.clone(),
+            build_ms: winner.build_ms,
+        })
+    }
+
+    fn from_workload(result: Workload) -> Result<Self> {
+        check_unedited(&result.changes, &result.setup, &result.undo)?;
+        let mut statements = Vec::new();
+        for WorkloadStatement { id, statement, application, query, settings, uses, after_ms } in
+            result.statements
+        {
+            let advised = !uses.is_empty() || query.is_some() || !settings.is_empty();
+            if let Some(statement) = statement.filter(|_| advised) {
+                let (id, statement) = (Some(id), reread(&statement)?);
+                statements.push(Beneficiary {
+                    id,
+                    statement,
+                    application,
+                    query,
+                    settings,
+                    predicted_ms: after_ms,
+                });
+            }
+        }
+        if result.setup.is_empty() && statements.is_empty() {
+            return Err(Error::input("the result has no advice, so there is nothing to apply"));
+        }
+        let guessed = "Some of this advice rests on parameter values that AFS guessed.";
+        Ok(Self {
+            run_id: result.run_id,
+            database: result.database,
+            table_digests: result.table_digests,
+            changes: result.changes,
+            setup: result.setup,
+            statements,
+            warnings: result.guessed.then(|| guessed.to_owned()).into_iter().collect(),
+            build_ms: None,
+        })
+    }
+
+    /// The changes as the gate reads them against the target's own catalog. Only these are ever run.
+    pub(super) fn gate(&self, catalog: &Catalog) -> Result<Vec<Change>> {
+        let texts: Vec<_> = self.statements.iter().map(|one| one.statement.sql.as_str()).collect();
+        let all = Statement::new(texts.join("\n;\n"), StatementKind::Select);
+        let classify = |setup: Vec<String>| {
+            let mut draft = Draft::default();
+            draft.setup = setup;
+            gate(&draft, &all, catalog).map(|proposal| proposal.changes)
+        };
+        // Partitions come and go, so an index on them may have to be laid out afresh.
+        let relaid = |error| {
+            let mut changes = self.changes.clone();
+            for change in &mut changes {
+                if let Change::Index(index) = change {
+                    index.partitions = None;
+                }
+            }
+            classify(script(&changes, Mode::Online).setup).map_err(|_| error)
+        };
+        classify(self.setup.clone())
+            .or_else(relaid)
+            .map_err(|error: Error| error.context("the result is refused"))
+    }
+}
+
+impl Beneficiary {
+    pub fn is_rewritten(&self) -> bool {
+        self.query.is_some() || !self.settings.is_empty()
+    }
+
+    pub fn name(&self) -> String {
+        self.id.as_ref().map_or_else(|| "the statement".into(), |id| format!("statement {id}"))
+    }
+
+    /// Fails unless the text and settings to adopt pass the gate, since they will be run on the target.
+    pub fn gate(&self, setup: &[String], catalog: &Catalog) -> Result<()> {
+        if self.is_rewritten() {
+            let mut draft = Draft::default();
+            (draft.query, draft.settings) = (self.query.clone(), self.settings.clone());
+            // A workload's setup may call what only another of its statements does.
+            draft.setup = if self.id.is_none() { setup.to_vec() } else { Vec::new() };
+            gate(&draft, &self.statement, catalog).map_err(|error| error.context("the result is refused"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether a statement writes is read from its text again.
+fn reread(statement: &Statement) -> Result<Statement> {
+    let mut read = statement.clone();
+    read.kind = afs_sql::read_statement(&statement.sql)
+        .map_err(|e| e.context("the result's statement"))?
+        .statement
+        .kind;
+    Ok(read)
+}
+
+/// A result says what it measured twice, as changes and as SQL. Where the two disagree, it was edited.
+fn check_unedited(changes: &[Change], setup: &[String], undo: &[String]) -> Result<()> {
+    let printed = script(changes, Mode::Online);
+    for (field, given, printed) in [("setup", setup, printed.setup), ("undo", undo, printed.undo)] {
+        if given != printed {
+            let stray = given
+                .iter()
+                .find(|sql| !printed.contains(sql))
+                .map(|sql| format!(": it holds {:?}", sql.chars().take(200).collect::<String>()));
+            let message = format!("the result is refused, because its {field} is not what was measured");
+            return Err(Error::refused(message + &stray.unwrap_or_default()).with_hint(
+                "measure your own statements with `afs optimize --proposal FILE.json`, and apply that",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,366 @@
+//! Applying advice to a live database, and taking it back. Nothing else in AFS changes a source's schema.
+
+mod advice;
+mod checks;
+mod journal;
+mod options;
+mod outcome;
+mod validation;
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use afs_core::{Catalog, Change, Database, Error, ErrorKind, Event, FORMAT_VERSION, Progress, Result, units};
+use afs_postgres::online::{self, Online, Presence, Step};
+pub use afs_postgres::online::{Action, Blocking};
+
+pub use self::advice::Advice;
+use self::checks::{Survey, same_database};
+use self::journal::{Journal, Phase, Shelf};
+pub use self::options::ApplyOptions;
+pub use self::outcome::{Applied, ApplyStatus, Handover, Validation};
+use self::validation::Validator;
+use crate::Target;
+
+const RESUME: &str = "run `afs apply` again to resume, or `afs rollback` to undo what was done";
+
+/// Makes the advice's changes without stopping the application, checks them, and takes them back if they fail
+/// or make a statement slower. That outcome is [`ApplyStatus::RolledBack`] with a reason, and not an error.
+///
+/// After an error, a crash or a dropped future, the same call resumes. After success it does nothing.
+pub async fn apply(advice: &Advice, target: &Target, options: &ApplyOptions) -> Result<Applied> {
+    let mut run = Run::open("apply", advice, target, options).await?;
+    run.apply().await?;
+    Ok(run.outcome)
+}
+
+/// Takes back what [`apply`] made of this advice, whether it finished or not, and nothing else.
+pub async fn rollback(advice: &Advice, target: &Target, options: &ApplyOptions) -> Result<Applied> {
+    let mut run = Run::open("rollback", advice, target, options).await?;
+    run.rollback().await?;
+    Ok(run.outcome)
+}
+
+struct Run<'a> {
+    advice: &'a Advice,
+    options: &'a ApplyOptions,
+    source: Arc<dyn Database>,
+    /// Dropped before the session, so that whoever gets the database's lock next finds this one free.
+    _lock: Option<std::fs::File>,
+    online: Online,
+    shelf: Shelf,
+    outcome: Applied,
+}
+
+impl<'a> Run<'a> {
+    async fn open(
+        command: &str,
+        advice: &'a Advice,
+        target: &Target,
+        options: &'a ApplyOptions,
+    ) -> Result<Self> {
+        let source = target.source()?;
+        let online = Online::open(&*target.writable_source()?, &*source, options.online.clone()).await?;
+        let shelf = Shelf::new(&options.state, advice, online.database());
+        let changes_something = !options.dry_run && !advice.setup.is_empty();
+        let lock = if changes_something { Some(shelf.lock(&online, options.wait).await?) } else { None };
+        let outcome = Applied {
+            format_version: FORMAT_VERSION,
+            command: command.into(),
+            run_id: advice.run_id.clone(),
+            database: online.database().clone(),
+            ..Applied::default()
+        };
+        Ok(Self { advice, options, source, _lock: lock, online, shelf, outcome })
+    }
+
+    fn progress(&self) -> &'a Progress {
+        &self.options.online.progress
+    }
+
+    async fn apply(&mut self) -> Result<()> {
+        let rewritten = self.advice.statements.iter().filter(|one| one.is_rewritten());
+        self.outcome.handover = rewritten
+            .map(|one| Handover {
+                id: one.id.clone(),
+                query: one.query.clone(),
+                settings: one.settings.clone(),
+            })
+            .collect();
+
+        let mut earlier = self.shelf.find(&self.online).await?;
+        // An index that is half dropped cannot be kept, so a rollback that was cut short is finished first.
+        if let Some(mut journal) = earlier.take_if(|journal| matches!(journal.phase, Phase::RollingBack(_))) {
+            self.outcome.warnings.push("A rollback of this result was cut short, and comes first.".into());
+            self.undo_with_consent(&mut journal).await?;
+            if self.outcome.status == ApplyStatus::Planned || self.outcome.reason.is_some() {
+                return Ok(());
+            }
+            self.outcome.status = ApplyStatus::Planned;
+        }
+        let Some((mut journal, is_new)) = self.plan(earlier).await? else { return Ok(()) };
+        if journal.phase == Phase::Applied && self.outcome.steps.is_empty() {
+            self.outcome.reason = Some("it was already applied".into());
+            self.note_journal(&journal, ApplyStatus::Applied);
+            return Ok(());
+        }
+        if !self.consent("Apply").await? {
+            return Ok(());
+        }
+
+        let (statements, timeout) = (&self.advice.statements, self.options.timeout);
+        let source = self.source.clone();
+        let validator = Validator { source: &*source, statements, timeout, progress: self.progress() };
+        if is_new {
+            journal.baseline = validator.baseline(&mut self.outcome.warnings).await?;
+            // The question and the baseline may both have taken a while.
+            Survey::take(self.advice, &*source).await?.same_tables(self.options.allow_other_database)?;
+            journal.pitr_timestamp = Some(self.online.now().await?);
+        }
+        journal.phase = Phase::Applying;
+        journal.save(&journal.steps)?;
+
+        let notice = Unfinished(self.progress(), RESUME);
+        let objection = self.carry_out(&mut journal, &validator).await;
+        std::mem::forget(notice);
+        match objection {
+            Ok(None) => self.succeed(&mut journal),
+            Ok(Some(reason)) => self.undo(&mut journal, Some(reason)).await,
+            // What stopped the work would stop its undo too, and the journal allows either later.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout | ErrorKind::Io) =>
+            {
+                Err(error.with_hint(RESUME))
+            }
+            Err(error) => {
+                self.outcome.warnings.extend(error.hint().map(|hint| format!("Next: {hint}")));
+                self.undo(&mut journal, Some(error.message().to_owned())).await
+            }
+        }
+    }
+
+    /// Makes every check, and lists the steps that remain. Returns the journal, and whether it is new.
+    async fn plan(&mut self, earlier: Option<Journal>) -> Result<Option<(Journal, bool)>> {
+        let (advice, allowed) = (self.advice, self.options.allow_other_database);
+        self.outcome.warnings.extend(same_database(
+            advice,
+            self.online.database(),
+            allowed || earlier.is_some(),
+        )?);
+        let survey = Survey::take(advice, &*self.source).await?;
+        let is_new = earlier.is_none();
+        let mut journal = match earlier {
+            Some(journal) => journal,
+            None if advice.setup.is_empty() => {
+                advice.statements.iter().try_for_each(|one| one.gate(&[], &survey.catalog))?;
+                self.outcome.reason = Some("the advice changes nothing in the database".into());
+                return Ok(None);
+            }
+            None => {
+                let changes = advice
+                    .gate(&survey.catalog)
+                    .or_else(|error| survey.same_tables(allowed).and(Err(error)))?;
+                self.shelf.draft(changes, |changes, token| online::steps(changes, &survey.catalog, token))
+            }
+        };
+        // Of the setup, only views matter to the advised text, which may read them.
+        let is_view = |change: &&Change| matches!(change, Change::MaterializedView { .. });
+        let views: Vec<_> = journal.changes.iter().filter(is_view).cloned().collect();
+        let views = afs_sql::script(&views, afs_sql::Mode::Online).setup;
+        advice.statements.iter().try_for_each(|one| one.gate(&views, &survey.catalog))?;
+        self.online.check(&mut journal.steps).await?;
+        if is_new {
+            self.outcome.warnings.extend(survey.same_tables(allowed)?);
+        }
+
+        self.outcome.steps.clear();
+        for step in &journal.steps {
+            if self.online.is_pending(step).await? {
+                self.list(step, &step.action);
+            }
+        }
+        self.outcome.warnings.extend(advice.warnings.iter().cloned());
+        if journal.steps.iter().any(Step::is_analyze) {
+            self.outcome.warnings.push("ANALYZE has no undo: the fresh statistics stay.".into());
+        }
+        Ok(Some((journal, is_new)))
+    }
+
+    fn list(&mut self, step: &Step, action: &Action) {
+        self.outcome.steps.push(action.clone());
+        if let Some(table) = step.table().filter(|_| action.blocking == Blocking::Throughout) {
+            let time = self.advice.build_ms.map_or_else(
+                || "for a time that was not measured".into(),
+                |ms| format!("and the setup took {} on the fork", units::time(ms)),
+            );
+            self.outcome
+                .warnings
+                .push(format!("Reads and writes of {table} wait until its rows are rewritten, {time}."));
+        }
+    }
+
+    /// Shows the plan and asks. Without a yes, the outcome says why nothing was done.
+    async fn consent(&mut self, verb: &str) -> Result<bool> {
+        if self.options.dry_run {
+            self.outcome.reason = Some("this was a dry run".into());
+            return Ok(false);
+        }
+        let Applied { steps, warnings, database, .. } = &self.outcome;
+        if !self.options.allow_blocking && steps.iter().any(|step| step.blocking == Blocking::Throughout) {
+            let how_long: Vec<_> =
+                warnings.iter().filter(|line| line.starts_with("Reads and writes")).cloned().collect();
+            return Err(Error::refused(format!(
+                "this change blocks the application. {}",
+                how_long.join(" ")
+            ))
+            .with_hint("see the plan with --dry-run, choose a quiet moment, and add --allow-blocking"));
+        }
+        let mut question = String::new();
+        for line in steps.iter().map(|step| format!("{};", step.sql)).chain(warnings.iter().cloned()) {
+            let _ = writeln!(question, "{line}");
+        }
+        let _ = write!(question, "{verb} this on database {}?", database.name);
+        let confirm = self.options.confirm.clone();
+        let agreed = tokio::task::spawn_blocking(move || confirm.ask(&question)).await.unwrap_or(false);
+        if !agreed {
+            self.outcome.reason = Some("it was not confirmed; add --yes to go ahead".into());
+        }
+        Ok(agreed)
+    }
+
+    /// Runs the steps and the checks that follow them. Returns the reason to take the change back, if any.
+    async fn carry_out(
+        &mut self,
+        journal: &mut Journal,
+        validator: &Validator<'_>,
+    ) -> Result<Option<String>> {
+        let mut steps = std::mem::take(&mut journal.steps);
+        let applied = self.online.apply(&mut steps, &|steps| journal.save(steps)).await;
+        journal.steps = steps;
+        applied?;
+        if let Some(flaw) = self.online.flaw(&journal.steps).await? {
+            return Ok(Some(flaw));
+        }
+        let findings = validator.validate(&journal.baseline, &journal.changes).await?;
+        self.outcome.validation = findings.validations;
+        self.outcome.warnings.extend(findings.warnings);
+        Ok(findings.objection)
+    }
+
+    fn succeed(&mut self, journal: &mut Journal) -> Result<()> {
+        journal.phase = Phase::Applied;
+        journal.save(&journal.steps).map_err(|error| error.with_hint(RESUME))?;
+        self.note_journal(journal, ApplyStatus::Applied);
+        let run_id = self.advice.run_id.clone();
+        self.progress().send(&Event::OptimizationApplied { run_id: run_id.clone() });
+        self.progress().send(&Event::TaskCompleted { run_id });
+        self.outcome.events = vec!["optimization_applied".into(), "task_completed".into()];
+        Ok(())
+    }
+
+    fn note_journal(&mut self, journal: &Journal, status: ApplyStatus) {
+        self.outcome.status = status;
+        self.outcome.pitr_timestamp.clone_from(&journal.pitr_timestamp);
+        self.outcome.journal = (status == ApplyStatus::Applied).then(|| journal.path.display().to_string());
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        if let Some(mut journal) = self.shelf.find(&self.online).await? {
+            return self.undo_with_consent(&mut journal).await;
+        }
+        same_database(self.advice, self.online.database(), self.options.allow_other_database)?;
+        let steps = online::steps(&self.advice.changes, &Catalog::default(), "none");
+        if let Some(stranger) = self.stranger(&steps).await? {
+            let folder = self.shelf.folder();
+            return Err(Error::refused(format!("{stranger}, but no journal in {} shows that an apply of this result did that", folder.display()))
+                .with_hint("run this in the folder where it was applied; or, if you are sure, run the result's undo yourself"));
+        }
+        self.outcome.status = ApplyStatus::RolledBack;
+        self.outcome.reason = Some("there was nothing to undo".into());
+        if steps.iter().any(Step::is_analyze) {
+            self.outcome.warnings.push("ANALYZE has no undo: the fresh statistics stay.".into());
+        }
+        Ok(())
+    }
+
+    /// A sign that the advice was followed by other means, so that "rolled back" would be untrue.
+    async fn stranger(&self, steps: &[Step]) -> Result<Option<String>> {
+        for step in steps.iter().filter(|step| step.table().is_some()) {
+            if self.online.presence(step).await? == Presence::Taken {
+                return Ok(step.creates().map(|name| format!("{name} exists")));
+            }
+        }
+        let nameless = steps.iter().any(|step| step.undo.is_some() && step.creates().is_none());
+        if nameless && self.advice.database.identity == self.online.database().identity {
+            return Ok(Survey::take(self.advice, &*self.source).await?.differences.into_iter().next());
+        }
+        Ok(None)
+    }
+
+    async fn undo_with_consent(&mut self, journal: &mut Journal) -> Result<()> {
+        for step in journal.steps.iter().rev() {
+            if let Some(undo) = self.online.planned_undo(step).await? {
+                self.list(step, &undo);
+            }
+        }
+        if !self.consent("Roll back").await? {
+            return Ok(());
+        }
+        if self.outcome.command == "rollback" && self.advice.statements.iter().any(|one| one.is_rewritten()) {
+            self.outcome
+                .warnings
+                .push("Put the application's original text and settings back yourself.".into());
+        }
+        let reason = match &journal.phase {
+            Phase::RollingBack(reason) => reason.clone(),
+            _ => None,
+        };
+        self.undo(journal, reason).await
+    }
+
+    async fn undo(&mut self, journal: &mut Journal, reason: Option<String>) -> Result<()> {
+        if let Some(reason) = &reason {
+            self.progress().note(format!("Rolling back, because {reason}."));
+        }
+        journal.phase = Phase::RollingBack(reason.clone());
+        let mut steps = std::mem::take(&mut journal.steps);
+        let notice = Unfinished(self.progress(), "run `afs rollback` to finish undoing it");
+        let undone = match journal.save(&steps) {
+            Ok(()) => self.online.undo(&mut steps, &|steps| journal.save(steps)).await,
+            Err(error) => Err(error),
+        };
+        std::mem::forget(notice);
+        let left = undone.map_err(|error| undo_failed(error, reason.as_deref(), journal))?;
+        journal.remove()?;
+        self.outcome.warnings.retain(|warning| !left.contains(warning));
+        self.outcome.warnings.extend(left);
+        self.outcome.reason = reason;
+        self.note_journal(journal, ApplyStatus::RolledBack);
+        Ok(())
+    }
+}
+
+/// A restore loses every later write, so it is only ever advice.
+fn undo_failed(error: Error, reason: Option<&str>, journal: &Journal) -> Error {
+    let at = journal.pitr_timestamp.as_deref().unwrap_or("an unknown time");
+    let first =
+        error.hint().map_or_else(|| "remove the cause".into(), |hint| hint.trim_end_matches('.').to_owned());
+    let hint = format!(
+        "{first}, then run `afs rollback` again.\n\
+         As a last resort, restore to {at}, just before the change; that loses all later writes. On Tiger Cloud, \
+         fork from then and inspect the fork first:\n  tiger service fork SERVICE_ID --to-timestamp {at} --no-set-default\n\
+         A provider's window for point-in-time recovery may be as short as 24 hours."
+    );
+    let doing =
+        reason.map_or_else(|| "the undo failed".into(), |reason| format!("{reason}; then the undo failed"));
+    error.context(doing).with_kind(ErrorKind::Database).with_hint(hint)
+}
+
+/// Says what to do next if the future is dropped while this lives, as on Ctrl-C.
+struct Unfinished<'a>(&'a Progress, &'a str);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.note(format!("The change is unfinished: {}.", self.1));
+    }
+}

@@ -1,0 +1,87 @@
+//! What `apply` and `rollback` report.
+
+use afs_core::{DatabaseInfo, PlanSummary, Settings};
+use afs_postgres::online::Action;
+use serde::{Deserialize, Serialize};
+
+/// Where a change stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApplyStatus {
+    /// It is in the database, and was found good.
+    Applied,
+    /// It is not in the database.
+    RolledBack,
+    /// The database was not touched.
+    #[default]
+    Planned,
+}
+
+/// A statement on the source, before and after the change. Times are measured; a write has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Validation {
+    /// Its name within a workload.
+    pub id: Option<String>,
+    /// Its time before.
+    pub before_ms: Option<f64>,
+    /// It was cut off before, so it took at least that long.
+    pub before_timed_out: bool,
+    /// Its time after, with the advised text and settings.
+    pub after_ms: Option<f64>,
+    /// It was cut off after, so it takes at least that long.
+    pub after_timed_out: bool,
+    /// Its time on the fork.
+    pub predicted_ms: Option<f64>,
+    /// How far the time after lies from the fork's, either way.
+    pub deviation_pct: Option<f64>,
+    /// Whether that is at most 20%.
+    pub within_prediction: Option<bool>,
+    /// Its plan after.
+    pub plan: Option<PlanSummary>,
+}
+
+/// Advice that only the application can follow. AFS never makes a rewrite or a setting global.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Handover {
+    /// The statement's name within a workload.
+    pub id: Option<String>,
+    /// Text to run in its place.
+    pub query: Option<String>,
+    /// Settings to run it under.
+    pub settings: Settings,
+}
+
+/// The result of [`apply`](super::apply) or [`rollback`](super::rollback).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Applied {
+    /// See [`FORMAT_VERSION`](afs_core::FORMAT_VERSION).
+    pub format_version: u32,
+    /// `apply` or `rollback`.
+    pub command: String,
+    /// The run whose advice this is.
+    pub run_id: String,
+    /// The database that was, or would be, changed.
+    pub database: DatabaseInfo,
+    /// Where the change stands.
+    pub status: ApplyStatus,
+    /// Why an apply was rolled back, or why nothing was done.
+    pub reason: Option<String>,
+    /// What this call ran or would run, leaving out what an earlier one had done.
+    pub steps: Vec<Action>,
+    /// What is left for the application to do.
+    pub handover: Vec<Handover>,
+    /// The statements before and after.
+    pub validation: Vec<Validation>,
+    /// The server's time just before the change, for a point-in-time restore.
+    pub pitr_timestamp: Option<String>,
+    /// The journal that `rollback` needs.
+    pub journal: Option<String>,
+    /// What else to know.
+    pub warnings: Vec<String>,
+    /// The names of the events that were sent: `optimization_applied` and `task_completed`.
+    pub events: Vec<String>,
+}

@@ -1,0 +1,254 @@
+//! The statements on the source itself, before and after: is the change used, and is anything slower?
+
+use std::time::{Duration, Instant};
+
+use afs_core::{Call, Change, Database, ErrorKind, Gain, Plan, Progress, QueryExecutor, Result, units};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::advice::Beneficiary;
+use super::outcome::Validation;
+
+/// How far the time may lie from the fork's before that is worth a warning.
+const TOLERATED_DEVIATION_PERCENT: f64 = 20.0;
+const SAMPLES: usize = 7;
+/// No further sample is begun after this long: the source has other work to do.
+const SAMPLING_BUDGET: Duration = Duration::from_secs(2);
+/// Volatile functions whose effects a read-only transaction does not stop.
+const ESCAPING_PREFIXES: [&str; 3] = ["pg_", "lo_", "dblink"];
+
+/// How a statement ran at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Observation {
+    /// A digest of its plan's shape.
+    shape: String,
+    /// Whether it runs queries that its plan does not show.
+    hides_plans: bool,
+    /// Absent for a statement that must not run on the source.
+    time: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Time {
+    ms: f64,
+    fastest_ms: f64,
+    /// It takes at least that long.
+    cut_off: bool,
+}
+
+impl Time {
+    /// Before and after cannot be sampled in turns here. Load only ever adds time, so even the fastest run has
+    /// to be above the other's median.
+    fn is_clearly_above(self, other: Self) -> bool {
+        let margin = (other.ms * Gain::MIN_PERCENT / 100.0).max(Gain::MIN_MS);
+        !other.cut_off && self.fastest_ms > other.ms + margin
+    }
+}
+
+/// What was found afterwards.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub validations: Vec<Validation>,
+    pub warnings: Vec<String>,
+    /// Why the change has to go.
+    pub objection: Option<String>,
+}
+
+pub(super) struct Validator<'a> {
+    /// Read-only, so that no write can be timed on it even by mistake.
+    pub source: &'a dyn Database,
+    pub statements: &'a [Beneficiary],
+    pub timeout: Duration,
+    pub progress: &'a Progress,
+}
+
+/// A scan lists its table's every column as output, so a new column would otherwise pass for a new plan.
+fn shape(plan: &Plan) -> String {
+    let mut plan = plan.clone();
+    let mut pending = vec![&mut plan.root];
+    while let Some(node) = pending.pop() {
+        node.output.clear();
+        pending.extend(&mut node.children);
+    }
+    format!("{:016x}", xxh3_64(plan.shape().as_bytes()))
+}
+
+/// The median time, after a first run that only warms the caches unless it is all that there is time for.
+async fn sample(session: &dyn QueryExecutor, call: &Call) -> Result<Time> {
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 2 || (times.len() <= SAMPLES && started.elapsed() < SAMPLING_BUDGET) {
+        match session.time(call).await {
+            Ok(timing) => times.push(timing.elapsed.as_secs_f64() * 1e3),
+            Err(error) if error.kind() == ErrorKind::Timeout && times.is_empty() => {
+                let ms = call.timeout.as_secs_f64() * 1e3;
+                return Ok(Time { ms, fastest_ms: ms, cut_off: true });
+            }
+            Err(error) if error.kind() == ErrorKind::Timeout => break,
+            Err(error) => return Err(error),
+        }
+    }
+    let warm = usize::from(times.len() > 1);
+    let times = &mut times[warm..];
+    times.sort_by(f64::total_cmp);
+    Ok(Time { ms: times[(times.len() - 1) / 2], fastest_ms: times[0], cut_off: false })
+}
+
+impl Validator<'_> {
+    /// Each statement as it runs now. One out of a workload may fail; a lone one has to work.
+    pub async fn baseline(&self, warnings: &mut Vec<String>) -> Result<Vec<Option<Observation>>> {
+        let mut observations = Vec::new();
+        for one in self.statements {
+            self.progress.step(format!("Timing {} before the change", one.name()));
+            observations.push(match self.observe(one).await {
+                Err(error) if one.id.is_some() && error.kind() != ErrorKind::Connection => {
+                    warnings.push(format!(
+                        "Not checked on this database: {}: {}.",
+                        one.name(),
+                        error.message()
+                    ));
+                    None
+                }
+                observed => {
+                    Some(observed.map_err(|error| error.context(format_args!("{} fails here", one.name())))?)
+                }
+            });
+        }
+        Ok(observations)
+    }
+
+    async fn observe(&self, one: &Beneficiary) -> Result<Observation> {
+        let session = self.source.connect(&one.application).await?;
+        let call = Call::new(one.statement.clone(), self.timeout);
+        let (plan, reach) = (session.explain(&call).await?, session.reach(&call).await?);
+        let escapes = reach.volatile_functions.iter().any(|name| {
+            !name.starts_with("pg_sleep") && ESCAPING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        });
+        let mut time = None;
+        if !one.statement.kind.is_write() && reach.written.is_empty() && !escapes {
+            time = match sample(&*session, &call).await {
+                // It writes through a function, which the read-only transaction has stopped.
+                Err(error) if error.sqlstate() == Some("25006") => None,
+                sampled => Some(sampled?),
+            };
+        }
+        Ok(Observation { shape: shape(&plan), hides_plans: reach.hides_plans, time })
+    }
+
+    pub async fn validate(&self, baseline: &[Option<Observation>], changes: &[Change]) -> Result<Findings> {
+        let (mut findings, mut plans) = (Findings::default(), Vec::new());
+        let mut unseen_use = baseline.is_empty() || baseline.iter().any(Option::is_none);
+        for (one, before) in self.statements.iter().zip(baseline) {
+            let Some(before) = before else { continue };
+            self.progress.step(format!("Timing {} after the change", one.name()));
+            match self.revisit(one, before, &mut plans, &mut findings).await {
+                Ok(faster) => unseen_use |= faster || (before.hides_plans && before.time.is_none()),
+                Err(error) if error.kind() == ErrorKind::Connection => return Err(error),
+                Err(error) => {
+                    findings.objection = Some(format!("{} now fails: {}", one.name(), error.message()))
+                }
+            }
+            if findings.objection.is_some() {
+                return Ok(findings);
+            }
+        }
+
+        // A view's unique index is there for its refresh.
+        let indexes = changes.iter().filter_map(|change| match change {
+            Change::Index(index) if !index.unique => Some(index),
+            _ => None,
+        });
+        let (used, unused): (Vec<_>, Vec<_>) =
+            indexes.partition(|index| plans.iter().any(|plan| index.is_used_by(plan)));
+        let names = unused.iter().map(|index| index.name.as_str()).collect::<Vec<_>>().join(", ");
+        if !unused.is_empty() && used.is_empty() && !unseen_use {
+            findings.objection =
+                Some(format!("the planner here does not use {names}, and nothing got faster"));
+        } else if !unused.is_empty() {
+            findings.warnings.push(format!(
+                "No plan here shows {names}. A trigger, a foreign key or a function may use it unseen; \
+                 pg_stat_user_indexes will tell."
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// Checks one statement, and returns whether it got faster.
+    async fn revisit(
+        &self,
+        one: &Beneficiary,
+        before: &Observation,
+        plans: &mut Vec<Plan>,
+        findings: &mut Findings,
+    ) -> Result<bool> {
+        let session = self.source.connect(&one.application).await?;
+        let today = Call::new(one.statement.clone(), self.timeout);
+        let mut calls = vec![(one.name(), today.clone())];
+        if one.is_rewritten() {
+            let statement = one.query.as_ref().map_or(today.statement, |query| one.statement.with_sql(query));
+            let advised = Call::new(statement, self.timeout).with_settings(one.settings.clone());
+            calls.push((format!("{} in its advised form", one.name()), advised));
+        }
+
+        let mut validation =
+            Validation { id: one.id.clone(), predicted_ms: one.predicted_ms, ..Validation::default() };
+        let mut after = None;
+        for (number, (name, call)) in calls.iter().enumerate() {
+            let plan = session.explain(call).await?;
+            // With the same plan, a difference in time is the server's load and not the change.
+            let affected = shape(&plan) != before.shape || before.hides_plans;
+            validation.plan = Some(plan.summary());
+            plans.push(plan);
+            let Some(earlier) = before.time.filter(|_| affected || number + 1 == calls.len()) else {
+                continue;
+            };
+
+            // Once it is several times slower, there is no need to load the source until it ends.
+            let lost = Duration::try_from_secs_f64(earlier.ms * 3e-3 + 1.0).unwrap_or(self.timeout);
+            let call = call.clone().with_timeout(if earlier.cut_off { self.timeout } else { lost });
+            let mut time = sample(&*session, &call).await?;
+            if affected && time.is_clearly_above(earlier) {
+                // The build has just churned the caches and the disk, so a loss has to show twice.
+                time = sample(&*session, &call).await?;
+            }
+            after = Some(time);
+            if affected && time.is_clearly_above(earlier) {
+                let (least, now, then) = (if time.cut_off { "over " } else { "" }, time.ms, earlier.ms);
+                let (now, then) = (units::time(now), units::time(then));
+                findings.objection =
+                    Some(format!("{name} got slower here: {least}{now}, against {then} before"));
+                break;
+            }
+        }
+
+        (validation.before_ms, validation.after_ms) =
+            (before.time.map(|time| time.ms), after.map(|time| time.ms));
+        validation.before_timed_out = before.time.is_some_and(|time| time.cut_off);
+        validation.after_timed_out = after.is_some_and(|time| time.cut_off);
+        let measured = after.filter(|time| !time.cut_off).zip(one.predicted_ms.filter(|ms| *ms > 0.0));
+        validation.deviation_pct =
+            measured.map(|(time, predicted)| 100.0 * (time.ms - predicted).abs() / predicted);
+        validation.within_prediction = validation.deviation_pct.map(|off| off <= TOLERATED_DEVIATION_PERCENT);
+        match (after, measured) {
+            _ if findings.objection.is_some() => {}
+            (None, _) => findings
+                .warnings
+                .push(format!("Only the plan of {} was checked, since it writes.", one.name())),
+            (Some(time), _) if time.cut_off => {
+                findings
+                    .warnings
+                    .push(format!("The time limit cut {} off both before and after.", one.name()));
+            }
+            (_, Some((time, predicted))) if validation.within_prediction == Some(false) => {
+                findings.warnings.push(format!(
+                    "Here {} takes {}, which is more than {TOLERATED_DEVIATION_PERCENT}% from the fork's {}.",
+                    one.name(),
+                    units::time(time.ms),
+                    units::time(predicted)
+                ));
+            }
+            _ => {}
+        }
+        findings.validations.push(validation);
+        Ok(before.time.zip(after).is_some_and(|(earlier, time)| earlier.is_clearly_above(time)))
+    }
+}
