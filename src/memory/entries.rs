@@ -71,6 +71,7 @@ fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
     entry.tags = proposal.kinds().into_iter().map(|kind| kind.name().to_owned()).collect();
     entry.tags.extend(is_winner(run, trial).then(|| "winner".to_owned()));
     entry.tags.extend((trial.status == TrialStatus::Untried).then(|| "untried".to_owned()));
+    entry.tags.extend((trial.verdict == Some(Verdict::Inconclusive)).then(|| "unverified".to_owned()));
     entry.tags = tags_for(&entry);
     entry
 }
@@ -170,8 +171,12 @@ fn principle(run: &Optimization, trial: &Trial) -> Principle {
     principle.why = Some(proposal.reason.clone()).filter(|reason| !reason.is_empty());
     principle.transform_type = transform.map(String::from);
     principle.confidence = Some(confidence(trial).into());
-    if trial.status == TrialStatus::Measured {
-        principle.gap_exploited = proposal.kind.and_then(|kind| gap(kind, transform?));
+    // A gain that may come from a changed answer shows nothing about the engine.
+    if trial.status == TrialStatus::Measured && trial.verdict != Some(Verdict::Inconclusive) {
+        // Settings that only accompany another change are not what the engine lacked.
+        let main = proposal.kinds().into_iter().rfind(|kind| *kind != Kind::Settings);
+        let kind = main.filter(|_| proposal.kind == Some(Kind::Settings)).or(proposal.kind);
+        principle.gap_exploited = kind.and_then(|kind| gap(kind, transform?));
     }
     if let Some(after) = &trial.plan {
         principle.mechanism = Some(semantics::plan_change(&run.baseline.plan, after));

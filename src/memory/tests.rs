@@ -136,6 +136,20 @@ async fn the_latest_trial_of_a_proposal_decides_its_lesson() {
     );
 }
 
+#[test]
+fn a_gap_is_credited_to_the_main_change_and_never_to_an_unverified_one() {
+    let helped =
+        json!({"kind": "settings", "settings": {"jit": "off"}, "query": "SELECT 1", "transforms": ["a"]});
+    let unverified = json!({"query": "SELECT 2", "transforms": ["a"], "verdict": "inconclusive"});
+    let proposals = [helped, unverified].map(|rest| measured("any", 3.0, [2.0, 4.0], rest));
+    let entries = entries::of_run(&run("only", "2026-03-01T09:00:00Z", proposals.into()), "shop", None);
+    assert_eq!(
+        json!([entries[0].principle.gap_exploited, entries[1].principle.gap_exploited]),
+        json!(["A", null])
+    );
+    assert!(entries[1].tags.contains(&"unverified".to_owned()));
+}
+
 #[tokio::test]
 async fn memory_that_is_off_writes_nothing() {
     let (folder, _) = record(&Memory::off(), [first_run()]).await;

@@ -15,6 +15,7 @@ struct Written {
     settings: Option<BTreeMap<String, Value>>,
     #[serde(alias = "rationale")]
     reason: Option<String>,
+    transforms: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +43,7 @@ pub(super) fn read(json: &str) -> Result<Draft> {
     };
     draft.query = written.query.filter(|query| !query.trim().is_empty());
     draft.reason = written.reason.unwrap_or_default();
+    draft.transforms = written.transforms.unwrap_or_default();
     for (name, value) in written.settings.unwrap_or_default() {
         let text = match value {
             Value::String(text) => text,
