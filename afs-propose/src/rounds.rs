@@ -1,6 +1,6 @@
 //! Building on the trials of earlier rounds.
 
-use afs_core::{Change, Draft, Evidence, Gain, Trial, TrialStatus, Verdict};
+use afs_core::{Change, Draft, Evidence, Gain, Plan, Trial, TrialStatus, Verdict};
 use afs_sql::Mode;
 
 /// Once a change has brought a statement under this, more changes are not worth their upkeep.
@@ -17,11 +17,21 @@ pub(crate) fn leader(trials: &[Trial]) -> Option<&Trial> {
 
 /// Whether too little time is left to save.
 pub(crate) fn is_settled(evidence: &Evidence, leader: Option<&Trial>) -> bool {
-    let plan = &evidence.plan;
-    match leader.and_then(Trial::gain) {
-        Some(gain) => gain.after_ms < FAST_ENOUGH_MS,
-        None => plan.execution_ms.is_some_and(|ms| ms + plan.deferred_ms.unwrap_or(0.0) < Gain::MIN_MS),
+    match leader {
+        Some(leader) => time_left_ms(leader) < FAST_ENOUGH_MS,
+        None => running_ms(&evidence.plan).is_some_and(|ms| ms < Gain::MIN_MS),
     }
+}
+
+/// What more changes could still save of a trial's time. The round trip to the server is no part of that.
+pub(crate) fn time_left_ms(trial: &Trial) -> f64 {
+    let measured = trial.measurement.as_ref().map(|measured| measured.after_ms);
+    let in_server = trial.plan.as_ref().and_then(running_ms);
+    measured.into_iter().chain(in_server).fold(f64::INFINITY, f64::min)
+}
+
+fn running_ms(plan: &Plan) -> Option<f64> {
+    Some(plan.execution_ms? + plan.planning_ms.unwrap_or(0.0) + plan.deferred_ms.unwrap_or(0.0))
 }
 
 /// Whether a trial ran, and nothing has spoken against its answer.

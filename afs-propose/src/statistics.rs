@@ -16,6 +16,8 @@ const MIN_ROWS: f64 = 40.0;
 const HIGH_TARGET: i32 = 1000;
 /// The most columns that one statistics object takes.
 const MAX_COLUMNS: usize = 8;
+/// The kind of extended statistics that counts groups.
+const GROUPS: &str = "ndistinct";
 
 /// Proposes `ANALYZE`, extended statistics and higher targets.
 pub(crate) struct StatisticsProposer;
@@ -92,6 +94,9 @@ fn is_stale(table: &Table) -> bool {
 
 fn analyze(doubts: &[Doubt]) -> Option<Draft> {
     let mut draft = Draft::default();
+    // Groups are misjudged because columns are taken one by one, however fresh the sample.
+    let doubts: Vec<_> =
+        doubts.iter().filter(|doubt| doubt.kinds != Some(GROUPS) || is_stale(doubt.table)).collect();
     let first = doubts.first()?;
     draft.setup = doubts.iter().map(|doubt| format!("ANALYZE {}", doubt.table.name)).collect();
     draft.reason = format!("{}, so the table's statistics may be stale.", first.finding());
@@ -177,7 +182,8 @@ fn targets(doubts: &[Doubt], base: Option<&Trial>) -> Option<Draft> {
 fn doubts<'a>(evidence: &'a Evidence, plan: &'a Plan) -> Vec<Doubt<'a>> {
     let reading = Reading::new(plan, &evidence.catalog);
     let steps = &reading.steps;
-    let has_joins = steps.all().any(|at| steps.is_join(at));
+    let has_joins = reading.accesses.len() > 1 || steps.all().any(|at| steps.is_join(at));
+    let is_all_asked = evidence.kinds == [afs_core::Kind::Statistics];
     let mut doubts = Vec::new();
     for access in &reading.accesses {
         let filters = reading.filters(access);
@@ -195,6 +201,9 @@ fn doubts<'a>(evidence: &'a Evidence, plan: &'a Plan) -> Vec<Doubt<'a>> {
             && !finds_one(access, &filtered);
         let rows = misjudged(&reading, access.step);
         let is_blind = is_stale(access.table) && access.table_rows > 1000.0;
+        if !is_all_asked && !has_joins && !has_a_choice(access, &filtered) && rows.is_some() {
+            continue;
+        }
         if rows.is_some() || is_suspect || is_blind {
             doubts.push(doubt(&reading, access, &filtered, Some("dependencies, mcv"), rows));
             continue;
@@ -212,12 +221,21 @@ fn doubts<'a>(evidence: &'a Evidence, plan: &'a Plan) -> Vec<Doubt<'a>> {
         let grouped: Vec<_> = grouped.filter(|term| reading.is_own(access, term)).collect();
         let joined = reading.join_terms(access, at);
         if !grouped.is_empty() {
-            doubts.push(doubt(&reading, access, &grouped, Some("ndistinct"), Some(rows)));
+            doubts.push(doubt(&reading, access, &grouped, Some(GROUPS), Some(rows)));
         } else if !joined.is_empty() && !finds_one(access, &joined) {
             doubts.push(doubt(&reading, access, &joined, None, Some(rows)));
         }
     }
     doubts
+}
+
+/// Whether a better estimate could change how a lone table is read.
+fn has_a_choice(access: &Access, filtered: &[Term]) -> bool {
+    let is_filtered = |key: &afs_core::IndexKey| {
+        filtered.iter().any(|term| printed::canonical(&term.sql) == printed::canonical(&key.expression))
+    };
+    access.scans[0].node_type != "Seq Scan"
+        || access.table.indexes.iter().any(|index| index.keys.iter().any(is_filtered))
 }
 
 /// Whether the terms hold a unique key.

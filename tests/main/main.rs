@@ -3,5 +3,5 @@
 mod apply;
 mod heavy;
 mod optimize;
-mod recommend;
 mod proposers;
+mod recommend;

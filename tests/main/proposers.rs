@@ -56,6 +56,12 @@ const INDEXES: &[(&str, &str)] = &[
         "SELECT * FROM sale WHERE mood = CAST('OPEN'::text AS mood) ORDER BY at DESC LIMIT 5",
         "sale (mood, at)",
     ),
+    (
+        "SELECT * FROM sale WHERE state = 'waiting' ORDER BY id LIMIT 50",
+        "sale (id) WHERE state = 'waiting'::text",
+    ),
+    ("SELECT DISTINCT * FROM sale WHERE shop_id = 1 ORDER BY at, id LIMIT 5", "sale (shop_id, at, id)"),
+    ("SELECT * FROM buyer WHERE starts_with(name, 'ab1')", "buyer (name text_pattern_ops)"),
     ("SELECT * FROM live WHERE who = 77", "sale (buyer_id)"),
     (r#"SELECT * FROM "Back Office"."Order" o WHERE o."user" = 5"#, r#""Order" ("user")"#),
     (
@@ -168,6 +174,13 @@ async fn cascades_get_indexes_and_hopeless_statements_get_none() {
         assert_eq!(proposals(&lab.evidence(sql, Kind::Index, true).await).await, [], "{sql}");
     }
     let state = "SELECT * FROM sale WHERE state = 'waiting' ORDER BY at LIMIT 5";
+    let low_stock =
+        proposals(&lab.evidence("SELECT * FROM sale WHERE stock < points", Kind::Index, true).await).await;
+    assert_eq!(indexes(&low_stock[0]), "sale (id) WHERE stock < points");
+    let queue = "UPDATE sale SET state = 'sent' WHERE id IN (SELECT id FROM sale WHERE state = 'waiting' ORDER BY at LIMIT 5)";
+    let claiming = &proposals(&lab.evidence(queue, Kind::Index, true).await).await[0];
+    assert_eq!(indexes(claiming), "sale (at) WHERE state = 'waiting'::text");
+    assert!(claiming.warnings[0].contains("updates state"));
     let only_composite = proposals(&lab.evidence(state, Kind::CompositeIndex, true).await).await;
     assert_eq!(only_composite.iter().map(indexes).collect::<Vec<_>>(), ["sale (state, at)"]);
 }

@@ -90,10 +90,7 @@ pub(super) fn covers(existing: &Index, wanted: &Index, unordered: usize) -> bool
     existing.method == wanted.method
         && keys_match
         && wanted.include.iter().all(is_held)
-        && existing
-            .predicate
-            .as_deref()
-            .is_none_or(|have| wanted.predicate.as_deref().map(text) == Some(text(have)))
+        && existing.predicate.as_deref().map(text) == wanted.predicate.as_deref().map(text)
 }
 
 /// A rough size, for an index over this share of a table's rows.

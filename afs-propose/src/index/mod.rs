@@ -7,6 +7,8 @@ mod design;
 mod keys;
 mod references;
 
+use std::borrow::Cow;
+
 use afs_core::{
     Catalog, Change, Draft, Evidence, Index, Kind, Plan, Proposer, Result, TableKind, Trial, async_trait,
 };
@@ -52,6 +54,8 @@ struct Candidate {
     stops_early: bool,
     /// Whether it only improves on a plainer candidate, which goes first.
     is_refinement: bool,
+    /// The indexes of an earlier trial that it takes the place of.
+    replaces: Vec<Index>,
 }
 
 impl Candidate {
@@ -68,6 +72,7 @@ impl Candidate {
             probes,
             stops_early: false,
             is_refinement: false,
+            replaces: Vec::new(),
         }
     }
 
@@ -83,6 +88,7 @@ impl Candidate {
                 self.indexes.push(part);
             }
         }
+        self.replaces.extend(other.replaces);
         if !self.reason.contains(&other.reason) {
             self.reason = format!("{}. {}", self.reason, other.reason);
         }
@@ -126,7 +132,7 @@ impl Proposer for IndexProposer {
     }
 }
 
-pub(crate) fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
+fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
     let leader = rounds::leader(trials);
     if is_settled(evidence, leader) {
         return Vec::new();
@@ -151,32 +157,67 @@ pub(crate) fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
             && trial.proposal.query.is_some()
             && !trial.proposal.kinds().iter().any(|kind| kind.is_index())
             && rounds::is_sound(trial)
+            && trial.plan.as_ref().is_some_and(|plan| plan.shape() != evidence.plan.shape())
     };
     trials.iter().filter(is_new_rewrite).take(MAX_REWRITES).for_each(|rewrite| build_on(rewrite, 1));
     if evidence.round == 1 {
         let left = leader.and_then(|leader| leader.speedup).map_or(1.0, |speedup| 1.0 / speedup);
         let is_untried = |draft: &Draft| !rounds::was_tried(draft, evidence, trials);
-        let could_lead =
-            |candidate: &&Candidate| left > 0.2 || !candidate.is_refinement && candidate.worth() > 0.5;
+        let led_by = leader.map_or(&[][..], |leader| &leader.proposal.changes);
+        let could_lead = |candidate: &&Candidate| {
+            let is_part_of_leader =
+                candidate.indexes.iter().all(|part| built(led_by).any(|index| part.is_covered_by(index)));
+            !is_part_of_leader && (left > 0.2 || !candidate.is_refinement && candidate.worth() > 0.5)
+        };
         drafts.extend(fresh.iter().filter(could_lead).map(alone).filter(is_untried).take(SECOND_ROUND));
     }
     drafts
 }
 
-/// The candidates for a plan that has `built` in place, the likeliest first.
-fn ranked(evidence: &Evidence, plan: &Plan, built: &[Change]) -> Vec<Candidate> {
-    let catalog = &evidence.catalog;
+fn built(changes: &[Change]) -> impl Iterator<Item = &Index> {
+    changes.iter().filter_map(|change| match change {
+        Change::Index(index) => Some(index),
+        _ => None,
+    })
+}
+
+/// The catalog as it is with a trial's indexes in place.
+fn with_indexes<'c>(catalog: &'c Catalog, changes: &[Change]) -> Cow<'c, Catalog> {
+    let mut catalog = Cow::Borrowed(catalog);
+    for index in built(changes) {
+        let table = catalog.to_mut().tables.iter_mut().find(|table| table.name == index.table);
+        table.into_iter().for_each(|table| table.indexes.push(index.clone()));
+    }
+    catalog
+}
+
+/// The candidates for a plan that has these changes in place, the likeliest first.
+fn ranked(evidence: &Evidence, plan: &Plan, changes: &[Change]) -> Vec<Candidate> {
+    let catalog = &*with_indexes(&evidence.catalog, changes);
     let reading = Reading::new(plan, catalog);
     let updated = afs_sql::updated_columns(&evidence.statement.sql);
-    let mut groups: Vec<_> =
-        reading.accesses.iter().map(|access| for_access(evidence, &reading, access, &updated)).collect();
+    let mut groups = Vec::new();
+    for access in &reading.accesses {
+        let mut designs = for_access(evidence, &reading, access, &updated);
+        // One scan reads one B-tree, so a better one for the table's only scan takes the old one's place.
+        let table = &access.table.name;
+        let is_only_scan = reading.accesses.iter().filter(|other| other.table.name == *table).count() == 1;
+        let is_rival = |old: &&Index| {
+            is_only_scan && old.table == *table && old.method == "btree" && old.is_used_by(plan)
+        };
+        let is_single_btree = |design: &&mut Candidate| {
+            design.transform != "or_indexes" && design.indexes[0].index.method == "btree"
+        };
+        for design in designs.iter_mut().filter(is_single_btree) {
+            design.replaces = built(changes).filter(is_rival).cloned().collect();
+        }
+        groups.push(designs);
+    }
     groups
         .extend(references::candidates(plan, catalog, &updated).into_iter().map(|candidate| vec![candidate]));
 
-    let is_new = |part: &Part| {
-        !built.iter().any(|change| matches!(change, Change::Index(index) if part.is_covered_by(index)))
-            && !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table))
-    };
+    let is_new =
+        |part: &Part| !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table));
     let has_trigrams =
         catalog.extensions.contains_key("pg_trgm") || catalog.available_extensions.contains("pg_trgm");
     let is_possible = |part: &Part| {
@@ -222,7 +263,7 @@ fn for_access(evidence: &Evidence, reading: &Reading, access: &Access, updated: 
         |avoided| Designer { reading, access, avoided, parameters: &statement.params, is_write }.designs();
     let mut designs = design(if is_write { updated } else { &[] });
     // Indexing an updated column ends heap-only updates, so that is for when nothing else finds the rows.
-    if is_write && !designs.iter().any(|design| design.fit > 0.7) {
+    if is_write && !updated.is_empty() && !designs.iter().any(|design| design.selectivity < 0.02) {
         designs.extend(design(&[]));
     }
     if access.table.row_security {
@@ -240,10 +281,10 @@ fn for_access(evidence: &Evidence, reading: &Reading, access: &Access, updated: 
 
 fn draft(candidate: &Candidate, catalog: &Catalog, base: Option<&Trial>) -> Draft {
     let is_replaced = |change: &Change| match change {
-        Change::Index(old) => candidate
-            .indexes
-            .iter()
-            .any(|new| new.index.table == old.table && keys::covers(&new.index, old, 0)),
+        Change::Index(old) => {
+            let covers = |new: &Part| new.index.table == old.table && keys::covers(&new.index, old, 0);
+            candidate.replaces.contains(old) || candidate.indexes.iter().any(covers)
+        }
         _ => false,
     };
     let mut draft =

@@ -136,7 +136,7 @@ impl<'a> Reading<'a> {
     }
 
     /// The index whose order a scan follows.
-    fn walked_index(&self, access: &Access<'a>) -> Option<&'a Index> {
+    pub(super) fn walked_index(&self, access: &Access<'a>) -> Option<&'a Index> {
         let scan = access.scans[0];
         let table = self.catalog.table(scan.table.as_ref()?)?;
         table.indexes.iter().find(|index| Some(&index.name) == scan.index.as_ref())

@@ -83,6 +83,12 @@ impl Filter {
                     None => (Search::None, 1.0),
                 }
             }
+            Test::Other => match starts_with(&condition.whole, access) {
+                Some(term) if reading.is_own(access, &condition.whole) => {
+                    (Search::Prefix(term), UNKNOWN_MATCH)
+                }
+                _ => (Search::None, 1.0),
+            },
             _ => (Search::None, 1.0),
         };
         Self {
@@ -103,6 +109,12 @@ impl Filter {
             Search::Either(_) | Search::None => None,
         }
     }
+}
+
+/// The column in `starts_with(column, 'literal')`.
+fn starts_with(call: &Term, access: &Access) -> Option<Term> {
+    let (subject, _) = call.sql.strip_prefix("starts_with(")?.split_once(", '")?;
+    Some(afs_sql::printed::term(subject)).filter(|term| access.column(term).is_some())
 }
 
 fn mirrored(operator: &str) -> &str {

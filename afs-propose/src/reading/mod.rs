@@ -83,11 +83,24 @@ impl<'a> Reading<'a> {
     /// The conditions that its scan tests, in an index or on each row.
     pub fn filters(&self, access: &Access<'a>) -> Vec<Filter> {
         let scan = access.scans[0];
-        let texts = scan.index_condition.iter().chain(&scan.filter);
-        texts
-            .flat_map(|text| printed::conditions(text))
-            .map(|condition| Filter::new(self, access, condition))
-            .collect()
+        // The plan leaves out what a partial index's own condition implies.
+        let implied = self.walked_index(access).and_then(|index| index.predicate.as_ref());
+        let mut filters: Vec<Filter> = Vec::new();
+        for text in scan.index_condition.iter().chain(&scan.filter).chain(implied) {
+            for condition in printed::conditions(text) {
+                if !filters.iter().any(|held| held.condition.whole.sql == condition.whole.sql) {
+                    filters.push(Filter::new(self, access, condition));
+                }
+            }
+        }
+        filters
+    }
+
+    /// The share of the table's rows that one run of its scan really kept.
+    pub fn kept(&self, access: &Access) -> Option<f64> {
+        let was_run =
+            self.steps.node(access.step).actual_rows.is_some() && self.steps.runs(access.step) > 0.0;
+        was_run.then(|| self.steps.rows(access.step) / access.table_rows.max(1.0))
     }
 
     /// The share of the whole that its scans take.

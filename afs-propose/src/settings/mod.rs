@@ -6,7 +6,7 @@
 
 mod memory;
 
-use afs_core::{Draft, Evidence, Gain, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
+use afs_core::{Draft, Evidence, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
 
 use crate::reading::Steps;
 use crate::rounds;
@@ -61,7 +61,7 @@ impl Proposer for PlanScanner {
 
 fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
     let leader = rounds::leader(trials);
-    let is_small = leader.and_then(Trial::gain).is_some_and(|gain| gain.after_ms < WORTH_SCANNING_MS);
+    let is_small = leader.is_some_and(|leader| rounds::time_left_ms(leader) < WORTH_SCANNING_MS);
     if is_small || rounds::is_settled(evidence, leader) {
         return Vec::new();
     }
@@ -85,12 +85,7 @@ fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
 /// What the plan shows to be wrong.
 fn pointed_at(plan: &Plan, current: &Settings) -> Vec<Probe> {
     let mut probes: Vec<_> = memory::probe(plan, current).into_iter().collect();
-    if plan.jit {
-        let share = plan.jit_ms.zip(plan.execution_ms).map_or(0.3, |(jit, all)| (jit / all).min(1.0));
-        let why =
-            "The plan's cost is high enough to be compiled, and compiling may take longer than it saves";
-        probes.push(Probe::new(&[("jit", "off")], "disable_jit", why, 0.2 + 0.75 * share));
-    }
+    probes.extend(plan.jit.then(|| no_compiling(plan)));
     let is_misjudged = |node: &PlanNode| {
         let surprises = |input: &PlanNode| match input.actual_rows {
             Some(rows) => rows > MISJUDGED * input.estimated_rows.max(1.0),
@@ -108,6 +103,12 @@ fn pointed_at(plan: &Plan, current: &Settings) -> Vec<Probe> {
         probes.push(Probe::new(&[("join_collapse_limit", "1")], "fix_join_order", why, 0.4));
     }
     probes
+}
+
+fn no_compiling(plan: &Plan) -> Probe {
+    let share = plan.jit_ms.zip(plan.execution_ms).map_or(0.3, |(jit, all)| (jit / all).min(1.0));
+    let why = "The plan's cost is high enough to be compiled, and compiling may take longer than it saves";
+    Probe::new(&[("jit", "off")], "disable_jit", why, 0.2 + 0.75 * share)
 }
 
 /// Turns off each method that has a part in the time.
@@ -137,7 +138,7 @@ fn methods(plan: &Plan) -> Vec<Probe> {
             let why = format!("The planner's choice of {what} may be wrong for these rows");
             let mut probe = Probe::new(&[(setting, "off")], transform, &why, 0.1 + 0.1 * share);
             // A method that cannot be avoided gets a huge cost, which would turn compilation on.
-            let is_forced = ["enable_seqscan", "enable_sort", "enable_nestloop"].contains(&setting);
+            let is_forced = ["enable_seqscan", "enable_sort"].contains(&setting);
             probe.settings.extend((is_forced && !plan.jit).then(|| ("jit", "off".to_owned())));
             probes.push(probe);
         }
@@ -256,16 +257,15 @@ fn pairs(evidence: &Evidence, trials: &[Trial], leader: Option<&Trial>) -> Vec<D
             drafts.push(draft);
         }
     }
-    let is_near = |trial: &&Trial| {
-        trial
-            .measurement
-            .as_ref()
-            .is_some_and(|measured| measured.gain != Gain::Slower || measured.speedup > 0.7)
-    };
-    let cures = recent().filter(is_near).filter_map(|trial| {
+    let cures = recent().filter_map(|trial| {
+        let plan = trial.plan.as_ref()?;
         let mut current = evidence.catalog.settings.clone();
         current.extend(trial.proposal.settings.clone());
-        Some(memory::probe(trial.plan.as_ref()?, &current)?.draft(Some(trial)))
+        let is_near = trial
+            .speedup
+            .is_some_and(|speedup| speedup > 0.7 * leader.and_then(|leader| leader.speedup).unwrap_or(1.0));
+        let newly_compiled = (plan.jit && !evidence.plan.jit).then(|| no_compiling(plan));
+        Some(newly_compiled.or_else(|| memory::probe(plan, &current).filter(|_| is_near))?.draft(Some(trial)))
     });
     drafts.extend(cures.take(1));
     drafts

@@ -169,12 +169,30 @@ impl Designer<'_, '_> {
         }
     }
 
+    fn is_unique(&self, keys: &Keys) -> bool {
+        let table = self.access.table;
+        let is_held = |name: &String| {
+            keys.keys.iter().any(|key| key.column.as_ref() == Some(name))
+                && table.column(name).is_some_and(|column| column.not_null)
+        };
+        table.unique_keys.iter().any(|key| key.columns.iter().all(is_held))
+    }
+
     fn ordered(&self, mut keys: Keys, order: &Order) -> Option<Keys> {
         let before = keys.keys.len();
         // An index is read backward as well, so the first key can always ascend.
         let reversed = order.keys.iter().all(|key| key.descending && key.nulls_first);
-        for wanted in &order.keys {
+        for (wanted, at) in order.keys.iter().zip(0..) {
             let Some(mut key) = self.key(&wanted.term) else { break };
+            // DISTINCT sorts by every column, but the rest of such a sort is quickly done on few rows.
+            let is_wide = self
+                .access
+                .column(&wanted.term)
+                .and_then(|column| column.statistics.as_ref())
+                .is_some_and(|known| known.width > 64);
+            if self.is_unique(&keys) || is_wide && at > 0 {
+                break;
+            }
             (key.descending, key.nulls_first) =
                 (wanted.descending != reversed, wanted.nulls_first != reversed);
             keys.push(key, 1.0);
@@ -184,7 +202,10 @@ impl Designer<'_, '_> {
 
     fn btrees(&self, filters: &[Filter], order: Option<&Order>) -> Vec<Candidate> {
         let equal = self.equalities(&[], filters);
-        let search = self.searching(equal.clone(), filters);
+        let mut search = self.searching(equal.clone(), filters);
+        // No index keeps fewer rows than the scan really did, whatever the statistics say.
+        let kept = self.reading.kept(self.access).unwrap_or(0.0);
+        search.selectivity = search.selectivity.max(if self.is_whole(filters) { kept } else { 0.0 });
         let mut designs = Vec::new();
         let is_worth_sorting =
             |order: &&Order| self.rows(search.selectivity) > FEW_ROWS && (order.limited || order.share > 0.2);
@@ -207,7 +228,9 @@ impl Designer<'_, '_> {
             design.share += order.share;
             if order.limited {
                 // Rows that the other conditions reject are walked past, which is slow when they are most.
-                design.fit = if is_served || self.rows(search.selectivity) > 2000.0 { 1.0 } else { 0.6 };
+                let walks_far = !is_served && self.rows(search.selectivity) < 2000.0;
+                let skips_updated = !self.avoided.is_empty() && kept < 0.05 * design.selectivity;
+                design.fit = if walks_far || skips_updated { 0.6 } else { 1.0 };
                 design.stops_early = true;
             } else {
                 design.fit = design.fit.max(0.3);
@@ -227,6 +250,14 @@ impl Designer<'_, '_> {
         let covering: Vec<_> = designs.iter().filter_map(|design| self.covering(design)).collect();
         designs.retain(|design| design.fit > 0.0);
         designs.into_iter().chain(covering).collect()
+    }
+
+    /// Whether these are all of the scan's conditions, and not those of one arm of an `OR` or of a partial index.
+    fn is_whole(&self, filters: &[Filter]) -> bool {
+        let names = |filters: &[Filter]| {
+            filters.iter().map(|filter| filter.condition.whole.sql.clone()).collect::<Vec<_>>()
+        };
+        names(filters) == names(&self.reading.filters(self.access))
     }
 
     fn hash_long_text(&self, index: &mut Index) {

@@ -87,13 +87,15 @@ impl Designer<'_, '_> {
             {
                 !filter.values.is_empty()
                     && !filter.values.iter().any(is_parameter)
-                    && left.iter().all(|term| self.is_state(term))
+                    && left.iter().all(|term| self.is_state(term, filter))
             }
             _ => false,
         }
     }
 
-    fn is_state(&self, term: &Term) -> bool {
+    /// A literal picks a state if the column is named like one, or if few values exist and this one is rare.
+    /// One region out of eight even ones is a choice that the next call will make differently.
+    fn is_state(&self, term: &Term, filter: &Filter) -> bool {
         let Some(column) = self.access.column(term) else { return false };
         let name = column.name.to_lowercase();
         let is_id = name == "id"
@@ -101,21 +103,14 @@ impl Designer<'_, '_> {
             || column.name.ends_with("Id")
             || name.contains("tenant")
             || self.access.table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-        let has_few = column
-            .statistics
-            .as_ref()
-            .and_then(|known| known.distinct)
-            .is_some_and(|count| count <= MAX_STATES);
+        let Some(values) = column.statistics.as_ref().and_then(|known| known.distinct) else { return false };
+        let is_named = ["stat", "phase", "stage", "flag", "is_"].iter().any(|word| name.contains(word));
+        let is_rare = filter.selectivity < 0.4 / values;
         match column.category {
-            TypeCategory::Enum => true,
-            TypeCategory::Text => has_few && !is_id,
-            TypeCategory::Integer => {
-                has_few
-                    && !is_id
-                    && ["stat", "type", "kind", "flag", "is_", "phase", "stage"]
-                        .iter()
-                        .any(|word| name.contains(word))
+            TypeCategory::Enum | TypeCategory::Text => {
+                values <= MAX_STATES && !is_id && (is_named || is_rare)
             }
+            TypeCategory::Integer => values <= MAX_STATES && !is_id && is_named,
             _ => false,
         }
     }
