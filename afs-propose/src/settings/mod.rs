@@ -7,8 +7,9 @@
 mod memory;
 
 use afs_core::{Draft, Evidence, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
+use afs_sql::printed::{Term, canonical};
 
-use crate::reading::Steps;
+use crate::reading::{Access, Reading};
 use crate::rounds;
 
 /// The leader's remaining time is worth a scan only above this.
@@ -73,7 +74,7 @@ fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
     // The broad scan runs once on what the first round left, and once more if a change has replaced that plan.
     let is_new_ground = leader.is_some_and(|leader| leader.round == 1 && leader.proposal.settings.is_empty());
     if evidence.round == 1 || evidence.round == 2 && is_new_ground {
-        probes.extend(methods(plan));
+        probes.extend(methods(&Reading::new(plan, &evidence.catalog)));
         probes.extend(costs_and_limits(plan, &current));
     }
     probes.retain(|probe| probe.settings.iter().any(|(name, value)| current.get(*name) != Some(value)));
@@ -112,7 +113,7 @@ fn no_compiling(plan: &Plan) -> Probe {
 }
 
 /// Turns off each method that has a part in the time.
-fn methods(plan: &Plan) -> Vec<Probe> {
+fn methods(reading: &Reading) -> Vec<Probe> {
     const METHODS: [(&str, &str, &str); 11] = [
         ("Nested Loop", "enable_nestloop", "disable_nestloop"),
         ("Hash Join", "enable_hashjoin", "disable_hashjoin"),
@@ -126,24 +127,45 @@ fn methods(plan: &Plan) -> Vec<Probe> {
         ("Memoize", "enable_memoize", "disable_memoize"),
         ("Materialize", "enable_material", "disable_material"),
     ];
-    let steps = Steps::new(plan);
+    let steps = &reading.steps;
     let mut probes = Vec::new();
     for (method, setting, transform) in METHODS {
         let uses = steps
             .all()
             .filter(|at| steps.is(*at, method) || steps.node(*at).variant.as_deref() == Some(method));
-        let share = uses.map(|at| steps.share(at)).fold(0.0, f64::max);
+        let share =
+            uses.filter(|at| has_alternative(reading, *at)).map(|at| steps.share(at)).fold(0.0, f64::max);
         if share > 0.2 {
             let what = if method == "Hashed" { "Hash Aggregate" } else { method };
             let why = format!("The planner's choice of {what} may be wrong for these rows");
-            let mut probe = Probe::new(&[(setting, "off")], transform, &why, 0.1 + 0.1 * share);
-            // A method that cannot be avoided gets a huge cost, which would turn compilation on.
-            let is_forced = ["enable_seqscan", "enable_sort"].contains(&setting);
-            probe.settings.extend((is_forced && !plan.jit).then(|| ("jit", "off".to_owned())));
-            probes.push(probe);
+            probes.push(Probe::new(&[(setting, "off")], transform, &why, 0.1 + 0.1 * share));
         }
     }
     probes
+}
+
+/// A method that cannot be avoided is used all the same, at a huge cost that only turns compilation on.
+fn has_alternative(reading: &Reading, at: usize) -> bool {
+    let steps = &reading.steps;
+    let leads_an_index = |access: &Access, term: &Term| {
+        let mut leading = access.table.indexes.iter().filter_map(|index| index.keys.first());
+        leading.any(|key| canonical(&key.expression) == canonical(&term.sql))
+    };
+    let is_ordered = |access: &Access| {
+        reading.order(access).is_some_and(|order| leads_an_index(access, &order.keys[0].term))
+    };
+    if steps.is(at, "Sort") {
+        let can_hash =
+            |up: usize| steps.is(up, "Merge Join") || steps.is(up, "Aggregate") || steps.is(up, "Unique");
+        return steps.ancestors(at).any(can_hash) || reading.accesses.iter().any(is_ordered);
+    }
+    let is_searchable = |access: &Access| {
+        let filtered = reading.filters(access).into_iter().filter_map(|filter| filter.term().cloned());
+        let mut terms = filtered.chain(reading.joins(access).into_iter().flat_map(|join| join.equal));
+        terms.any(|term| leads_an_index(access, &term)) || is_ordered(access)
+    };
+    let scans_here = |access: &&Access| access.scans.iter().any(|scan| std::ptr::eq(*scan, steps.node(at)));
+    !steps.is(at, "Seq Scan") || reading.accesses.iter().filter(scans_here).any(is_searchable)
 }
 
 fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
@@ -265,7 +287,11 @@ fn pairs(evidence: &Evidence, trials: &[Trial], leader: Option<&Trial>) -> Vec<D
             .speedup
             .is_some_and(|speedup| speedup > 0.7 * leader.and_then(|leader| leader.speedup).unwrap_or(1.0));
         let newly_compiled = (plan.jit && !evidence.plan.jit).then(|| no_compiling(plan));
-        Some(newly_compiled.or_else(|| memory::probe(plan, &current).filter(|_| is_near))?.draft(Some(trial)))
+        Some(
+            newly_compiled
+                .or_else(|| memory::probe(plan, &current).filter(|_| is_near && plan.execution_ms.is_some()))?
+                .draft(Some(trial)),
+        )
     });
     drafts.extend(cures.take(1));
     drafts
