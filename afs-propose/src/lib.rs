@@ -5,12 +5,14 @@
 mod heavy;
 mod index;
 mod reading;
+mod rewrite;
 mod rounds;
 mod settings;
 mod statistics;
 
 use afs_core::{Kind, Proposer};
 pub use heavy::heavy_hint;
+pub use rewrite::RewriteProposer;
 
 /// The built-in proposers for these kinds.
 pub fn builtin(kinds: &[Kind]) -> Vec<Box<dyn Proposer>> {
@@ -20,6 +22,9 @@ pub fn builtin(kinds: &[Kind]) -> Vec<Box<dyn Proposer>> {
     }
     if kinds.iter().any(|kind| kind.is_index()) {
         proposers.push(Box::new(index::IndexProposer));
+    }
+    if kinds.contains(&Kind::QueryRewrite) {
+        proposers.push(Box::new(RewriteProposer));
     }
     if kinds.contains(&Kind::Settings) {
         proposers.push(Box::new(settings::PlanScanner));

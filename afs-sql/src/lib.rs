@@ -33,7 +33,7 @@ pub use names::free_name;
 pub use parse::{parse, parse_expr};
 pub use partition::{PartitionScheme, partition};
 pub use pasted::{Pasted, read_statement};
-pub use pretty::pretty;
+pub use pretty::{pretty, says_the_same};
 pub use script::{Mode, Script, describe, index_definition, script};
 pub use sqlparser;
 pub use suite::{Variant, suite_variants, suite_variants_pair};

@@ -24,6 +24,24 @@ pub fn pretty(sql: &str) -> String {
     }
 }
 
+/// Whether a statement, once parsed and printed, has kept all its names, values and operators. The
+/// parser misprints a few statements, and nothing can be built on its tree for those.
+pub fn says_the_same(written: &str, printed: &str) -> bool {
+    const OPTIONAL: &[&str] = &["as", ";", "outer", "first", "next", "row", "rows"];
+    let substance = |sql| {
+        let tokens = tokenize(sql).ok()?.into_iter().filter(|token| !token.is_any(OPTIONAL));
+        let spelling = |token: Token| match token.kind {
+            _ if token.is("!=") => "<>".to_owned(),
+            TokenKind::Word => token.text.to_ascii_lowercase(),
+            _ => token.text.to_owned(),
+        };
+        let mut words: Vec<_> = tokens.map(spelling).collect();
+        words.sort();
+        Some(words)
+    };
+    substance(written).is_some_and(|written| Some(written) == substance(printed))
+}
+
 /// The statement, or the inside of a pair of brackets.
 #[derive(Default)]
 struct Level {
@@ -178,6 +196,13 @@ mod tests {
             "SELECT 'a  from'\n 'b', -- why\n 2 -- end\nFROM t"
         );
         assert_eq!(pretty("select  'open"), "select  'open");
+    }
+
+    #[test]
+    fn a_misprint_is_told_from_a_respelling() {
+        assert!(says_the_same("select a b from t where a != 1 -- note", "SELECT a AS b FROM t WHERE a <> 1"));
+        assert!(!says_the_same("SELECT 'a' FROM ONLY t", "SELECT 'a' FROM t"));
+        assert!(!says_the_same("SELECT 'a'", "SELECT 'A'"));
     }
 
     proptest! {

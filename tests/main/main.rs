@@ -5,3 +5,4 @@ mod heavy;
 mod optimize;
 mod proposers;
 mod recommend;
+mod rewrites;

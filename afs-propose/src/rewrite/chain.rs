@@ -1,0 +1,101 @@
+//! A statement with some rules applied, and the drafts that it makes.
+
+use std::rc::Rc;
+
+use afs_core::{Catalog, Draft, Kind};
+
+use super::names::{Bound, Style, bind, print};
+use super::rule::{Rule, Step};
+use super::syntax::{MARK, parse_statement, push_new};
+use super::walk;
+
+/// Every rule rereads the statement, so a longer one is left as it is.
+const MAX_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(super) struct Chain<'a> {
+    bound: Rc<Bound<'a>>,
+    style: Rc<Style>,
+    parameters: Vec<String>,
+    pub rules: Vec<&'static Rule>,
+    steps: Vec<Step>,
+}
+
+impl<'a> Chain<'a> {
+    pub fn start(sql: &str, catalog: &'a Catalog) -> Option<Self> {
+        let statement =
+            parse_statement(Some(sql).filter(|sql| sql.len() <= MAX_BYTES && !sql.contains(MARK))?)?;
+        if !afs_sql::says_the_same(sql, &statement.to_string()) {
+            return None;
+        }
+        let bound = bind(statement, catalog)?;
+        let (style, parameters) = (Rc::new(bound.style.clone()), parameters(&bound));
+        Some(Self { bound: Rc::new(bound), style, parameters, rules: Vec::new(), steps: Vec::new() })
+    }
+
+    /// The chain with one more rule, if that rule holds anywhere. No rule comes twice, which bounds a chain.
+    pub fn then(&self, rule: &'static Rule) -> Option<Self> {
+        let (bound, steps) = (!self.has(rule)).then(|| rule.apply(&self.bound))??;
+        let mut next = Self { bound: Rc::new(bound), ..self.clone() };
+        next.rules.push(rule);
+        next.steps.extend(steps);
+        (parameters(&next.bound) == self.parameters).then_some(next)
+    }
+
+    /// The chain with each of these rules that holds.
+    pub fn then_all(&self, rules: impl IntoIterator<Item = &'static Rule>) -> Self {
+        rules.into_iter().fold(self.clone(), |chain, rule| chain.then(rule).unwrap_or(chain))
+    }
+
+    pub fn has(&self, rule: &Rule) -> bool {
+        self.rules.iter().any(|applied| applied.name == rule.name)
+    }
+
+    /// The rewrite alone, with the indexes that it is written for, or both, as far as `kinds` allows.
+    pub fn drafts(&self, kinds: &[Kind], promise: f64) -> Vec<Draft> {
+        let Some(mut alone) = self.draft() else { return Vec::new() };
+        let catalog = self.bound.facts.catalog;
+        let needs = || self.steps.iter().flat_map(|step| &step.needs);
+        let mut indexed = alone.clone();
+        for need in needs().filter(|need| !need.is_fully_met(catalog) && kinds.contains(&need.kind())) {
+            push_new(&mut indexed.setup, need.sql());
+        }
+        let is_ready = needs().all(|need| need.is_met(catalog));
+        (alone.promise, indexed.promise) =
+            if is_ready { (promise, promise / 2.0) } else { (promise / 3.0, promise) };
+        let is_runnable = |draft: &Draft| {
+            needs().all(|need| !need.required || need.is_met(catalog) || draft.setup.contains(&need.sql()))
+        };
+        let indexed = Some(indexed).filter(|draft| !draft.setup.is_empty());
+        [alone].into_iter().chain(indexed).filter(is_runnable).collect()
+    }
+
+    fn draft(&self) -> Option<Draft> {
+        self.rules.first()?;
+        let mut draft = Draft::default();
+        draft.query = Some(print(&self.bound, &self.style)?);
+        draft.transforms = self.rules.iter().map(|rule| rule.name.to_owned()).collect();
+        draft.reason = self.rules.iter().map(|rule| rule.reason).collect::<Vec<_>>().join(" ");
+        let mut proof = Vec::new();
+        for step in &self.steps {
+            step.proof.iter().for_each(|fact| _ = push_new(&mut proof, fact.clone()));
+            step.assumption.iter().for_each(|note| _ = push_new(&mut draft.notes, (*note).to_owned()));
+        }
+        draft.proof = draft.notes.is_empty().then_some(proof);
+        Some(draft)
+    }
+}
+
+fn parameters(bound: &Bound) -> Vec<String> {
+    use sqlparser::ast::{Expr, Value};
+    let mut found = std::collections::BTreeSet::new();
+    let _ = walk::read_expressions(&bound.statement, |expr| {
+        if let Expr::Value(literal) = expr
+            && let Value::Placeholder(name) = &literal.value
+        {
+            found.insert(name.clone());
+        }
+        super::syntax::GO_ON
+    });
+    found.into_iter().collect()
+}

@@ -1,0 +1,109 @@
+//! Rewrites: other text with the same answer.
+//!
+//! A statement's [names] are resolved once. Each of the [rules] then checks its conditions against the
+//! [facts] in the catalog, and says which it relied on. The plan only decides what is worth a trial.
+
+mod block;
+mod chain;
+mod facts;
+mod names;
+mod needs;
+mod patterns;
+mod rule;
+mod rules;
+mod symptoms;
+mod syntax;
+mod types;
+mod walk;
+
+use afs_core::{Catalog, Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
+
+use self::chain::Chain;
+use self::rule::Rule;
+use self::rules::{EXPAND_VIEW, RESHAPING, SIMPLIFYING};
+
+/// Each draft costs a trial and a search for counterexamples.
+const MAX_DRAFTS: usize = 4;
+
+/// Proposes rewrites whose conditions hold in the catalog and which the plan suggests will help.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RewriteProposer;
+
+impl RewriteProposer {
+    /// Every rewrite that holds for a statement, alone and in chains, whether or not it would be faster.
+    pub fn applicable(sql: &str, catalog: &Catalog) -> Vec<Draft> {
+        let Some(start) = Chain::start(sql, catalog) else { return Vec::new() };
+        let sequences = SIMPLIFYING.iter().map(std::slice::from_ref).chain(RESHAPING.iter().copied());
+        let mut chains: Vec<_> = sequences.flat_map(|sequence| follow(&start, sequence)).collect();
+        chains.push(start.then_all(SIMPLIFYING.iter().chain(RESHAPING.iter().copied().flatten()).copied()));
+        distinct(chains.iter().flat_map(|chain| chain.drafts(Kind::ALL, 0.5)).collect())
+    }
+}
+
+#[async_trait]
+impl Proposer for RewriteProposer {
+    fn name(&self) -> &str {
+        "rewrite"
+    }
+
+    async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
+        let is_wanted = evidence.engine == Engine::PostgreSql && evidence.round <= 1;
+        let start = is_wanted.then(|| Chain::start(&evidence.statement.sql, &evidence.catalog)).flatten();
+        let chains = match start {
+            Some(start) if evidence.round == 0 => first_round(&start, evidence),
+            Some(start) => second_round(&start, trials),
+            None => Vec::new(),
+        };
+        let promise =
+            |chain: &Chain| chain.rules.iter().map(|rule| (rule.promise)(&evidence.plan)).fold(0.0, f64::max);
+        let mut drafts =
+            distinct(chains.iter().flat_map(|chain| chain.drafts(&evidence.kinds, promise(chain))).collect());
+        drafts.sort_by(|a, b| b.promise.total_cmp(&a.promise));
+        drafts.truncate(MAX_DRAFTS);
+        Ok(drafts)
+    }
+}
+
+/// The simplifications together, since they rarely hurt, and each reshaping on top of them.
+fn first_round<'a>(start: &Chain<'a>, evidence: &Evidence) -> Vec<Chain<'a>> {
+    let is_likely = |rule: &&'static Rule| (rule.promise)(&evidence.plan) > 0.0;
+    let simplified = SIMPLIFYING.iter().copied().filter(is_likely);
+    let simplified =
+        simplified.fold(start.clone(), |chain, rule| follow(&chain, &[rule]).pop().unwrap_or(chain));
+    let sequences = RESHAPING.iter().filter(|sequence| sequence.first().is_some_and(is_likely));
+    let mut reshaped: Vec<_> = sequences.flat_map(|sequence| follow(&simplified, sequence)).collect();
+    reshaped.reverse();
+    [vec![simplified], reshaped].concat()
+}
+
+/// Joins the rules that helped separately. If none did, tries apart those that were only tried together.
+fn second_round<'a>(start: &Chain<'a>, trials: &[Trial]) -> Vec<Chain<'a>> {
+    let names = |trial: &Trial, rule: &Rule| trial.proposal.transforms.iter().any(|name| name == rule.name);
+    let gained: Vec<_> = trials.iter().filter(|trial| trial.gain().is_some()).collect();
+    let all = || SIMPLIFYING.iter().chain(RESHAPING.iter().copied().flatten()).copied();
+    let helped: Vec<_> = all().filter(|rule| gained.iter().any(|trial| names(trial, rule))).collect();
+    if !helped.is_empty() {
+        let joined = start.then_all(helped);
+        let is_new = !gained.iter().any(|trial| joined.rules.iter().all(|rule| names(trial, rule)));
+        return is_new.then_some(joined).into_iter().collect();
+    }
+    let tried: Vec<_> =
+        SIMPLIFYING.iter().filter(|rule| trials.iter().any(|trial| names(trial, rule))).collect();
+    if tried.len() > 1 { tried.into_iter().filter_map(|rule| start.then(rule)).collect() } else { Vec::new() }
+}
+
+/// The chain after the first rule, and after each later one that holds. Views are opened only where the first
+/// rule holds nowhere else.
+fn follow<'a>(start: &Chain<'a>, sequence: &[&'static Rule]) -> Vec<Chain<'a>> {
+    let Some((first, rest)) = sequence.split_first() else { return Vec::new() };
+    let mut chains = Vec::from_iter(start.then(first).or_else(|| start.then(EXPAND_VIEW)?.then(first)));
+    for rule in rest {
+        chains.extend(chains.last().and_then(|chain| chain.then(rule)));
+    }
+    chains
+}
+
+fn distinct(drafts: Vec<Draft>) -> Vec<Draft> {
+    let mut seen = std::collections::HashSet::new();
+    drafts.into_iter().filter(|draft| seen.insert((draft.query.clone(), draft.setup.clone()))).collect()
+}

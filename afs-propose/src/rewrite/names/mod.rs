@@ -1,0 +1,110 @@
+//! Name resolution. Binding gives every relation a name that is unique in the statement, qualifies every
+//! column, spells out `*`, and replaces positions and output names in `ORDER BY` and `GROUP BY` by what they
+//! stand for. Rules can then move any expression anywhere with no name being captured. Printing undoes this.
+//!
+//! Whatever is not understood, and any volatile function, makes binding fail, and so no rule applies.
+
+mod expressions;
+mod from;
+mod output;
+mod print;
+mod query;
+
+use std::collections::{HashMap, HashSet};
+
+use afs_core::{Catalog, TableName};
+use sqlparser::ast::{Ident, Statement};
+
+pub(super) use self::from::{join_conditions, own_aliases};
+pub(super) use self::output::{output_name, output_names};
+pub(super) use self::print::print;
+use super::facts::{Facts, Relation};
+use super::syntax::{ColumnRef, fold};
+
+/// A statement with its names resolved.
+pub(super) struct Bound<'a> {
+    pub statement: Statement,
+    pub facts: Facts<'a>,
+    pub style: Style,
+}
+
+/// How the user writes, so that a rewrite differs from the original only where it has to.
+#[derive(Clone, Default)]
+pub(super) struct Style {
+    spellings: HashMap<String, Ident>,
+    unqualified: HashSet<String>,
+    /// For relations whose columns are written with the schema in front, that schema.
+    schemas: HashMap<String, Ident>,
+    omits_as: bool,
+    star: bool,
+    qualified_star: bool,
+    positions: bool,
+}
+
+pub(super) fn bind(mut statement: Statement, catalog: &Catalog) -> Option<Bound<'_>> {
+    let mut binder = Binder {
+        facts: Facts::new(catalog),
+        style: Style::default(),
+        scopes: Vec::new(),
+        ctes: Vec::new(),
+        views: Vec::new(),
+    };
+    binder.statement(&mut statement)?;
+    Some(Bound { statement, facts: binder.facts, style: binder.style })
+}
+
+struct Binder<'a> {
+    facts: Facts<'a>,
+    style: Style,
+    /// Innermost last.
+    scopes: Vec<Scope>,
+    /// Innermost last. `None` is a CTE whose columns are not known yet.
+    ctes: Vec<(String, Option<Relation<'a>>)>,
+    /// The tables behind each view that is being read.
+    views: Vec<&'a [TableName]>,
+}
+
+/// The relations that one `FROM` offers.
+#[derive(Clone, Default)]
+struct Scope {
+    entries: Vec<Entry>,
+    /// What `*` gives and unqualified names can mean.
+    columns: Vec<ColumnRef>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    written: String,
+    /// Set for a table with no alias, which can also be named with its schema.
+    schema: Option<String>,
+    alias: String,
+}
+
+impl Scope {
+    fn and(mut self, other: &Self) -> Self {
+        self.entries.extend_from_slice(&other.entries);
+        self.columns.extend_from_slice(&other.columns);
+        self
+    }
+}
+
+impl Binder<'_> {
+    /// Folds a name and remembers its spelling.
+    fn name(&mut self, ident: &Ident) -> String {
+        let name = fold(ident);
+        self.style.spellings.entry(name.clone()).or_insert_with(|| ident.clone());
+        name
+    }
+
+    fn within<T>(&mut self, scope: Scope, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.scopes.push(scope);
+        let result = work(self);
+        self.scopes.pop();
+        result
+    }
+}
+
+fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut items = items.into_iter();
+    items.next().filter(|_| items.next().is_none())
+}

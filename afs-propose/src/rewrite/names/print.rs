@@ -1,0 +1,238 @@
+//! Turns a bound statement back into SQL that reads as the user's did.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    Distinct, Expr, FromTable, GroupByExpr, Ident, ObjectName, OrderByKind, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, UpdateTableFromKind, Value, VisitorMut,
+    WildcardAdditionalOptions,
+};
+
+use super::from::spelled;
+use super::output::NAMELESS;
+use super::query::is_bare;
+use super::{Bound, Style, bind, only, output_name, own_aliases};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::syntax::{
+    ColumnRef, GO_ON, alias_slot, base_name, column, free_columns, parse_statement, parts, same, unused,
+};
+use crate::rewrite::walk;
+
+/// The text, provided that it binds to the same statement again.
+pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> {
+    let mut statement = bound.statement.clone();
+    let _ = walk::edit(
+        &mut statement,
+        &mut Printer { facts: &bound.facts, style, names: HashMap::new(), levels: Vec::new() },
+    );
+    let sql = afs_sql::pretty(&statement.to_string());
+    let again = bind(parse_statement(&sql)?, bound.facts.catalog)?;
+    same(&again.statement, &bound.statement).then_some(sql)
+}
+
+struct Printer<'b> {
+    facts: &'b Facts<'b>,
+    style: &'b Style,
+    /// Each relation's final name, and whether that is its table's own.
+    names: HashMap<String, (String, bool)>,
+    /// The relations of each enclosing query.
+    levels: Vec<Vec<String>>,
+}
+
+impl Printer<'_> {
+    fn spell(&self, name: &str) -> Ident {
+        self.style.spellings.get(name).cloned().unwrap_or_else(|| spelled(name))
+    }
+
+    /// Names a level's relations so that they hide neither each other nor an outer one that is used inside.
+    fn enter(&mut self, aliases: Vec<String>, outer: &[ColumnRef]) {
+        let mut taken: Vec<_> =
+            outer.iter().filter_map(|column| Some(self.names.get(&column.alias)?.0.clone())).collect();
+        for alias in &aliases {
+            let name = unused(base_name(alias), |name| taken.iter().any(|taken| taken == name));
+            let is_own = self.facts.table(alias).is_some_and(|table| table.name.name == name);
+            taken.push(name.clone());
+            self.names.insert(alias.clone(), (name, is_own));
+        }
+        self.levels.push(aliases);
+    }
+
+    fn qualifier(&self, alias: &str) -> Vec<Ident> {
+        let (name, is_own) = self.names.get(alias).map_or((alias, false), |(name, is_own)| (name, *is_own));
+        let schema = self.style.schemas.get(name).filter(|_| is_own);
+        schema.cloned().into_iter().chain([self.spell(name)]).collect()
+    }
+
+    fn columns_here(&self) -> impl Iterator<Item = ColumnRef> {
+        let relations = self.levels.last().into_iter().flatten();
+        let fields =
+            |alias| self.facts.relations.get(alias).into_iter().flat_map(|relation| &relation.fields);
+        relations.flat_map(move |alias| fields(alias).map(|field| ColumnRef::new(alias, &field.name)))
+    }
+
+    fn reference(&self, column: &ColumnRef, may_be_bare: bool) -> Expr {
+        if column.name.is_empty() {
+            return Expr::Identifier(self.qualifier(&column.alias).pop().unwrap_or_else(|| spelled("")));
+        }
+        let is_plain =
+            only(self.columns_here().filter(|here| here.name == column.name)).as_ref() == Some(column);
+        if may_be_bare && is_plain && self.style.unqualified.contains(&column.name) {
+            return Expr::Identifier(self.spell(&column.name));
+        }
+        Expr::CompoundIdentifier([self.qualifier(&column.alias), vec![self.spell(&column.name)]].concat())
+    }
+
+    /// Lets a term of `ORDER BY` or `GROUP BY` stand for the output column that it repeats.
+    fn term(&self, term: &mut Expr, outputs: &[(Expr, String)], groups: bool) {
+        if let Some(column) = column(term) {
+            let is_hidden = outputs.iter().any(|(expr, name)| *name == column.name && expr != term);
+            *term = self.reference(&column, groups || !is_hidden);
+        } else if let Some(at) = outputs.iter().position(|(expr, _)| same(expr, term)) {
+            let name = &outputs[at].1;
+            let is_clear = only(outputs.iter().filter(|output| output.1 == *name)).is_some()
+                && !(groups && self.columns_here().any(|column| column.name == *name));
+            if is_clear && name != NAMELESS && self.style.unqualified.contains(name) {
+                *term = Expr::Identifier(self.spell(name));
+            } else if self.style.positions || crate::rewrite::syntax::has_subquery(term) {
+                *term = Expr::value(Value::Number((at + 1).to_string(), false));
+            }
+        }
+    }
+
+    fn select(&self, select: &mut Select, order: Vec<&mut Expr>) {
+        let outputs = outputs(&select.projection);
+        if let GroupByExpr::Expressions(terms, _) = &mut select.group_by {
+            terms.iter_mut().for_each(|term| self.term(term, &outputs, true));
+        }
+        if let Some(Distinct::On(terms)) = &mut select.distinct {
+            terms.iter_mut().for_each(|term| self.term(term, &outputs, false));
+        }
+        order.into_iter().for_each(|term| self.term(term, &outputs, false));
+        self.projection(&mut select.projection);
+    }
+
+    /// Drops needless `AS`, and folds whole relations back into `*`.
+    fn projection(&self, items: &mut Vec<SelectItem>) {
+        let outputs = outputs(&std::mem::take(items));
+        let all: Vec<_> = self.columns_here().collect();
+        let mut rest = outputs.as_slice();
+        while let Some((expr, name)) = rest.first() {
+            let starts_with = |columns: &[ColumnRef]| {
+                let lists = |(column, output): (&ColumnRef, &(Expr, String))| {
+                    (column.expr(), &column.name) == (output.0.clone(), &output.1)
+                };
+                !columns.is_empty() && columns.len() <= rest.len() && columns.iter().zip(rest).all(lists)
+            };
+            let alias = column(expr).map(|column| column.alias).unwrap_or_default();
+            let own: Vec<_> = all.iter().filter(|column| column.alias == alias).cloned().collect();
+            let options = WildcardAdditionalOptions::default();
+            let (item, covers) = if self.style.star && starts_with(&all) {
+                (SelectItem::Wildcard(options), all.len())
+            } else if (self.style.star || self.style.qualified_star) && own.len() > 1 && starts_with(&own) {
+                let relation =
+                    SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(self.qualifier(&alias)));
+                (SelectItem::QualifiedWildcard(relation, options), own.len())
+            } else if output_name(expr) == *name {
+                (SelectItem::UnnamedExpr(expr.clone()), 1)
+            } else {
+                (SelectItem::ExprWithAlias { expr: expr.clone(), alias: self.spell(name) }, 1)
+            };
+            items.push(item);
+            rest = &rest[covers..];
+        }
+    }
+}
+
+fn outputs(items: &[SelectItem]) -> Vec<(Expr, String)> {
+    let output = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { expr, alias } => Some((expr.clone(), alias.value.clone())),
+        _ => None,
+    };
+    items.iter().filter_map(output).collect()
+}
+
+fn unwrap_branches(body: &mut SetExpr) {
+    match body {
+        SetExpr::SetOperation { left, right, .. } => {
+            [left, right].into_iter().for_each(|side| unwrap_branches(side))
+        }
+        SetExpr::Query(query) if is_bare(query) && matches!(*query.body, SetExpr::Select(_)) => {
+            *body = (*query.body).clone()
+        }
+        _ => {}
+    }
+}
+
+impl VisitorMut for Printer<'_> {
+    type Break = ();
+
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+        let (mut aliases, others, returning) = match statement {
+            Statement::Update(update) => {
+                let from = update
+                    .from
+                    .as_ref()
+                    .map(|(UpdateTableFromKind::AfterSet(from) | UpdateTableFromKind::BeforeSet(from))| from);
+                (own_aliases(std::slice::from_ref(&update.table)), from, update.returning.as_mut())
+            }
+            Statement::Delete(delete) => {
+                let (FromTable::WithFromKeyword(target) | FromTable::WithoutKeyword(target)) = &delete.from;
+                (own_aliases(target), delete.using.as_ref(), delete.returning.as_mut())
+            }
+            _ => (Vec::new(), None, None),
+        };
+        aliases.extend(others.into_iter().flat_map(|from| own_aliases(from)));
+        self.enter(aliases, &[]);
+        returning.into_iter().for_each(|items| self.projection(items));
+        GO_ON
+    }
+
+    fn post_visit_statement(&mut self, _: &mut Statement) -> ControlFlow<()> {
+        self.levels.pop();
+        GO_ON
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        let outer = free_columns(query);
+        let SetExpr::Select(select) = &mut *query.body else {
+            self.enter(Vec::new(), &outer);
+            return GO_ON;
+        };
+        self.enter(own_aliases(&select.from), &outer);
+        let order = match query.order_by.as_mut().map(|order| &mut order.kind) {
+            Some(OrderByKind::Expressions(terms)) => terms.iter_mut().map(|term| &mut term.expr).collect(),
+            _ => Vec::new(),
+        };
+        self.select(select, order);
+        GO_ON
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        self.levels.pop();
+        unwrap_branches(&mut query.body);
+        GO_ON
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        let own_name = match factor {
+            TableFactor::Table { name, args: None, .. } => parts(name).pop(),
+            _ => None,
+        };
+        if let Some(slot) = alias_slot(factor)
+            && let Some(alias) = slot
+            && let Some((name, _)) = self.names.get(&alias.name.value)
+        {
+            (alias.name, alias.explicit) = (self.spell(name), !self.style.omits_as);
+            slot.take_if(|alias| own_name.as_ref() == Some(name) && alias.columns.is_empty());
+        }
+        GO_ON
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Some(column) = column(expr) {
+            *expr = self.reference(&column, true);
+        }
+        GO_ON
+    }
+}

@@ -1,0 +1,82 @@
+//! A subquery in `FROM`, or a CTE with one reader, together with the query that reads it.
+
+use sqlparser::ast::{CteAsMaterialized, Expr, Query, TableFactor};
+
+use crate::rewrite::block::{Block, Join};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::syntax::{ColumnRef, any_query, fold};
+
+pub(in crate::rewrite) struct Feed {
+    pub inner: Block,
+    pub reader: Block,
+    /// What the reader calls it.
+    pub alias: String,
+    /// A row of `inner` that fails one of these has no effect on the reader.
+    pub conditions: Vec<Expr>,
+    pub is_materialized: bool,
+    /// Its place in the `WITH`, for a CTE.
+    cte: Option<usize>,
+}
+
+impl Feed {
+    /// Those that this query defines.
+    pub fn all(query: &Query, facts: &Facts) -> Vec<Self> {
+        let mut feeds = Vec::new();
+        if let Some(reader) = Block::of(query, facts) {
+            for source in &reader.from {
+                if let TableFactor::Derived { subquery, .. } = &source.factor {
+                    feeds.extend(Self::new(subquery, &reader, &source.alias, facts));
+                }
+            }
+        }
+        let ctes = query.with.iter().filter(|with| !with.recursive).flat_map(|with| &with.cte_tables);
+        for (at, cte) in ctes.enumerate().filter(|(_, cte)| facts.readers(&fold(&cte.alias.name)) == 1) {
+            let name = Some(fold(&cte.alias.name));
+            let alias =
+                facts.relations.iter().find(|(_, relation)| relation.cte == name).map(|(alias, _)| alias);
+            any_query(query, |candidate| {
+                let feed = alias
+                    .and_then(|alias| Self::new(&cte.query, &Block::of(candidate, facts)?, alias, facts));
+                let is_materialized = cte.materialized == Some(CteAsMaterialized::Materialized);
+                feeds.extend(feed.map(|feed| Self { cte: Some(at), is_materialized, ..feed }));
+                false
+            });
+        }
+        feeds
+    }
+
+    fn new(inner: &Query, reader: &Block, alias: &str, facts: &Facts) -> Option<Self> {
+        let source = &reader.from[reader.position(alias)?];
+        let conditions = if source.join == Join::Left { source.on.clone() } else { reader.conditions() };
+        let inner = Block::of(inner, facts).filter(|inner| !inner.is_limited())?;
+        Some(Self {
+            inner,
+            reader: reader.clone(),
+            alias: alias.to_owned(),
+            conditions,
+            is_materialized: false,
+            cte: None,
+        })
+    }
+
+    /// The inner expression behind one of the reader's columns.
+    pub fn behind(&self, column: &ColumnRef, facts: &Facts) -> Option<&Expr> {
+        let fields = &facts.relations.get(&column.alias).filter(|_| column.alias == self.alias)?.fields;
+        Some(&self.inner.items.get(fields.iter().position(|field| field.name == column.name)?)?.0)
+    }
+
+    /// The defining query, with `inner` as it now is.
+    pub fn put_back(mut self, query: &Query) -> Option<String> {
+        let inner = self.inner.query()?;
+        if let Some(at) = self.cte {
+            let mut query = query.clone();
+            *query.with.as_mut()?.cte_tables[at].query = inner;
+            return Some(query.to_string());
+        }
+        let at = self.reader.position(&self.alias)?;
+        if let TableFactor::Derived { subquery, .. } = &mut self.reader.from[at].factor {
+            **subquery = inner;
+        }
+        Some(self.reader.to_string())
+    }
+}

@@ -1,0 +1,9 @@
+//! Shapes that several rules recognise or build.
+
+pub(super) mod clock;
+pub(super) mod correlation;
+pub(super) mod distinct_values;
+pub(super) mod feed;
+pub(super) mod per_group;
+pub(super) mod shared_scan;
+pub(super) mod zone;

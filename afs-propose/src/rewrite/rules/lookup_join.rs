@@ -1,0 +1,34 @@
+//! `(SELECT name FROM u WHERE u.id = t.u_id)` becomes `u.name` with `LEFT JOIN u ON u.id = t.u_id`.
+//!
+//! The equalities must cover a unique key that cannot be deferred, so that the join adds no row.
+
+use crate::rewrite::block::{Block, Join};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::patterns::correlation::{Correlated, correlated};
+use crate::rewrite::rule::{Finds, Rule, Step};
+use crate::rewrite::symptoms::{repeats_subplan, when};
+use crate::rewrite::syntax::{Op, column, parse_expr};
+
+pub(super) const RULE: Rule = Rule {
+    name: "correlated_to_join",
+    reason: "The subquery probes an index for each row; a join can hash the table once.",
+    finds: &[Finds::Block(rewrite)],
+    promise: |plan| when(repeats_subplan(plan), 0.6),
+};
+
+fn rewrite(block: Block, facts: &Facts) -> Option<Step> {
+    correlated(&block, facts).into_iter().find_map(|Correlated { expr, inner, links }| {
+        let [source] = inner.from.as_slice() else { return None };
+        // Any other expression could give a value where the subquery found no row.
+        let value = column(&inner.items[0].0)
+            .filter(|value| value.alias == source.alias && !inner.is_grouped(facts))?;
+        let is_equated = |column: &_| links.iter().any(|link| link.op == Op::Eq && link.inner == *column);
+        let key = facts.keys(&source.alias).into_iter().find(|key| key.iter().all(is_equated))?;
+        let on = links.iter().map(|link| parse_expr(&format!("{} {} {}", link.inner, link.op, link.outer)));
+        let on = [on.collect::<Option<_>>()?, inner.filters.clone()].concat();
+        let mut block = block.clone();
+        block.replace(&[(expr, value.expr())]);
+        block.from.push(source.clone().joined(Join::Left, on));
+        Some(Step::new(block, format!("{} is unique", facts.describe_all(&key))))
+    })
+}

@@ -1,0 +1,82 @@
+//! `FROM child JOIN parent ON parent.id = child.parent_id` becomes `FROM child` where only the parent's key is used.
+//! An unused `LEFT JOIN` goes where repeated rows do not matter.
+//!
+//! The foreign key must be validated and not deferrable, with no row-level security on the parent. If it can be
+//! NULL, `IS NOT NULL` takes the join's place.
+
+use crate::rewrite::block::{Block, Join};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::rule::{Finds, Rule, Step};
+use crate::rewrite::symptoms::{joins, when};
+use crate::rewrite::syntax::{ColumnRef, Op, column, comparisons, mentions, parse_expr, substitute};
+
+pub(super) const RULE: Rule = Rule {
+    name: "needless_join",
+    reason: "The join adds and removes nothing that the result shows.",
+    finds: &[Finds::Block(rewrite)],
+    promise: |plan| when(joins(plan), 0.8),
+};
+
+fn rewrite(block: Block, facts: &Facts) -> Option<Step> {
+    (0..block.from.len()).rev().filter(|_| block.is_flat()).find_map(|at| match block.from[at].join {
+        Join::Left => unused(block.clone(), at, facts),
+        _ => block.from.iter().find_map(|child| parent(&block, at, &child.alias, facts)),
+    })
+}
+
+fn unused(mut block: Block, at: usize, facts: &Facts) -> Option<Step> {
+    let alias = block.remove(at)?.alias;
+    (block.used(&alias).is_empty() && block.ignores_repeats(facts))
+        .then(|| Step::new(block, "the left join can only repeat rows, and repeats are removed"))
+}
+
+fn parent(block: &Block, at: usize, child: &str, facts: &Facts) -> Option<Step> {
+    let alias = &block.from[at].alias;
+    let table =
+        facts.table(alias).filter(|_| alias != child && !mentions(&block.left_conditions(), alias))?;
+    facts.trusted_references(child).into_iter().filter(|(_, parent)| parent.name == table.name).find_map(
+        |(reference, _)| {
+            let pairs = reference.referenced_columns.iter().zip(&reference.columns);
+            let pairs: Vec<_> = pairs
+                .map(|(key, pointer)| (ColumnRef::new(alias, key), ColumnRef::new(child, pointer)))
+                .collect();
+            let mut block = block.clone();
+            for (key, pointer) in &pairs {
+                let joins = |condition: &_| {
+                    comparisons(condition).iter().any(|(left, op, right)| {
+                        (column(left).as_ref(), *op, column(right).as_ref())
+                            == (Some(key), Op::Eq, Some(pointer))
+                    })
+                };
+                (facts.compares_alike(&key.expr(), &pointer.expr())
+                    && !block.take_conditions(joins).is_empty())
+                .then_some(())?;
+            }
+            let stand_in = |column: &ColumnRef| {
+                let (key, pointer) = pairs.iter().find(|pair| pair.0 == *column)?;
+                let declared = |column| {
+                    facts.field(column).and_then(|field| field.origin).map(|(_, stored)| &stored.type_name)
+                };
+                (facts.is_exact(&key.expr()) && declared(key) == declared(pointer)).then(|| pointer.expr())
+            };
+            block.used(alias).iter().all(|column| stand_in(column).is_some()).then_some(())?;
+            let mut moved = block.take_conditions(|condition| mentions(condition, alias));
+            moved.extend(block.remove(at)?.on);
+            substitute(&mut moved, stand_in);
+            block.filters.extend(moved);
+            block.outputs_mut().for_each(|output| substitute(output, stand_in));
+            for (_, pointer) in &pairs {
+                if !facts.not_null(&pointer.expr(), &block.conditions()) {
+                    block.filters.push(parse_expr(&format!("{pointer} IS NOT NULL"))?);
+                }
+            }
+            Some(Step::new(
+                block,
+                format!(
+                    "foreign key {} is validated and not deferrable, and {} has no row-level security",
+                    reference.name, table.name
+                ),
+            ))
+        },
+    )
+}

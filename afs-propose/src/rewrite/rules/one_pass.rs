@@ -1,0 +1,86 @@
+//! Several `SELECT count(*) FROM t WHERE ...`, as subqueries, CTEs or branches of a `UNION`, become one
+//! `SELECT count(*) FILTER (WHERE ...), ... FROM t` that they all read.
+//!
+//! They must aggregate the same `FROM` without grouping, use no outer column, and be unable to fail.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Query, VisitorMut};
+
+use crate::rewrite::block::{Block, Source};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::patterns::shared_scan::{add_aggregates, aligned, shared};
+use crate::rewrite::rule::{Finds, Rule, Step};
+use crate::rewrite::symptoms::{condenses, when};
+use crate::rewrite::syntax::{
+    ColumnRef, GO_ON, aliases_within, any_query, free_columns, has_subquery, parse_query, quoted,
+};
+use crate::rewrite::walk;
+
+pub(super) const RULE: Rule = Rule {
+    name: "single_pass_filter",
+    reason: "The same table is scanned for each total; FILTER gets them all from one scan.",
+    finds: &[Finds::Query(rewrite)],
+    promise: |plan| when(condenses(plan), 0.7),
+};
+
+fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
+    let mut totals = Vec::new();
+    any_query(query, |inner| {
+        totals.extend(total(inner, facts).map(|block| (inner.clone(), block)));
+        false
+    });
+    let members = totals.iter().find_map(|(_, first)| {
+        let members: Vec<_> =
+            totals.iter().filter_map(|(query, other)| Some((query, aligned(first, other, facts)?))).collect();
+        (members.len() > 1).then_some(members)
+    })?;
+    let name = facts.fresh_cte("totals");
+    let mut scan = shared(&members.iter().map(|member| &member.1).collect::<Vec<_>>())?;
+    let mut readers = Vec::new();
+    for (original, mut block) in members {
+        let alias = facts.fresh(&name);
+        let stored = add_aggregates(&mut scan, &block, facts)?.into_iter();
+        block.replace(
+            &stored
+                .map(|(aggregate, column)| (aggregate, ColumnRef::new(&alias, &column).expr()))
+                .collect::<Vec<_>>(),
+        );
+        let from = vec![Source::named(&alias, &quoted(&name).to_string())?];
+        readers.push((original, Block { items: block.items, from, ..Block::default() }.query()?));
+    }
+    let mut query = query.clone();
+    let _ = walk::edit(&mut query, &mut Replace(readers));
+    let mut with = parse_query(&format!("WITH {} AS ({scan}) SELECT 1", quoted(&name)))?.with?;
+    if let Some(own) = query.with.take() {
+        (!own.recursive).then(|| with.cte_tables.extend(own.cte_tables))?;
+    }
+    query.with = Some(with);
+    Some(Step::new(query, "each total keeps its own conditions, over the same rows"))
+}
+
+/// A query for one row of totals, which can move to the front of any `WITH`.
+fn total(query: &Query, facts: &Facts) -> Option<Block> {
+    let block = Block::of(query, facts)?.single_row()?;
+    let aggregates = block.aggregates(facts);
+    let reads_cte = |alias: &String| facts.relations.get(alias).is_none_or(|relation| relation.cte.is_some());
+    let is_total = block.group.is_empty()
+        && block.having.is_empty()
+        && !aggregates.is_empty()
+        && !has_subquery(&block.outputs());
+    let is_movable = free_columns(query).is_empty() && !aliases_within(query).iter().any(reads_cte);
+    (is_total && is_movable && !facts.can_fail(&[aggregates, block.conditions()].concat())).then_some(block)
+}
+
+struct Replace<'q>(Vec<(&'q Query, Query)>);
+
+impl VisitorMut for Replace<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        if let Some((_, new)) = self.0.iter().find(|(old, _)| *old == query) {
+            query.clone_from(new);
+        }
+        GO_ON
+    }
+}
