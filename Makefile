@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
 
-.PHONY: demo test test-rust test-python wheel bench-blackboard install-demo install-test release bench-cases bench-noise
+.PHONY: demo test test-rust test-python wheel bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
@@ -40,3 +40,6 @@ bench-noise: release $(VENV)/installed
 
 bench-blackboard: release $(VENV)/installed
 	$(PYTHON) benches/e2e/blackboard.py
+
+bench-forks: release $(VENV)/installed
+	$(PYTHON) benches/e2e/forks.py

@@ -50,5 +50,8 @@ newest_postgres
 for program in pgbouncer openssl; do
     have $program || from_apt $program || from_conda tools $program
 done
+ruby -e 'require "logger"; require "active_record"; require "pg"' 2>/dev/null || from_apt ruby-activerecord ruby-pg ||
+    { have gem && gem install --user-install --no-document activerecord pg; } ||
+    fail "install Ruby, with the gems activerecord and pg"
 have pgrep || from_apt procps || from_conda tools procps-ng
 python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv || fail "install Python 3.10 or later"

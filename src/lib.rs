@@ -20,9 +20,11 @@ pub mod verify;
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::*;
+pub use afs_sql::{Framework, MigrationFile};
 #[cfg(feature = "postgres")]
 pub use apply::{
-    Action, Advice, Applied, ApplyOptions, ApplyStatus, Blocking, Handover, Validation, apply, rollback,
+    Action, Advice, Applied, ApplyOptions, ApplyStatus, Blocking, Emitted, Handover, Validation, apply, emit,
+    rollback,
 };
 #[cfg(feature = "postgres")]
 pub use demo::demo;

@@ -71,6 +71,13 @@ impl Target {
         Self { db: db.map(str::to_owned), ..Self::default() }
     }
 
+    /// Like [`new`](Self::new), but `None` where neither `db` nor a variable names a database.
+    pub fn if_named(db: Option<&str>) -> Option<Self> {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        (db.is_some() || ["DATABASE_URL", "PGDATABASE", "PGSERVICE"].into_iter().any(is_set))
+            .then(|| Self::new(db))
+    }
+
     /// Your own database and fork provider. The other options do not apply to them.
     pub fn custom(source: Arc<dyn Database>, forks: Arc<dyn ForkProvider>) -> Self {
         Self { custom: Some(Parts { writable: Arc::clone(&source), source, forks }), ..Self::default() }

@@ -44,6 +44,14 @@ impl Console {
         }
     }
 
+    /// Like [`result`](Self::result), for text that is to be saved: off a terminal, no character is escaped.
+    pub(crate) fn file<T: Serialize>(&self, result: &T, contents: &str) -> Result<()> {
+        if self.json || io::stdout().is_terminal() {
+            return self.result(result, |_| contents.to_owned());
+        }
+        io::stdout().write_all(contents.as_bytes()).map_err(|cause| Error::io("write the result", cause))
+    }
+
     /// Steps show beside a spinner on a terminal, and a line each in a log.
     pub(crate) fn progress(&self) -> Progress {
         if self.quiet {

@@ -6,7 +6,9 @@
 mod blackboard;
 mod bridge;
 mod decide;
+mod emit;
 mod extension;
+mod forks;
 mod optimize;
 mod recommend;
 mod target;
@@ -28,6 +30,10 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<blackboard::Found>()?;
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
+    module.add_function(wrap_pyfunction!(emit::emit, module)?)?;
+    module.add_function(wrap_pyfunction!(forks::clean_forks, module)?)?;
+    module.add_function(wrap_pyfunction!(forks::list_forks, module)?)?;
+    module.add_function(wrap_pyfunction!(forks::validate_pitr, module)?)?;
     module.add_function(wrap_pyfunction!(optimize::optimize, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::analyze_tradeoffs, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::build_recommendations, module)?)?;

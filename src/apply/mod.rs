@@ -2,6 +2,7 @@
 
 mod advice;
 mod checks;
+mod emit;
 mod journal;
 mod options;
 mod outcome;
@@ -16,6 +17,7 @@ pub use afs_postgres::online::{Action, Blocking};
 
 pub use self::advice::Advice;
 use self::checks::{Survey, same_database};
+pub use self::emit::{Emitted, emit};
 use self::journal::{Journal, Phase, Shelf};
 pub use self::options::ApplyOptions;
 pub use self::outcome::{Applied, ApplyStatus, Handover, Validation};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afs::{Advice, ApplyOptions, ApplyStatus, Result, Target};
+use afs::{Advice, ApplyOptions, ApplyStatus, Framework, Result, Target};
 
 use super::apply_text::render;
 use crate::Exit;
@@ -21,6 +21,12 @@ pub(crate) struct Args {
     /// Cut off one run of the statement after this long
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     statement_timeout: Duration,
+    /// Change nothing, and print a migration: sql, django, alembic or rails
+    #[arg(long, value_name = "FORMAT")]
+    emit: Option<Framework>,
+    /// The migration that the emitted one follows: app.0007_name for Django, a revision for Alembic
+    #[arg(long, value_name = "MIGRATION", requires = "emit")]
+    after: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -57,6 +63,12 @@ pub(crate) struct RollbackArgs {
 impl Args {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let advice = self.common.advice().await?;
+        if let Some(framework) = self.emit {
+            let target = Target::if_named(self.common.db.as_deref());
+            let emitted = afs::emit(&advice, target.as_ref(), framework, self.after.as_deref()).await?;
+            console.file(&emitted, &emitted.file.text)?;
+            return Ok(Exit::Done);
+        }
         let options = self.common.options(console).timeout(self.statement_timeout);
         let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
         console.result(&outcome, render)?;

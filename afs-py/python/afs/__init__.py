@@ -14,6 +14,7 @@ from afs._blackboard import (
     tags_for,
 )
 from afs._decide import Contender, Decision, Scorer, Standing, decide
+from afs._emit import Migration, emit
 from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
 from afs._errors import (
     AfsError,
@@ -29,6 +30,7 @@ from afs._errors import (
     StatementTimeoutError,
     UnsupportedError,
 )
+from afs._forks import Fork, ForkList, PitrValidation, clean_forks, list_forks, validate_pitr
 from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
 from afs._recommend import (
     analyze_tradeoffs,
@@ -69,10 +71,14 @@ __all__ = [
     "Evidence",
     "ExtensionError",
     "FileError",
+    "Fork",
     "ForkError",
+    "ForkList",
     "ImportReport",
     "InputError",
+    "Migration",
     "Optimization",
+    "PitrValidation",
     "PrioritizedRecommendation",
     "Problem",
     "Profile",
@@ -92,14 +98,18 @@ __all__ = [
     "analyze_tradeoffs",
     "build_recommendations",
     "calculate_costs",
+    "clean_forks",
     "collect_workload",
     "decide",
     "derive_engine_profile",
     "detect_patterns",
+    "emit",
     "estimate_change",
     "get_benchmarks_for_engine",
+    "list_forks",
     "load_blackboard",
     "optimize",
     "recommend",
     "tags_for",
+    "validate_pitr",
 ]

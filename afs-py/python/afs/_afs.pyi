@@ -12,14 +12,18 @@ __all__ = [
     "analyze_tradeoffs",
     "build_recommendations",
     "calculate_costs",
+    "clean_forks",
     "collect_workload",
     "decide",
     "detect_patterns",
+    "emit",
     "estimate_change",
+    "list_forks",
     "optimize",
     "recommend",
     "run_command",
     "tags_for",
+    "validate_pitr",
 ]
 
 __version__: str
@@ -45,6 +49,10 @@ class Found:
     def export(self, path: str | os.PathLike[str], format: str | None) -> None: ...
     def arrow_stream(self) -> object: ...
 
+def clean_forks(options: object) -> str: ...
+def list_forks(options: object) -> str: ...
+def validate_pitr(options: object, progress: Callable[[str], object] | None) -> str: ...
+def emit(result: str, framework: str, db: str | None, after: str | None) -> str: ...
 def decide(contenders: object, scoring: object) -> str: ...
 def optimize(
     request: object,

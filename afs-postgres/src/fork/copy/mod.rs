@@ -90,14 +90,14 @@ impl Copier {
         let place = |server: &Postgres| {
             if server.is_local() { "this machine".to_owned() } else { server.address().0.to_owned() }
         };
-        let route = format!(
-            "from {} on {} to {}",
-            survey.database,
-            place(&self.source),
-            server.map_or("this machine".into(), place)
-        );
+        let stays_here = self.source.is_local() && server.is_none_or(Postgres::is_local);
+        let mut route = format!("from {}", survey.database);
+        if !stays_here {
+            route +=
+                &format!(" on {} to {}", place(&self.source), server.map_or("this machine".into(), place));
+        }
         let mut allowed = self.allowed.lock().await;
-        if !(self.source.is_local() && server.is_none_or(Postgres::is_local) || names.is_subset(&allowed)) {
+        if !stays_here && !names.is_subset(&allowed) {
             let (confirm, question) = (self.confirm.clone(), format!("Copy the rows of {amount} {route}?"));
             if !tokio::task::spawn_blocking(move || confirm.ask(&question)).await.unwrap_or(false) {
                 return Err(Error::refused(format!("copying the rows of {amount} {route} needs consent"))

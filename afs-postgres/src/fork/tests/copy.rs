@@ -237,3 +237,34 @@ async fn rows_leave_another_machine_only_with_consent_which_is_asked_once() {
     let starts: Vec<_> = heard.iter().map(|text| text.split(" (").next().unwrap()).collect();
     assert_eq!(starts, ["Copy the rows of 2 tables", "Copying 2 tables", "Copying 2 tables"]);
 }
+
+#[tokio::test]
+async fn a_copy_through_a_transaction_pooler_leaves_its_connection_as_it_was() {
+    let server = testing::start(testing::server_options().loopback());
+    let source = TestDatabase::on(&server, &format!("{DOCKS}{AWKWARD} ALTER ROLE postgres PASSWORD 'pw'"));
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let account = if rustix::process::geteuid().is_root() { "user = nobody" } else { "" };
+    let configuration = tempfile::NamedTempFile::new().unwrap();
+    let (name, behind) = (source.name(), server.port());
+    let text = format!(
+        "[databases]\nshop = host=127.0.0.1 port={behind} dbname={name} user=postgres password=pw\n[pgbouncer]\n\
+         listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
+         pool_mode = transaction\ndefault_pool_size = 1\n{account}\n"
+    );
+    std::fs::write(&configuration, text).unwrap();
+    let mut command = tokio::process::Command::new("pgbouncer");
+    let _pooler = command.arg("--quiet").arg(configuration.path()).kill_on_drop(true).spawn().unwrap();
+
+    let url = format!("postgres://postgres@127.0.0.1:{port}/shop");
+    let state = || {
+        let sql = "SELECT (SELECT count(*) FROM pg_prepared_statements), \
+                   string_agg(name, ',') FILTER (WHERE source = 'session' AND name <> 'application_name'), \
+                   current_setting('search_path') FROM pg_settings";
+        testing::psql(server.programs(), &url, sql)
+    };
+    let before = (0..500).find_map(|_| state().ok()).unwrap();
+    let fork = fork_of(&url, ForkOptions::default()).await;
+    assert_eq!(fork.info().method, "copy");
+    assert_eq!(ask(&*fork, "SELECT count(*) FROM ride").await.unwrap(), "5000");
+    assert_eq!(state().unwrap(), before);
+}

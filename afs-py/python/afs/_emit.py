@@ -1,0 +1,34 @@
+"""Advice as a migration file."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from afs import _afs
+from afs._record import Record, dump, load
+
+
+class Migration(Record):
+    """A migration file's name and contents."""
+
+    framework: str
+    file_name: str
+    outside_transaction: bool
+    text: str
+
+
+def emit(
+    result: Mapping[str, object],
+    framework: Literal["sql", "django", "alembic", "rails"],
+    db: str | None = None,
+    *,
+    after: str | None = None,
+) -> Migration:
+    """A result's changes and their undo, as a migration. Nothing is changed or written.
+
+    Args:
+        result: What `optimize` or `tune` returned, or its JSON as a dict.
+        framework: The migration's format.
+        db: The database against whose catalog the statements are checked again.
+        after: The migration before this one: `app.0007_name` for Django, a revision for Alembic.
+    """
+    return load(Migration, _afs.emit(dump(result), framework, db, after))

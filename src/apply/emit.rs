@@ -1,0 +1,101 @@
+//! Advice as a migration file, for a team that changes its schema only through migrations.
+
+use afs_core::{Application, Catalog, Change, Error, FORMAT_VERSION, Result};
+use afs_sql::{Framework, MigrationFile};
+use serde::Serialize;
+
+use super::advice::Advice;
+use crate::Target;
+
+/// A migration, as `--json` prints it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Emitted {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// Always `planned`: nothing has been changed.
+    pub status: &'static str,
+    /// The file.
+    #[serde(flatten)]
+    pub file: MigrationFile,
+}
+
+/// Prints the advice and its undo as a migration that follows the one named in `after`.
+///
+/// The statements are gated again against the target's catalog, which is only read. With no target, only indexes
+/// and statistics can be emitted.
+pub async fn emit(
+    advice: &Advice,
+    target: Option<&Target>,
+    framework: Framework,
+    after: Option<&str>,
+) -> Result<Emitted> {
+    let changes = match target {
+        _ if advice.changes.is_empty() => Vec::new(),
+        Some(target) => {
+            let catalog = target.source()?.connect(&Application::default()).await?.catalog(None).await?;
+            advice.gate(&as_before(catalog, &advice.changes))?
+        }
+        None => plain_changes(advice)?,
+    };
+    let mut notes = advice.warnings.clone();
+    for one in &advice.statements {
+        let settings: Vec<_> = one.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        if !settings.is_empty() {
+            notes.push(format!(
+                "The application should also run {} with {}.",
+                one.name(),
+                settings.join(", ")
+            ));
+        }
+        notes.extend(
+            one.query
+                .iter()
+                .map(|query| format!("The application should also replace {} by:\n{query}", one.name())),
+        );
+    }
+    let file = afs_sql::emit(&changes, framework, after, &notes)?;
+    Ok(Emitted { format_version: FORMAT_VERSION, status: "planned", file })
+}
+
+/// The advice may have been applied to this database already, and the migration is for the next one.
+fn as_before(mut catalog: Catalog, changes: &[Change]) -> Catalog {
+    catalog.taken_names.clear();
+    for change in changes {
+        match change {
+            Change::Extension { name } => drop(catalog.extensions.remove(name)),
+            Change::MaterializedView { name, .. } => catalog.tables.retain(|table| table.name != *name),
+            _ => {}
+        }
+        let Some(table) = catalog.tables.iter_mut().find(|table| Some(&table.name) == change.table()) else {
+            continue;
+        };
+        match change {
+            Change::Index(index) => table.indexes.retain(|other| other.name != index.name),
+            Change::ExtendedStatistics(own) => {
+                table.extended_statistics.retain(|other| other.name != own.name)
+            }
+            Change::StatisticsTarget { column, previous, .. } => {
+                table
+                    .columns
+                    .iter_mut()
+                    .filter(|other| other.name == *column)
+                    .for_each(|column| column.statistics_target = *previous);
+            }
+            _ => {}
+        }
+    }
+    catalog
+}
+
+/// With no catalog to gate against, only changes that are printed from their parts, one statement each, will do.
+fn plain_changes(advice: &Advice) -> Result<Vec<Change>> {
+    let heavy = advice.changes.iter().filter_map(Change::kind).any(|kind| kind.is_heavy());
+    let single =
+        |sql: &String| !sql.contains('\\') && afs_sql::split(sql).is_ok_and(|parts| parts == [sql.as_str()]);
+    if heavy || !advice.setup.iter().all(single) {
+        return Err(Error::input("this advice has to be checked against a database before it is emitted")
+            .with_hint("give --db"));
+    }
+    Ok(advice.changes.clone())
+}
