@@ -1,5 +1,6 @@
 //! Connections as psql makes them.
 
+mod cancel;
 mod conninfo;
 mod files;
 mod parameters;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use afs_core::{Application, Database, Error, ErrorKind, QueryExecutor, Result, async_trait};
 use secrecy::ExposeSecret;
 
+pub(crate) use self::cancel::Canceller;
 use self::parameters::{Endpoint, Parameters};
 use self::route::Route;
 use self::tls::Tls;

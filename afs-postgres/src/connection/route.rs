@@ -5,6 +5,7 @@ use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, RecyclingMethod
 use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::config::SslMode;
 
+use super::Canceller;
 use super::parameters::{Endpoint, Parameters};
 use super::tls::Tls;
 use crate::error::causes;
@@ -69,7 +70,10 @@ impl Route {
         let mut failure: Option<Error> = None;
         for pool in &self.pools {
             let error = match pool.get().await {
-                Ok(connection) => return Ok(Link::new(connection, tls.connector.clone())),
+                Ok(connection) => {
+                    let canceller = Canceller { endpoint: self.endpoint.clone(), tls: tls.connector.clone() };
+                    return Ok(Link::new(connection, canceller));
+                }
                 Err(PoolError::Backend(error)) => error,
                 Err(other) => return Err(Error::new(ErrorKind::Connection, other.to_string())),
             };

@@ -11,8 +11,8 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::connection::Canceller;
 use crate::error::{failed, unreadable};
 
 /// How long a statement has to end by itself before it is cancelled, and a stray cancel to land afterwards.
@@ -30,14 +30,15 @@ pub(crate) struct Link {
 struct Connection {
     /// Absent only while it is dropped.
     pooled: Option<Object>,
-    tls: MakeRustlsConnect,
+    canceller: Canceller,
     reusable: AtomicBool,
     lost: AtomicBool,
 }
 
 impl Link {
-    pub fn new(pooled: Object, tls: MakeRustlsConnect) -> Self {
-        let connection = Connection { pooled: Some(pooled), tls, reusable: true.into(), lost: false.into() };
+    pub fn new(pooled: Object, canceller: Canceller) -> Self {
+        let connection =
+            Connection { pooled: Some(pooled), canceller, reusable: true.into(), lost: false.into() };
         Self { connection: Arc::new(connection), turn: Arc::default() }
     }
 
@@ -69,7 +70,7 @@ impl Connection {
         let work = async {
             let mut patience = MOMENT;
             while timeout(patience, client.check_connection()).await.is_err() {
-                if let Err(error) = client.cancel_token().cancel_query(self.tls.clone()).await {
+                if let Err(error) = self.canceller.cancel(&client.cancel_token()).await {
                     tracing::debug!(%error, "could not cancel a statement");
                 }
                 patience = CANCEL_INTERVAL;
