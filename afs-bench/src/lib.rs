@@ -3,6 +3,7 @@
 mod audit;
 mod baseline;
 mod bench;
+pub mod conformance;
 mod estimate;
 pub mod pitr;
 mod rig;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod heavy;
+mod connections;
 mod optimize;
 mod proposers;
 mod recommend;
