@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
 
-.PHONY: demo test test-rust test-python wheel bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise
+.PHONY: demo test test-rust test-python wheel bench-apply bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
@@ -37,6 +37,9 @@ bench-cases: release $(VENV)/installed
 
 bench-noise: release $(VENV)/installed
 	$(PYTHON) benches/e2e/noise.py
+
+bench-apply: release $(VENV)/installed
+	$(PYTHON) benches/e2e/apply.py
 
 bench-blackboard: release $(VENV)/installed
 	$(PYTHON) benches/e2e/blackboard.py

@@ -3,6 +3,7 @@
 //! It only converts. Options come in as dicts, results go out as the JSON that the command line prints, and the
 //! `afs` package gives both their Python form.
 
+mod apply;
 mod blackboard;
 mod bridge;
 mod decide;
@@ -28,6 +29,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<blackboard::Board>()?;
     module.add_class::<blackboard::Found>()?;
+    module.add_function(wrap_pyfunction!(apply::apply, module)?)?;
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
     module.add_function(wrap_pyfunction!(emit::emit, module)?)?;

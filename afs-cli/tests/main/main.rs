@@ -1,5 +1,6 @@
 //! The command line, run as a user runs it.
 
+mod apply;
 mod blackboard;
 mod forks;
 mod optimize;

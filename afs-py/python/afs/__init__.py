@@ -5,6 +5,7 @@ that command's JSON.
 """
 
 from afs._afs import __version__
+from afs._apply import Applied, ApplyOptions, apply, rollback
 from afs._blackboard import (
     Blackboard,
     Entries,
@@ -55,6 +56,8 @@ from afs._target import TargetOptions
 
 __all__ = [
     "AfsError",
+    "Applied",
+    "ApplyOptions",
     "Blackboard",
     "BlackboardWarning",
     "CheckReport",
@@ -96,6 +99,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "analyze_tradeoffs",
+    "apply",
     "build_recommendations",
     "calculate_costs",
     "clean_forks",
@@ -110,6 +114,7 @@ __all__ = [
     "load_blackboard",
     "optimize",
     "recommend",
+    "rollback",
     "tags_for",
     "validate_pitr",
 ]

@@ -1,0 +1,108 @@
+"""Applying a result to the live database, and taking it back."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from afs import _afs
+from afs._errors import InputError
+from afs._record import Record, StrPath, dump, load
+from afs._target import Duration, duration, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_FLAGS = ("yes", "dry_run", "allow_other_database", "allow_blocking")
+_TIMES = ("wait", "deadline", "lock_timeout", "statement_timeout")
+
+
+class ApplyOptions(TypedDict, total=False):
+    """Each is the command line's flag of that name."""
+
+    yes: bool
+    """Without it, the change is only planned."""
+    dry_run: bool
+    allow_other_database: bool
+    allow_blocking: bool
+    wait: Duration | None
+    deadline: Duration | None
+    lock_timeout: Duration | None
+    statement_timeout: Duration | None
+    state_dir: StrPath | None
+    """Where the journal is kept, in place of `.afs` in the working folder."""
+    progress: Callable[[str], object] | None
+    """Called with a few words at each step, and after a success with the name of each event."""
+
+
+class Applied(Record):
+    """Where a change stands."""
+
+    format_version: int
+    command: str
+    run_id: str
+    database: Record
+    status: Literal["applied", "rolled_back", "planned"]
+    reason: str | None
+    steps: list[Record]
+    handover: list[Record]
+    validation: list[Record]
+    pitr_timestamp: str | None
+    journal: str | None
+    warnings: list[str]
+    events: list[str]
+
+
+def apply(
+    result: Mapping[str, object] | StrPath, db: StrPath | None = None, **options: "Unpack[ApplyOptions]"
+) -> Applied:
+    """Makes a result's changes without stopping the application, and checks them.
+
+    A change that fails, or makes the statement slower, is taken back: the status is then `rolled_back`, with a
+    `reason`. After an exception or a crash, the same call resumes.
+
+    Args:
+        result: What `optimize` or `tune` returned, or the file that it saved.
+        db: A URL or key=value string, as for psql.
+        options: `yes=True` to go ahead, and the rest of `ApplyOptions`.
+    """
+    return _run(result, db, options, undo=False)
+
+
+def rollback(
+    result: Mapping[str, object] | StrPath, db: StrPath | None = None, **options: "Unpack[ApplyOptions]"
+) -> Applied:
+    """Takes back what `apply` made of this result, and nothing else. The arguments are those of `apply`."""
+    return _run(result, db, options, undo=True)
+
+
+def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: bool) -> Applied:
+    if unknown := sorted(options.keys() - ApplyOptions.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    given: dict[str, object] = dict(options)
+    # Text such as "no" is true to Python, and must not pass for consent.
+    if unclear := [flag for flag in _FLAGS if not isinstance(given.get(flag, False), bool)]:
+        raise InputError(f"{unclear[0]} must be True or False")
+    times = [
+        options.get("wait"),
+        options.get("deadline"),
+        options.get("lock_timeout"),
+        options.get("statement_timeout"),
+    ]
+    request = {
+        "undo": undo,
+        "result": _as_json(result),
+        "target": target(db, {"state_dir": options.get("state_dir")}),
+        **{flag: given.get(flag, False) for flag in _FLAGS},
+        **dict(zip(_TIMES, map(duration, times), strict=True)),
+    }
+    return load(Applied, _afs.apply(request, options.get("progress")))
+
+
+def _as_json(result: object) -> str:
+    if not isinstance(result, str | os.PathLike):
+        return dump(result)
+    try:
+        return Path(result).read_text(encoding="utf-8")
+    except (OSError, ValueError) as cause:
+        raise InputError(f"the result is not a dict, and cannot be read as a file: {cause}") from cause
