@@ -214,4 +214,17 @@ pub trait QueryExecutor: Send + Sync {
     fn sandbox(&self) -> Result<&dyn crate::Sandbox> {
         Err(crate::Error::unsupported("generating rows to test a rewrite on"))
     }
+
+    /// A quicker way, inside a transaction, to get each call's [`answer`](Self::answer) on each scene, which
+    /// is then rolled back. Plans may be reused. Results are numbered straight through: by scene, by call,
+    /// then as in `answer`. Returns, for each scene, the calls' row counts or its first error.
+    async fn rehearse(
+        &self,
+        _calls: &[Call],
+        _afterwards: &[String],
+        _scenes: &[crate::Scene],
+        _sink: &mut dyn RowSink,
+    ) -> Result<Vec<Result<Vec<u64>>>> {
+        Err(crate::Error::unsupported("running calls on many sets of rows at once"))
+    }
 }

@@ -40,7 +40,7 @@ pub use plan::{Buffers, Plan, PlanNode, PlanSummary, TriggerTime};
 pub use progress::{Confirm, Event, Progress};
 pub use proposal::{Draft, Proposal};
 pub use proposer::{Evidence, Lesson, Proposer};
-pub use sandbox::{NewRows, Sandbox};
+pub use sandbox::{NewRows, Sandbox, Scene};
 pub use score::{Contender, Scorer, Scores, Standing, Weights};
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};

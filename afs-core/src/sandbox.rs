@@ -41,9 +41,23 @@ pub trait Sandbox: Send + Sync {
     /// A statement that brings a materialized view up to date.
     fn refresh(&self, view: &TableName) -> Option<String>;
 
-    /// A query for the schema and name of each table that inherits from this one.
-    fn heirs(&self, table: &TableName) -> Option<String>;
-
     /// A value of the column, as SQL.
     fn literal(&self, column: &Column, value: Option<&str>) -> String;
+}
+
+/// Rows to run calls on. See [`QueryExecutor::rehearse`](crate::QueryExecutor::rehearse).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scene {
+    /// The SQL that puts the rows in place, as the login role.
+    pub sql: String,
+    /// The values of the calls' parameters.
+    pub params: Vec<Option<String>>,
+}
+
+impl Scene {
+    /// A scene from its SQL and its parameter values.
+    pub fn new(sql: String, params: Vec<Option<String>>) -> Self {
+        Self { sql, params }
+    }
 }

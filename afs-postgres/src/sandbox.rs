@@ -71,15 +71,6 @@ impl Sandbox for PostgresSandbox {
         Some(format!("REFRESH MATERIALIZED VIEW {view}"))
     }
 
-    fn heirs(&self, table: &TableName) -> Option<String> {
-        Some(format!(
-            "SELECT n.nspname, c.relname FROM pg_inherits i
-             JOIN pg_class c ON c.oid = i.inhrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-             WHERE i.inhparent = {}::regclass AND NOT c.relispartition ORDER BY 1, 2",
-            quote_literal(&table.to_string())
-        ))
-    }
-
     fn literal(&self, column: &Column, value: Option<&str>) -> String {
         let Some(value) = value else { return "NULL".to_owned() };
         let bare = match column.category {

@@ -67,6 +67,15 @@ pub(crate) struct Ruling<'a> {
 }
 
 impl Judge<'_> {
+    /// The queries that show what a write did.
+    pub fn effects(&self) -> Vec<String> {
+        let effect = |layout: &Layout| {
+            let columns: Vec<_> = layout.columns.iter().map(|column| quote_ident(&column.name)).collect();
+            Some(format!("SELECT {} FROM {}", columns.join(", "), layout.table.as_ref()?))
+        };
+        self.layouts.iter().filter_map(effect).collect()
+    }
+
     /// Runs a side, or a variation of its text.
     pub async fn run(&self, side: &Side, sql: Option<&str>, params: &Params) -> Result<Answer> {
         let mut call = side.call.clone();
@@ -74,13 +83,8 @@ impl Judge<'_> {
         if let Some(sql) = sql {
             call.statement.sql = sql.to_owned();
         }
-        let effect = |layout: &Layout| {
-            let columns: Vec<_> = layout.columns.iter().map(|column| quote_ident(&column.name)).collect();
-            Some(format!("SELECT {} FROM {}", columns.join(", "), layout.table.as_ref()?))
-        };
-        let afterwards: Vec<_> = self.layouts.iter().filter_map(effect).collect();
         let mut answer = Answer::new(self.layouts.len());
-        answer.affected = self.session.answer(&call, &afterwards, &mut answer).await?;
+        answer.affected = self.session.answer(&call, &self.effects(), &mut answer).await?;
         Ok(answer)
     }
 

@@ -74,7 +74,7 @@ impl VerifyOptions {
 
     /// The time limit of one statement on the fork's own rows; 60 s by default.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn statement_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 

@@ -27,11 +27,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     databases: Option<u64>,
     /// When to stop generating them
-    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = crate::amounts::duration)]
     time_budget: Duration,
     /// The time limit of one statement on the real rows
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = crate::amounts::duration)]
+    statement_timeout: Duration,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -51,7 +51,7 @@ impl Args {
             .params(self.application.params()?)
             .seed(self.seed)
             .time_budget(self.time_budget)
-            .timeout(self.timeout)
+            .statement_timeout(self.statement_timeout)
             .progress(console.progress());
         let options = self.databases.into_iter().fold(options, VerifyOptions::databases);
         let result = match &self.schema {

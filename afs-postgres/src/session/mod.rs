@@ -7,6 +7,7 @@ mod application;
 mod call;
 mod describe;
 mod link;
+mod rehearsal;
 mod server;
 
 use std::collections::HashMap;
@@ -301,5 +302,15 @@ impl QueryExecutor for Session {
 
     fn sandbox(&self) -> Result<&dyn afs_core::Sandbox> {
         Ok(&crate::sandbox::PostgresSandbox)
+    }
+
+    async fn rehearse(
+        &self,
+        calls: &[Call],
+        afterwards: &[String],
+        scenes: &[afs_core::Scene],
+        sink: &mut dyn RowSink,
+    ) -> Result<Vec<Result<Vec<u64>>>> {
+        rehearsal::rehearse(self, calls, afterwards, scenes, sink).await
     }
 }

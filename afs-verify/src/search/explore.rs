@@ -23,6 +23,8 @@ use crate::{Check, Effort};
 /// Rolled-back rows stay in the tables' pages, so the tables are emptied afresh after this many.
 const ROWS_BETWEEN_EMPTYINGS: usize = 3000;
 const CORPUS: usize = 48;
+/// The most databases that are sent to the server at once.
+const GROUP: u64 = 32;
 /// The search goes past its budget to try this many.
 const FEWEST_DATABASES: u64 = 400;
 const OVERTIME: u32 = 4;
@@ -30,7 +32,8 @@ const OVERTIME: u32 = 4;
 const REPEATS: usize = 300;
 /// How long the search goes on for a plain witness once it has one that depends on the plan.
 const TRIES_AFTER_LATENT: u64 = 300;
-const SHRINKING: Duration = Duration::from_secs(4);
+/// The least time that is allowed for shrinking a witness.
+const SHRINKING: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -82,6 +85,7 @@ struct Tally {
     effort: Effort,
     seen: HashSet<u64>,
     repeats: usize,
+    timeouts: u64,
     /// Databases that gave rows, to mutate.
     corpus: Vec<Sample>,
     /// The answer when there are no rows. An aggregate has one, and it shows nothing.
@@ -93,7 +97,7 @@ struct Tally {
     undetermined: BTreeSet<String>,
     /// A database on which the rewrite may, but need not, answer wrongly; and when it was found.
     latent: Option<(Sample, u64)>,
-    /// A difference that the original may allow.
+    /// Why the two may differ, though there is no witness.
     doubt: Option<String>,
 }
 
@@ -134,14 +138,23 @@ impl Explorer<'_> {
             if self.is_over(tally, started.elapsed()) {
                 return self.conclude(tally).await.map(Some);
             }
-            let sample = self.next(tally);
-            if !tally.seen.insert(BuildHasherDefault::<DefaultHasher>::default().hash_one(&sample)) {
+            // Early databases teach the most, so they come in small groups.
+            let mut samples = Vec::new();
+            let size =
+                if self.stage.judge.setup.is_empty() { (tally.attempts() / 2).clamp(1, GROUP) } else { 1 };
+            while (samples.len() as u64) < size && tally.repeats < REPEATS && rows < ROWS_BETWEEN_EMPTYINGS {
+                let sample = self.next(tally);
                 tally.repeats += 1;
-                continue;
+                if tally.seen.insert(BuildHasherDefault::<DefaultHasher>::default().hash_one(&sample)) {
+                    (tally.repeats, rows) = (0, rows + sample.rows());
+                    samples.push(sample);
+                }
             }
-            (tally.repeats, rows) = (0, rows + sample.rows());
-            if let Some(witness) = self.try_one(sample, tally).await? {
-                return Ok(Some(Conclusion::Differs(witness)));
+            let outcomes = self.stage.screen(&samples).await?;
+            for (sample, outcome) in samples.into_iter().zip(outcomes) {
+                if let Some(witness) = self.try_one(sample, outcome, tally).await? {
+                    return Ok(Some(Conclusion::Differs(witness)));
+                }
             }
         }
         Ok(None)
@@ -177,7 +190,12 @@ impl Explorer<'_> {
         }
     }
 
-    async fn try_one(&mut self, sample: Sample, tally: &mut Tally) -> Result<Option<Box<Witness>>> {
+    async fn try_one(
+        &mut self,
+        sample: Sample,
+        screened: Option<Outcome>,
+        tally: &mut Tally,
+    ) -> Result<Option<Box<Witness>>> {
         if tally.attempts() == 100 {
             self.coverage.probe_the_rest(self.trees);
             if tally.effort.rejected > 50 {
@@ -188,12 +206,22 @@ impl Explorer<'_> {
             self.coverage.parts.iter().enumerate().filter(|(_, part)| !part.reached && part.probe.is_some());
         let probed = parts.min_by_key(|(_, part)| part.probes_run).map(|(at, part)| (at, part.probes_run));
         let probed =
-            probed.filter(|&(_, run)| run < 100 || tally.attempts().is_multiple_of(3)).map(|(at, _)| at);
+            probed.filter(|&(_, run)| run < 40 || tally.attempts().is_multiple_of(5)).map(|(at, _)| at);
         let probe = probed
             .map(|at| &self.coverage.parts[at])
             .and_then(|part| Some((part.origin() == Origin::Rewrite, part.probe.as_deref()?)));
 
-        match self.stage.attempt(&sample, Extras { probe, ..Extras::default() }).await? {
+        let outcome = match screened {
+            // The first time, it is worth the wait to learn which statement it is.
+            Some(Outcome::TimedOut) if tally.timeouts == 0 => None,
+            Some(Outcome::Agreed(_)) if probe.is_some() => None,
+            known => known,
+        };
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None => self.stage.attempt(&sample, Extras { probe, ..Extras::default() }).await?,
+        };
+        match outcome {
             Outcome::Rejected(error) => {
                 tracing::trace!(%error, "generated rows were rejected");
                 tally.effort.rejected += 1;
@@ -206,6 +234,14 @@ impl Explorer<'_> {
                 *tally.refusals.entry(cause).or_default() += 1;
             }
             Outcome::Skipped => tally.effort.skipped += 1,
+            Outcome::TimedOut | Outcome::RewriteTimedOut => {
+                (tally.effort.skipped, tally.timeouts) = (tally.effort.skipped + 1, tally.timeouts + 1);
+                if matches!(outcome, Outcome::RewriteTimedOut) && sample.rows() < 30 {
+                    tally.doubt =
+                        Some("on a few generated rows the original ends and the rewrite does not".into());
+                }
+                self.generator.avoid_cycles();
+            }
             Outcome::Agreed(agreement) => {
                 if let Some(part) = probed.map(|at| &mut self.coverage.parts[at]) {
                     (part.reached, part.probes_run) = (agreement.probe_hit, part.probes_run + 1);
@@ -219,7 +255,10 @@ impl Explorer<'_> {
                 tally.effort.databases += 1;
                 tally.effort.with_rows += 1;
                 match self.stage.confirmed(&sample, 0).await? {
-                    Some(found) if found.doubtful => tally.doubt = Some(found.reason),
+                    Some(found) if found.doubtful => {
+                        tally.doubt =
+                            Some(format!("on generated rows {}, which ties might explain", found.reason));
+                    }
                     Some(found) => return self.witness(sample, *found, 0).await.map(Some),
                     None => {
                         tally.undetermined.insert("whatever depends on the rows' physical order".into());
@@ -232,7 +271,9 @@ impl Explorer<'_> {
 
     /// Whether the rewrite leaves open something that the original fixes, and only happened to be right.
     async fn is_latent(&self, sample: &Sample, tally: &Tally) -> Result<bool> {
-        if self.stage.shuffled.is_none() || !tally.attempts().is_multiple_of(6) {
+        if self.stage.shuffled.is_none()
+            || !tally.attempts().is_multiple_of(if tally.attempts() < 200 { 6 } else { 24 })
+        {
             return Ok(false);
         }
         let outcome = self.stage.attempt(sample, Extras { draws: 1, ..Extras::default() }).await?;
@@ -283,7 +324,7 @@ impl Explorer<'_> {
         let stage = self.stage;
         if self.limits.shrinks {
             self.progress.step("Shrinking the counterexample");
-            let deadline = Instant::now() + SHRINKING;
+            let deadline = Instant::now() + (self.limits.budget / 2).max(SHRINKING);
             let small = Shrinker { stage, best: sample.clone(), draws, deadline }.shrink().await?;
             if let Some(still) = stage.confirmed(&small, draws).await?.filter(|still| !still.doubtful) {
                 (sample, found) = (small, *still);
@@ -321,7 +362,7 @@ impl Explorer<'_> {
             return Ok(Conclusion::Differs(witness));
         }
         if let Some(doubt) = &tally.doubt {
-            return Ok(Conclusion::Suspect(format!("on generated rows {doubt}, which ties might explain")));
+            return Ok(Conclusion::Suspect(doubt.clone()));
         }
         Ok(self.weakness(tally).map_or(Conclusion::Agrees, Conclusion::TooWeak))
     }

@@ -7,6 +7,7 @@ mod reading;
 mod sample;
 mod scale;
 mod schema;
+mod screen;
 mod shrink;
 mod stage;
 mod values;
@@ -144,6 +145,7 @@ impl Search<'_> {
             }
         }
         reader.read_constraints();
+        reader.read_heirs();
         Ok((trees, reader.reading))
     }
 
@@ -175,6 +177,7 @@ impl Search<'_> {
             edits: self.check.is_heavy(),
             refresh: !stage.shared_views.is_empty(),
             many_rows: limits.many_rows,
+            acyclic: false,
         };
         let mut relations = self.relations();
         relations.extend(self.catalog.tables.iter().map(|table| table.name.clone()));

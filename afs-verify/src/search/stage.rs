@@ -12,7 +12,7 @@ use super::schema::Schema;
 use super::values::Values;
 use crate::Difference;
 use crate::answer::{Answer, Flaw, Mismatch};
-use crate::judge::{Judge, Params, is_statement_error, rolled_back, run_all, tolerate};
+use crate::judge::{Judge, Params, is_statement_error, rolled_back, tolerate};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many other physical orders of the same rows the original is run on before a difference is believed.
@@ -24,8 +24,12 @@ const SHOWN: usize = 20;
 pub(super) enum Outcome {
     /// The server turned the rows down.
     Rejected(Error),
-    /// The original failed, or either statement ran out of time.
+    /// The original failed.
     Skipped,
+    /// The original ran out of time, or else it is not known which did.
+    TimedOut,
+    /// The candidate ran out of time, and the original did not.
+    RewriteTimedOut,
     Agreed(Agreement),
     Differed(Box<Disagreement>),
 }
@@ -39,6 +43,12 @@ pub(super) struct Agreement {
     pub compared: bool,
     /// Whether the probe changed its statement's answer.
     pub probe_hit: bool,
+}
+
+impl Agreement {
+    pub fn new(rows: u64, original: &Answer) -> Self {
+        Self { rows, digest: original.digest(), undetermined: Vec::new(), compared: true, probe_hit: false }
+    }
 }
 
 pub(super) struct Disagreement {
@@ -90,8 +100,8 @@ impl Stage<'_> {
         script
     }
 
-    /// Does `work` with the database in place. The inner error is the server's refusal of the rows.
-    async fn on<T>(&self, sample: &Sample, work: impl Future<Output = Result<T>>) -> Result<Result<T>> {
+    /// The script, then whatever else has to happen before the statements run.
+    pub fn loading(&self, sample: &Sample) -> Vec<String> {
         let mut script = self.script(sample);
         let defers = |stored: &super::schema::Stored| {
             let table = &stored.table;
@@ -103,6 +113,13 @@ impl Stage<'_> {
         if self.schema.tables.iter().any(defers) {
             script.extend(self.sandbox.check_deferred());
         }
+        script.extend(self.refresh.iter().filter(|_| self.judge.setup.is_empty()).cloned());
+        script
+    }
+
+    /// Does `work` with the database in place. The inner error is the server's refusal of the rows.
+    async fn on<T>(&self, sample: &Sample, work: impl Future<Output = Result<T>>) -> Result<Result<T>> {
+        let script = self.loading(sample);
         let session = self.judge.session;
         rolled_back(session, async {
             if !script.is_empty() {
@@ -110,9 +127,6 @@ impl Stage<'_> {
                     Err(error) if is_statement_error(&error) => return Ok(Err(error)),
                     loaded => loaded?,
                 }
-            }
-            if self.judge.setup.is_empty() {
-                run_all(session, self.refresh).await?;
             }
             work.await.map(Ok)
         })
@@ -138,21 +152,20 @@ impl Stage<'_> {
 
     async fn compare(&self, params: &Params, extras: Extras<'_>, others: &[Answer]) -> Result<Outcome> {
         let judge = &self.judge;
-        let Some(original) = tolerate(judge.run(&judge.original, None, params).await)? else {
-            return Ok(Outcome::Skipped);
+        let original = match judge.run(&judge.original, None, params).await {
+            Err(error) if error.kind() == ErrorKind::Timeout => return Ok(Outcome::TimedOut),
+            Err(error) if is_statement_error(&error) => return Ok(Outcome::Skipped),
+            original => original?,
         };
-        let mut agreement = Agreement {
-            rows: original.affected,
-            digest: original.digest(),
-            undetermined: Vec::new(),
-            compared: true,
-            probe_hit: false,
-        };
+        let mut agreement = Agreement::new(original.affected, &original);
         let text = self.shuffled.as_deref().filter(|_| extras.draws > 0);
         for _ in 0..extras.draws.max(1) {
             let actual = match judge.run_candidate(text, params).await? {
                 Ok(actual) => actual,
-                Err(error) if text.is_some() || error.kind() == ErrorKind::Timeout => {
+                Err(error) if error.kind() == ErrorKind::Timeout => {
+                    return Ok(if text.is_some() { Outcome::Skipped } else { Outcome::RewriteTimedOut });
+                }
+                Err(_) if text.is_some() => {
                     return Ok(Outcome::Skipped);
                 }
                 Err(error) => {

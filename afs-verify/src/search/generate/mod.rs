@@ -32,6 +32,8 @@ pub(super) struct Freedoms {
     pub refresh: bool,
     /// Spend more of the time on databases large enough to pass a limit.
     pub many_rows: bool,
+    /// Make no rows that lead in a circle.
+    pub acyclic: bool,
 }
 
 pub(super) struct Generator<'a> {
@@ -81,6 +83,11 @@ impl<'a> Generator<'a> {
     /// From now on, varies the columns that no statement names: the server turns their plain values down.
     pub fn vary_every_column(&mut self) {
         self.weights.iter_mut().for_each(|weight| *weight = (*weight).max(1));
+    }
+
+    /// From now on, keeps a recursion from going round for ever.
+    pub fn avoid_cycles(&mut self) {
+        self.freedoms.acyclic = true;
     }
 
     /// No rows, and the given or else the plainest parameters.

@@ -21,6 +21,9 @@ impl Generator<'_> {
                 let mut rows = std::mem::take(&mut sample.tables[table]);
                 rows.iter_mut().for_each(|row| self.obey_checks(table, row));
                 self.obey_keys(table, &mut rows);
+                if self.freedoms.acyclic {
+                    rows.retain_mut(|row| self.leads_downhill(table, row));
+                }
                 sample.tables[table] = rows;
                 for reference in &self.schema.tables[table].references {
                     settled &= !self.add_parents(sample, table, reference) || reference.parent < table;
@@ -50,6 +53,20 @@ impl Generator<'_> {
                 row[self.schema.offset(field)] = value;
             }
         }
+    }
+
+    /// Where a row links two values of one family, makes the link lead to an earlier value or nowhere.
+    /// Returns false if it cannot.
+    fn leads_downhill(&self, table: usize, row: &mut [Value]) -> bool {
+        let domains = &self.values.domains[self.schema.tables[table].fields.clone()];
+        (0..row.len()).all(|to| {
+            let from = (0..to).rfind(|&from| domains[from].family == domains[to].family);
+            let uphill = from.is_some_and(|from| row[from] != NULL && row[to] >= row[from]);
+            if uphill {
+                row[to] = NULL;
+            }
+            !uphill || domains[to].allows(NULL)
+        })
     }
 
     /// Gives a row whose key is taken another, or drops it.

@@ -36,6 +36,25 @@ impl Reader<'_> {
         }
     }
 
+    /// A scan of a table also sees the tables that inherit from it, so their columns stand in for its own.
+    /// Any table that has all its columns may be one.
+    pub fn read_heirs(&mut self) {
+        let schema = self.schema;
+        for parent in schema.tables.iter().filter(|stored| stored.table.has_heirs) {
+            for heir in 0..schema.parameters() {
+                let pair =
+                    |field: usize| Some((field, schema.field(heir, &schema.fields[field].column.name)?));
+                let pairs: Option<Vec<_>> = parent.fields.clone().map(pair).collect();
+                for (own, inherited) in pairs.unwrap_or_default() {
+                    self.reading.links.push((own, inherited));
+                    if self.reading.used.contains(&own) {
+                        self.reading.used.insert(inherited);
+                    }
+                }
+            }
+        }
+    }
+
     fn constrain(&mut self, table: usize, name: &str, sql: &str, source: &Source) {
         let Ok(expr) = afs_sql::parse_expr(sql, self.engine) else { return };
         let mut pending = vec![&expr];
