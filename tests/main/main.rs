@@ -7,3 +7,4 @@ mod optimize;
 mod proposers;
 mod recommend;
 mod rewrites;
+mod verify;

@@ -6,3 +6,4 @@ mod forks;
 mod optimize;
 mod recommend;
 mod shell;
+mod verify;
