@@ -162,7 +162,7 @@ fn same_answer(advice: &FinalRecommendation) -> (String, String) {
         ConvertToJson => (format!("SELECT data FROM {}", made("CREATE TABLE ")), documents(&change.table_name)),
         HotColdDualityView => ("TABLE claim_cold".into(), "SELECT * FROM claim WHERE filed < current_date - 90"),
         PartialDualityView if change.table_name == "visit" => ("SELECT data FROM visit_partial_dv".into(), "SELECT to_jsonb(t) - 'body' FROM visit t"),
-        PartialDualityView => ("SELECT data FROM claim_partial_dv".into(), "SELECT to_jsonb(t) - 'filed' - 'holder_id' FROM claim t"),
+        PartialDualityView => ("SELECT data FROM claim_partial_dv".into(), "SELECT to_jsonb(t) - 'filed' FROM claim t"),
         _ => (format!("SELECT data FROM {}", made("CREATE VIEW ")), documents(&change.table_name)),
     };
     let sorted = |sql: &str| {
