@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
 
-.PHONY: demo test test-rust test-python wheel bench-apply bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise bench-verify bench-mutants
+.PHONY: bench-recommend demo test test-rust test-python wheel bench-apply bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise bench-verify bench-mutants
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
@@ -53,3 +53,6 @@ bench-verify: release $(VENV)/installed
 # make bench-mutants QUERIES=folder SCHEMA=file.sql
 bench-mutants: release $(VENV)/installed
 	$(PYTHON) benches/e2e/mutants.py $(QUERIES) $(SCHEMA)
+
+bench-recommend:
+	cargo bench --locked --package afs-recommend --bench pipeline

@@ -96,6 +96,7 @@ fn simplify(sql: &str, engine: Engine) -> Option<String> {
             _ if in_json.is_empty() && is_word(this, &["FOR"]) && is_word(next, &["UPDATE", "NO", "KEY"]) => {
                 break;
             }
+            _ if is_word(this, &["NO", "KEY"]) && is_word(previous, &["FOR", "NO"]) => continue,
             // pg_stat_statements puts parameters where the grammar takes only constants.
             _ if before_parameter
                 && is_word(this, &["INTERVAL", "DATE", "TIME", "TIMESTAMP", "TIMESTAMPTZ"]) =>

@@ -26,7 +26,7 @@ fn normalized_postgresql_statements_are_read() {
         "UPDATE t SET doc = $1 WHERE at > now() - interval $2 AND extract($3 from at) = $4 AND at < date $5",
         "UPDATE t SET doc[$1] = $2 WHERE id IN ($3 /*, ... */)",
         "WITH done AS (UPDATE ONLY public.t SET doc = doc #- $1 WHERE id = ANY($2) RETURNING id) SELECT count(*) FROM done",
-        "/* controller:jobs */ UPDATE t SET doc = $1 WHERE id = (SELECT id FROM t FOR NO KEY UPDATE SKIP LOCKED LIMIT $2)",
+        "/* controller:jobs */ UPDATE t SET doc = $1 WHERE id = (SELECT id FROM t LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED)",
     ] {
         let result = postgres(&format!("table t 10: id int key, at date, doc jsonb 9000\n500 x 5: {sql}"));
         assert_eq!(metric(&result, "LOB_CLIFF_t_doc", "column_updates_per_day"), 500.0, "{sql}");
