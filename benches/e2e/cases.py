@@ -39,7 +39,9 @@ def time_in_turn(postgres: Server, versions: list[Version]) -> None:
     with ExitStack() as stack:
         connections = []
         for number, version in enumerate(versions):
-            postgres.create(f"copy_{number}", "".join(f"{sql};\n" for sql in version.setup), template="source")
+            postgres.create(
+                f"copy_{number}", "".join(f"{sql};\n" for sql in version.setup), template="source"
+            )
             stack.callback(postgres.drop, f"copy_{number}")
             connection = psycopg.connect(postgres.url(f"copy_{number}"), prepare_threshold=None)
             connections.append(stack.enter_context(connection))
@@ -72,7 +74,9 @@ def judge(postgres: Server, case: Path) -> tuple[bool, bool, float]:
 
     before, best, after = (statistics.median(version.samples[1:]) for version in versions)
     same = advice.answer == versions[0].answer
-    solved = not winner if changes_nothing else same and after <= best + max(1, min(best, (before - best) / 2))
+    solved = (
+        not winner if changes_nothing else same and after <= best + max(1, min(best, (before - best) / 2))
+    )
     harms = bool(winner) and (not same or after > max(before * 1.1, before + 1))
     verdict = "HARMS" if harms else "solved" if solved else "MISSED"
     print(

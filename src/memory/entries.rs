@@ -266,6 +266,10 @@ fn finding(run: &Optimization, trial: &Trial, entry: &Entry) -> Option<ScannerFi
     finding.claim = Some(format!("{settings} {effect}"));
     finding.implication = Some(implication);
     let mut categories: Vec<_> = trial.proposal.settings.keys().map(|name| category(name)).collect();
+    if categories.iter().any(|category| *category != "jit") {
+        // Forcing a method inflates the plan's cost, so JIT is turned off with it; it is not what is on trial.
+        categories.retain(|category| *category != "jit");
+    }
     categories.dedup();
     finding.category = Some(if let [only] = categories[..] { only } else { "compound" }.into());
     finding.setting_tested = entry.config.settings.clone();

@@ -45,7 +45,7 @@ fn index() -> Value {
 }
 
 fn first_run() -> Optimization {
-    let no_hash = json!({"enable_hashjoin": "off"});
+    let no_hash = json!({"enable_hashjoin": "off", "jit": "off"});
     let proposals = vec![
         measured("winner", 8.0, [7.0, 9.0], index()),
         measured("wrong", 50.0, [40.0, 60.0], json!({"query": "SELECT 0", "verdict": "different"})),
