@@ -63,7 +63,8 @@ fn parse_with<T: VisitMut>(
         return Err(too_deep());
     }
     let mut parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
-    let mut tree = stacker::grow(PARSER_STACK, || read(&mut parser)).map_err(not_parsed)?;
+    let mut tree =
+        stacker::maybe_grow(PARSER_STACK, PARSER_STACK, || read(&mut parser)).map_err(not_parsed)?;
     match tree.visit(&mut Depth::default()) {
         ControlFlow::Continue(()) => Ok(tree),
         ControlFlow::Break(()) => Err(too_deep()),
