@@ -1,8 +1,8 @@
 //! The pipelines against real servers.
 
 mod apply;
-mod heavy;
 mod connections;
+mod heavy;
 mod optimize;
 mod proposers;
 mod recommend;

@@ -245,8 +245,9 @@ impl Step {
                     ),
                 )
             }
+            // A target has no oid, and its value alone would claim the same value set again by anyone.
             Subject::StatisticsTarget { column } => {
-                ("coalesce(attstattarget, -1)", format!("{columns} AND attname = {}", quote_literal(column)))
+                ("concat(attstattarget, xmin)", format!("{columns} AND attname = {}", quote_literal(column)))
             }
             Subject::Columns => ("concat(attrelid, ' ', attnum)", columns),
             Subject::Sample => return None,

@@ -152,3 +152,14 @@ async fn an_index_that_the_source_does_not_use_is_rolled_back() {
             .contains("does not use by_dock")
     );
 }
+
+#[tokio::test]
+async fn a_journal_that_outlived_its_work_claims_nothing() {
+    let site = Site::new(PLAIN);
+    let target = "ALTER TABLE ride ALTER dock_id SET STATISTICS 500";
+    let advice = site.advice(QUERY, &[target]).await;
+    expect(site.apply(&advice).await, ApplyStatus::Applied);
+    site.database.psql(&format!("ALTER TABLE ride ALTER dock_id SET STATISTICS -1; {target}"));
+    expect_error(site.rollback(&advice).await, "no journal");
+    assert_eq!(site.database.psql("SELECT count(*) FROM pg_attribute WHERE attstattarget = 500"), "1");
+}
