@@ -59,10 +59,14 @@ async fn no_rule_changes_the_answer_of_a_generated_query() {
         session.execute(&format!("CALL refill({rows} + {seed} % 100 / 1e4)"), LIMIT).await.unwrap();
         for _ in 0..QUERIES_PER_ROUND {
             let sql = expand("{statement}", &mut random);
+            let drafts = rewrites(&sql, &catalog);
+            if drafts.is_empty() {
+                continue;
+            }
             let is_ordered = sql.ends_with("-- ordered");
             let expected =
                 answer(&*session, &sql, is_ordered).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
-            for draft in rewrites(&sql, &catalog) {
+            for draft in drafts {
                 let rewrite = draft.query.unwrap();
                 match answer(&*session, &rewrite, is_ordered).await {
                     Ok(got) if got == expected => compared += 1,

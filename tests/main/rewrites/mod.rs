@@ -6,7 +6,9 @@ mod generated;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afs_core::{Application, Call, Catalog, Database, Draft, QueryExecutor, Verdict};
+use afs_core::{
+    Application, Call, Catalog, Database, Draft, Evidence, Kind, Proposer, QueryExecutor, Verdict,
+};
 use afs_postgres::Postgres;
 use afs_postgres::testing::TestDatabase;
 use afs_propose::RewriteProposer;
@@ -149,4 +151,32 @@ async fn a_rewrite_is_spelled_as_the_original_and_brings_its_index() {
     let latest =
         rewrites("SELECT DISTINCT ON (van_id) km FROM trip ORDER BY van_id, left_at DESC, id", &catalog);
     assert_eq!(latest[0].setup, ["CREATE INDEX ON public.trip (van_id, left_at DESC, id)"]);
+}
+
+#[tokio::test]
+async fn the_plan_and_the_kinds_decide_what_is_proposed() {
+    let database = database();
+    let propose = async |sql: &str, kinds: &[Kind]| {
+        let (session, _) = connect(&database, "UTC").await;
+        let mut evidence = Evidence::default();
+        evidence.statement = call(sql).statement;
+        evidence.catalog = session.catalog(None).await.unwrap();
+        evidence.plan = session.analyze(&call(sql)).await.unwrap();
+        evidence.kinds = kinds.to_vec();
+        let drafts = RewriteProposer.propose(&evidence, &[]).await.unwrap();
+        drafts.iter().map(|draft| draft.transforms.join(" ")).collect::<Vec<_>>()
+    };
+    let latest = "SELECT DISTINCT ON (van_id) van_id, km FROM trip ORDER BY van_id, left_at DESC, id";
+    assert!(propose(latest, Kind::ALL).await.is_empty(), "so few rows take no time");
+
+    database.psql(
+        "INSERT INTO trip (id, van_id, left_at, km) SELECT n, 1 + n % 8, now(), n FROM generate_series(1000, 9000) n;
+         ANALYZE",
+    );
+    assert_eq!(propose(latest, Kind::ALL).await, ["latest_row_lateral"]);
+    assert!(propose(latest, &[Kind::QueryRewrite]).await.is_empty(), "it is slower without its index");
+    assert!(
+        propose("SELECT DISTINCT km FROM trip", Kind::ALL).await.is_empty(),
+        "nearly every value differs"
+    );
 }

@@ -9,7 +9,7 @@ use sqlparser::ast::{
 };
 
 use super::{Binder, only};
-use crate::rewrite::syntax::{ColumnRef, GO_ON, fold, parts, peel};
+use crate::rewrite::syntax::{ColumnRef, GO_ON, base_name, fold, parts, peel};
 use crate::rewrite::walk;
 
 /// Parts of the grammar that look like calls, and that the catalog does not list.
@@ -100,7 +100,9 @@ impl Binder<'_> {
         self.style.unqualified.insert(name.clone());
         for scope in self.scopes.iter().rev() {
             if scope.columns.iter().any(|column| column.name == name) {
-                return only(scope.columns.iter().filter(|column| column.name == name)).cloned();
+                let column = only(scope.columns.iter().filter(|column| column.name == name))?;
+                self.style.bare.insert((base_name(&column.alias).to_owned(), name));
+                return Some(column.clone());
             }
         }
         let alias = self.relation(std::slice::from_ref(ident))?;

@@ -33,6 +33,8 @@ pub(super) struct Bound<'a> {
 pub(super) struct Style {
     spellings: HashMap<String, Ident>,
     unqualified: HashSet<String>,
+    /// The relation and name of each column that is written unqualified.
+    bare: HashSet<(String, String)>,
     /// For relations whose columns are written with the schema in front, that schema.
     schemas: HashMap<String, Ident>,
     omits_as: bool,

@@ -77,7 +77,13 @@ impl Printer<'_> {
         }
         let is_plain =
             only(self.columns_here().filter(|here| here.name == column.name)).as_ref() == Some(column);
-        if may_be_bare && is_plain && self.style.unqualified.contains(&column.name) {
+        // Beside other relations, a column stays bare only where the user left it so.
+        let is_alone = self.levels.last().is_some_and(|level| level.len() == 1);
+        let was_bare = self.style.bare.contains(&(base_name(&column.alias).to_owned(), column.name.clone()));
+        if may_be_bare
+            && is_plain
+            && (was_bare || (is_alone && self.style.unqualified.contains(&column.name)))
+        {
             return Expr::Identifier(self.spell(&column.name));
         }
         Expr::CompoundIdentifier([self.qualifier(&column.alias), vec![self.spell(&column.name)]].concat())

@@ -20,7 +20,7 @@ pub(in crate::rewrite) fn distinct_values(
     if !facts.is_repeatable(&filters.to_vec()) || (keys.len() > 1 && !nullable.is_empty()) {
         return None;
     }
-    let walk = quoted(&facts.fresh_cte("distinct_values"));
+    let walk = facts.fresh_cte("distinct_values");
     let (last, next) = (facts.fresh("previous"), facts.fresh("following"));
     let of = |alias: &str| list(keys.iter().map(|key| ColumnRef::new(alias, &key.name)), ", ");
     let own = of(&source.alias);
@@ -41,7 +41,7 @@ pub(in crate::rewrite) fn distinct_values(
         Some(key) => format!("UNION ALL {}", first(Some(format!("{key} IS NULL")))?),
         None => String::new(),
     };
-    let found = facts.fresh(&walk.value);
+    let found = facts.fresh(&walk);
     Some(format!(
         "WITH RECURSIVE {walk} AS ({start} UNION ALL SELECT {} FROM {walk} AS {} CROSS JOIN LATERAL {step} AS {}) \
          SELECT {} FROM {walk} AS {} {nulls}",

@@ -13,7 +13,7 @@ use crate::rewrite::patterns::shared_scan::{add_aggregates, aligned, shared};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
 use crate::rewrite::syntax::{
-    ColumnRef, GO_ON, aliases_within, any_query, free_columns, has_subquery, parse_query, quoted,
+    ColumnRef, GO_ON, aliases_within, any_query, free_columns, has_subquery, parse_query,
 };
 use crate::rewrite::walk;
 
@@ -46,12 +46,12 @@ fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
                 .map(|(aggregate, column)| (aggregate, ColumnRef::new(&alias, &column).expr()))
                 .collect::<Vec<_>>(),
         );
-        let from = vec![Source::named(&alias, &quoted(&name).to_string())?];
+        let from = vec![Source::named(&alias, &name)?];
         readers.push((original, Block { items: block.items, from, ..Block::default() }.query()?));
     }
     let mut query = query.clone();
     let _ = walk::edit(&mut query, &mut Replace(readers));
-    let mut with = parse_query(&format!("WITH {} AS ({scan}) SELECT 1", quoted(&name)))?.with?;
+    let mut with = parse_query(&format!("WITH {name} AS ({scan}) SELECT 1"))?.with?;
     if let Some(own) = query.with.take() {
         (!own.recursive).then(|| with.cte_tables.extend(own.cte_tables))?;
     }
