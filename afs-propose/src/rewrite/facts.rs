@@ -137,7 +137,15 @@ impl<'a> Facts<'a> {
             (_, Some(call)) if call.name == "coalesce" => {
                 call.args.iter().any(|arg| self.not_null(arg, conditions))
             }
+            (_, Some(call)) if ["lower", "upper"].contains(&&*call.name) => {
+                self.type_of(expr).is_some() && call.args.iter().all(|arg| self.not_null(arg, conditions))
+            }
             (_, Some(call)) => call.name == "count",
+            // Casts between the built-in scalar types never give NULL.
+            (Expr::Cast { expr: inner, .. }, _) => {
+                let is_plain = |expr: &Expr| self.type_of(expr).is_some_and(|ty| ty.exact);
+                is_plain(expr) && is_plain(inner) && self.not_null(inner, conditions)
+            }
             _ => false,
         }
     }
@@ -255,10 +263,14 @@ impl<'a> Facts<'a> {
             Expr::BinaryOp { op: BinaryOperator::Divide | BinaryOperator::Modulo, right, .. } => {
                 integer(right).is_none_or(|divisor| divisor == 0)
             }
-            Expr::Cast { expr: inner, .. } if !free_columns(inner).is_empty() => {
+            Expr::Cast { expr: inner, data_type, .. } if !free_columns(inner).is_empty() => {
                 let widens = |(from, to): (Type, Type)| {
+                    let is_wider = ["int8", "numeric", "float8"].contains(&&*to.name) || from.name == to.name;
                     (from.is_temporal() && to.is_temporal())
-                        || (from.category == TypeCategory::Integer && ["int8", "float8"].contains(&&*to.name))
+                        || to.category == TypeCategory::Text
+                        || (from.category == TypeCategory::Integer
+                            && is_wider
+                            && !data_type.to_string().contains('('))
                 };
                 !self.type_of(inner).zip(self.type_of(expr)).is_some_and(widens)
             }

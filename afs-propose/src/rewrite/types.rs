@@ -125,7 +125,13 @@ impl Facts<'_> {
         let call = call(expr)?;
         let name = match (call.name.as_str(), call.args.as_slice()) {
             ("now" | "current_timestamp" | "transaction_timestamp" | "to_timestamp", _) => "timestamptz",
-            ("localtimestamp", _) => "timestamp",
+            ("localtimestamp" | "make_timestamp", _) => "timestamp",
+            ("make_interval", _) => "interval",
+            ("timezone", [_, value]) if self.type_of(value)?.category == Category::TimestampTz => "timestamp",
+            ("lower" | "upper", [value]) => {
+                let text = self.type_of(value).filter(|ty| ty.category == Category::Text)?;
+                return Some(Type { name: "text".to_owned(), ..text });
+            }
             ("current_date" | "date" | "to_date" | "make_date", _) => "date",
             ("count" | "row_number" | "rank" | "dense_rank", _) => "int8",
             ("min" | "max", [value]) => {
@@ -163,6 +169,17 @@ impl Facts<'_> {
             |value| self.type_of(value).and_then(|ty| WIDENING.iter().position(|name| *name == ty.name));
         let widths: Vec<_> = values.into_iter().map(width).collect::<Option<_>>()?;
         Some(Type::named(WIDENING[widths.into_iter().max()?]))
+    }
+
+    /// The column under a cast that changes nothing about comparing it with `other`.
+    pub fn under_idle_cast(&self, operand: &Expr, other: &Expr) -> Option<Expr> {
+        let Expr::Cast { expr: inner, data_type, .. } = peel(operand) else { return None };
+        let (from, to) = (self.type_of(inner)?, self.type_of(operand)?);
+        let is_string = |ty: &Type| ["text", "varchar"].contains(&&*ty.name);
+        let beside_string = is_untyped(other) || self.type_of(other).is_some_and(|ty| is_string(&ty));
+        let is_idle =
+            (from.name == to.name && to.exact) || (is_string(&from) && is_string(&to) && beside_string);
+        column(inner).filter(|_| is_idle && !data_type.to_string().contains('(')).map(|column| column.expr())
     }
 
     pub fn is_exact(&self, expr: &Expr) -> bool {

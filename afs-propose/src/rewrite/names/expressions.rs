@@ -9,7 +9,7 @@ use sqlparser::ast::{
 };
 
 use super::{Binder, only};
-use crate::rewrite::syntax::{ColumnRef, GO_ON, base_name, fold, parts, peel};
+use crate::rewrite::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
 use crate::rewrite::walk;
 
 /// Parts of the grammar that look like calls, and that the catalog does not list.
@@ -67,6 +67,22 @@ impl Binder<'_> {
             _ => {}
         }
         Some(())
+    }
+
+    /// Tools write `(a.code)::text = (b.code)::text`, where rules look for two columns.
+    pub(super) fn drop_idle_casts(&self, condition: &mut Expr) {
+        replace_here(condition, |expr| {
+            let Expr::BinaryOp { left, op, right } = expr else { return None };
+            let plain = |operand: &Expr, other: &Expr| self.facts.under_idle_cast(operand, other);
+            let (new_left, new_right) = (plain(left, right), plain(right, left));
+            (!comparisons(expr).is_empty() && (new_left.is_some() || new_right.is_some())).then(|| {
+                Expr::BinaryOp {
+                    left: new_left.map_or_else(|| left.clone(), Box::new),
+                    op: op.clone(),
+                    right: new_right.map_or_else(|| right.clone(), Box::new),
+                }
+            })
+        });
     }
 
     fn function(&mut self, function: &mut Function) -> Option<()> {

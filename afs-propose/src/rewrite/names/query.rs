@@ -6,7 +6,7 @@ use sqlparser::ast::{
     With,
 };
 
-use super::{Binder, Scope, only, output_name};
+use super::{Binder, Scope, join_conditions, only, output_name};
 use crate::rewrite::facts::{Field, Relation};
 use crate::rewrite::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
@@ -140,6 +140,9 @@ impl<'a> Binder<'a> {
         let scope = self.bind_from(&mut select.from, Scope::default())?;
         self.within(scope.clone(), |binder| {
             binder.expressions(&mut select.selection)?;
+            join_conditions(&mut select.from)
+                .chain(&mut select.selection)
+                .for_each(|condition| binder.drop_idle_casts(condition));
             binder.expressions(&mut select.having)?;
             let outputs = binder.projection(&mut select.projection)?;
             let GroupByExpr::Expressions(groups, _) = &mut select.group_by else { return None };

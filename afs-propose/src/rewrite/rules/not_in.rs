@@ -11,7 +11,9 @@ use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{runs_subplan, when};
-use crate::rewrite::syntax::{ColumnRef, column, conjuncts, list, negated, parse_expr, peel};
+use crate::rewrite::syntax::{
+    ColumnRef, atom, column, conjuncts, free_columns, has_subquery, list, negated, parse_expr, peel,
+};
 
 pub(super) const RULE: Rule = Rule {
     name: "not_in_to_not_exists",
@@ -49,7 +51,13 @@ fn rewrite(expr: &Expr, site: Option<&Site>, facts: &Facts) -> Option<Step> {
         _ => (sides(expr, true)?, false),
     };
     let subjects = if let Expr::Tuple(values) = subject { values.iter().collect() } else { vec![subject] };
-    let subjects: Vec<_> = subjects.into_iter().map(column).collect::<Option<_>>()?;
+    // Outside a condition, an expression may be a grouping key or hold an aggregate, and cannot move inside.
+    let can_move = |subject: &&Expr| {
+        column(subject).is_some()
+            || (site.is_some() && !free_columns(*subject).is_empty() && !has_subquery(*subject))
+    };
+    let subjects: Vec<_> =
+        subjects.iter().all(can_move).then(|| subjects.iter().copied().map(atom).collect())?;
     let (rows, listed) = listing(query, facts).filter(|(_, listed)| listed.len() == subjects.len())?;
     let no_row = |conditions: Vec<String>| {
         let mut rows = rows.clone();
@@ -60,19 +68,19 @@ fn rewrite(expr: &Expr, site: Option<&Site>, facts: &Facts) -> Option<Step> {
         vec![no_row(subjects.iter().zip(&listed).map(|(x, y)| format!("{x} = {}", y.column)).collect())?];
 
     let siblings = site.map_or(&[][..], |site| site.siblings);
-    let subject_is_full = subjects.iter().all(|subject| facts.not_null(&subject.expr(), siblings));
+    let subject_is_full = subjects.iter().all(|subject| facts.not_null(subject, siblings));
     let list_is_full = listed.iter().all(|listed| listed.not_null);
     let needs = listed.first().and_then(|listed| Need::lookup(&listed.column, &rows.filters, facts));
     if subject_is_full && list_is_full {
         let proof = format!(
             "{} and the values that it is compared with are never NULL",
-            facts.describe_all(&subjects)
+            facts.describe_all(&free_columns(&subjects))
         );
         return Some(Step::new(&terms[0], proof).needing(needs));
     }
     let ([x], [y], Some(_)) = (subjects.as_slice(), listed.as_slice(), site) else { return None };
     // `IS NULL` looks inside a composite value.
-    if facts.type_of(&x.expr())?.category == TypeCategory::Other || !facts.is_repeatable(query) {
+    if facts.type_of(x)?.category == TypeCategory::Other || !facts.is_repeatable(query) {
         return None;
     }
     if !list_is_full {
