@@ -176,7 +176,9 @@ impl Bench {
         }
         let shape = plan.shape();
         let setup_only = proposal.query.is_none() && proposal.settings.is_empty();
-        if (setup_only || skip_known_plans) && shape == self.baseline.plan.shape() {
+        let unseen: Vec<_> =
+            proposal.settings.iter().filter(|(name, _)| afs_sql::acts_beyond_the_plan(name)).collect();
+        if (setup_only || skip_known_plans) && unseen.is_empty() && shape == self.baseline.plan.shape() {
             return Some("the plan stayed as it was".to_owned());
         }
         let mut indexes = proposal.changes.iter().filter_map(|change| match change {
@@ -189,7 +191,7 @@ impl Bench {
         {
             return Some("the plan does not use it".to_owned());
         }
-        let key = format!("{:?}\n{:?}\n{shape}", proposal.changes, proposal.query);
+        let key = format!("{:?}\n{:?}\n{unseen:?}\n{shape}", proposal.changes, proposal.query);
         let first = self.timed_plans.entry(key).or_insert_with(|| proposal.id.clone());
         (skip_known_plans && *first != proposal.id).then(|| format!("it gives the same plan as {first}"))
     }

@@ -64,6 +64,8 @@ pub(crate) struct Effort {
     allowance: Duration,
     /// A control slower than this is not run again for a candidate that is far ahead of it.
     dear_control_ms: f64,
+    /// A slower control is not warmed up. That flatters the candidate, so only screening may skip it.
+    warm_control_below_ms: f64,
 }
 
 impl Effort {
@@ -76,6 +78,7 @@ impl Effort {
         patience: Duration::from_millis(300),
         allowance: Duration::from_millis(800),
         dear_control_ms: 0.0,
+        warm_control_below_ms: 100.0,
     };
 
     /// For a leader, whose screening figure is the best of many and so too high.
@@ -88,6 +91,7 @@ impl Effort {
             patience: Duration::from_millis(1200),
             allowance,
             dear_control_ms: 1000.0,
+            warm_control_below_ms: f64::INFINITY,
         }
     }
 
@@ -124,7 +128,7 @@ pub(crate) async fn measure(
 
     let far_ahead = recorded.samples_ms.iter().all(|ms| warm_ms * FAR_AHEAD < *ms);
     let paired = !(recorded.timed_out || (far_ahead && before_ms > effort.dear_control_ms));
-    if paired {
+    if paired && before_ms < effort.warm_control_below_ms {
         control.sample().await?;
     }
     let (mut before, mut after) = (Vec::new(), Vec::new());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use afs_core::{Contender, Error, Result, Scorer, Scores, Standing, Weights, units};
 use serde::{Deserialize, Serialize};
 
-use crate::eligibility::{obstacle, outpaces};
+use crate::eligibility::{adds_nothing_to, obstacle, outpaces};
 use crate::{Curve, rationale};
 
 /// How a winner is chosen.
@@ -84,6 +84,7 @@ pub fn decide(contenders: &[Contender], policy: &Policy) -> Result<Decision> {
     let mut entries =
         contenders.iter().map(|contender| score(contender, policy, &weights)).collect::<Result<Vec<_>>>()?;
     entries.sort_by(best_first);
+    set_aside_padded(&mut entries);
     if policy.weights.is_none() {
         set_aside_outpaced(&mut entries);
     }
@@ -158,11 +159,22 @@ fn best_first(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
         .then(a.contender.id.cmp(&b.contender.id))
 }
 
+fn eligible<'a>(entries: &[Entry<'a>]) -> Vec<&'a Contender> {
+    entries.iter().filter(|entry| entry.standing.set_aside.is_none()).map(|entry| entry.contender).collect()
+}
+
+/// A point of complexity is less than the noise in a performance score, so scores alone would keep idle parts.
+fn set_aside_padded(entries: &mut [Entry<'_>]) {
+    let parts = eligible(entries);
+    for entry in entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none()) {
+        let part = parts.iter().find(|part| adds_nothing_to(entry.contender, part));
+        entry.standing.set_aside = part.map(|part| format!("it adds nothing to {}", part.id));
+    }
+}
+
 fn set_aside_outpaced(entries: &mut [Entry<'_>]) {
-    let eligible = |entry: &Entry<'_>| entry.standing.set_aside.is_none();
-    let rivals: Vec<_> =
-        entries.iter().filter(|entry| eligible(entry)).map(|entry| entry.contender).collect();
-    for entry in entries.iter_mut().filter(|entry| eligible(entry)) {
+    let rivals = eligible(entries);
+    for entry in entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none()) {
         if let Some(rival) = rivals.iter().find(|rival| outpaces(rival, entry.contender)) {
             let lead = units::times(entry.contender.after_ms / rival.after_ms);
             entry.standing.set_aside = Some(format!("{} is {lead} faster still", rival.id));

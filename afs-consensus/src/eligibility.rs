@@ -62,7 +62,16 @@ fn speedup(contender: &Contender) -> Interval {
 /// Whether `rival` is so much faster than `contender` that no saving of space or effort makes up for it.
 ///
 /// The performance score is flat past 10x, so without this a 3x rewrite would outscore a 1000x index.
-pub fn outpaces(rival: &Contender, contender: &Contender) -> bool {
+pub(crate) fn outpaces(rival: &Contender, contender: &Contender) -> bool {
     let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { 10.0 } else { 2.0 };
     speedup(rival).low >= factor * speedup(contender).high && contender.after_ms - rival.after_ms >= 1.0
+}
+
+/// Whether `whole` holds `part`, and its other parts bring no gain that would count on its own.
+pub(crate) fn adds_nothing_to(whole: &Contender, part: &Contender) -> bool {
+    let (ours, theirs) = (whole.before_ms / whole.after_ms, part.before_ms / part.after_ms);
+    let gains = 100.0 * (1.0 - theirs / ours) >= Gain::MIN_PERCENT
+        && part.after_ms - whole.after_ms >= Gain::MIN_MS
+        && speedup(whole).low > theirs;
+    whole.extends.contains(&part.id) && !gains
 }

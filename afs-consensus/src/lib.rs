@@ -10,5 +10,4 @@ mod scorers;
 mod tests;
 
 pub use decision::{Decision, Policy, decide};
-pub use eligibility::outpaces;
 pub use scorers::Curve;

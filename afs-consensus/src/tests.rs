@@ -157,6 +157,14 @@ fn a_far_faster_index_beats_a_free_rewrite_unless_weights_are_given() {
 }
 
 #[test]
+fn a_further_part_has_to_bring_a_gain_that_counts() {
+    let whole = |gain| with(index("whole", gain), |c| (c.steps, c.extends) = (2, vec!["part".into()]));
+    let padded = by_default(&[index("part", 30.0), whole(35.0)]);
+    assert_eq!(padded.all_scores["whole"].set_aside.as_deref(), Some("it adds nothing to part"));
+    assert_eq!(by_default(&[index("part", 30.0), whole(45.0)]).ranking, ["whole", "part"]);
+}
+
+#[test]
 fn size_is_also_read_against_the_tables() {
     let large = with(contender("a", Kind::Index, 99.0, 300.0), |c| c.tables_mb = Some(4000.0));
     assert_eq!(Curve::Interpolated.score(&large).unwrap().storage, 100.0);

@@ -89,6 +89,15 @@ impl Proposal {
         u32::try_from(self.main_changes().count() + others).unwrap_or(u32::MAX).max(1)
     }
 
+    /// Whether it does all that `other` does, and more.
+    pub fn extends(&self, other: &Self) -> bool {
+        let size = |it: &Self| it.changes.len() + it.settings.len() + usize::from(it.query.is_some());
+        size(self) > size(other)
+            && other.changes.iter().all(|change| self.changes.contains(change))
+            && other.settings.iter().all(|(name, value)| self.settings.get(name) == Some(value))
+            && (other.query.is_none() || other.query == self.query)
+    }
+
     fn main_changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| !matches!(change, Change::Analyze { .. }))
     }

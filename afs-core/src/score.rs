@@ -39,6 +39,8 @@ pub struct Contender {
     pub tables_mb: Option<f64>,
     /// How many logical changes it makes; 0 counts as 1.
     pub steps: u32,
+    /// The ids of the contenders that are a part of this one. It has to beat them by a gain that counts.
+    pub extends: Vec<String>,
     /// Hazards found in its statements.
     pub warnings: Vec<String>,
     /// Whether its undo was rehearsed.

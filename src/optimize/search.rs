@@ -1,11 +1,12 @@
 //! Rounds of cheap trials, then a careful second look at whichever would win.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use afs_bench::{Bench, is_promising, refresh_statements};
 use afs_consensus::{Decision, decide};
-use afs_core::{Kind, Proposal, Result, Trial, TrialStatus};
+use afs_core::{Kind, Result, Trial, TrialStatus};
 use afs_sql::Mode;
 use afs_verify::Check;
 
@@ -21,6 +22,9 @@ const CONFIRMING: Duration = Duration::from_secs(4);
 const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_millis(1500);
 /// A change that takes longer than this to build is confirmed while it is in place.
 const DEAR_BUILD_MS: f64 = 2000.0;
+/// About how often the statement runs to confirm a finalist, vary it and check its answer.
+const FINALIST_RUNS: f64 = 20.0;
+const LEAST_RESERVE_MS: u64 = 8000;
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 
 pub(super) struct Search<'a> {
@@ -33,13 +37,20 @@ struct Terms<'a> {
     options: &'a OptimizeOptions,
     survey: &'a Survey,
     deadline: Instant,
+    /// Time kept back for the finalist, which is built twice more.
+    reserve_ms: AtomicU64,
 }
 
 impl<'a> Search<'a> {
     pub(super) fn new(options: &'a OptimizeOptions, survey: &'a Survey, started: Instant) -> Self {
         Self {
             field: Field::new(options),
-            terms: Terms { options, survey, deadline: started + options.time_budget },
+            terms: Terms {
+                options,
+                survey,
+                deadline: started + options.time_budget,
+                reserve_ms: LEAST_RESERVE_MS.into(),
+            },
         }
     }
 
@@ -122,9 +133,13 @@ impl<'a> Search<'a> {
     fn score(&mut self, outlook: Outlook) -> Result<Decision> {
         let tables_mb = self.terms.survey.tables_mb();
         let entries = self.field.trials.iter().zip(&self.field.origins);
-        let contenders: Vec<_> = entries
-            .filter_map(|(trial, origin)| contender(trial, origin.precedence, tables_mb, outlook))
-            .collect();
+        let facts = |(trial, origin): (&Trial, &Origin)| {
+            let mut facts = contender(trial, origin.precedence, tables_mb, outlook)?;
+            let parts = self.field.trials.iter().filter(|other| trial.proposal.extends(&other.proposal));
+            facts.extends = parts.map(|other| other.proposal.id.clone()).collect();
+            Some(facts)
+        };
+        let contenders: Vec<_> = entries.filter_map(facts).collect();
         let decision = decide(&contenders, &self.terms.options.policy)?;
         for trial in &mut self.field.trials {
             let measured = trial.status == TrialStatus::Measured;
@@ -150,24 +165,22 @@ impl Terms<'_> {
         bench: &mut Bench,
         queue: &Mutex<impl Iterator<Item = (usize, (&'t mut Trial, Origin))>>,
     ) -> Result<()> {
-        // Time is kept back for the finalist, which is built twice more.
-        let mut reserve = Duration::ZERO;
         loop {
             let next = queue.lock().unwrap_or_else(PoisonError::into_inner).next();
             let Some((position, (trial, origin))) = next else { return Ok(()) };
             if trial.status == TrialStatus::Refused {
                 continue;
             }
-            if position > 0 && self.remaining() <= reserve {
+            let reserve = Duration::from_millis(self.reserve_ms.load(Ordering::Relaxed));
+            if position > 0 && self.remaining() <= reserve.min(self.options.time_budget / 3) {
                 trial.detail = Some(OUT_OF_TIME.to_owned());
                 continue;
             }
             self.options.progress.step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
-            let skip_known_plans = origin.built_in && !acts_beyond_the_plan(&trial.proposal);
-            bench.screen(trial, self.build_limit(trial), skip_known_plans).await?;
+            bench.screen(trial, self.build_limit(trial), origin.built_in).await?;
             if let (Some(gain), Some(build_ms)) = (trial.gain(), trial.build_ms) {
-                let needed = Duration::from_secs_f64((2.0 * build_ms + 6.0 * gain.before_ms) / 1000.0);
-                reserve = reserve.max(needed.min(self.options.time_budget / 3));
+                let needed_ms = 2.0 * build_ms + FINALIST_RUNS * gain.before_ms;
+                self.reserve_ms.fetch_max(needed_ms as u64 + LEAST_RESERVE_MS, Ordering::Relaxed);
                 if build_ms > DEAR_BUILD_MS {
                     self.confirm(bench, trial).await?;
                 }
@@ -212,12 +225,4 @@ fn find(trials: &mut [Trial], id: Option<String>) -> Option<&mut Trial> {
 
 fn is_confirmed(trial: &Trial) -> bool {
     trial.measurement.as_ref().is_some_and(|measured| measured.confirmed)
-}
-
-/// Memory, compilation and planning effort change a statement's time and can leave its plan as it was.
-fn acts_beyond_the_plan(proposal: &Proposal) -> bool {
-    proposal
-        .settings
-        .keys()
-        .any(|name| name.contains("_mem") || name.starts_with("jit_") || name.starts_with("geqo"))
 }

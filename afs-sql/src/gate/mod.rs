@@ -13,6 +13,8 @@ mod tests;
 mod view;
 mod warnings;
 
+pub use self::settings::acts_beyond_the_plan;
+
 use afs_core::{
     Catalog, Change, Draft, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,
 };

@@ -32,3 +32,9 @@ impl Gate<'_> {
         Ok(())
     }
 }
+
+/// Whether a setting can change a statement's time and leave its plan as it was: memory, compilation and
+/// planning effort.
+pub fn acts_beyond_the_plan(name: &str) -> bool {
+    name.contains("_mem") || name.starts_with("jit_") || name.starts_with("geqo")
+}
