@@ -9,7 +9,7 @@ use sqlparser::dialect::OracleDialect;
 use sqlparser::parser::Parser;
 
 const QUERIES_PER_TABLE: usize = 20;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 /// Short statements, which leave the parser least to do. Every table has a pattern, and every twentieth
 /// statement joins one hub.

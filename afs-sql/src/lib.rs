@@ -22,6 +22,7 @@ mod suite;
 mod testing;
 mod text;
 mod trigger;
+pub mod walk;
 mod writes;
 
 pub use captured::{Captured, names_in, read_captured};

@@ -65,7 +65,7 @@ fn parse_with<T: VisitMut>(
     let mut parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
     let mut tree =
         stacker::maybe_grow(PARSER_STACK, PARSER_STACK, || read(&mut parser)).map_err(not_parsed)?;
-    match tree.visit(&mut Depth::default()) {
+    match crate::walk::edit(&mut tree, &mut Depth::default()) {
         ControlFlow::Continue(()) => Ok(tree),
         ControlFlow::Break(()) => Err(too_deep()),
     }

@@ -12,9 +12,10 @@ use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Column, Draft, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident};
 use afs_sql::Denormalization;
+use afs_sql::walk;
 use sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, JoinConstraint, JoinOperator, OrderByKind, Query, SelectItem,
-    TableFactor, visit_expressions, visit_expressions_mut,
+    TableFactor,
 };
 
 use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
@@ -70,7 +71,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
         Expr::Subquery(_) | Expr::Exists { .. } => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
-    if visit_expressions(&query, is_subquery).is_break()
+    if walk::read_expressions(&query, is_subquery).is_break()
         || !steps.all().any(|at| steps.is_join(at) && steps.share(at) > 0.3)
     {
         return None;
@@ -147,7 +148,7 @@ fn without_join(
     }
     let mut copied: Vec<&Column> = Vec::new();
     let copy_name = |column: &Column| format!("{}_{}", lookup.table.name.name, column.name);
-    let _ = visit_expressions_mut(&mut query, |expr| {
+    let _ = walk::edit_expressions(&mut query, |expr| {
         if let Some(column) = lookup.column(expr) {
             let is_same =
                 |own: &String| fact.table.column(own).is_some_and(|own| own.type_name == column.type_name);
@@ -204,7 +205,7 @@ fn without_join(
 }
 
 fn mentions(expr: &Expr, source: &Source) -> bool {
-    visit_expressions(expr, |part| {
+    walk::read_expressions(expr, |part| {
         source.column(part).map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
     })
     .is_break()

@@ -13,9 +13,8 @@ use std::ops::ControlFlow;
 
 use afs_core::{Draft, Evidence, PlanNode, TableName, Volatility, quote_ident};
 use afs_sql::printed;
-use sqlparser::ast::{
-    Expr, GroupByExpr, OrderByKind, Query, SelectItem, Value, visit_expressions, visit_expressions_mut,
-};
+use afs_sql::walk;
+use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Query, SelectItem, Value};
 
 use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
 
@@ -105,7 +104,7 @@ fn has_parameter(node: &impl sqlparser::ast::Visit) -> bool {
         Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
-    visit_expressions(node, finds).is_break()
+    walk::read_expressions(node, finds).is_break()
 }
 
 /// The view's query, as the parts that belong to each call are taken out of it.
@@ -189,13 +188,13 @@ impl View {
             Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),
         };
-        if select.distinct.is_some() || visit_expressions(&*select, is_windowed).is_break() {
+        if select.distinct.is_some() || walk::read_expressions(&*select, is_windowed).is_break() {
             return None;
         }
         let (mut moved, kept): (Vec<_>, Vec<_>) =
             conjuncts(select.selection.as_ref()?).into_iter().cloned().partition(has_parameter);
         select.selection = all_of(kept);
-        let outcome = visit_expressions_mut(&mut moved, |expr| match expr {
+        let outcome = walk::edit_expressions(&mut moved, |expr| match expr {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
                 match keys.contains(expr).then(|| self.column_for(expr)).flatten() {
                     Some(column) => {

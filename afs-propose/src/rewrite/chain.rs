@@ -1,5 +1,6 @@
 //! A statement with some rules applied, and the drafts that it makes.
 
+use afs_sql::walk;
 use std::rc::Rc;
 
 use afs_core::{Catalog, Draft, Kind};
@@ -7,7 +8,6 @@ use afs_core::{Catalog, Draft, Kind};
 use super::names::{Bound, Style, bind, print};
 use super::rule::{Rule, Step};
 use super::syntax::{MARK, parse_statement, push_new};
-use super::walk;
 
 /// Every rule rereads the statement, so a longer one is left as it is.
 const MAX_BYTES: usize = 64 << 10;

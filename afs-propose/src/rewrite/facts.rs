@@ -1,5 +1,6 @@
 //! What is known about each relation of a statement, and what follows for its expressions.
 
+use afs_sql::walk;
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
@@ -13,7 +14,6 @@ use super::syntax::{
     free_columns, integer, is_window, list, parts, peel,
 };
 use super::types::Type;
-use super::walk;
 
 /// A column as a query sees it.
 #[derive(Clone, Debug, Default)]

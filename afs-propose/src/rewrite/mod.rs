@@ -14,7 +14,6 @@ mod rules;
 mod symptoms;
 mod syntax;
 mod types;
-mod walk;
 
 use afs_core::{Catalog, Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
 

@@ -1,5 +1,6 @@
 //! What a rule is, and how it is applied throughout a statement.
 
+use afs_sql::walk;
 use std::ops::ControlFlow;
 
 use afs_core::Plan;
@@ -14,7 +15,6 @@ use super::needs::Need;
 use super::syntax::{
     GO_ON, all_of, any_of, atom, conjuncts, disjuncts, free_columns, parse_expr, parse_query, peel,
 };
-use super::walk;
 
 /// How often one rule may reshape the queries of one statement.
 const MAX_RESHAPINGS: usize = 8;

@@ -1,5 +1,6 @@
 //! Reading and building pieces of a statement whose names are [bound](super::names).
 
+use afs_sql::walk;
 use std::fmt;
 use std::ops::ControlFlow;
 
@@ -9,8 +10,6 @@ use sqlparser::ast::{
     Ident, InTarget, ObjectName, Query, Statement, TableAlias, TableFactor, UnaryOperator, Value, Visit,
     VisitMut, Visitor, VisitorMut,
 };
-
-use super::walk;
 
 /// Parts a relation's name from the number that makes it unique in the statement.
 pub(super) const MARK: char = '\u{1}';

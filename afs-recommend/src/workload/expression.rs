@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::walk;
 use sqlparser::ast::{
     BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments, Query, Value, Visit, Visitor,
@@ -43,7 +44,7 @@ const DEEPEST_PATH: usize = 16;
 impl Reader<'_> {
     /// Notes what a part of a statement reads.
     pub(super) fn scan(&mut self, node: &impl Visit) {
-        let _ = node.visit(&mut Scan { reader: self, subqueries: 0, inner_steps: 0 });
+        let _ = walk::read(node, &mut Scan { reader: self, subqueries: 0, inner_steps: 0 });
     }
 
     /// Scans a condition, and notes the equalities that every row must meet.

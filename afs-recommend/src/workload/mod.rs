@@ -16,6 +16,10 @@ use crate::options::Thresholds;
 use crate::report::{Skipped, SkippedKind};
 use crate::schema::{ColumnId, TableId, Tables};
 
+const BATCH: usize = 256;
+/// More than the parser wants, so that it need not map a stack for each statement. Unused pages cost nothing.
+const BATCH_STACK: usize = 96 << 20;
+
 /// A statement that could be analysed.
 pub(crate) struct Statement<'a> {
     pub(crate) query: &'a Query,
@@ -157,20 +161,21 @@ impl<'a> Statements<'a> {
         tables: &Tables<'_>,
         skipped: &mut Vec<Skipped>,
     ) -> Self {
-        let outcomes: Vec<_> = queries
-            .par_iter()
-            .enumerate()
-            .map(|(position, query)| {
-                let mut faults = Vec::new();
-                (read_one(query, position, hours, tables, &mut faults), faults)
-            })
-            .collect();
+        let read_batch = |(number, batch): (usize, &'a [Query])| {
+            let mut faults = Vec::new();
+            let numbered = batch.iter().zip(number * BATCH..);
+            let read = numbered
+                .filter_map(|(query, position)| read_one(query, position, hours, tables, &mut faults));
+            let statements: Vec<_> = stacker::grow(BATCH_STACK, || read.collect());
+            (statements, faults)
+        };
+        let outcomes: Vec<_> = queries.par_chunks(BATCH).enumerate().map(read_batch).collect();
         let mut list = Vec::with_capacity(queries.len());
         let mut by_table = vec![Vec::new(); tables.list.len()];
         let mut by_join: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (statement, faults) in outcomes {
+        for (statements, faults) in outcomes {
             skipped.extend(faults);
-            if let Some(statement) = statement {
+            for statement in statements {
                 for (position, used) in statement.uses.iter().enumerate() {
                     by_table[used.table].push((list.len(), position));
                 }

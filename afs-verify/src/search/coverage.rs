@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator, Expr, Statement, Value as Literal, visit_expressions_mut};
+use afs_sql::walk;
+use sqlparser::ast::{BinaryOperator, Expr, Statement, Value as Literal};
 
 use super::reading::{Origin, Predicate, Reading, Test};
 use super::sample::Sample;
@@ -26,7 +27,7 @@ fn unmatched<'a>(items: impl Iterator<Item = (Origin, &'a [usize], &'a Expr)>) -
     let mut keys = Vec::new();
     for (origin, fields, expr) in items {
         let mut shape = expr.clone();
-        let _ = visit_expressions_mut(&mut shape, |expr| {
+        let _ = walk::edit_expressions(&mut shape, |expr| {
             match expr {
                 Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
                     *expr = Expr::value(Literal::Placeholder("_".into()))
@@ -177,7 +178,7 @@ impl<'a> Coverage<'a> {
 
 fn falsified(tree: &Statement, predicate: &Expr) -> String {
     let mut tree = tree.clone();
-    let _ = visit_expressions_mut(&mut tree, |expr| {
+    let _ = walk::edit_expressions(&mut tree, |expr| {
         if expr == predicate {
             // The predicate stays, so that its parameters keep their types.
             let left = Box::new(Expr::Nested(Box::new(expr.clone())));

@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, Query, Statement, Value, VisitMut, VisitorMut, visit_expressions_mut};
+use afs_sql::walk;
+use sqlparser::ast::{Expr, Query, Statement, Value, VisitMut, VisitorMut};
 
 use super::reading::Reading;
 
@@ -19,7 +20,7 @@ pub(super) fn scaled(trees: [&Statement; 2], reading: &Reading) -> Option<[Strin
     let mut scaler = Scaler { small: small_counts(&reading.counts), counting: &reading.counting };
     let texts = trees.map(|tree| {
         let mut tree = tree.clone();
-        let _ = tree.visit(&mut scaler);
+        let _ = walk::edit(&mut tree, &mut scaler);
         tree.to_string()
     });
     (texts != trees.map(Statement::to_string)).then_some(texts)
@@ -46,7 +47,7 @@ struct Scaler<'a> {
 
 impl Scaler<'_> {
     fn scale(&self, node: &mut impl VisitMut) {
-        let _ = visit_expressions_mut(node, |expr| {
+        let _ = walk::edit_expressions(node, |expr| {
             if let Expr::Value(value) = expr
                 && let Some(small) =
                     value.to_string().parse().ok().and_then(|count: u64| self.small.get(&count))

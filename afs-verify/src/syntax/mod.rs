@@ -6,9 +6,10 @@ mod shuffle;
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, ResultColumn, TableName};
+use afs_sql::walk;
 use sqlparser::ast::{
     Expr, Function, Ident, LimitClause, ObjectName, OrderByExpr, OrderByKind, Query, SetExpr, Statement,
-    TableFactor, Visit, visit_expressions,
+    TableFactor, Visit,
 };
 
 pub(crate) use shuffle::shuffled;
@@ -175,7 +176,7 @@ pub(crate) fn function_name(function: &Function) -> String {
 
 /// Whether any expression inside passes the test.
 pub(crate) fn contains(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(
+    walk::read_expressions(
         node,
         |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
     )

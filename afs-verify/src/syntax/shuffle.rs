@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, TableKind};
+use afs_sql::walk;
 use sqlparser::ast::{
     Distinct, DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments,
     NamedWindowDefinition, NamedWindowExpr, OrderBy, OrderByExpr, OrderByKind, Query, SelectItem, SetExpr,
-    Statement, TableAlias, TableFactor, Value, VisitMut, VisitorMut, WindowFrameBound, WindowFrameUnits,
-    WindowSpec, WindowType,
+    Statement, TableAlias, TableFactor, Value, VisitorMut, WindowFrameBound, WindowFrameUnits, WindowSpec,
+    WindowType,
 };
 
 use super::{fold, function_name, inherits_order, is_cut, parse_query, sort_keys, table_name};
@@ -48,7 +49,7 @@ pub(crate) fn shuffled(
     shuffler.unsorted_too = unsorted_too;
     shuffler.returns_rows = matches!(tree, Statement::Query(_));
     let mut tree = tree.clone();
-    let _ = tree.visit(&mut shuffler);
+    let _ = walk::edit(&mut tree, &mut shuffler);
     (shuffler.inner || shuffler.outer).then(|| Shuffled { sql: tree.to_string(), inner: shuffler.inner })
 }
 
@@ -188,7 +189,7 @@ impl<'a> Shuffler<'a> {
         }
         let mut query = parse_query(view.definition.as_ref()?, self.engine)?;
         let mut shuffler = Shuffler::new(self.catalog, self.engine, self.views_deep + 1)?;
-        let _ = query.visit(&mut shuffler);
+        let _ = walk::edit(&mut query, &mut shuffler);
         let name = name.0.last()?.as_ident()?.clone();
         let alias =
             alias.clone().unwrap_or(TableAlias { explicit: true, name, columns: Vec::new(), at: None });

@@ -1,5 +1,6 @@
 //! Turns a bound statement back into SQL that reads as the user's did.
 
+use afs_sql::walk;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
@@ -17,7 +18,6 @@ use crate::rewrite::facts::Facts;
 use crate::rewrite::syntax::{
     ColumnRef, GO_ON, alias_slot, base_name, column, free_columns, parse_statement, parts, same, unused,
 };
-use crate::rewrite::walk;
 
 /// The text, provided that it binds to the same statement again.
 pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> {

@@ -3,6 +3,7 @@
 //!
 //! They must aggregate the same `FROM` without grouping, use no outer column, and be unable to fail.
 
+use afs_sql::walk;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{Query, VisitorMut};
@@ -15,7 +16,6 @@ use crate::rewrite::symptoms::{condenses, when};
 use crate::rewrite::syntax::{
     ColumnRef, GO_ON, aliases_within, any_query, free_columns, has_subquery, parse_query,
 };
-use crate::rewrite::walk;
 
 pub(super) const RULE: Rule = Rule {
     name: "single_pass_filter",

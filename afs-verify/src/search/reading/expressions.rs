@@ -2,9 +2,10 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::walk;
 use sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Query,
-    UnaryOperator, Value, Visit, VisitMut, VisitorMut, visit_expressions, visit_expressions_mut,
+    UnaryOperator, Value, Visit, VisitorMut,
 };
 
 use super::{
@@ -123,7 +124,7 @@ impl Reader<'_> {
         goals.extend(resolved.goals.into_iter().map(|goal| goal.maybe(0.8)));
         self.note(&resolved.expr);
         let mut nodes = 0;
-        let _ = visit_expressions(&resolved.expr, |_| {
+        let _ = walk::read_expressions(&resolved.expr, |_| {
             nodes += 1;
             ControlFlow::<()>::Continue(())
         });
@@ -137,7 +138,7 @@ impl Reader<'_> {
     /// Notes the names and constants in a clause that has no goal of its own, and returns them resolved.
     pub(super) fn note_mentions(&mut self, clause: &impl Visit) -> Vec<Expr> {
         let mut leaves = Vec::new();
-        let _ = visit_expressions(clause, |expr| {
+        let _ = walk::read_expressions(clause, |expr| {
             if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)) {
                 leaves.push(expr.clone());
             }
@@ -169,7 +170,7 @@ impl Reader<'_> {
     /// Notes a resolved predicate, and returns it as a test unless something in it is unknown.
     pub(super) fn test(&mut self, resolved: &Expr) -> Option<Test> {
         let mut expr = resolved.clone();
-        let _ = visit_expressions_mut(&mut expr, |expr| {
+        let _ = walk::edit_expressions(&mut expr, |expr| {
             if let Expr::Prior(inner) = expr {
                 *expr = nested((**inner).clone());
             }
@@ -182,7 +183,7 @@ impl Reader<'_> {
             self.reading.links.extend(fields.iter().flat_map(|&a| fields.iter().map(move |&b| (a, b))));
         }
         if contains(&expr, |expr| is_named(expr, COUNT)) {
-            let _ = visit_expressions(&expr, |expr| {
+            let _ = walk::read_expressions(&expr, |expr| {
                 if let Expr::Value(value) = expr {
                     self.reading.counts.extend(value.to_string().parse::<u64>());
                 }
@@ -200,7 +201,7 @@ impl Reader<'_> {
             )
             && matches!(bare(&expr), Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
                 if slot_of(bare(left)).is_some() && slot_of(bare(right)).is_some());
-        let _ = visit_expressions_mut(&mut expr, |expr| {
+        let _ = walk::edit_expressions(&mut expr, |expr| {
             if let Some(at) = slot_of(expr).and_then(|slot| slots.iter().position(|&other| other == slot)) {
                 *expr = named(format!("c{at}"));
             }
@@ -217,7 +218,7 @@ impl Reader<'_> {
     pub(super) fn resolve(&mut self, expr: &Expr) -> Resolved {
         let mut resolver = Resolver { reader: self, goals: Vec::new(), exact: true, inside_case: 0 };
         let mut expr = expr.clone();
-        let _ = VisitMut::visit(&mut expr, &mut resolver);
+        let _ = walk::edit(&mut expr, &mut resolver);
         Resolved { expr, goals: resolver.goals, exact: resolver.exact }
     }
 
@@ -368,7 +369,7 @@ fn nested(expr: Expr) -> Expr {
 /// The slots in a resolved expression, each once.
 fn slots(expr: &Expr) -> Vec<usize> {
     let mut slots = Vec::new();
-    let _ = visit_expressions(expr, |expr| {
+    let _ = walk::read_expressions(expr, |expr| {
         if let Some(slot) = slot_of(expr).filter(|slot| !slots.contains(slot)) {
             slots.push(slot);
         }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use afs_core::Result;
-use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, Visit, Visitor};
+use afs_sql::walk;
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, Visitor};
 
 use super::server::Server;
 use crate::search::reading::{Hint, Origin, Reading, is_constant};
@@ -34,7 +35,7 @@ pub(super) async fn gather(
     let mut origins: BTreeMap<String, BTreeSet<Origin>> = BTreeMap::new();
     for hint in reading.hints.iter().filter(|hint| !hint.fields.is_empty()) {
         let mut collector = Collector::default();
-        let _ = hint.expr.visit(&mut collector);
+        let _ = walk::read(&hint.expr, &mut collector);
         let mut clues = collector.clues;
         for expr in collector.computed.iter().take(MAX_CONSTANTS) {
             clues.constants.splice(0..0, server.evaluate(expr).await?);
