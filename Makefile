@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
 
-.PHONY: bench-recommend demo test test-rust test-python wheel bench-apply bench-blackboard install-demo install-test release bench-forks bench-cases bench-noise bench-verify bench-mutants
+.PHONY: demo test test-rust test-python wheel release install-demo install-test
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
@@ -56,3 +56,13 @@ bench-mutants: release $(VENV)/installed
 
 bench-recommend:
 	cargo bench --locked --package afs-recommend --bench pipeline
+
+# For example: make bench-tune ARGS="queries/ --db dbname=tpch --peers benches/e2e/peers/tpch/*.sql"
+bench-tune: release $(VENV)/installed
+	$(PYTHON) benches/e2e/tune.py $(ARGS)
+
+bench-application: release $(VENV)/installed
+	$(PYTHON) benches/e2e/application.py
+
+bench-big-log: release $(VENV)/installed
+	$(PYTHON) benches/e2e/big_log.py

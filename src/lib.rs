@@ -10,11 +10,14 @@ mod demo;
 mod forks;
 mod memory;
 mod optimize;
+mod parameters;
 pub mod recommend;
 mod request;
 mod state;
 mod table_digests;
 mod target;
+#[cfg(feature = "postgres")]
+mod tune;
 pub mod verify;
 
 pub use afs_bench::pitr::PitrValidation;
@@ -34,6 +37,8 @@ pub use optimize::{OptimizeOptions, optimize};
 pub use recommend::recommend;
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};
+#[cfg(feature = "postgres")]
+pub use tune::{TuneOptions, Workload, tune};
 #[cfg(feature = "postgres")]
 pub use verify::verify_on_schema;
 pub use verify::{Verification, VerifyOptions, verify};

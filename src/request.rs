@@ -1,18 +1,22 @@
-//! From the text that a user pasted to the statement, and the application that runs it.
+//! From the text that a user pasted to the calls that are measured, and the application that runs them.
 
-use afs_core::{Application, Error, Result, Statement};
+use std::time::Duration;
 
-/// What the caller passed wins over a `SET` in the text.
+use afs_core::{Application, Call, Database, Error, Result, Statement};
+
+use crate::parameters::{self, Form, Variant, is_statements_fault};
+
+/// What the caller passed wins over a `SET` in the text. With no values given, they are left to be drawn.
 pub(crate) fn read(
     text: &str,
     given: &Application,
     params: &[Option<String>],
 ) -> Result<(Statement, Application)> {
     let pasted = afs_sql::read_statement(text)?;
-    if pasted.parameters != params.len() {
+    if !params.is_empty() && pasted.parameters != params.len() {
         let (needed, count) = (pasted.parameters, params.len());
         return Err(Error::input(format!("the statement needs {needed} parameter values, and got {count}"))
-            .with_hint("give one --param for each of $1, $2 and so on"));
+            .with_hint("give one --param for each of $1, $2 and so on, or none to have them drawn"));
     }
     let mut statement = pasted.statement;
     statement.params = params.to_vec();
@@ -21,4 +25,35 @@ pub(crate) fn read(
     application.settings = pasted.settings;
     application.settings.extend(given.settings.clone());
     Ok((statement, application))
+}
+
+/// The calls on which a statement with parameters is judged, the main one first; none where it has no
+/// parameter. The source's rows are sampled, and the statement itself is only planned.
+pub(crate) async fn variants(
+    source: &dyn Database,
+    application: &Application,
+    statement: &Statement,
+    timeout: Duration,
+) -> Result<Vec<Variant>> {
+    if parameters::count(&statement.sql) == 0 {
+        return Ok(Vec::new());
+    }
+    let session = source.connect(application).await?;
+    let call = Call::new(statement.clone(), timeout);
+    let form = Form::new(&*session, &call).await?;
+    let catalog = session.catalog(Some(&session.reach(&form.stand_in()?).await?.tables)).await?;
+    let drawn = form.draw(&*session, &catalog, None, false).await;
+    let mut variants = if statement.params.is_empty() {
+        drawn?
+    } else {
+        let is_whole = session.describe(&call).await.is_ok();
+        let given = if is_whole { Variant::new(call, "given") } else { form.given(&statement.params)? };
+        let drawn =
+            drawn.or_else(|error| if is_statements_fault(&error) { Ok(Vec::new()) } else { Err(error) })?;
+        // A guess says nothing against values that the user knows.
+        let others = drawn.into_iter().skip(1).filter(|variant| variant.set.guessed.is_empty());
+        std::iter::once(given).chain(others).collect()
+    };
+    variants.extend(variants.first().and_then(Variant::generic));
+    Ok(variants)
 }

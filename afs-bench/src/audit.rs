@@ -43,6 +43,11 @@ impl<'a> Difference<'a> {
         self.bytes.map(|bytes| Storage { bytes, measured: true })
     }
 
+    /// The size of the new objects alone, for when tables may have grown meanwhile.
+    pub(crate) fn new_bytes(&self) -> u64 {
+        self.added.iter().filter_map(|object| object.bytes).sum()
+    }
+
     /// The first object that differs, in words.
     pub(crate) fn example(&self) -> Option<String> {
         self.added.iter().chain(&self.altered).next().map(|object| object.name.to_string())

@@ -123,6 +123,28 @@ impl Bench {
         self.settle(trial, outcome).await
     }
 
+    /// Times a proposal on another call of the statement. `None` where that call is cut off as it is, or has
+    /// other text than a rewrite was made for.
+    pub async fn compare_on(
+        &mut self,
+        proposal: &Proposal,
+        call: &Call,
+        build_limit: Duration,
+    ) -> Result<Option<Measurement>> {
+        let mut changed = call.clone();
+        changed.settings.extend(proposal.settings.clone());
+        match &proposal.query {
+            Some(_) if call.statement.sql != self.rig.call.statement.sql => return Ok(None),
+            Some(query) => changed.statement.sql.clone_from(query),
+            None => {}
+        }
+        self.rig.stage(&proposal.changes, build_limit).await?;
+        let (control, candidate) = (self.rig.control(call.clone()), self.rig.candidate(changed));
+        let Ok(ms) = control.time(call.timeout).await else { return Ok(None) };
+        let recorded = Recorded { samples_ms: vec![ms], timed_out: false };
+        measure(&control, &candidate, &recorded, &Effort::SCREEN).await.map(Some)
+    }
+
     /// A session on the fork, with no proposal in place.
     pub async fn clean_session(&mut self) -> Result<&dyn QueryExecutor> {
         self.rig.clear().await?;

@@ -25,7 +25,7 @@ pub fn compare_pairs(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Me
 
 /// Compares new samples with a control that was sampled earlier. A control sampled once is taken to vary
 /// as the candidate does.
-pub(crate) fn compare_apart(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Measurement {
+pub fn compare_apart(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Measurement {
     let (before, after) = (Side::of(before_ms), Side::of(after_ms));
     let spread = squared_error(&after.clipped, after.kept).map(|error| {
         let assumed = error * after.kept as f64;

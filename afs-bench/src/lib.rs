@@ -8,10 +8,13 @@ mod estimate;
 pub mod pitr;
 mod rig;
 mod sampling;
+mod shelf;
 mod site;
 mod stage;
 mod suite;
 
 pub use bench::Bench;
-pub use estimate::{compare_pairs, is_promising};
+pub use estimate::{compare_apart, compare_pairs, is_promising};
+pub use sampling::{milliseconds, within_limit};
+pub use shelf::{Built, Shelf, Side};
 pub use stage::refresh_statements;

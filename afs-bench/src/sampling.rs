@@ -163,13 +163,14 @@ fn cut_off(recorded: &Recorded, cutoff: Duration) -> Measurement {
 }
 
 /// `None` where the work was cut off.
-pub(crate) fn within_limit<T>(result: Result<T>) -> Result<Option<T>> {
+pub fn within_limit<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Timeout => Ok(None),
         other => other.map(Some),
     }
 }
 
-pub(crate) fn milliseconds(duration: Duration) -> f64 {
+/// A duration in milliseconds.
+pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
 }

@@ -6,24 +6,37 @@ use afs::{Application, Error, Result};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "As the application")]
-pub(crate) struct ApplicationArgs {
+pub(crate) struct RoleArgs {
     /// Run statements as this role, with its own settings and row-level security
     #[arg(long)]
     role: Option<String>,
     /// A setting that the application runs under, such as app.tenant=7; repeatable
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "As the application")]
+pub(crate) struct ApplicationArgs {
+    #[command(flatten)]
+    who: RoleArgs,
     /// The value of $1, $2 and so on, in order or as N=VALUE; \N is NULL
     #[arg(long = "param", value_name = "VALUE", allow_hyphen_values = true)]
     params: Vec<String>,
 }
 
-impl ApplicationArgs {
+impl RoleArgs {
     pub(crate) fn application(&self) -> Application {
         let mut application = Application::default();
         application.role.clone_from(&self.role);
         application.settings.extend(self.settings.iter().cloned());
         application
+    }
+}
+
+impl ApplicationArgs {
+    pub(crate) fn application(&self) -> Application {
+        self.who.application()
     }
 
     pub(crate) fn params(&self) -> Result<Vec<Option<String>>> {

@@ -1,9 +1,10 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use afs::{Confirm, Error, Event, Progress, Result};
+use afs::{Confirm, Error, Event, Progress, Result, Stop};
 use afs_report::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -13,6 +14,8 @@ pub(crate) struct Console {
     json: bool,
     quiet: bool,
     spinner: ProgressBar,
+    /// Set by a command that can end early with a result.
+    stop: Arc<OnceLock<Stop>>,
 }
 
 impl Console {
@@ -21,7 +24,20 @@ impl Console {
         if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}") {
             spinner.set_style(style);
         }
-        Self { json, quiet, spinner }
+        Self { json, quiet, spinner, stop: Arc::default() }
+    }
+
+    /// Has the first Ctrl-C request this stop, in place of ending the command.
+    pub(crate) fn stop_on_interrupt(&self) -> Stop {
+        self.stop.get_or_init(Stop::default).clone()
+    }
+
+    /// Requests that stop, and returns whether it was still to be requested.
+    pub(crate) fn request_stop(&self) -> bool {
+        let Some(stop) = self.stop.get().filter(|stop| !stop.is_requested()) else { return false };
+        self.note("Stopping, and checking the best so far. Press Ctrl-C again to give it up.");
+        stop.request();
+        true
     }
 
     pub(crate) fn is_json(&self) -> bool {

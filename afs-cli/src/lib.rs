@@ -68,10 +68,11 @@ fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
     let exit = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        let interrupted = async { while interrupt.recv().await.is_some() && console.request_stop() {} };
         // Losing the race drops the command, which cancels its statement and deletes its forks.
         tokio::select! {
             exit = command.run(console) => exit,
-            _ = interrupt.recv() => Ok(Exit::Interrupted),
+            () = interrupted => Ok(Exit::Interrupted),
             _ = terminate.recv() => Ok(Exit::Interrupted),
         }
     });

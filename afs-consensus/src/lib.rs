@@ -6,6 +6,7 @@ mod decision;
 mod eligibility;
 mod rationale;
 mod scorers;
+pub mod selection;
 #[cfg(test)]
 mod tests;
 

@@ -19,6 +19,7 @@ mod sandbox;
 mod score;
 mod statement;
 mod trial;
+mod tuning;
 pub mod units;
 
 pub use async_trait::async_trait;
@@ -37,10 +38,14 @@ pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Sui
 pub use name::{TableName, quote_ident, quote_literal};
 pub use optimization::{Baseline, FORMAT_VERSION, Optimization};
 pub use plan::{Buffers, Plan, PlanNode, PlanSummary, TriggerTime};
-pub use progress::{Confirm, Event, Progress};
+pub use progress::{Confirm, Event, Progress, Stop};
 pub use proposal::{Draft, Proposal};
 pub use proposer::{Evidence, Lesson, Proposer};
 pub use sandbox::{NewRows, Sandbox, Scene};
 pub use score::{Contender, Scorer, Scores, Standing, Weights};
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
+pub use tuning::{
+    AdvisedChange, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort, StatementStatus,
+    StoragePoint, TunedStatement, Tuning, WritePrice,
+};

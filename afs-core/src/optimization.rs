@@ -43,6 +43,8 @@ pub struct Optimization {
     pub database: DatabaseInfo,
     /// The user's statement.
     pub statement: Statement,
+    /// The sets of values that it is judged on, the main one first.
+    pub parameter_sets: Vec<crate::ParameterSet>,
     /// Who it ran as.
     pub application: Application,
     /// A digest of each of the statement's tables' definitions at the source, by quoted name.

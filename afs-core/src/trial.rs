@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Measurement, Plan, Proposal, Standing, Storage, Suite};
+use crate::{Measurement, ParameterSet, Plan, Proposal, Standing, Storage, Suite};
 
 /// Whether a change keeps a statement's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +92,8 @@ pub struct Trial {
     pub plan: Option<Plan>,
     /// The suite, which only finalists run.
     pub suite: Option<Suite>,
+    /// How a finalist does with the statement's other sets of values, and under the generic plan.
+    pub parameter_sets: Vec<ParameterSet>,
     /// Its scores and rank.
     pub score: Option<Standing>,
 }

@@ -13,6 +13,7 @@ mod forks;
 mod optimize;
 mod recommend;
 mod target;
+mod tune;
 
 use std::ffi::OsString;
 
@@ -45,5 +46,6 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(tune::tune, module)?)?;
     Ok(())
 }

@@ -24,6 +24,7 @@ mod change;
 mod cost;
 mod detect;
 mod input;
+mod measured;
 mod number;
 mod options;
 mod report;
@@ -34,6 +35,7 @@ mod tradeoff;
 mod types;
 mod workload;
 
+pub use crate::measured::{Figure, MeasuredChange, MeasuredQuery};
 pub use advice::{FinalRecommendation, Implementation, RollbackPlan, TestingApproach};
 pub use advisor::Advisor;
 pub use change::{ChangeType, ProposedChange};

@@ -19,6 +19,15 @@ pub fn optimization(result: &Optimization) -> String {
         }
         None => sections.push(no_winner(result)),
     }
+    let others = result.winner.iter().flat_map(|winner| &winner.parameter_sets);
+    let sets: Vec<_> =
+        result.parameter_sets.iter().take(1).chain(others).map(crate::tuning::parameter_set).collect();
+    if !sets.is_empty() {
+        sections.push(format!(
+            "Parameter values (? marks a guess; --param gives others)\n{}",
+            indent(&sets.join("\n"))
+        ));
+    }
     sections.extend(rivals(result));
     if result.fork.is_none() {
         let candidates = result.proposals.iter().filter(|trial| trial.status == TrialStatus::Untried);

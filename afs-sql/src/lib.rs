@@ -11,6 +11,7 @@ mod fingerprint;
 mod gate;
 mod lexer;
 mod names;
+pub mod parameters;
 mod parse;
 mod partition;
 mod pasted;

@@ -26,8 +26,8 @@ struct Offer {
     draft: Draft,
 }
 
-pub(super) struct Field {
-    pub(super) trials: Vec<Trial>,
+pub(crate) struct Field {
+    pub(crate) trials: Vec<Trial>,
     /// One for each trial.
     pub(super) origins: Vec<Origin>,
     pub(super) warnings: Vec<String>,
@@ -39,7 +39,7 @@ pub(super) struct Field {
 }
 
 impl Field {
-    pub(super) fn new(options: &OptimizeOptions) -> Self {
+    pub(crate) fn new(options: &OptimizeOptions) -> Self {
         Self {
             trials: Vec::new(),
             origins: Vec::new(),
@@ -53,7 +53,7 @@ impl Field {
     }
 
     /// Asks every proposer, and adds what is new as untried, the likeliest first.
-    pub(super) async fn gather(&mut self, evidence: &Evidence) {
+    pub(crate) async fn gather(&mut self, evidence: &Evidence) {
         let precedents = Precedents::new(evidence);
         let mut entries = Vec::new();
         for offer in self.offers(evidence, &precedents).await {

@@ -15,9 +15,10 @@ use std::time::Instant;
 use afs_bench::Bench;
 use afs_core::{Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TrialStatus};
 
-use self::field::Field;
+pub(crate) use self::field::Field;
 pub use self::options::OptimizeOptions;
 use self::search::Search;
+pub(crate) use self::search::acts_beyond_the_plan;
 use self::survey::Survey;
 use crate::{StateDir, Target, request};
 
@@ -35,9 +36,16 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     options.memory.check()?;
 
     options.progress.step("Reading the source's plan and catalog");
-    let call = Call::new(result.statement.clone(), options.call_timeout());
+    let timeout = options.call_timeout();
+    let variants =
+        request::variants(&*target.source()?, &result.application, &result.statement, timeout).await?;
+    result.parameter_sets = variants.iter().map(|variant| variant.set.clone()).collect();
+    let mut variants = variants.into_iter();
+    result.statement = variants.next().map_or(result.statement, |main| main.call.statement);
+    let call = Call::new(result.statement.clone(), timeout);
     let mut survey =
         Survey::take(&*target.source()?, &result.application, &call, takes_outside_ideas(options)).await?;
+    survey.others = variants.collect();
     survey.evidence.kinds.clone_from(&options.kinds);
     result.database = survey.database.clone();
     result.table_digests = survey.table_digests.clone();
@@ -118,6 +126,10 @@ async fn measure(
     result.rationale = conclusion::rationale(&decision, &field.trials, &survey.evidence);
     result.winner =
         field.trials.iter().find(|trial| Some(&trial.proposal.id) == decision.winner.as_ref()).cloned();
+    let is_guessed = result.parameter_sets.first().is_some_and(|set| !set.guessed.is_empty());
+    if let Some(winner) = result.winner.as_mut().filter(|_| is_guessed) {
+        winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());
+    }
     result.proposals = field.trials;
     result.warnings.extend(field.warnings);
     Ok(())

@@ -197,8 +197,30 @@ impl Terms<'_> {
         let ten_pairs = Duration::from_secs_f64(bench.baseline().ms.unwrap_or(0.0) * 20.0 / 1000.0);
         let allowance = CONFIRMING.max(ten_pairs).min(self.remaining().max(Duration::from_secs(1)));
         bench.confirm(trial, self.build_limit(trial), allowance).await?;
+        let outcome = self.try_other_values(bench, trial).await;
+        bench.settle(trial, outcome).await?;
         let allowance = (self.remaining() / 4).min(self.options.time_budget / 10);
         bench.run_suite(trial, &self.survey.evidence.catalog, allowance).await
+    }
+
+    /// Fails where a proposal gains with the main values and slows the statement with others.
+    async fn try_other_values(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
+        for other in if trial.gain().is_some() { &self.survey.others[..] } else { &[] } {
+            let mut set = other.set.clone();
+            set.measurement = bench.compare_on(&trial.proposal, &other.call, self.build_limit(trial)).await?;
+            let harms = set.measurement.as_ref().is_some_and(|measured| {
+                let lost_ms = measured.after_ms - measured.before_ms;
+                measured.gain == afs_core::Gain::Slower
+                    && lost_ms > afs_core::Gain::MIN_MS.max(0.1 * measured.before_ms)
+            });
+            trial.parameter_sets.push(set);
+            if harms {
+                let how =
+                    if other.is_generic() { "under the generic plan" } else { "with other parameter values" };
+                return Err(afs_core::Error::refused(format!("it slows the statement {how}")));
+            }
+        }
+        Ok(())
     }
 
     async fn check_answer(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {

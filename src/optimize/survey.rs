@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use afs_core::{Application, Call, Database, DatabaseInfo, Evidence, Plan, Reach, Result, units};
 
+use crate::parameters::Variant;
 use crate::table_digests::table_digests;
 
 /// With fewer reads than this, the source's cache counters say little.
@@ -15,6 +16,8 @@ pub(super) struct Survey {
     /// Its plan is the source's, until the fork gives one with real rows and times.
     pub(super) evidence: Evidence,
     pub(super) table_digests: BTreeMap<String, String>,
+    /// The calls besides the main one that a finalist must not slow.
+    pub(super) others: Vec<Variant>,
 }
 
 impl Survey {
@@ -36,7 +39,7 @@ impl Survey {
         evidence.engine = session.database().engine;
         evidence.statement = call.statement.clone();
         let table_digests = table_digests(&session.inventory().await?, &reach.tables);
-        Ok(Self { database: session.database().clone(), reach, evidence, table_digests })
+        Ok(Self { database: session.database().clone(), reach, evidence, table_digests, others: Vec::new() })
     }
 
     /// The size of the statement's tables, each partition tree counted once.

@@ -5,11 +5,13 @@
 
 #[cfg(feature = "postgres")]
 mod collect;
+mod measure;
 
 use afs_core::Result;
 pub use afs_recommend::*;
 #[cfg(feature = "postgres")]
 pub use collect::collect;
+pub use measure::measure;
 
 /// Finds patterns in a schema and its workload, and recommends changes. It touches no database.
 pub fn recommend(input: &Input, options: &Options) -> Result<RecommendationResult> {

@@ -8,3 +8,4 @@ mod proposers;
 mod recommend;
 mod rewrites;
 mod verify;
+mod tune;

@@ -8,6 +8,7 @@ mod demo;
 mod forks;
 mod optimize;
 mod recommend;
+mod tune;
 mod validate_pitr;
 mod verify;
 mod verify_text;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Demo,
     /// Make one statement faster: try ideas on a fork, check the answers, and print the winner
     Optimize(Box<optimize::Args>),
+    /// Make a whole workload faster: choose the changes that help most, and slow nothing
+    Tune(Box<tune::Args>),
     /// Find patterns in how a workload uses its schema, and recommend changes
     Recommend(Box<recommend::Arguments>),
     /// Check that a rewrite keeps the answer, and find the rows on which it does not
@@ -45,6 +48,7 @@ impl Command {
             Self::Demo => demo::run(console).await,
             Self::Optimize(arguments) => arguments.run(console).await,
             Self::Recommend(arguments) => arguments.run(console).await,
+            Self::Tune(arguments) => arguments.run(console).await,
             Self::Verify(arguments) => arguments.run(console).await,
             Self::Apply(arguments) => arguments.run(console).await,
             Self::Rollback(arguments) => arguments.run(console).await,

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use afs::recommend::{self, Constraints, Input, Options};
-use afs::{Engine, Error, Result, Target};
+use afs::{Engine, Error, Result};
 
 use crate::Exit;
 use crate::console::Console;
 use crate::input::read_text;
+use crate::target::TargetArgs;
 
 /// Ten times what 100,000 statements on 5,000 tables take.
 const INPUT_LIMIT: u64 = 512 << 20;
@@ -15,11 +16,11 @@ const INPUT_LIMIT: u64 = 512 << 20;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// A JSON file with a schema and a workload, or - for standard input
-    #[arg(value_name = "INPUT.json", conflicts_with_all = ["db", "save_input"])]
+    #[arg(value_name = "INPUT.json", conflicts_with_all = ["db", "save_input", "measure"])]
     input: Option<PathBuf>,
-    /// Read a PostgreSQL database instead [default: DATABASE_URL, then the PG* variables]
-    #[arg(long, value_name = "URL")]
-    db: Option<String>,
+    /// Try each recommendation on a fork, and show what was measured beside each estimate
+    #[arg(long)]
+    measure: bool,
     /// Save what was read from the database as an input file
     #[arg(long, value_name = "FILE")]
     save_input: Option<PathBuf>,
@@ -38,6 +39,8 @@ pub(crate) struct Arguments {
     /// Exit with status 3 if any change is recommended
     #[arg(long)]
     fail_on_advice: bool,
+    #[command(flatten)]
+    target: TargetArgs,
     #[command(flatten)]
     limits: Limits,
 }
@@ -71,12 +74,13 @@ struct Limits {
 impl Arguments {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let options = self.options()?;
+        let target = self.target.target(console);
         let mut input = match &self.input {
             Some(path) => {
                 let text = read_text(path, INPUT_LIMIT).await?;
                 Input::from_json(&text).map_err(|error| error.context(path.display()))?
             }
-            None => recommend::collect(&Target::new(self.db.as_deref())).await?,
+            None => recommend::collect(&target).await?,
         };
         input.snapshot_duration_hours = self.snapshot_hours.or(input.snapshot_duration_hours);
         if let Some(name) = &self.engine {
@@ -86,9 +90,15 @@ impl Arguments {
         if let Some(path) = &self.save_input {
             save(&input, path)?;
         }
-        let result = afs::recommend(&input, &options)?;
+        let mut result = afs::recommend(&input, &options)?;
+        if self.measure {
+            recommend::measure(&mut result, &input, &target, &console.progress()).await?;
+        }
         drop(input);
-        console.result(&result, |result| afs_report::recommendation(result, self.all))?;
+        console.result(&result, |result| {
+            [afs_report::recommendation(result, self.all), afs_report::measured_recommendations(result)]
+                .join("\n\n")
+        })?;
         Ok(if self.fail_on_advice && !result.recommendations.is_empty() { Exit::Finding } else { Exit::Done })
     }
 

@@ -7,3 +7,4 @@ mod optimize;
 mod recommend;
 mod shell;
 mod verify;
+mod tune;

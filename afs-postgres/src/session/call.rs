@@ -121,12 +121,20 @@ impl Scope {
 }
 
 pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Result<Plan> {
-    let values = session.signature(call).await?.bind(call)?;
+    let signature = session.signature(call).await?;
+    let values = signature.bind(call)?;
+    let is_generic = call.settings.get("plan_cache_mode").is_some_and(|mode| mode == "force_generic_plan");
     let options = if analyze { "ANALYZE, BUFFERS, " } else { "" };
     let (prefix, sql) = (format!("EXPLAIN ({options}VERBOSE, FORMAT JSON) "), &call.statement.sql);
     let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
     let work = async {
-        let row = scope.client().query_typed_one(&format!("{prefix}{sql}"), &as_parameters(&values)).await;
+        // EXPLAIN plans for the values that it is given, unless it is asked about a prepared statement.
+        let row = if is_generic && !values.is_empty() {
+            let execute = execute(&scope.prepare(call, &signature).await?, &values);
+            scope.client().query_typed_one(&format!("{prefix}{execute}"), &[]).await
+        } else {
+            scope.client().query_typed_one(&format!("{prefix}{sql}"), &as_parameters(&values)).await
+        };
         let row = row.map_err(|error| failed_in(error, &prefix, sql))?;
         let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
         let mut plan = crate::plan::parse(json.0.unwrap_or_default())?;
@@ -182,12 +190,8 @@ pub(super) async fn answer(
             scope.stream(sql, |error| failed_in(error, "", sql), |row| take(0, row)).await?
         } else {
             // The driver gets rows as text only from a statement with no protocol-level parameters.
-            let name = scope.prepare(call, &signature).await?;
-            let literals: Vec<_> =
-                values.iter().map(|value| value.0.0.map_or("NULL".into(), quote_literal)).collect();
-            scope
-                .stream(&format!("EXECUTE {name}({})", literals.join(", ")), failed, |row| take(0, row))
-                .await?
+            let execute = execute(&scope.prepare(call, &signature).await?, &values);
+            scope.stream(&execute, failed, |row| take(0, row)).await?
         };
         scope.check_deferred(call).await?;
         if !afterwards.is_empty() {
@@ -199,6 +203,12 @@ pub(super) async fn answer(
         Ok(rows)
     };
     scope.run(u32::try_from(afterwards.len() + 2).unwrap_or(u32::MAX), work).await
+}
+
+fn execute(prepared: &str, values: &[(Text, Type)]) -> String {
+    let literals: Vec<_> =
+        values.iter().map(|value| value.0.0.map_or("NULL".into(), quote_literal)).collect();
+    format!("EXECUTE {prepared}({})", literals.join(", "))
 }
 
 fn as_parameters<'a>(values: &'a [(Text<'a>, Type)]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {

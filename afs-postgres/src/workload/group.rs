@@ -54,7 +54,8 @@ impl Group {
     fn bytes(&self) -> usize {
         let text =
             |s: &Statement| s.sql.len() + s.params.iter().flatten().map(|v| v.len() + 24).sum::<usize>();
-        GROUP_BYTES + self.entry.samples.iter().map(text).sum::<usize>()
+        let constants: usize = self.entry.constants.iter().map(|text| text.len() + 32).sum();
+        GROUP_BYTES + constants + self.entry.samples.iter().map(text).sum::<usize>()
     }
 
     fn weight(&self) -> (f64, f64) {
@@ -98,12 +99,20 @@ impl Collector {
         let is_new = !self.groups.contains_key(&key);
         let group = self.groups.entry(key.clone()).or_insert_with(|| {
             let mut entry = Entry { application: seen.application.clone(), ..Entry::default() };
+            entry.constants = afs_sql::parameters::literals(&seen.statement.sql);
             entry.counted = seen.file.is_none();
             entry.id = seen.file.map_or_else(|| captured_id(&key), |(_, id)| id);
             Group { entry, order: self.made, slowest_ms: 0.0 }
         });
         self.made += usize::from(is_new);
         self.held_bytes -= if is_new { 0 } else { group.bytes() };
+        let is_other_text = |first: &Statement| first.sql != seen.statement.sql;
+        if !group.entry.constants.is_empty() && group.entry.samples.first().is_some_and(is_other_text) {
+            let literals = afs_sql::parameters::literals(&seen.statement.sql);
+            group.entry.constants.retain(|constant| literals.binary_search(constant).is_ok());
+        }
+        // Only the statistics count rows, and they hold each statement once.
+        group.entry.has_twin |= seen.rows.is_some() && group.entry.samples.contains(&seen.statement);
         // A call's values mean nothing under another tenant's settings.
         if group.entry.application == *seen.application {
             group.sample(seen.statement, seen.ms.unwrap_or(0.0), group.entry.calls);

@@ -2,6 +2,7 @@
 
 mod format;
 mod group;
+mod hypothetical;
 mod log;
 mod records;
 mod script;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use afs_core::{Application, Statement};
 
 pub use self::group::Collector;
+pub use self::hypothetical::Hypothetical;
 pub use self::statistics::{Statistics, StatisticsRow, read_statistics};
 pub use self::writes::{TableActivity, WriteTrace, read_activity, trace_write};
 
@@ -28,6 +30,8 @@ pub struct Entry {
     pub application: Application,
     /// A few different calls, with their values where those are known. There is at least one.
     pub samples: Vec<Statement>,
+    /// The literals that were the same in every call.
+    pub constants: Vec<String>,
     /// How often it came up.
     pub calls: f64,
     /// Whether that is how often it really ran, which a plain file does not tell.
@@ -36,6 +40,8 @@ pub struct Entry {
     pub total_ms: Option<f64>,
     /// Its rows over all calls, where they were recorded.
     pub rows: Option<f64>,
+    /// Whether the statistics hold its text twice for one role, as they do for tables of one name in two schemas.
+    pub has_twin: bool,
     /// Why it cannot be tuned.
     pub skipped: Option<String>,
 }

@@ -6,6 +6,7 @@
 mod design;
 mod keys;
 mod references;
+pub(crate) mod shared;
 
 use std::borrow::Cow;
 
@@ -107,6 +108,16 @@ impl Part {
         let mut partitions = catalog.partitions(&table.name).peekable();
         table.indexes.iter().any(|existing| keys::covers(existing, &self.index, self.unordered))
             || partitions.peek().is_some() && partitions.all(|partition| self.exists(catalog, partition))
+    }
+
+    /// Whether its kind was asked for, and the server has what it needs.
+    fn is_possible(&self, evidence: &Evidence) -> bool {
+        let catalog = &evidence.catalog;
+        let has_trigrams =
+            catalog.extensions.contains_key("pg_trgm") || catalog.available_extensions.contains("pg_trgm");
+        let kind = Change::Index(self.index.clone()).kind();
+        let is_wanted = evidence.kinds.iter().any(|asked| *asked == Kind::Index || Some(*asked) == kind);
+        is_wanted && (has_trigrams || !self.needs_trigrams())
     }
 
     fn needs_trigrams(&self) -> bool {
@@ -218,17 +229,10 @@ fn ranked(evidence: &Evidence, plan: &Plan, changes: &[Change]) -> Vec<Candidate
 
     let is_new =
         |part: &Part| !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table));
-    let has_trigrams =
-        catalog.extensions.contains_key("pg_trgm") || catalog.available_extensions.contains("pg_trgm");
-    let is_possible = |part: &Part| {
-        let kind = Change::Index(part.index.clone()).kind();
-        let is_wanted = evidence.kinds.iter().any(|asked| *asked == Kind::Index || Some(*asked) == kind);
-        is_wanted && (has_trigrams || !part.needs_trigrams())
-    };
     let by_worth = |a: &Candidate, b: &Candidate| b.worth().total_cmp(&a.worth());
     for group in &mut groups {
         group.iter_mut().for_each(|candidate| candidate.indexes.retain(is_new));
-        group.retain(|c| !c.indexes.is_empty() && c.indexes.iter().all(is_possible));
+        group.retain(|c| !c.indexes.is_empty() && c.indexes.iter().all(|part| part.is_possible(evidence)));
         group.sort_by(by_worth);
     }
     // Some indexes help only together, and the pipeline takes out those that add nothing.

@@ -53,6 +53,7 @@ from afs._recommendation import (
 )
 from afs._record import Record
 from afs._target import TargetOptions
+from afs._tune import TunedStatement, Tuning, tune
 
 __all__ = [
     "AfsError",
@@ -96,6 +97,8 @@ __all__ = [
     "StatementTimeoutError",
     "TargetOptions",
     "Trial",
+    "TunedStatement",
+    "Tuning",
     "UnsupportedError",
     "__version__",
     "analyze_tradeoffs",
@@ -116,5 +119,6 @@ __all__ = [
     "recommend",
     "rollback",
     "tags_for",
+    "tune",
     "validate_pitr",
 ]

@@ -53,6 +53,9 @@ pub struct FinalRecommendation {
     pub tradeoffs: Vec<Tradeoff>,
     /// A language model's commentary, if a caller adds one.
     pub llm_insights: Option<String>,
+    /// What it did on a fork, where it was tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<crate::MeasuredChange>,
 }
 
 /// How to make a change.
@@ -151,6 +154,7 @@ pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) ->
         tradeoffs: guide.tradeoffs,
         cost_analysis: cost,
         llm_insights: None,
+        measured: None,
     }
 }
 

@@ -1,0 +1,70 @@
+//! `afs tune`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use afs::{Objective, Result, TuneOptions, Workload};
+
+use crate::Exit;
+use crate::application::RoleArgs;
+use crate::console::Console;
+use crate::input::{SQL_LIMIT, read_text};
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// SQL files, folders, server logs, or a CSV export of pg_stat_statements; - is standard input
+    /// [default: the database's pg_stat_statements]
+    #[arg(value_name = "WORKLOAD")]
+    sources: Vec<PathBuf>,
+    /// What to try: index, query_rewrite, settings, statistics, light (all four) or none
+    #[arg(long, value_name = "KIND,...", default_value = "light")]
+    kinds: Vec<String>,
+    /// The most space that the changes may take together, such as 100MB
+    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::size)]
+    storage_budget: Option<u64>,
+    /// How long the run may take. Ctrl-C ends the search early with its best set so far
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::amounts::duration)]
+    time_budget: Duration,
+    /// Cut off one run of a statement after this long [default: up to 10s]
+    #[arg(long, value_name = "TIME", value_parser = crate::amounts::duration)]
+    statement_timeout: Option<Duration>,
+    /// total-time or geomean [default: total-time where calls are known]
+    #[arg(long)]
+    objective: Option<Objective>,
+    /// Measure only the N costliest statements [default: 200, and all in SQL files]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    top: Option<u32>,
+    /// Values for statements' parameters: {"ID": [[7, "open"], [9, null]]}
+    #[arg(long, value_name = "FILE.json")]
+    params: Option<PathBuf>,
+    /// Exit with status 3 when there is advice
+    #[arg(long)]
+    fail_on_advice: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    role: RoleArgs,
+}
+
+impl Args {
+    pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        let mut options = TuneOptions::default()
+            .application(self.role.application())
+            .kinds_named(&self.kinds.join(","))?
+            .time_budget(self.time_budget)
+            .progress(console.progress())
+            .stop(console.stop_on_interrupt());
+        options = self.storage_budget.into_iter().fold(options, TuneOptions::storage_budget);
+        options = self.statement_timeout.into_iter().fold(options, TuneOptions::statement_timeout);
+        options = self.objective.into_iter().fold(options, TuneOptions::objective);
+        options = self.top.into_iter().fold(options, |options, top| options.top(top as usize));
+        if let Some(path) = &self.params {
+            options = options.params_json(&read_text(path, SQL_LIMIT).await?)?;
+        }
+        let workload = self.sources.into_iter().fold(Workload::default(), Workload::path);
+        let result = afs::tune(&workload, &self.target.target(console), &options).await?;
+        console.result(&result, afs_report::tuning)?;
+        Ok(if self.fail_on_advice && result.has_advice() { Exit::Finding } else { Exit::Done })
+    }
+}

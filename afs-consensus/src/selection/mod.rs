@@ -1,0 +1,112 @@
+//! Choosing a set of changes for a whole workload, from the times of single plans.
+//!
+//! Of the plans that a set makes possible, the planner takes the one that it costs lowest, whatever that plan
+//! really takes. So a set is judged by the measured time of each statement's cheapest plan. That foresees the
+//! index that tempts the planner into a slower plan, and no set has to be built to be judged.
+
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use afs_core::Objective;
+
+use self::search::State;
+
+/// One plan of one call.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Route {
+    /// The changes that it uses.
+    pub needs: Vec<usize>,
+    /// The planner's cost.
+    pub cost: f64,
+    /// Its time.
+    pub ms: f64,
+    /// Whether it is too much slower than the call is today.
+    pub harmful: bool,
+}
+
+/// One statement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// How often it runs.
+    pub calls: f64,
+    /// Each call that it is judged on: its share of the statement's time, and its known plans. One of those
+    /// needs no change.
+    pub cases: Vec<(f64, Vec<Route>)>,
+    /// The milliseconds that each change adds to a call, whatever the plan.
+    pub upkeep: Vec<(usize, f64)>,
+}
+
+/// How far a choice may stray from the set that it starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Anywhere; the number seeds the search.
+    Wide(u64),
+    /// Only where that clearly pays, since each difference brings plans that nobody has timed.
+    Near,
+}
+
+/// A workload with the changes that could serve it, which are known by their positions.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    objective: Objective,
+    sizes: Vec<u64>,
+    budget: u64,
+    data_bytes: f64,
+    demands: Vec<Demand>,
+    /// The statements that each change bears on.
+    touched: Vec<Vec<usize>>,
+}
+
+impl Selection {
+    /// `data_bytes` is the size of the tables, against which a change is small or large.
+    pub fn new(
+        objective: Objective,
+        sizes: Vec<u64>,
+        budget: Option<u64>,
+        data_bytes: u64,
+        mut demands: Vec<Demand>,
+    ) -> Self {
+        let mut touched = vec![Vec::new(); sizes.len()];
+        for (at, demand) in demands.iter_mut().enumerate() {
+            for (_, routes) in &mut demand.cases {
+                routes.sort_by(|a, b| a.cost.total_cmp(&b.cost).then_with(|| a.needs.cmp(&b.needs)));
+            }
+            let needs = demand.cases.iter().flat_map(|(_, routes)| routes).flat_map(|route| &route.needs);
+            let changes: BTreeSet<_> = needs.chain(demand.upkeep.iter().map(|(change, _)| change)).collect();
+            changes.into_iter().for_each(|change| touched[*change].push(at));
+        }
+        let (budget, data_bytes) = (budget.unwrap_or(u64::MAX), data_bytes.max(1 << 20) as f64);
+        Self { objective, sizes, budget, data_bytes, demands, touched }
+    }
+
+    /// The best set that was found within the budget. The same arguments give the same set.
+    pub fn choose(&self, start: &BTreeSet<usize>, reach: Reach) -> BTreeSet<usize> {
+        search::choose(self, start, reach)
+    }
+
+    /// How good a set is. Higher is better, and a set that harms a statement is below all that do not.
+    pub fn score(&self, set: &BTreeSet<usize>) -> f64 {
+        State::new(self, set).score()
+    }
+
+    /// The changes of a set, the one that gives most for its size first, each with the objective's speedup
+    /// up to there.
+    pub fn curve(&self, set: &BTreeSet<usize>) -> Vec<(usize, f64)> {
+        let nothing = State::new(self, &BTreeSet::new()).gain();
+        let mut state = State::new(self, set);
+        let mut points = Vec::new();
+        loop {
+            let speedup = ((state.gain() - nothing) / self.demands.len().max(1) as f64).exp();
+            let losses =
+                state.set().into_iter().map(|change| (change, state.loss_per_byte(change, State::gain)));
+            let Some((least, _)) = losses.min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
+            points.push((least, speedup));
+            state.toggle(least);
+        }
+        points.reverse();
+        points
+    }
+}

@@ -1,0 +1,268 @@
+//! Greedy additions by gain for each byte, then removals and swaps under simulated annealing.
+//!
+//! Scores are in natural logarithms of one statement's speedup: 0.1 is one statement made 10% faster.
+
+use std::collections::BTreeSet;
+
+use afs_core::Objective;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::{Reach, Selection};
+
+/// What an index has to earn, however small it is.
+const CHARGE_FOR_EACH: f64 = 0.05;
+/// What indexes as large as all the tables have to earn, for each statement.
+const CHARGE_FOR_SIZE: f64 = 0.02;
+/// More than any gain.
+const HARM: f64 = 1000.0;
+const CHARGE_FOR_STRAYING: f64 = 0.04;
+const MOVES_FOR_EACH_PLAN: usize = 10;
+const MAX_MOVES: usize = 12_000;
+const HOT: f64 = 0.15;
+const COLD: f64 = 0.004;
+
+#[derive(Clone)]
+pub(super) struct State<'a> {
+    selection: &'a Selection,
+    has: Vec<bool>,
+    /// Each statement's part of `sum`, and how many of its calls are harmed.
+    parts: Vec<(f64, u32)>,
+    sum: f64,
+    harmed: u32,
+    bytes: u64,
+    charges: f64,
+    /// What each change costs to have.
+    prices: Vec<f64>,
+}
+
+impl<'a> State<'a> {
+    pub fn new(selection: &'a Selection, set: &BTreeSet<usize>) -> Self {
+        let count = selection.demands.len();
+        let price = |size: &u64| {
+            CHARGE_FOR_EACH + CHARGE_FOR_SIZE * count as f64 * *size as f64 / selection.data_bytes
+        };
+        let prices: Vec<_> = selection.sizes.iter().map(price).collect();
+        let mut state = Self {
+            selection,
+            has: (0..selection.sizes.len()).map(|change| set.contains(&change)).collect(),
+            parts: vec![(0.0, 0); count],
+            sum: 0.0,
+            harmed: 0,
+            bytes: set.iter().map(|change| selection.sizes[*change]).sum(),
+            charges: set.iter().map(|change| prices[*change]).sum(),
+            prices,
+        };
+        (0..count).for_each(|demand| state.refresh(demand));
+        state
+    }
+
+    pub fn set(&self) -> BTreeSet<usize> {
+        (0..self.has.len()).filter(|change| self.has[*change]).collect()
+    }
+
+    pub fn gain(&self) -> f64 {
+        match self.selection.objective {
+            Objective::TotalTime => -self.sum.max(f64::MIN_POSITIVE).ln() * self.parts.len() as f64,
+            _ => -self.sum,
+        }
+    }
+
+    pub fn score(&self) -> f64 {
+        self.gain() - self.charges - HARM * f64::from(self.harmed)
+    }
+
+    fn routes(&self, demand: usize) -> impl Iterator<Item = (f64, &'a super::Route)> {
+        self.selection.demands[demand].cases.iter().filter_map(|(share, routes)| {
+            Some((*share, routes.iter().find(|route| route.needs.iter().all(|change| self.has[*change]))?))
+        })
+    }
+
+    fn refresh(&mut self, at: usize) {
+        let demand = &self.selection.demands[at];
+        let mut ms: f64 =
+            demand.upkeep.iter().filter(|(change, _)| self.has[*change]).map(|(_, ms)| ms).sum();
+        let mut harmed = 0;
+        for (share, route) in self.routes(at) {
+            (ms, harmed) = (ms + share * route.ms, harmed + u32::from(route.harmful));
+        }
+        let part = if self.selection.objective == Objective::TotalTime {
+            demand.calls * ms
+        } else {
+            ms.max(1e-6).ln()
+        };
+        let old = std::mem::replace(&mut self.parts[at], (part, harmed));
+        (self.sum, self.harmed) = (self.sum + part - old.0, self.harmed + harmed - old.1);
+    }
+
+    pub fn toggle(&mut self, change: usize) {
+        self.has[change] ^= true;
+        let (size, price) = (self.selection.sizes[change], self.prices[change]);
+        self.bytes = if self.has[change] { self.bytes + size } else { self.bytes - size };
+        self.charges += if self.has[change] { price } else { -price };
+        self.selection.touched[change].iter().for_each(|demand| self.refresh(*demand));
+    }
+
+    pub fn loss_per_byte(&mut self, change: usize, measure: fn(&Self) -> f64) -> f64 {
+        let with = measure(self);
+        self.toggle(change);
+        let loss = with - measure(self);
+        self.toggle(change);
+        loss / self.selection.sizes[change].max(1) as f64
+    }
+
+    /// Takes a change out if that is no worse.
+    fn drop_if_needless(&mut self, change: usize) -> bool {
+        let with = self.score();
+        self.toggle(change);
+        let is_needless = self.score() >= with;
+        if !is_needless {
+            self.toggle(change);
+        }
+        is_needless
+    }
+
+    /// Adds what a plan lacks, and takes out what that makes needless. Returns the changes that it toggled.
+    fn add(&mut self, (demand, needs): Bundle) -> Vec<usize> {
+        let mut toggled: Vec<_> = needs.iter().copied().filter(|change| !self.has[*change]).collect();
+        if toggled.is_empty() {
+            return toggled;
+        }
+        let displaced = self.routes(demand).flat_map(|(_, route)| &route.needs).copied();
+        let displaced: BTreeSet<_> = displaced.filter(|change| !needs.contains(change)).collect();
+        toggled.iter().for_each(|change| self.toggle(*change));
+        toggled.extend(displaced.into_iter().filter(|change| self.drop_if_needless(*change)));
+        toggled
+    }
+
+    fn undo(&mut self, toggled: &[usize]) {
+        toggled.iter().for_each(|change| self.toggle(*change));
+    }
+
+    /// Removes what is needless, harmful or over the budget, then adds by gain for each byte while any fits.
+    fn climb(&mut self, bundles: &[Bundle]) {
+        loop {
+            let losses =
+                self.set().into_iter().map(|change| (change, self.loss_per_byte(change, Self::score)));
+            match losses.min_by(|a, b| a.1.total_cmp(&b.1)) {
+                Some((change, loss)) if loss <= 0.0 || self.bytes > self.selection.budget => {
+                    self.toggle(change)
+                }
+                _ => break,
+            }
+        }
+        loop {
+            let mut ranked: Vec<_> =
+                bundles.iter().filter_map(|b| Some((self.gain_per_byte(*b)?, *b))).collect();
+            if ranked.is_empty() {
+                break;
+            }
+            ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+            for (promised, bundle) in ranked.iter().take(1 + ranked.len() / 4) {
+                if self.gain_per_byte(*bundle).is_some_and(|gain| gain >= 0.8 * promised) {
+                    self.add(*bundle);
+                }
+            }
+        }
+        for change in self.set() {
+            self.drop_if_needless(change);
+        }
+    }
+
+    fn gain_per_byte(&mut self, bundle: Bundle) -> Option<f64> {
+        let (score, bytes) = (self.score(), self.bytes);
+        let toggled = self.add(bundle);
+        let (gain, fits) = (self.score() - score, self.bytes <= self.selection.budget);
+        let added = self.bytes.saturating_sub(bytes).max(8192);
+        self.undo(&toggled);
+        (fits && gain > 1e-6).then(|| gain / added as f64)
+    }
+
+    fn anneal(&mut self, bundles: &[Bundle], rng: &mut ChaCha8Rng, heat: f64) {
+        let moves = (bundles.len() * MOVES_FOR_EACH_PLAN).min(MAX_MOVES);
+        let (mut best, mut worth) = (self.clone(), Vec::new());
+        for step in 0..moves {
+            if step % 64 == 0 {
+                worth = self
+                    .set()
+                    .into_iter()
+                    .map(|change| (change, self.loss_per_byte(change, Self::score)))
+                    .collect();
+            }
+            let before = self.score();
+            let mut toggled = Vec::new();
+            // A removal and an addition in one move make a swap.
+            if let Some(&(change, _)) =
+                worth.choose(rng).filter(|(change, _)| self.has[*change] && rng.random_ratio(1, 3))
+            {
+                self.toggle(change);
+                toggled.push(change);
+            }
+            let bundle = bundles.choose(rng).filter(|_| toggled.is_empty() || rng.random_ratio(2, 3));
+            toggled.extend(bundle.map(|bundle| self.add(*bundle)).unwrap_or_default());
+            while self.bytes > self.selection.budget {
+                let is_free = |change: &usize| {
+                    self.has[*change] && bundle.is_none_or(|(_, needs)| !needs.contains(change))
+                };
+                // A change that frees more than is needed loses as much as it ever would.
+                let excess = (self.bytes - self.selection.budget) as f64;
+                let regrets = worth.iter().filter(|(change, _)| is_free(change)).map(|(change, loss)| {
+                    let waste = (self.selection.sizes[*change] as f64 / excess).max(1.0).sqrt();
+                    (*change, loss * waste * rng.random_range(0.4_f64..2.5))
+                });
+                let Some((change, _)) = regrets.min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
+                self.toggle(change);
+                toggled.push(change);
+            }
+            let temperature = heat * (COLD / heat).powf(step as f64 / moves as f64);
+            let is_taken = rng.random::<f64>() < ((self.score() - before) / temperature).exp();
+            if self.bytes > self.selection.budget || !is_taken {
+                self.undo(&toggled);
+            } else if self.score() > best.score() {
+                best = self.clone();
+            }
+        }
+        *self = best;
+    }
+}
+
+/// A statement, and the changes that one of its plans needs.
+type Bundle<'a> = (usize, &'a [usize]);
+
+pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, reach: Reach) -> BTreeSet<usize> {
+    let mut bundles = BTreeSet::new();
+    for (at, demand) in selection.demands.iter().enumerate() {
+        let fits = |needs: &[usize]| {
+            needs.iter().map(|change| selection.sizes[*change]).sum::<u64>() <= selection.budget
+        };
+        let routes = demand.cases.iter().flat_map(|(_, routes)| routes).filter(|route| !route.harmful);
+        bundles.extend(
+            routes.map(|route| (at, &route.needs[..])).filter(|(_, needs)| !needs.is_empty() && fits(needs)),
+        );
+    }
+    let bundles: Vec<Bundle> = bundles.into_iter().collect();
+    let mut state = State::new(selection, start);
+    let (seed, heat) = match reach {
+        Reach::Wide(seed) => (seed, HOT),
+        Reach::Near => {
+            for change in (0..state.has.len()).filter(|change| !start.contains(change)) {
+                state.prices[change] += CHARGE_FOR_STRAYING;
+            }
+            (0, 2.0 * COLD)
+        }
+    };
+    state.climb(&bundles);
+    if reach != Reach::Near {
+        let mut afresh = State::new(selection, &BTreeSet::new());
+        afresh.climb(&bundles);
+        if afresh.score() > state.score() {
+            state = afresh;
+        }
+    }
+    if reach != Reach::Near || state.harmed > 0 {
+        state.anneal(&bundles, &mut ChaCha8Rng::seed_from_u64(seed), heat);
+        state.climb(&bundles);
+    }
+    state.set()
+}

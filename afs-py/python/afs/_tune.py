@@ -1,0 +1,130 @@
+"""Making a whole workload faster."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from afs import _afs, _html
+from afs._errors import InputError
+from afs._record import Record, StrPath, listed, load
+from afs._target import Duration, TargetOptions, duration, parameters, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class TunedStatement(Record):
+    """One statement, before and after."""
+
+    id: str
+    status: str
+    reason: str | None
+    statement: Record
+    calls: float
+    query: str | None
+    settings: dict[str, str]
+    uses: list[str]
+    before_ms: float | None
+    after_ms: float | None
+    speedup: float | None
+    parameter_sets: list[Record]
+    write: Record | None
+
+
+class Tuning(Record):
+    """What to change for a workload, and the evidence."""
+
+    run_id: str
+    objective: str
+    speedup: float | None
+    measured_share: float | None
+    bytes: int
+    setup: list[str]
+    undo: list[str]
+    guessed: bool
+    advice: list[Record]
+    storage_curve: list[Record]
+    statements: list[TunedStatement]
+    ignored: dict[str, int]
+    needless_indexes: list[Record]
+    warnings: list[str]
+    saved_to: str | None
+
+    _nested: ClassVar = {"statements": TunedStatement}
+
+    def __repr__(self) -> str:
+        return f"<Tuning {self.run_id}: {len(self.advice)} changes, {len(self.statements)} statements>"
+
+    def _repr_html_(self) -> str:
+        changes = [[change.id, change.title, change.bytes, change.serves] for change in self.advice]
+        rows = [[s.id, s.status, s.before_ms, s.after_ms, s.speedup, s.uses, s.reason] for s in self.statements]
+        header = ["statement", "status", "before (ms)", "after (ms)", "measured speedup", "by", "note"]
+        tables = _html.table(["id", "change", "bytes", "serves"], changes) + _html.table(header, rows)
+        return tables + "".join(map(_html.text, self.warnings))
+
+
+def tune(
+    workload: StrPath | Iterable[StrPath] | Mapping[str, str] | None = None,
+    db: StrPath | None = None,
+    *,
+    kinds: str | Iterable[str] = "light",
+    storage_budget: int | str | None = None,
+    time_budget: Duration | None = None,
+    statement_timeout: Duration | None = None,
+    objective: str | None = None,
+    top: int | None = None,
+    params: Mapping[str, Iterable[Iterable[object]]] | None = None,
+    progress: Callable[[str], object] | None = None,
+    **options: "Unpack[TargetOptions]",
+) -> Tuning:
+    """Chooses the changes that help a workload most and slow nothing. Every trial runs on a fork.
+
+    Args:
+        workload: SQL text, the path of a file, folder, server log or export, a list of those, or a dict of
+            SQL by name. By default the database's `pg_stat_statements`.
+        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        kinds: What to try, such as `["index", "settings"]`.
+        storage_budget: The most that the changes may take together: bytes, or text such as `"100MB"`.
+        time_budget: How long the run may take; 10 minutes by default.
+        statement_timeout: When to cut off one run of a statement.
+        objective: `"total_time"` or `"geomean"`; by default the first where calls are known.
+        top: Measure only this many statements, the costliest.
+        params: Sets of values by statement id, in place of logged or drawn ones.
+        progress: Called with a few words at each step; `print` will do.
+        options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
+    """
+    paths, texts = _sources(workload)
+    request = {
+        "paths": paths,
+        "texts": texts,
+        "target": target(db, options),
+        "params": {name: [*map(parameters, sets)] for name, sets in (params or {}).items()},
+        "kinds": ",".join(listed(kinds)) or "none",
+        "objective": objective,
+        "storage_budget": None if storage_budget is None else str(storage_budget),
+        "time_budget": duration(time_budget),
+        "statement_timeout": duration(statement_timeout),
+        "top": top,
+    }
+    return load(Tuning, _afs.tune(request, progress))
+
+
+def _sources(
+    workload: StrPath | Iterable[StrPath] | Mapping[str, str] | None,
+) -> tuple[list[str], list[tuple[str, str]]]:
+    """The paths, and the named texts. A string is SQL if it has white space and names no file."""
+    if workload is None:
+        return [], []
+    paths: list[str] = []
+    texts: list[tuple[str, str]] = []
+    if isinstance(workload, Mapping):
+        texts = [(str(name), sql) for name, sql in workload.items()]
+    else:
+        for item in [workload] if isinstance(workload, str | os.PathLike) else workload:
+            if isinstance(item, str) and len(item.split()) > 1 and not os.path.exists(item):
+                texts.append((f"sql{len(texts) + 1}", item))
+            else:
+                paths.append(os.fspath(item))
+    if not paths and not texts:
+        raise InputError("the workload is empty; leave it out to read pg_stat_statements")
+    return paths, texts

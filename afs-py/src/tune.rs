@@ -1,0 +1,61 @@
+//! `afs.tune`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use afs::{TuneOptions, Workload};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::bridge::{self, raise};
+use crate::target::{self, TargetOptions};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    paths: Vec<PathBuf>,
+    /// Each one's name, and its SQL.
+    texts: Vec<(String, String)>,
+    target: TargetOptions,
+    params: BTreeMap<String, Vec<Vec<Option<String>>>>,
+    kinds: String,
+    objective: Option<String>,
+    storage_budget: Option<String>,
+    time_budget: Option<String>,
+    statement_timeout: Option<String>,
+    top: Option<usize>,
+}
+
+impl Request {
+    fn options(&self) -> PyResult<TuneOptions> {
+        let options = TuneOptions::default().application(self.target.application());
+        let mut options = options.state(Some(self.target.state())).kinds_named(&self.kinds).map_err(raise)?;
+        for (id, sets) in &self.params {
+            options = sets.iter().fold(options, |options, values| options.params(id, values.clone()));
+        }
+        if let Some(objective) = &self.objective {
+            options = options.objective(objective.parse().map_err(raise)?);
+        }
+        let storage = target::size("storage_budget", self.storage_budget.as_deref())?;
+        let budget = target::duration("time_budget", self.time_budget.as_deref())?;
+        let timeout = target::duration("statement_timeout", self.statement_timeout.as_deref())?;
+        options = storage.into_iter().fold(options, TuneOptions::storage_budget);
+        options = budget.into_iter().fold(options, TuneOptions::time_budget);
+        options = timeout.into_iter().fold(options, TuneOptions::statement_timeout);
+        Ok(self.top.into_iter().fold(options, TuneOptions::top))
+    }
+}
+
+#[pyfunction]
+pub(crate) fn tune(
+    py: Python<'_>,
+    request: &Bound<'_, PyAny>,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<String> {
+    let request: Request = bridge::read(request)?;
+    let (target, options) =
+        (request.target.target()?, request.options()?.progress(target::progress(progress)));
+    let workload = request.paths.into_iter().fold(Workload::default(), Workload::path);
+    let workload = request.texts.into_iter().fold(workload, |workload, (name, sql)| workload.sql(name, sql));
+    bridge::json(&bridge::wait(py, async || afs::tune(&workload, &target, &options).await)?)
+}

@@ -1,0 +1,334 @@
+//! From sampled rows to one set of values.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use afs_core::{Catalog, Column, Rows, StatementKind, Table, TypeCategory};
+use afs_sql::parameters::{Slot, Use};
+use serde_json::Value;
+
+use super::Form;
+
+type Values = Vec<Option<String>>;
+
+/// The share of the rows that a range takes in, from one attempt to the next.
+const WIDTHS: [f64; 5] = [0.02, 0.08, 0.005, 0.0, 0.4];
+const INTERVALS: [&str; 5] = ["7 days", "1 day", "30 days", "1 year", "20 years"];
+const PAGE_ROWS: f64 = 20.0;
+/// An `UPDATE` that sets this many columns saves a whole object, in which most values stay as they are.
+const WHOLE_OBJECT: usize = 4;
+
+/// Which row the values are taken from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pick {
+    Any,
+    Common,
+    Rare,
+}
+
+pub(super) struct Attempt {
+    number: usize,
+    pub pick: Pick,
+    usual_rows: Option<f64>,
+}
+
+impl Attempt {
+    pub fn new(number: usize, usual_rows: Option<f64>) -> Self {
+        let pick = [Pick::Any, Pick::Common, Pick::Rare].get(number).copied().unwrap_or(Pick::Any);
+        Self { number, pick, usual_rows }
+    }
+}
+
+/// Values that have the right types.
+pub(super) fn stand_ins(form: &Form, attempt: &Attempt) -> Values {
+    let value = |(slot, (name, family)): (&Slot, &(String, TypeCategory))| match (slot, family) {
+        (Slot::Word(word), _) => (*word).to_owned(),
+        (Slot::Limit, _) => attempt.usual_rows.map_or(PAGE_ROWS, |rows| rows.ceil().max(1.0)).to_string(),
+        (Slot::Offset, _) | (Slot::Column { .. }, TypeCategory::Integer) => "0".to_owned(),
+        (Slot::Column { usage: Use::Key(is_path), .. }, _) => {
+            if *is_path { "{key}" } else { "key" }.to_owned()
+        }
+        (_, TypeCategory::Interval) => INTERVALS[attempt.number % INTERVALS.len()].to_owned(),
+        (_, TypeCategory::Date | TypeCategory::Timestamp | TypeCategory::TimestampTz) => "today".to_owned(),
+        (_, TypeCategory::Time) => "12:00".to_owned(),
+        (_, TypeCategory::Uuid) => uuid::Uuid::nil().to_string(),
+        (_, TypeCategory::Json | TypeCategory::Jsonb | TypeCategory::Array) => "{}".to_owned(),
+        (_, TypeCategory::Network) => "0.0.0.0".to_owned(),
+        (_, TypeCategory::Range) => "(,)".to_owned(),
+        _ if name == "regconfig" => "english".to_owned(),
+        _ => "1".to_owned(),
+    };
+    let is_open = |(slot, (_, family)): &(&Slot, &(String, TypeCategory))| {
+        *family == TypeCategory::Enum && !matches!(slot, Slot::Word(_))
+    };
+    form.template.slots.iter().zip(&form.types).map(|slot| (!is_open(&slot)).then(|| value(slot))).collect()
+}
+
+/// Values from the samples that there are so far, and stand-ins for the rest.
+pub(super) fn draw(form: &Form, catalog: &Catalog, samples: &[Rows], attempt: &Attempt) -> Values {
+    let mut values = stand_ins(form, attempt);
+    // An owner's or a tenant's id is the same wherever a statement asks for it.
+    let mut ids: HashMap<String, String> = HashMap::new();
+    for (at, rows) in samples.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+        let uses = form.template.slots.iter().enumerate().filter_map(|(position, slot)| match slot {
+            Slot::Column { sampler, column, usage } if *sampler == at => Some((position, *column, usage)),
+            _ => None,
+        });
+        let id_name = |column: usize| {
+            let name = form.template.samplers[at].columns[column]
+                .rsplit('.')
+                .next()?
+                .trim_matches('"')
+                .to_lowercase();
+            name.ends_with("_id").then_some(name)
+        };
+        let mut draw = Draw {
+            rows,
+            attempt,
+            anchor: 0,
+            uses: uses.collect(),
+            is_write: form.call.statement.kind.is_write(),
+        };
+        let equal = draw.uses.iter().filter(|(.., usage)| **usage == Use::Equal);
+        let known: Vec<_> = equal
+            .filter_map(|(_, column, _)| Some((*column, ids.get(&id_name(*column)?)?.clone())))
+            .collect();
+        draw.anchor = draw.anchor(&known);
+        let mut repeats = HashMap::new();
+        for &(position, column, usage) in &draw.uses {
+            let repeat = *repeats.entry((column, usage)).and_modify(|count| *count += 1).or_insert(0);
+            values[position] = match usage {
+                Use::Stored(name) => draw.stored(form, catalog, name, column, repeat),
+                _ => draw.value(column, usage, repeat, form.types[position].1).or(values[position].take()),
+            };
+            if let (Use::Equal, 0, Some(name), Some(value)) =
+                (usage, repeat, id_name(column), &mut values[position])
+            {
+                let is_shared = known.iter().any(|(found, _)| *found == column);
+                let id = ids.entry(name).or_insert_with(|| value.clone());
+                if is_shared {
+                    value.clone_from(id);
+                }
+            }
+        }
+    }
+    values
+}
+
+struct Draw<'a> {
+    rows: &'a Rows,
+    attempt: &'a Attempt,
+    /// The row that the statement is made to return.
+    anchor: usize,
+    /// Each parameter's position and column.
+    uses: Vec<(usize, usize, &'a Use)>,
+    is_write: bool,
+}
+
+impl Draw<'_> {
+    fn has(&self, column: usize, usage: &Use) -> bool {
+        self.uses.iter().any(|(_, found, how)| (*found, *how) == (column, usage))
+    }
+
+    fn anchor(&self, known: &[(usize, String)]) -> usize {
+        let rows = self.rows;
+        let columns = 0..rows[0].len();
+        let equal: Vec<_> =
+            columns.clone().filter(|at| self.has(*at, &Use::Equal) || self.has(*at, &Use::List)).collect();
+        let key = |row: usize| equal.iter().map(|at| &rows[row][*at]).collect::<Vec<_>>();
+        let fits = |row: &usize| {
+            self.uses
+                .iter()
+                .all(|(_, at, usage)| rows[*row][*at].is_some() || matches!(usage, Use::Stored(_)))
+                && known.iter().all(|(at, id)| rows[*row][*at].as_ref() == Some(id))
+        };
+        let mut open: Vec<_> = (0..rows.len()).filter(fits).collect();
+        if open.is_empty() {
+            open.extend(0..rows.len());
+        }
+        let turn = self.attempt.number % open.len();
+        open.rotate_left(turn);
+        let mut counts = HashMap::new();
+        open.iter().for_each(|row| *counts.entry(key(*row)).or_insert(0_i32) += 1);
+        let sign = match self.attempt.pick {
+            Pick::Any => 0,
+            Pick::Common => -1,
+            Pick::Rare => 1,
+        };
+        let picked = open.iter().copied().min_by_key(|row| sign * counts[&key(*row)]).unwrap_or(0);
+        // A range with one end most often asks for the newest or the oldest rows.
+        let is_lower = |at: &usize| self.has(*at, &Use::Lower);
+        let is_upper = |at: &usize| self.has(*at, &Use::Upper) || self.has(*at, &Use::Age);
+        let Some(at) = columns.clone().find(|at| is_lower(at) != is_upper(at)) else { return picked };
+        let is_unique = counts.len() == open.len();
+        let alike = open
+            .iter()
+            .copied()
+            .filter(|row| is_unique && self.attempt.number == 0 || key(*row) == key(picked));
+        let by_value = |a: &usize, b: &usize| order(rows[*a][at].as_deref(), rows[*b][at].as_deref());
+        if is_lower(&at) { alike.max_by(by_value) } else { alike.min_by(by_value) }.unwrap_or(picked)
+    }
+
+    /// The anchor's value in a column, then each other value once.
+    fn distinct(&self, column: usize) -> impl Iterator<Item = &String> {
+        let rows = self.rows[self.anchor..].iter().chain(&self.rows[..self.anchor]);
+        let mut seen = HashSet::new();
+        rows.filter_map(move |row| row[column].as_ref()).filter(move |value| seen.insert(*value))
+    }
+
+    fn value(&self, column: usize, usage: &Use, repeat: usize, family: TypeCategory) -> Option<String> {
+        let own = self.distinct(column).next()?;
+        let nth = |n: usize| self.distinct(column).take(n + 1).last().cloned();
+        let json = || serde_json::from_str::<Value>(own).ok();
+        match usage {
+            Use::Other => nth(repeat + 1),
+            Use::List => Some(array(self.distinct(column).take(5).cloned())),
+            Use::Lower | Use::Upper => self.bound(column, *usage == Use::Lower),
+            Use::Age => {
+                let seconds = self.bound(column, false)?.parse::<f64>().ok()?.max(0.0).ceil() + 60.0;
+                Some(if family == TypeCategory::Integer {
+                    (seconds / 86400.0).ceil().to_string()
+                } else {
+                    format!("{seconds} seconds")
+                })
+            }
+            Use::Word => self.word(own),
+            // Whether the application anchors its pattern is not known, so both forms are tried.
+            Use::Pattern if self.attempt.number % 2 == 1 => {
+                let start: String = own.chars().take((own.chars().count() * 2 / 3).clamp(1, 12)).collect();
+                Some(start.replace(['\\', '%', '_'], "_") + "%")
+            }
+            Use::Pattern => Some(format!("%{}%", self.word(own)?)),
+            Use::Element => json()?.as_array()?.get(repeat).map(text),
+            Use::Part => match json()? {
+                Value::Array(items) if family == TypeCategory::Array => {
+                    Some(array(items.iter().take(1).map(text)))
+                }
+                Value::Array(items) => Some(Value::from_iter(items.into_iter().take(1)).to_string()),
+                Value::Object(fields) => {
+                    let key = self.key(column)?;
+                    Some(Value::from_iter(fields.into_iter().filter(|(name, _)| *name == key)).to_string())
+                }
+                _ => None,
+            },
+            Use::Key(is_path) => self.key(column).map(|key| if *is_path { array([key]) } else { key }),
+            _ => nth(repeat),
+        }
+    }
+
+    /// A value some way past the anchor's. A write gets the narrowest range.
+    fn bound(&self, column: usize, is_lower: bool) -> Option<String> {
+        let mut sorted: Vec<_> = self.rows.iter().filter_map(|row| row[column].as_deref()).collect();
+        sorted.sort_by(|a, b| order(Some(a), Some(b)));
+        if !is_lower {
+            sorted.reverse();
+        }
+        let own = self.distinct(column).next()?;
+        let width = if self.is_write { 0.0 } else { WIDTHS[self.attempt.number % WIDTHS.len()] };
+        let at = sorted.iter().position(|value| value == own)?;
+        Some(sorted[at.saturating_sub(1 + (width * sorted.len() as f64) as usize)].to_owned())
+    }
+
+    /// The word of a text that the fewest rows share.
+    fn word(&self, own: &str) -> Option<String> {
+        let words = own.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(40);
+        let rows_with =
+            |word: &str| self.rows.iter().flatten().flatten().filter(|value| value.contains(word)).count();
+        words
+            .min_by_key(|word| (word.chars().count() < 3, rows_with(word), usize::MAX - word.len()))
+            .map(str::to_owned)
+    }
+
+    /// The key that most documents have, and of those the one that tells them apart best.
+    fn key(&self, column: usize) -> Option<String> {
+        let mut keys: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for document in self.rows.iter().filter_map(|row| serde_json::from_str(row[column].as_ref()?).ok()) {
+            match document {
+                Value::Object(fields) => fields
+                    .into_iter()
+                    .for_each(|(key, value)| keys.entry(key).or_default().push(value.to_string())),
+                Value::Array(_) => keys.entry("0".to_owned()).or_default().push(String::new()),
+                _ => {}
+            }
+        }
+        let rank = |values: &Vec<String>| (values.len(), values.iter().collect::<HashSet<_>>().len());
+        keys.into_iter().max_by_key(|(_, values)| rank(values)).map(|(key, _)| key)
+    }
+
+    /// An inserted row is like one that exists, and an update takes another row's value. Keys are made new.
+    fn stored(
+        &self,
+        form: &Form,
+        catalog: &Catalog,
+        name: &str,
+        column: usize,
+        repeat: usize,
+    ) -> Option<String> {
+        let row = |offset: usize| self.rows[(self.anchor + offset) % self.rows.len()][column].clone();
+        let table = form.template.written.as_ref().and_then(|name| catalog.table(name));
+        let position = name.strip_prefix('#').and_then(|position| position.parse::<usize>().ok());
+        let found = table.and_then(|table| {
+            Some((table, position.map_or_else(|| table.column(name), |at| table.columns.get(at))?))
+        });
+        let Some((table, definition)) = found else { return row(repeat) };
+        let holds = |index: &&afs_core::Index| {
+            let names = |key: &afs_core::IndexKey| afs_sql::names_in(&key.expression).unwrap_or_default();
+            index.keys.iter().any(|key| names(key).contains(&definition.name))
+        };
+        let is_unique = table.indexes.iter().filter(holds).any(|index| index.unique);
+        if form.call.statement.kind == StatementKind::Update {
+            let assigned = self.uses.iter().filter(|(.., usage)| matches!(usage, Use::Stored(_))).count();
+            if assigned >= WHOLE_OBJECT && table.indexes.iter().any(|index| holds(&index)) {
+                return row(0);
+            }
+            if !is_unique {
+                return self.distinct(column).take(2).last().cloned();
+            }
+        }
+        let serial = self.attempt.number * 1000 + repeat;
+        match is_unique {
+            true => fresh(table, definition, &row(repeat)?, serial)
+                .or_else(|| row(repeat + column * (self.attempt.number + 1))),
+            false => row(repeat),
+        }
+    }
+}
+
+/// A value like `like` that no row has. A column that points at another table cannot have one.
+fn fresh(table: &Table, column: &Column, like: &str, serial: usize) -> Option<String> {
+    if table.foreign_keys.iter().any(|key| key.columns.contains(&column.name)) {
+        return None;
+    }
+    let top = match column.base_type.as_str() {
+        "smallint" => 32_000,
+        _ => 2_000_000_000,
+    };
+    match column.category {
+        TypeCategory::Integer => Some((top - serial).to_string()),
+        TypeCategory::Uuid => Some(uuid::Uuid::from_u128(u128::MAX - serial as u128).to_string()),
+        TypeCategory::Text => {
+            let mark = format!("{serial:x}zq");
+            Some(
+                mark.chars().chain(like.chars().skip(mark.len())).take(like.chars().count().max(2)).collect(),
+            )
+        }
+        TypeCategory::Timestamp | TypeCategory::TimestampTz => {
+            Some(format!("{}.{:06}", like.get(..19)?, serial + 1))
+        }
+        _ => None,
+    }
+}
+
+/// Numbers by value, and the rest as text, which is also the order of dates and times.
+fn order(a: Option<&str>, b: Option<&str>) -> std::cmp::Ordering {
+    let number = |text: Option<&str>| text.and_then(|text| text.parse::<f64>().ok()).unwrap_or(f64::INFINITY);
+    number(a).total_cmp(&number(b)).then(a.cmp(&b))
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn array(items: impl IntoIterator<Item = String>) -> String {
+    let quoted = |item: String| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", items.into_iter().map(quoted).collect::<Vec<_>>().join(","))
+}

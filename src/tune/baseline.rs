@@ -1,0 +1,172 @@
+//! Giving each statement its values, and measuring it as it runs today.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use afs_bench::{milliseconds, within_limit};
+use afs_core::{Call, Error, Evidence, Plan, QueryExecutor, Result};
+
+use super::lab::{Lab, Set, shape};
+use super::subject::{Case, Route, Subject, Time, Today};
+use super::survey::{Admitted, row};
+use crate::parameters::{self, Form, Variant, is_statements_fault};
+
+/// The share of the time budget after which no more statements are taken on.
+const MOST_OF_BUDGET: f64 = 0.45;
+/// The share that the statements' time limits are cut from.
+const SHARED_BUDGET: f64 = 0.3;
+const BULK_ROWS: f64 = 500.0;
+/// A call slower than this is run only once.
+const DEAR_MS: f64 = 1500.0;
+
+impl Lab<'_> {
+    pub async fn take_baselines(&mut self) -> Result<()> {
+        let mut queue: Vec<_> = self.survey.admitted.iter().collect();
+        // Reads go before writes. The likeliest to be cut off go last, and get the time that the others left.
+        let cost = |admitted: &Admitted| if admitted.entry.counted { 0.0 } else { admitted.cost };
+        let is_write = |admitted: &Admitted| admitted.entry.samples[0].kind.is_write();
+        queue.sort_by(|a, b| is_write(a).cmp(&is_write(b)).then(cost(a).total_cmp(&cost(b))));
+        let (started, budget) = (Instant::now(), self.options.time_budget);
+        for (at, admitted) in queue.iter().enumerate() {
+            let entry = &admitted.entry;
+            let is_late = at > 0 && self.is_past(started + budget.mul_f64(MOST_OF_BUDGET));
+            // A write that is left out would be left unguarded.
+            if is_late && (!is_write(admitted) || self.options.stop.is_requested()) {
+                self.skipped.push(row(entry, Some("the run ended before it was reached".to_owned())));
+                continue;
+            }
+            self.options.progress.step(format!(
+                "Measuring {} as it is ({} of {})",
+                entry.id,
+                at + 1,
+                queue.len()
+            ));
+            let left = budget.mul_f64(SHARED_BUDGET).saturating_sub(started.elapsed());
+            let timeout = self.options.call_timeout(left.mul_f64((4.0 / (queue.len() - at) as f64).min(0.5)));
+            match self.subject(admitted, timeout).await {
+                Ok(subject) => self.subjects.push(subject),
+                Err(error) if is_statements_fault(&error) => {
+                    self.skipped.push(row(entry, Some(error.message().to_owned())))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn subject(&mut self, admitted: &Admitted, timeout: Duration) -> Result<Subject> {
+        let Admitted { entry, catalog, .. } = admitted;
+        let session = self.shelf.session(&entry.application.role, &Set::new()).await?;
+        let call =
+            |statement| Call::new(statement, timeout).with_settings(entry.application.settings.clone());
+        let first = call(entry.samples[0].clone());
+        let usual_rows = entry.rows.map(|rows| rows / entry.calls.max(1.0));
+        let mut notes = admitted.notes.clone();
+        let known =
+            entry.samples.iter().filter(|sample| parameters::count(&sample.sql) <= sample.params.len());
+        let origin = if entry.counted { "logged" } else { "given" };
+        let mut variants: Vec<_> = known.map(|sample| Variant::new(call(sample.clone()), origin)).collect();
+        if let Some(sets) = self.options.params.get(&entry.id) {
+            let form = Form::new(session, &first).await?;
+            variants = sets.iter().map(|values| form.given(values)).collect::<Result<_>>()?;
+        } else if variants.is_empty() {
+            variants = Form::new(session, &first).await?.draw(session, catalog, usual_rows, true).await?;
+        } else if first.statement.kind.is_write()
+            && is_spent(session, &variants[0].call, entry.counted).await?
+        {
+            let mut open = first.clone();
+            open.statement.sql = afs_sql::parameters::without_literals(&first.statement.sql)?;
+            variants = Form::new(session, &open).await?.draw(session, catalog, usual_rows, true).await?;
+            notes
+                .push("Its own values have had their effect on the tables, so others were drawn.".to_owned());
+        }
+        variants.extend(variants.first().and_then(Variant::generic));
+
+        let mut evidence = Evidence::default();
+        evidence.plan = session.explain(&variants[0].call).await?;
+        let is_bulk = is_bulk(&evidence.plan);
+        let mut cases: Vec<Case> = Vec::new();
+        for variant in variants {
+            match today(session, variant, is_bulk).await {
+                Ok(case) if cases.is_empty() || !case.today.timed_out => cases.push(case),
+                Err(error) if cases.is_empty() || !is_statements_fault(&error) => return Err(error),
+                _ => {}
+            }
+            if cases[0].base_ms() > DEAR_MS && cases.len() >= if cases[0].today.timed_out { 1 } else { 2 } {
+                break;
+            }
+        }
+        let call = &cases.first().ok_or_else(|| Error::input("it was given no set of values"))?.variant.call;
+        if !is_bulk && cases[0].base_ms() < DEAR_MS.min(milliseconds(timeout) / 2.0) {
+            evidence.plan = within_limit(session.analyze(call).await)?.unwrap_or(evidence.plan);
+        }
+        evidence.columns =
+            session.describe(call).await?.columns.into_iter().map(|column| column.name).collect();
+        (evidence.statement, evidence.catalog) = (call.statement.clone(), catalog.clone());
+        evidence.kinds.clone_from(&self.options.kinds);
+        Ok(Subject {
+            entry: entry.clone(),
+            cases,
+            reach: admitted.reach.clone(),
+            columns: afs_propose::columns_read(&evidence),
+            indexes_today: evidence.plan.nodes().filter_map(|node| node.index.clone()).collect(),
+            evidence,
+            analysed: 0,
+            is_bulk,
+            seen: HashMap::new(),
+            upkeep_factor: 1.0,
+            outcome: None,
+            tweak: None,
+            notes,
+        })
+    }
+}
+
+fn is_bulk(plan: &Plan) -> bool {
+    let writes = plan.nodes().filter(|node| node.node_type == "ModifyTable");
+    writes.filter_map(|node| node.children.last()).any(|input| input.estimated_rows > BULK_ROWS)
+}
+
+/// Whether a write cannot do again what it did when it was logged: its key is taken, or its row is gone.
+async fn is_spent(session: &dyn QueryExecutor, call: &Call, was_logged: bool) -> Result<bool> {
+    if is_bulk(&session.explain(call).await?) {
+        return Ok(false);
+    }
+    match within_limit(session.time(call).await) {
+        Err(error)
+            if error.sqlstate() == Some("23505") || was_logged && error.sqlstate() == Some("23503") =>
+        {
+            Ok(true)
+        }
+        timing => Ok(was_logged && timing?.is_some_and(|timing| timing.rows == 0)),
+    }
+}
+
+pub(super) async fn today(session: &dyn QueryExecutor, variant: Variant, is_bulk: bool) -> Result<Case> {
+    let plan = session.explain(&variant.call).await?;
+    let mut today = Today { shape: shape(&plan), ..Today::default() };
+    let spent = |today: &Today| today.samples_ms.iter().sum::<f64>();
+    while !is_bulk
+        && today.samples_ms.len() < 6
+        && spent(&today) < if today.samples_ms.len() < 2 { DEAR_MS } else { 100.0 }
+    {
+        match within_limit(session.time(&variant.call).await)? {
+            Some(timing) => today.samples_ms.push(milliseconds(timing.elapsed)),
+            None if today.samples_ms.is_empty() => {
+                (today.samples_ms, today.timed_out) = (vec![milliseconds(variant.call.timeout)], true);
+                break;
+            }
+            None => break,
+        }
+    }
+    let time = match today.samples_ms.iter().copied().reduce(f64::min) {
+        Some(ms) if today.timed_out => Time::AtLeast(ms),
+        Some(ms) => Time::Best(ms, today.samples_ms.len() as u32),
+        None => Time::Unknown,
+    };
+    if today.samples_ms.len() > 1 {
+        today.samples_ms.remove(0);
+    }
+    let route = Route { shape: today.shape, needs: Vec::new(), cost: plan.root.total_cost.max(0.01), time };
+    Ok(Case { variant, today, routes: vec![route] })
+}

@@ -1,0 +1,277 @@
+//! Doing no harm: the chosen set is measured afresh on every statement, and mended until none is slower.
+
+use std::time::{Duration, Instant};
+
+use afs_bench::{Side, compare_apart, within_limit};
+use afs_core::{Gain, Measurement, Result, WritePrice};
+
+use super::lab::{Lab, Set};
+use super::subject::{TOLERANCE, Time};
+use crate::parameters::is_statements_fault;
+
+const MAX_PAIRS: usize = 40;
+const ENOUGH_PAIRS: usize = 5;
+/// After this many mends, whatever still harms a statement is only dropped.
+const MENDS: usize = 4;
+/// A control slower than this is not run again for a plan that is far ahead of it.
+const DEAR_MS: f64 = 1000.0;
+
+/// A statement measured afresh under some set.
+pub(super) struct Outcome {
+    /// The candidates that it could see.
+    pub visible: Vec<usize>,
+    pub routes: Vec<usize>,
+    /// One for each case.
+    pub measurements: Vec<Measurement>,
+    pub price: Option<WritePrice>,
+}
+
+fn is_slower(measured: &Measurement, tolerance: f64) -> bool {
+    !measured.lower_bound
+        && measured.speedup * tolerance < 1.0
+        && measured.after_ms > measured.before_ms + Gain::MIN_MS
+}
+
+impl Lab<'_> {
+    /// The chosen set with what the rewrites need.
+    pub fn advised(&self) -> Set {
+        self.chosen.union(&self.pinned).copied().collect()
+    }
+
+    /// About how long measuring every statement afresh takes.
+    pub fn checking_time(&self) -> Duration {
+        let cases = self.subjects.iter().flat_map(|subject| &subject.cases);
+        let ms: f64 = cases
+            .map(|case| 150.0 + if case.base_ms() > DEAR_MS { 2.0 * DEAR_MS } else { 6.0 * case.base_ms() })
+            .sum();
+        Duration::from_secs_f64(ms / 1000.0)
+            .clamp(self.options.time_budget / 25, self.options.time_budget / 5)
+    }
+
+    /// Measures the reads, and then the writes too if `with_writes`, until the set does no harm.
+    pub async fn check(&mut self, with_writes: bool, until: Instant) -> Result<()> {
+        for mends in 0.. {
+            self.chosen = self.without_unused(&self.chosen.clone()).await?;
+            let mut harmed = self.measure_all(false, until).await?;
+            if harmed.is_empty() && with_writes {
+                harmed = self.measure_all(true, until).await?;
+                if harmed.is_empty() && !self.reprice_writes(mends < MENDS).await? {
+                    break;
+                }
+            } else if harmed.is_empty() {
+                break;
+            }
+            if mends < MENDS && !harmed.is_empty() && !self.options.stop.is_requested() {
+                self.options.progress.step("Mending a set that slows a statement");
+                self.mend().await?;
+            }
+            for at in harmed {
+                self.drop_culprit(at).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Measures the statements that have not been measured under this set, and returns the harmed.
+    async fn measure_all(&mut self, writes: bool, until: Instant) -> Result<Vec<usize>> {
+        let set = self.advised();
+        let (all, bare) = (self.plan_all(&set).await?, self.plan_all(&Set::new()).await?);
+        let is_due = |at: &usize| {
+            let subject = &self.subjects[*at];
+            let sees_all = subject.is_write() || subject.reach.hides_plans;
+            let holds = |known: &Outcome| {
+                known.routes == all[*at] && (!sees_all || known.visible == self.visible(*at, &set))
+            };
+            subject.is_write() == writes && !subject.outcome.as_ref().is_some_and(holds)
+        };
+        let mut due: Vec<_> = (0..self.subjects.len()).filter(is_due).collect();
+        due.sort_by_key(|at| self.subjects[*at].is_bulk);
+        for (position, at) in due.iter().copied().enumerate() {
+            self.options.progress.step(format!(
+                "Measuring {} afresh ({} of {})",
+                self.subjects[at].entry.id,
+                position + 1,
+                due.len()
+            ));
+            // A part is kept back for what a mend changes.
+            let left = if self.options.stop.is_requested() {
+                Duration::ZERO
+            } else {
+                until.saturating_duration_since(Instant::now())
+            };
+            let cases = all[at].len();
+            let allowance = left.mul_f64(0.6) / ((due.len() - position + 1) * cases) as u32;
+            if writes {
+                self.make_room_on_pages(at).await?;
+            }
+            let mut measurements = Vec::new();
+            for case in 0..cases {
+                measurements
+                    .push(self.measure(at, case, (bare[at][case], all[at][case]), &set, allowance).await?);
+            }
+            let price = if writes { self.write_price(at, &set).await? } else { None };
+            let (visible, routes) = (self.visible(at, &set), all[at].clone());
+            self.subjects[at].outcome = Some(Outcome { visible, routes, measurements, price });
+            self.learn(at);
+        }
+        Ok((0..self.subjects.len())
+            .filter(|at| self.subjects[*at].is_write() == writes && self.harmed_case(*at).is_some())
+            .collect())
+    }
+
+    async fn measure(
+        &mut self,
+        at: usize,
+        case: usize,
+        (bare, route): (usize, usize),
+        set: &Set,
+        allowance: Duration,
+    ) -> Result<Measurement> {
+        let (none, chosen) = (self.hidden(at, &Set::new()), self.hidden(at, set));
+        let subject = &self.subjects[at];
+        let (role, known) = (&subject.entry.application.role, &subject.cases[case]);
+        let (today, after_ms) = (&known.today, known.ms(route));
+        let call = known.variant.call.clone().with_timeout(known.variant.call.timeout * 2);
+        let (control, candidate) =
+            (Side { call: &call, hidden: &none }, Side { call: &call, hidden: &chosen });
+        let cut_off = || {
+            let limit = afs_bench::milliseconds(if today.timed_out {
+                known.variant.call.timeout
+            } else {
+                call.timeout
+            });
+            let before = if today.samples_ms.is_empty() { &[limit][..] } else { &today.samples_ms };
+            let mut measured = compare_apart(before, &[limit], 0.0);
+            (measured.lower_bound, measured.upper_bound) =
+                (today.timed_out || today.samples_ms.is_empty(), true);
+            measured
+        };
+        if known.is_endless() && known.routes[route].time == known.routes[0].time {
+            return Ok(cut_off());
+        }
+        let is_same = known.routes[route].shape == today.shape && known.routes[route].needs.is_empty();
+        let started = Instant::now();
+        // New statistics cannot be hidden, so what they changed is compared with the samples from before.
+        let has_moved =
+            known.routes[bare].shape != today.shape && !(self.statistics.is_empty() && bare == route);
+        let is_far_ahead = known.base_ms() > DEAR_MS && after_ms * 3.0 < known.base_ms();
+        let measured = if !today.samples_ms.is_empty() && (today.timed_out || has_moved || is_far_ahead) {
+            let mut samples = Vec::new();
+            loop {
+                match within_limit(self.shelf.sample(role, candidate, after_ms).await) {
+                    Ok(Some(ms)) => samples.push(ms),
+                    other => break other.map(|_| cut_off()),
+                }
+                if samples.len() >= ENOUGH_PAIRS || samples.len() > 1 && started.elapsed() > allowance {
+                    let mut measured = compare_apart(&today.samples_ms, &samples, 0.95);
+                    (measured.lower_bound, measured.confirmed) = (today.timed_out, true);
+                    break Ok(measured);
+                }
+            }
+        } else {
+            let most = if subject.is_bulk { 3 } else { MAX_PAIRS };
+            let is_enough = |measured: &Measurement| {
+                let (pairs, spent) = (measured.after_samples_ms.len(), started.elapsed());
+                let is_safe = measured.interval.is_some_and(|interval| interval.low * TOLERANCE > 1.0)
+                    || measured.speedup > 1.6
+                    || measured.after_ms < measured.before_ms + Gain::MIN_MS / 2.0
+                        && measured.before_ms < 2.0
+                    || is_same && !subject.reach.hides_plans && !is_slower(measured, 1.1);
+                let is_clear = measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
+                // Where it is in doubt whether a statement is harmed, it gets more than its share of the time.
+                let (wanted, patience) =
+                    if is_safe || is_clear { (ENOUGH_PAIRS, allowance) } else { (most, allowance * 3) };
+                pairs >= wanted.min(most) || spent > patience && (is_safe || pairs >= 3)
+            };
+            self.shelf.compare(role, [(control, known.base_ms()), (candidate, after_ms)], is_enough).await
+        };
+        match measured {
+            Err(error) if is_statements_fault(&error) => {
+                tracing::debug!(%error, statement = subject.entry.id, "a statement failed under the chosen set");
+                Ok(cut_off())
+            }
+            measured => measured,
+        }
+    }
+
+    /// The first case that the set makes slower. A write's upkeep is no harm here, since it is priced.
+    fn harmed_case(&self, at: usize) -> Option<usize> {
+        let subject = &self.subjects[at];
+        let outcome = subject.outcome.as_ref().filter(|outcome| !outcome.visible.is_empty())?;
+        (0..subject.cases.len()).find(|case| {
+            let (measured, route) =
+                (&outcome.measurements[*case], &subject.cases[*case].routes[outcome.routes[*case]]);
+            let is_clear =
+                measured.upper_bound || measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
+            match (subject.is_write(), route.needs.is_empty()) {
+                (true, true) => measured.upper_bound && !measured.lower_bound,
+                (true, false) => is_slower(measured, 2.0),
+                // With the same plan, only planning or a function's own queries can have become slower.
+                (false, true) => is_slower(measured, 1.1) && is_clear,
+                (false, false) => is_slower(measured, TOLERANCE),
+            }
+        })
+    }
+
+    /// Fresh pairs say more about a plan than the search's few runs.
+    fn learn(&mut self, at: usize) {
+        let subject = &mut self.subjects[at];
+        let Some(outcome) = &subject.outcome else { return };
+        let is_read = !subject.evidence.statement.kind.is_write();
+        for ((case, route), measured) in
+            subject.cases.iter_mut().zip(&outcome.routes).zip(&outcome.measurements)
+        {
+            if subject.is_bulk {
+                case.routes[0].time = Time::Best(measured.before_ms, 1);
+            }
+            let is_telling =
+                (is_read || subject.is_bulk || is_slower(measured, 2.0)) && !measured.lower_bound;
+            if is_telling && !case.routes[*route].needs.is_empty() && case.routes[0].shape == case.today.shape
+            {
+                let ms = case.base_ms() / measured.speedup;
+                // Harm in the pairs has to be harm by the search's own times too.
+                let floor =
+                    if is_slower(measured, TOLERANCE) { case.base_ms() + 1.01 * Gain::MIN_MS } else { 0.0 };
+                case.routes[*route].time = Time::Best(ms.max(floor), u32::MAX / 2);
+            }
+        }
+    }
+
+    /// Where a statement is still harmed as it was, takes out the index without which it is fastest.
+    async fn drop_culprit(&mut self, at: usize) -> Result<()> {
+        let set = self.advised();
+        let (routes, visible) = (self.plan(at, &set).await?, self.visible(at, &set));
+        let subject = &self.subjects[at];
+        let is_as_it_was = |known: &Outcome| {
+            known.routes == routes && (known.visible == visible || !subject.needs(&routes).is_empty())
+        };
+        let Some(case) = self.harmed_case(at).filter(|_| subject.outcome.as_ref().is_some_and(is_as_it_was))
+        else {
+            self.subjects[at].outcome = None;
+            return Ok(());
+        };
+        let needs = &subject.cases[case].routes[routes[case]].needs;
+        let mut best: Option<(f64, usize)> = None;
+        for suspect in if needs.is_empty() { visible } else { needs.clone() } {
+            let hidden = self.hidden(at, &set).into_iter().chain([suspect]).collect();
+            let subject = &self.subjects[at];
+            let side = Side { call: &subject.cases[case].variant.call, hidden: &hidden };
+            let sample =
+                self.shelf.sample(&subject.entry.application.role, side, subject.cases[case].base_ms()).await;
+            let ms = sample
+                .or_else(|error| if is_statements_fault(&error) { Ok(f64::MAX) } else { Err(error) })?;
+            best = best.filter(|(least, _)| *least <= ms).or(Some((ms, suspect)));
+        }
+        if let Some((_, culprit)) = best {
+            self.ban(culprit);
+        }
+        self.subjects[at].outcome = None;
+        Ok(())
+    }
+
+    pub fn ban(&mut self, candidate: usize) {
+        self.candidates[candidate].is_out = true;
+        self.chosen.remove(&candidate);
+        self.pinned.remove(&candidate);
+    }
+}

@@ -1,0 +1,169 @@
+//! A statement on the fork, with every plan that it has been seen to take and that plan's time.
+
+use std::collections::{BTreeSet, HashMap};
+
+use afs_consensus::selection;
+use afs_core::{Evidence, Gain, Reach, TableName};
+use afs_postgres::workload::Entry;
+
+use super::check::Outcome;
+use super::singles::Tweak;
+use crate::parameters::Variant;
+
+/// A plan this much slower is taken to do harm. It is under a tenth, since the next measurement will differ.
+pub(super) const TOLERANCE: f64 = 1.06;
+/// A plan has to save this share of the time, so that noise buys no index.
+const LEAST_GAIN: f64 = 0.06;
+
+/// What is known of a plan's time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Time {
+    Unknown,
+    /// It was cut off.
+    AtLeast(f64),
+    /// The best of some runs, since whatever else the machine does only adds to a time.
+    Best(f64, u32),
+}
+
+pub(super) struct Route {
+    pub shape: u64,
+    /// The candidates that it uses, in order.
+    pub needs: Vec<usize>,
+    pub cost: f64,
+    pub time: Time,
+}
+
+/// A call as it runs before any change.
+#[derive(Clone, Default)]
+pub(super) struct Today {
+    pub shape: u64,
+    /// Empty for a write that has not been run.
+    pub samples_ms: Vec<f64>,
+    pub timed_out: bool,
+}
+
+/// One call on which a statement is judged.
+pub(super) struct Case {
+    pub variant: Variant,
+    pub today: Today,
+    /// The first is its plan with no candidate.
+    pub routes: Vec<Route>,
+}
+
+impl Case {
+    pub fn base_ms(&self) -> f64 {
+        self.ms(0)
+    }
+
+    /// Whether it is cut off when it has no candidate.
+    pub fn is_endless(&self) -> bool {
+        matches!(self.routes[0].time, Time::AtLeast(_))
+    }
+
+    /// A plan's time; where it has not been run, that of the most alike plan, scaled by their costs.
+    pub fn ms(&self, at: usize) -> f64 {
+        let route = &self.routes[at];
+        match route.time {
+            Time::Best(ms, _) => ms,
+            Time::AtLeast(ms) if route.time == self.routes[0].time => ms,
+            Time::AtLeast(ms) => 1.3 * ms,
+            Time::Unknown => {
+                let distance = |other: &Route| {
+                    let shared = route.needs.iter().filter(|need| other.needs.contains(need)).count();
+                    (route.cost / other.cost).ln().abs()
+                        + 0.1 * (route.needs.len() + other.needs.len() - 2 * shared) as f64
+                };
+                let known = (0..self.routes.len()).filter(|other| self.routes[*other].time != Time::Unknown);
+                let nearest =
+                    known.min_by(|a, b| distance(&self.routes[*a]).total_cmp(&distance(&self.routes[*b])));
+                nearest
+                    .map_or(route.cost / 100.0, |other| self.ms(other) * route.cost / self.routes[other].cost)
+            }
+        }
+    }
+
+    pub fn is_harmful(&self, at: usize, is_write: bool) -> bool {
+        let (Time::Best(ms, _) | Time::AtLeast(ms)) = self.routes[at].time else { return false };
+        // A write's time holds its indexes' upkeep, which is weighed against the gains.
+        let tolerance = if is_write { 2.0 } else { TOLERANCE };
+        !self.is_endless() && ms > self.base_ms() * tolerance && ms > self.base_ms() + Gain::MIN_MS
+    }
+
+    /// Adds a plan that was seen with `hidden` missing, and returns its position.
+    pub fn record(&mut self, route: Route, hidden: &BTreeSet<usize>) -> usize {
+        let known =
+            self.routes.iter().position(|known| (known.shape, &known.needs) == (route.shape, &route.needs));
+        let at = known.unwrap_or(self.routes.len());
+        self.routes.extend(known.is_none().then_some(route));
+        // The planner treats costs within a percent as equal, and an index can change an estimate without
+        // being used. So a plan that it passed over is made to cost more.
+        let taken = self.routes[at].cost;
+        for (_, passed) in self.routes.iter_mut().enumerate().filter(|(other, _)| *other != at) {
+            if passed.cost <= taken && !passed.needs.iter().any(|need| hidden.contains(need)) {
+                passed.cost = taken * (1.0 + 1e-6);
+            }
+        }
+        at
+    }
+}
+
+pub(super) struct Subject {
+    pub entry: Entry,
+    pub cases: Vec<Case>,
+    pub reach: Reach,
+    /// For the first case. Its plan is the latest that was analysed.
+    pub evidence: Evidence,
+    /// The route that this plan belongs to.
+    pub analysed: usize,
+    pub columns: BTreeSet<(TableName, String)>,
+    /// The indexes that its first plan scanned.
+    pub indexes_today: BTreeSet<String>,
+    /// A write of so many rows that running it would change how the others read the table. It is judged by
+    /// the planner's cost until they have all been measured.
+    pub is_bulk: bool,
+    /// The route of each case under some sets of candidates on its tables.
+    pub seen: HashMap<Vec<usize>, Vec<usize>>,
+    /// The measured upkeep of indexes over the estimated.
+    pub upkeep_factor: f64,
+    pub outcome: Option<Outcome>,
+    pub tweak: Option<Tweak>,
+    pub notes: Vec<String>,
+}
+
+impl Subject {
+    pub fn is_write(&self) -> bool {
+        self.evidence.statement.kind.is_write()
+    }
+
+    /// Each case's share of the statement's time. The generic plan only has to come to no harm.
+    pub fn share(&self, case: usize) -> f64 {
+        let counted = self.cases.iter().filter(|case| !case.variant.is_generic()).count();
+        if self.cases[case].variant.is_generic() { 0.0 } else { 1.0 / counted as f64 }
+    }
+
+    pub fn mean(&self, ms: impl Fn(usize) -> f64) -> f64 {
+        (0..self.cases.len()).map(|case| self.share(case) * ms(case)).sum()
+    }
+
+    pub fn ms(&self, routes: &[usize]) -> f64 {
+        self.mean(|case| self.cases[case].ms(routes[case]))
+    }
+
+    pub fn needs(&self, routes: &[usize]) -> BTreeSet<usize> {
+        self.cases.iter().zip(routes).flat_map(|(case, at)| &case.routes[*at].needs).copied().collect()
+    }
+
+    /// A route as the choice sees it. One that has not been run counts at `hope` times its estimate.
+    pub fn offer(&self, case: usize, at: usize, hope: f64) -> selection::Route {
+        let case = &self.cases[case];
+        let (route, base) = (&case.routes[at], case.base_ms());
+        let ms = case.ms(at) * if route.time == Time::Unknown { hope } else { 1.0 };
+        let is_noise = ms < base && (base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN));
+        selection::Route {
+            needs: route.needs.clone(),
+            cost: route.cost,
+            ms: if is_noise { base } else { ms },
+            harmful: case.is_harmful(at, self.is_write()),
+        }
+    }
+}
