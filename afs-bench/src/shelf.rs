@@ -158,6 +158,10 @@ impl Shelf {
 
     /// One sample of a call that is expected to take about `expected_ms`.
     pub async fn sample(&mut self, role: &Option<String>, side: Side<'_>, expected_ms: f64) -> Result<f64> {
+        if side.call.statement.kind.is_write() {
+            // The versions of a row that were rolled back are cleared from its page only after the transaction.
+            self.release().await?;
+        }
         let session = self.session(role, side.hidden).await?;
         if expected_ms >= QUICK_MS {
             session.explain(side.call).await?;

@@ -47,7 +47,11 @@ def request(db: psycopg.Connection[Any], rng: random.Random) -> None:
         ask('UPDATE "desk_ticket" SET "views" = ("desk_ticket"."views" + %s) WHERE "id" = %s', 1, ids[0])
         ask('UPDATE "desk_user" SET "seen_at" = now() WHERE "desk_user"."id" = %s', user)
     if dice < 0.3:
-        ask('INSERT INTO "desk_note" ("ticket_id", "body", "created_at") VALUES (%s, %s, now())', ids[0], "Hello")
+        ask(
+            'INSERT INTO "desk_note" ("ticket_id", "body", "created_at") VALUES (%s, %s, now())',
+            ids[0],
+            "Hello",
+        )
         ask('SELECT COUNT(*) AS "__count" FROM "desk_ticket" WHERE "desk_ticket"."status" = %s', "open")
     elif dice < 0.5:
         ask(f'{USER} WHERE ("desk_user"."prefs" ->> %s) = %s LIMIT 21', "token", f"{user:032x}")
@@ -64,7 +68,10 @@ def request(db: psycopg.Connection[Any], rng: random.Random) -> None:
     elif dice < 0.7:
         columns = '("owner_id", "status", "subject", "created_at", "views")'
         new = f'INSERT INTO "desk_ticket" {columns} VALUES (%s, %s, %s, now(), %s) RETURNING "id"'
-        ask('DELETE FROM "desk_ticket" WHERE "desk_ticket"."id" IN (%s)', ask(new, user, "open", "Oops", 0)[0][0])
+        ask(
+            'DELETE FROM "desk_ticket" WHERE "desk_ticket"."id" IN (%s)',
+            ask(new, user, "open", "Oops", 0)[0][0],
+        )
 
 
 def play(postgres: Server, database: str, seed: int) -> float:

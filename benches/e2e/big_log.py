@@ -44,10 +44,23 @@ def main() -> None:
         path = Path(folder) / "postgresql.log"
         with path.open("w") as log:
             records = write(log)
-        command = [str(AFS), "tune", str(path), "--db", postgres.url("shop"), "--kinds", "none", "--top", "5", "-q"]
+        command = [
+            str(AFS),
+            "tune",
+            str(path),
+            "--db",
+            postgres.url("shop"),
+            "--kinds",
+            "none",
+            "--top",
+            "5",
+            "-q",
+        ]
         started = time.perf_counter()
         peak = subprocess.check_output([sys.executable, "-c", PEAK, *command], cwd=folder, text=True)
-        print(f"{records:,} statements in {time.perf_counter() - started:.0f} s, at most {float(peak):.0f} MB")
+        print(
+            f"{records:,} statements in {time.perf_counter() - started:.0f} s, at most {float(peak):.0f} MB"
+        )
 
 
 if __name__ == "__main__":

@@ -43,7 +43,9 @@ def copy(url: str, number: int, entrant: Entrant) -> Iterator[psycopg.Connection
         create = SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY file_copy")
         admin.execute(create.format(Identifier(name), Identifier(source)))
         try:
-            with psycopg.connect(make_conninfo(url, dbname=name), autocommit=True, prepare_threshold=None) as db:
+            with psycopg.connect(
+                make_conninfo(url, dbname=name), autocommit=True, prepare_threshold=None
+            ) as db:
                 before = db.execute(INDEX_BYTES).fetchall()[0][0]
                 for statement in entrant.setup:
                     db.execute(statement.encode())
@@ -83,7 +85,11 @@ def report(base: Entrant, others: list[Entrant]) -> None:
     def speedup(entrant: Entrant) -> float:
         return statistics.geometric_mean(ms / entrant.best_ms[name] for name, ms in base.best_ms.items())
 
-    print("| Advice | MB | Speedup | Reported | Slower by over 10% and 1 ms | Over each peer |\n" + "|---" * 6 + "|")
+    print(
+        "| Advice | MB | Speedup | Reported | Slower by over 10% and 1 ms | Over each peer |\n"
+        + "|---" * 6
+        + "|"
+    )
     for entrant in others:
         slower = [
             f"{name} ({ms:.1f} to {entrant.best_ms[name]:.1f} ms)"
@@ -108,7 +114,9 @@ def main() -> None:
     parser.add_argument("queries", type=Path, help="a folder of .sql files, one query in each")
     parser.add_argument("--db", required=True, help="an idle database, with its name in the URL")
     parser.add_argument("--peers", type=Path, nargs="*", default=[], help="files of CREATE INDEX statements")
-    parser.add_argument("--results", type=Path, nargs="*", help="saved results to time, in place of a new run")
+    parser.add_argument(
+        "--results", type=Path, nargs="*", help="saved results to time, in place of a new run"
+    )
     parser.add_argument("--kinds", default="index")
     parser.add_argument("--storage-budget", default="100MB")
     parser.add_argument("--time-budget", default="3m")

@@ -108,6 +108,7 @@ impl Lab<'_> {
             entry: entry.clone(),
             cases,
             reach: admitted.reach.clone(),
+            changes_rows: evidence.plan.nodes().any(|node| node.node_type == "ModifyTable"),
             columns: afs_propose::columns_read(&evidence),
             indexes_today: evidence.plan.nodes().filter_map(|node| node.index.clone()).collect(),
             evidence,

@@ -104,12 +104,12 @@ impl Lab<'_> {
             if writes {
                 self.make_room_on_pages(at).await?;
             }
+            let price = if writes { self.write_price(at, &set).await? } else { None };
             let mut measurements = Vec::new();
             for case in 0..cases {
                 measurements
                     .push(self.measure(at, case, (bare[at][case], all[at][case]), &set, allowance).await?);
             }
-            let price = if writes { self.write_price(at, &set).await? } else { None };
             let (visible, routes) = (self.visible(at, &set), all[at].clone());
             self.subjects[at].outcome = Some(Outcome { visible, routes, measurements, price });
             self.learn(at);
@@ -217,7 +217,7 @@ impl Lab<'_> {
     fn learn(&mut self, at: usize) {
         let subject = &mut self.subjects[at];
         let Some(outcome) = &subject.outcome else { return };
-        let is_read = !subject.evidence.statement.kind.is_write();
+        let is_read = !subject.is_write();
         for ((case, route), measured) in
             subject.cases.iter_mut().zip(&outcome.routes).zip(&outcome.measurements)
         {

@@ -211,7 +211,7 @@ impl Lab<'_> {
     pub fn upkeep(&self, at: usize) -> Vec<(usize, f64)> {
         let subject = &self.subjects[at];
         let (statement, catalog) = (&subject.evidence.statement, &subject.evidence.catalog);
-        if matches!(statement.kind, StatementKind::Select | StatementKind::Delete) {
+        if !subject.is_write() || statement.kind == StatementKind::Delete {
             return Vec::new();
         }
         let changed = subject

@@ -16,6 +16,8 @@ use super::subject::{TOLERANCE, Time};
 /// The shares of the search's time for the first candidates, and for those of each later round.
 const FIRST_STOCK: f64 = 0.15;
 const LATER_STOCK: f64 = 0.05;
+/// The most of it that one round spends on visiting the statements.
+const VISITS: f64 = 0.25;
 /// How many candidates besides the chosen a statement is shown at once.
 const SHOWN: usize = 30;
 const DESCENT: usize = 10;
@@ -26,7 +28,7 @@ const HOPE: f64 = 0.97;
 /// The same where there is little time to try anything out.
 const CAUTION: f64 = 1.15;
 const IDLE_ROUNDS: u32 = 4;
-const MENDS: usize = 12;
+const MENDS: usize = 5;
 
 pub(super) struct Search {
     rng: ChaCha8Rng,
@@ -46,7 +48,11 @@ impl Search {
             let limit = (span / 2).max(Duration::from_secs(5));
             let is_stocked =
                 is_worth_building && stock.add(lab, Instant::now() + span.mul_f64(share), limit).await?;
-            search.visit_all(lab, until, round == 0).await?;
+            // The rest is left for looking at the choice, and for later rounds.
+            let left = until.saturating_duration_since(Instant::now());
+            search
+                .visit_all(lab, Instant::now() + left.mul_f64(0.7).min(span.mul_f64(VISITS)), round == 0)
+                .await?;
             lab.decide(Reach::Wide(round), HOPE, until + span / 20).await?;
             let gained = lab.score(&lab.chosen.clone()).await? - lab.score(&before).await?;
             idle = if gained > 0.002 * lab.subjects.len() as f64 + 0.02 { 0 } else { idle + 1 };
@@ -71,7 +77,7 @@ impl Search {
         order.shuffle(&mut self.rng);
         order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]));
         for (position, at) in order.iter().copied().enumerate() {
-            if lab.is_past(until) && !(is_first && position == 0) {
+            if lab.is_past(if is_first { lab.deadline } else { until }) && !(is_first && position == 0) {
                 break;
             }
             let has_room = lab.subjects[at].cases[0].base_ms() > 1.5 * Gain::MIN_MS
@@ -79,7 +85,7 @@ impl Search {
             // Under the total time, a statement that takes little of it is visited less often.
             if has_room && (is_first || self.rng.random::<f64>() < weights[at] * 10.0 + 0.1) {
                 let fair = until.saturating_duration_since(Instant::now()) / (order.len() - position) as u32;
-                self.visit(lab, at, Instant::now() + fair.mul_f64(if is_first { 0.5 } else { 1.0 })).await?;
+                self.visit(lab, at, Instant::now() + fair * 2).await?;
             }
         }
         Ok(())
@@ -90,15 +96,18 @@ impl Search {
         let chosen = lab.chosen.clone();
         let current = lab.plan(at, &chosen).await?;
         let used = lab.subjects[at].needs(&current);
-        let (mut fresh, mut known): (Vec<_>, Vec<_>) =
+        let (fresh, mut known): (Vec<_>, Vec<_>) =
             lab.could_use(at).partition(|candidate| *candidate >= self.shown[at]);
         self.shown[at] = lab.candidates.len();
-        fresh.shuffle(&mut self.rng);
+        let finding_ends = Instant::now() + until.saturating_duration_since(Instant::now()) / 2;
         known.shuffle(&mut self.rng);
         known.truncate(SHOWN);
         // Each set is remembered with its routes, since a route can be run only under a set that leads to it.
         let mut found: Vec<(Set, Vec<usize>)> = Vec::new();
         for pool in fresh.chunks(SHOWN).chain([&known[..]]) {
+            if !found.is_empty() && lab.is_past(finding_ends) {
+                break;
+            }
             let mut set: Set = chosen.iter().chain(pool).copied().collect();
             let keeps_chosen = self.rng.random_ratio(1, 2);
             let mut useful = Vec::new();
@@ -242,31 +251,62 @@ impl Lab<'_> {
     /// best that was seen becomes the chosen set.
     pub async fn decide(&mut self, reach: Reach, hope: f64, until: Instant) -> Result<()> {
         let (mut set, mut reach) = (self.chosen.clone(), reach);
+        // With nothing to show yet, even a stop waits for one set to be looked at.
+        let is_first = self.chosen.is_empty();
+        let last = if is_first { self.deadline.max(until) + self.options.time_budget / 10 } else { until };
         let mut tried = Vec::new();
         for mend in 0..MENDS {
-            let selection = self.selection(if mend < 2 { hope } else { CAUTION }, None);
-            set = selection.choose(&set, reach);
-            reach = Reach::Near;
-            if tried.contains(&set) {
+            if self.is_past(until) && !(is_first && mend == 0) {
                 break;
             }
-            tried.push(set.clone());
-            // With nothing to show yet, a stop waits for one set to be looked at.
-            let until = if self.chosen.is_empty() { self.deadline.max(until) } else { until };
-            if self.options.stop.is_requested() && !self.chosen.is_empty()
-                || !self.observe(&set, until).await?
-            {
+            let next = self.selection(if mend < 2 { hope } else { CAUTION }, None).choose(&set, reach);
+            if tried.contains(&next) || !self.observe(&next, last).await? {
                 break;
             }
-            let needed = self.without_unused(&set).await?;
-            let is_observed = self.observe(&needed, until).await?;
-            for set in [Some(set.clone()), is_observed.then_some(needed)].into_iter().flatten() {
-                if self.score(&set).await? > self.score(&self.chosen.clone()).await? {
-                    self.chosen = set;
+            self.adopt_if_better(&next).await?;
+            tried.push(next.clone());
+            (set, reach) = (next, Reach::Near);
+        }
+        // Mending can go on finding new harm, but removals come to an end.
+        while self.observe(&set, last).await? {
+            let culprits = self.culprits(&set).await?;
+            let rest = &self.without_unused(&set).await? - &culprits;
+            if culprits.is_empty() {
+                self.adopt_if_better(&set).await?;
+            }
+            if rest == set {
+                break;
+            }
+            set = rest;
+        }
+        Ok(())
+    }
+
+    async fn adopt_if_better(&mut self, set: &Set) -> Result<()> {
+        if self.score(set).await? > self.score(&self.chosen.clone()).await? {
+            self.chosen.clone_from(set);
+        }
+        Ok(())
+    }
+
+    /// For each call that a set harms, the index of its plan that is missed least.
+    async fn culprits(&mut self, set: &Set) -> Result<Set> {
+        let routes = self.plan_all(set).await?;
+        let (selection, mut culprits) = (self.selection(1.0, None), Set::new());
+        for (subject, routes) in self.subjects.iter().zip(routes) {
+            for (case, at) in subject.cases.iter().zip(routes) {
+                let needs = &case.routes[at].needs;
+                if case.is_harmful(at, subject.is_write())
+                    && !needs.iter().any(|need| culprits.contains(need))
+                {
+                    let without =
+                        |need: &usize| (selection.score(&(&(set - &culprits) - &Set::from([*need]))), *need);
+                    let least = needs.iter().map(without).max_by(|a, b| a.0.total_cmp(&b.0));
+                    culprits.extend(least.map(|(_, need)| need));
                 }
             }
         }
-        Ok(())
+        Ok(culprits)
     }
 
     /// Chooses again, now that a measurement has spoken against the chosen set.

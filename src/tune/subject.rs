@@ -118,6 +118,8 @@ pub(super) struct Subject {
     pub columns: BTreeSet<(TableName, String)>,
     /// The indexes that its first plan scanned.
     pub indexes_today: BTreeSet<String>,
+    /// Whether it inserts, updates or deletes, and does not only lock.
+    pub changes_rows: bool,
     /// A write of so many rows that running it would change how the others read the table. It is judged by
     /// the planner's cost until they have all been measured.
     pub is_bulk: bool,
@@ -132,7 +134,7 @@ pub(super) struct Subject {
 
 impl Subject {
     pub fn is_write(&self) -> bool {
-        self.evidence.statement.kind.is_write()
+        self.changes_rows
     }
 
     /// Each case's share of the statement's time. The generic plan only has to come to no harm.

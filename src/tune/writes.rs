@@ -10,7 +10,7 @@ use crate::parameters::is_statements_fault;
 
 const LIMIT: Duration = Duration::from_secs(30);
 const COMMITTED_REPEATS: usize = 2;
-const TRACES: usize = 5;
+const TRACES: usize = 3;
 
 impl Lab<'_> {
     /// On a full page no update is heap-only, and one that is rolled back never leaves it, so that an index
@@ -57,6 +57,7 @@ impl Lab<'_> {
     pub async fn write_price(&mut self, at: usize, set: &Set) -> Result<Option<WritePrice>> {
         let mut sides = Vec::new();
         for hidden in [self.hidden(at, &Set::new()), self.hidden(at, set)] {
+            self.shelf.release().await?;
             let subject = &self.subjects[at];
             let session = self.shelf.session(&subject.entry.application.role, &hidden).await?;
             let (mut wal_bytes, mut updated, mut hot) = (Vec::new(), 0.0, 0.0);

@@ -8,7 +8,7 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::Objective;
 
@@ -56,8 +56,8 @@ pub struct Selection {
     budget: u64,
     data_bytes: f64,
     demands: Vec<Demand>,
-    /// The statements that each change bears on.
-    touched: Vec<Vec<usize>>,
+    /// For each change, the statement and the case that it bears on, with the plans there that need it.
+    touched: Vec<Vec<(usize, usize, Vec<usize>)>>,
 }
 
 impl Selection {
@@ -69,14 +69,17 @@ impl Selection {
         data_bytes: u64,
         mut demands: Vec<Demand>,
     ) -> Self {
-        let mut touched = vec![Vec::new(); sizes.len()];
+        let mut touched: Vec<Vec<_>> = vec![Vec::new(); sizes.len()];
         for (at, demand) in demands.iter_mut().enumerate() {
-            for (_, routes) in &mut demand.cases {
+            for (case, (_, routes)) in demand.cases.iter_mut().enumerate() {
                 routes.sort_by(|a, b| a.cost.total_cmp(&b.cost).then_with(|| a.needs.cmp(&b.needs)));
+                let mut needing: BTreeMap<usize, Vec<usize>> =
+                    demand.upkeep.iter().map(|(change, _)| (*change, Vec::new())).collect();
+                for (position, route) in routes.iter().enumerate() {
+                    route.needs.iter().for_each(|change| needing.entry(*change).or_default().push(position));
+                }
+                needing.into_iter().for_each(|(change, routes)| touched[change].push((at, case, routes)));
             }
-            let needs = demand.cases.iter().flat_map(|(_, routes)| routes).flat_map(|route| &route.needs);
-            let changes: BTreeSet<_> = needs.chain(demand.upkeep.iter().map(|(change, _)| change)).collect();
-            changes.into_iter().for_each(|change| touched[*change].push(at));
         }
         let (budget, data_bytes) = (budget.unwrap_or(u64::MAX), data_bytes.max(1 << 20) as f64);
         Self { objective, sizes, budget, data_bytes, demands, touched }

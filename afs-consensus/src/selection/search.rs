@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Reach, Selection};
+use super::{Demand, Reach, Route, Selection};
 
 /// What an index has to earn, however small it is.
 const CHARGE_FOR_EACH: f64 = 0.05;
@@ -20,6 +20,8 @@ const HARM: f64 = 1000.0;
 const CHARGE_FOR_STRAYING: f64 = 0.04;
 const MOVES_FOR_EACH_PLAN: usize = 10;
 const MAX_MOVES: usize = 12_000;
+/// A plan is not worth a move where this many others are both faster and no larger.
+const RIVALS: usize = 4;
 const HOT: f64 = 0.15;
 const COLD: f64 = 0.004;
 
@@ -27,6 +29,8 @@ const COLD: f64 = 0.004;
 pub(super) struct State<'a> {
     selection: &'a Selection,
     has: Vec<bool>,
+    /// For each statement and case, the position of the plan that it takes.
+    taken: Vec<Vec<usize>>,
     /// Each statement's part of `sum`, and how many of its calls are harmed.
     parts: Vec<(f64, u32)>,
     sum: f64,
@@ -47,6 +51,7 @@ impl<'a> State<'a> {
         let mut state = Self {
             selection,
             has: (0..selection.sizes.len()).map(|change| set.contains(&change)).collect(),
+            taken: Vec::new(),
             parts: vec![(0.0, 0); count],
             sum: 0.0,
             harmed: 0,
@@ -54,6 +59,10 @@ impl<'a> State<'a> {
             charges: set.iter().map(|change| prices[*change]).sum(),
             prices,
         };
+        let firsts = |demand: &Demand| {
+            demand.cases.iter().map(|(_, routes)| state.first_open(routes, 0)).collect::<Vec<_>>()
+        };
+        state.taken = selection.demands.iter().map(firsts).collect();
         (0..count).for_each(|demand| state.refresh(demand));
         state
     }
@@ -73,10 +82,17 @@ impl<'a> State<'a> {
         self.gain() - self.charges - HARM * f64::from(self.harmed)
     }
 
-    fn routes(&self, demand: usize) -> impl Iterator<Item = (f64, &'a super::Route)> {
-        self.selection.demands[demand].cases.iter().filter_map(|(share, routes)| {
-            Some((*share, routes.iter().find(|route| route.needs.iter().all(|change| self.has[*change]))?))
-        })
+    fn is_open(&self, route: &Route) -> bool {
+        route.needs.iter().all(|change| self.has[*change])
+    }
+
+    fn first_open(&self, routes: &[Route], from: usize) -> usize {
+        (from..routes.len()).find(|at| self.is_open(&routes[*at])).unwrap_or(routes.len())
+    }
+
+    fn routes(&self, demand: usize) -> impl Iterator<Item = (f64, &'a Route)> {
+        let cases = self.selection.demands[demand].cases.iter().zip(&self.taken[demand]);
+        cases.filter_map(|((share, routes), taken)| Some((*share, routes.get(*taken)?)))
     }
 
     fn refresh(&mut self, at: usize) {
@@ -101,7 +117,21 @@ impl<'a> State<'a> {
         let (size, price) = (self.selection.sizes[change], self.prices[change]);
         self.bytes = if self.has[change] { self.bytes + size } else { self.bytes - size };
         self.charges += if self.has[change] { price } else { -price };
-        self.selection.touched[change].iter().for_each(|demand| self.refresh(*demand));
+        let selection = self.selection;
+        for (at, case, needing) in &selection.touched[change] {
+            let (demand, before) = (&selection.demands[*at], self.taken[*at][*case]);
+            let routes = &demand.cases[*case].1;
+            let after = if self.has[change] {
+                let mut cheaper = needing.iter().copied().take_while(|position| *position < before);
+                cheaper.find(|position| self.is_open(&routes[*position])).unwrap_or(before)
+            } else {
+                self.first_open(routes, before)
+            };
+            if after != before || !demand.upkeep.is_empty() {
+                self.taken[*at][*case] = after;
+                self.refresh(*at);
+            }
+        }
     }
 
     pub fn loss_per_byte(&mut self, change: usize, measure: fn(&Self) -> f64) -> f64 {
@@ -233,13 +263,26 @@ type Bundle<'a> = (usize, &'a [usize]);
 pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, reach: Reach) -> BTreeSet<usize> {
     let mut bundles = BTreeSet::new();
     for (at, demand) in selection.demands.iter().enumerate() {
-        let fits = |needs: &[usize]| {
-            needs.iter().map(|change| selection.sizes[*change]).sum::<u64>() <= selection.budget
-        };
-        let routes = demand.cases.iter().flat_map(|(_, routes)| routes).filter(|route| !route.harmful);
-        bundles.extend(
-            routes.map(|route| (at, &route.needs[..])).filter(|(_, needs)| !needs.is_empty() && fits(needs)),
-        );
+        for (_, routes) in &demand.cases {
+            let size = |route: &Route, all: bool| -> u64 {
+                let counted = route.needs.iter().filter(|change| all || !start.contains(*change));
+                counted.map(|change| selection.sizes[*change]).sum()
+            };
+            let is_fit = |route: &&Route| !route.harmful && size(route, true) <= selection.budget;
+            // By its whole size for a choice made afresh, and by what it adds for one near the start.
+            for all in [true, false] {
+                let mut by_size: Vec<_> =
+                    routes.iter().filter(is_fit).map(|route| (size(route, all), route)).collect();
+                by_size.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.ms.total_cmp(&b.1.ms)));
+                let mut kept: Vec<f64> = Vec::new();
+                for (_, route) in by_size.into_iter().filter(|(bytes, _)| *bytes > 0) {
+                    if kept.iter().filter(|ms| **ms <= route.ms).count() < RIVALS {
+                        kept.push(route.ms);
+                        bundles.insert((at, &route.needs[..]));
+                    }
+                }
+            }
+        }
     }
     let bundles: Vec<Bundle> = bundles.into_iter().collect();
     let mut state = State::new(selection, start);

@@ -57,7 +57,9 @@ class Tuning(Record):
 
     def _repr_html_(self) -> str:
         changes = [[change.id, change.title, change.bytes, change.serves] for change in self.advice]
-        rows = [[s.id, s.status, s.before_ms, s.after_ms, s.speedup, s.uses, s.reason] for s in self.statements]
+        rows = [
+            [s.id, s.status, s.before_ms, s.after_ms, s.speedup, s.uses, s.reason] for s in self.statements
+        ]
         header = ["statement", "status", "before (ms)", "after (ms)", "measured speedup", "by", "note"]
         tables = _html.table(["id", "change", "bytes", "serves"], changes) + _html.table(header, rows)
         return tables + "".join(map(_html.text, self.warnings))
