@@ -18,7 +18,6 @@ use afs_core::{Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TrialSta
 pub(crate) use self::field::Field;
 pub use self::options::OptimizeOptions;
 use self::search::Search;
-pub(crate) use self::search::acts_beyond_the_plan;
 use self::survey::Survey;
 use crate::{StateDir, Target, request};
 

@@ -10,7 +10,7 @@ use afs_verify::Check;
 use super::lab::{Lab, Set, shape};
 use super::subject::{Case, TOLERANCE};
 use crate::OptimizeOptions;
-use crate::optimize::{Field, acts_beyond_the_plan};
+use crate::optimize::Field;
 use crate::parameters::is_statements_fault;
 
 const ROUNDS: u32 = 4;
@@ -186,7 +186,7 @@ impl Lab<'_> {
         let plan = trial.plan.insert(session.explain(&call).await?);
         trial.status = TrialStatus::Unchanged;
         if !entrant.plans.insert((trial.proposal.query.clone(), shape(plan)))
-            && !acts_beyond_the_plan(&trial.proposal)
+            && !trial.proposal.settings.keys().any(|name| afs_sql::acts_beyond_the_plan(name))
         {
             return Ok(());
         }

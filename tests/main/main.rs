@@ -7,5 +7,5 @@ mod optimize;
 mod proposers;
 mod recommend;
 mod rewrites;
-mod verify;
 mod tune;
+mod verify;

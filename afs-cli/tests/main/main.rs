@@ -6,5 +6,5 @@ mod forks;
 mod optimize;
 mod recommend;
 mod shell;
-mod verify;
 mod tune;
+mod verify;

@@ -9,11 +9,11 @@ use afs_core::{Engine, TableName};
 use sqlparser::ast::{
     AssignmentTarget, BinaryOperator as Op, Expr, FromTable, FunctionArg, FunctionArgExpr, FunctionArguments,
     Ident, InTarget, Insert, JoinConstraint, JoinOperator, ObjectName, Query, Select, SetExpr, Statement,
-    TableFactor, TableObject, TableWithJoins, Update, UpdateTableFromKind, Value, Visit, Visitor,
-    visit_expressions,
+    TableFactor, TableObject, TableWithJoins, Update, UpdateTableFromKind, Value, Visitor,
 };
 
 use super::{Sampler, Slot, Template, Use};
+use crate::walk;
 
 const AGGREGATES: &[&str] = &["count", "sum", "avg", "min", "max", "array_agg", "string_agg", "bool_or"];
 
@@ -36,8 +36,10 @@ struct Finder<'t> {
 
 pub(super) fn find(sql: &str, template: &mut Template) {
     if let Ok(statements) = crate::parse(sql, Engine::PostgreSql) {
-        let _ =
-            statements.visit(&mut Finder { template, withs: Vec::new(), blocks: Vec::new(), ended: None });
+        let _ = walk::read(
+            &statements,
+            &mut Finder { template, withs: Vec::new(), blocks: Vec::new(), ended: None },
+        );
     }
 }
 
@@ -381,7 +383,7 @@ fn parameter(expr: &Expr) -> Option<usize> {
 
 fn parameters_in(expr: &Expr) -> Vec<usize> {
     let mut found = Vec::new();
-    let _ = visit_expressions(expr, |inner| {
+    let _ = walk::read_expressions(expr, |inner| {
         found.extend(parameter(inner).filter(|_| matches!(inner, Expr::Value(_))));
         Continue::<()>(())
     });
@@ -391,7 +393,7 @@ fn parameters_in(expr: &Expr) -> Vec<usize> {
 /// Whether an expression is computed from a row's columns, and from no group of rows.
 fn is_sampled(expr: &Expr) -> bool {
     let mut has_column = false;
-    let walk = visit_expressions(expr, |inner| {
+    let walk = walk::read_expressions(expr, |inner| {
         has_column |= matches!(inner, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
         let is_grouped = matches!(inner, Expr::Function(function)
             if function.over.is_some() || AGGREGATES.contains(&function.name.to_string().to_lowercase().as_str()));
