@@ -104,11 +104,12 @@ impl Lab<'_> {
             session.describe(call).await?.columns.into_iter().map(|column| column.name).collect();
         (evidence.statement, evidence.catalog) = (call.statement.clone(), catalog.clone());
         evidence.kinds.clone_from(&self.options.kinds);
+        let changes_rows = evidence.plan.nodes().any(|node| node.node_type == "ModifyTable");
         Ok(Subject {
             entry: entry.clone(),
             cases,
             reach: admitted.reach.clone(),
-            changes_rows: evidence.plan.nodes().any(|node| node.node_type == "ModifyTable"),
+            changes_rows,
             columns: afs_propose::columns_read(&evidence),
             indexes_today: evidence.plan.nodes().filter_map(|node| node.index.clone()).collect(),
             evidence,
