@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use afs_bench::conformance;
 use afs_core::{Application, Database, Error, ErrorKind, Fork, ForkProvider, ForkRequest, ForkState};
 use afs_postgres::Postgres;
 use tempfile::TempDir;
@@ -184,4 +185,12 @@ async fn a_fork_that_could_not_be_deleted_is_cleaned_later_and_a_stranger_s_is_n
     );
     assert_eq!(forks.clean().await.unwrap(), listed);
     assert_eq!((rig.tiger.forks(), rig.records().len()), (vec![stranger.to_owned()], 0));
+}
+
+#[tokio::test]
+async fn it_conforms() {
+    let rig = Rig { tiger: FakeTiger::start(conformance::FIXTURE), journal: tempfile::tempdir().unwrap() };
+    let source = Postgres::new(Some(&rig.tiger.url())).unwrap();
+    conformance::check_provider(&rig.with(rig.tiger.options()), &source).await.unwrap();
+    rig.assert_nothing_left();
 }

@@ -1,3 +1,4 @@
+use afs_bench::conformance;
 use afs_core::ErrorKind;
 
 use super::*;
@@ -67,4 +68,14 @@ async fn a_database_without_the_tables_is_no_clone() {
     let error = refusal(&source.url(), using(&empty.url()), &needing(&["ride"])).await;
     assert_eq!(error.kind(), ErrorKind::Input);
     assert!(error.message().ends_with("it lacks public.ride"), "{error}");
+}
+
+#[tokio::test]
+async fn a_clone_and_a_fork_server_conform() {
+    let (source, clone) =
+        (TestDatabase::new(conformance::FIXTURE), TestDatabase::on_newest(conformance::FIXTURE));
+    let source = postgres(&source.url());
+    for options in [ForkOptions::copy_to(postgres(&clone.url())), using(&clone.url())] {
+        conformance::check_provider(&LocalForks::new(source.clone(), options), &source).await.unwrap();
+    }
 }
