@@ -14,6 +14,7 @@ mod optimize;
 mod recommend;
 mod target;
 mod tune;
+mod verify;
 
 use std::ffi::OsString;
 
@@ -45,6 +46,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(recommend::detect_patterns, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;
+    module.add_function(wrap_pyfunction!(verify::verify, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(tune::tune, module)?)?;
     Ok(())

@@ -54,6 +54,7 @@ from afs._recommendation import (
 from afs._record import Record
 from afs._target import TargetOptions
 from afs._tune import TunedStatement, Tuning, tune
+from afs._verify import Verification, verify
 
 __all__ = [
     "AfsError",
@@ -100,6 +101,7 @@ __all__ = [
     "TunedStatement",
     "Tuning",
     "UnsupportedError",
+    "Verification",
     "__version__",
     "analyze_tradeoffs",
     "apply",
@@ -121,4 +123,5 @@ __all__ = [
     "tags_for",
     "tune",
     "validate_pitr",
+    "verify",
 ]

@@ -1,0 +1,89 @@
+"""Checking that a rewrite keeps the answer."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from afs import _afs, _html
+from afs._errors import InputError
+from afs._record import Record, StrPath, load
+from afs._target import Duration, TargetOptions, duration, parameters, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Verification(Record):
+    """A verdict and its evidence. `data.difference` holds real rows."""
+
+    verdict: Literal["proven", "tested", "different", "inconclusive"]
+    reason: str
+    witness: list[str] | None
+    witness_has_real_values: bool
+    witness_params: list[str | None]
+    witness_answers: Record | None
+    data: Record
+    undetermined: list[str]
+    search: Record | None
+    fork: Record | None
+    warnings: list[str]
+
+    _nested: ClassVar = dict.fromkeys(["witness_answers", "data", "search", "fork"], Record)
+
+    def _repr_html_(self) -> str:
+        parts = [_html.text(f"{self.verdict}: {self.reason}."), *map(_html.text, self.witness or [])]
+        if self.witness_params:
+            parts.append(_html.text(f"With the parameters {self.witness_params}"))
+        if answers := self.witness_answers:
+            for side in ("original", "rewrite"):
+                rows = [["NULL" if value is None else value for value in row] for row in answers[side]]
+                nothing = answers.error if side == "rewrite" and answers.error else "no rows"
+                parts += [
+                    _html.text(f"The {side}:"),
+                    _html.table(answers.columns, rows) or _html.text(nothing),
+                ]
+        return "".join([*parts, *map(_html.text, self.warnings)])
+
+
+def verify(
+    original: str,
+    rewrite: str,
+    db: StrPath | None = None,
+    *,
+    schema: str | None = None,
+    params: Iterable[object] | None = None,
+    seed: int = 0,
+    databases: int | None = None,
+    time_budget: Duration | None = None,
+    statement_timeout: Duration | None = None,
+    progress: Callable[[str], object] | None = None,
+    **options: "Unpack[TargetOptions]",
+) -> Verification:
+    """Compares two statements on a fork, and searches for a few generated rows on which they differ.
+
+    Args:
+        original: The statement's text.
+        rewrite: The text that should give the same answer.
+        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        schema: In place of `db`, the text of a script that is run on a private server.
+        params: The values of `$1`, `$2` and so on for the real rows. The search tries others too.
+        seed: The seed of the search.
+        databases: How many databases to generate; by default 1,500, and more for a long statement.
+        time_budget: When to stop generating them; 20 s by default.
+        statement_timeout: When to cut off a statement on the real rows; 60 s by default.
+        progress: Called with a few words at each step; `print` will do.
+        options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
+    """
+    if schema is not None and (db is not None or any(name.startswith("fork") for name in options)):
+        raise InputError("schema takes the place of db and its fork: give one or the other")
+    request = {
+        "original": original,
+        "rewrite": rewrite,
+        "target": target(db, options),
+        "schema": schema,
+        "params": parameters(params),
+        "seed": seed,
+        "databases": databases,
+        "time_budget": duration(time_budget),
+        "statement_timeout": duration(statement_timeout),
+    }
+    return load(Verification, _afs.verify(request, progress))
