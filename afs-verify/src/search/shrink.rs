@@ -92,14 +92,14 @@ impl Shrinker<'_> {
         let (schema, values) = (self.stage.schema, self.stage.values);
         for (field, domain) in values.domains.iter().enumerate().rev() {
             let (table, at) = (schema.fields[field].table, schema.offset(field));
-            let preferred: Vec<Value> =
-                domain.given.iter().chain(domain.choices.iter().take(3)).copied().collect();
+            // A NULL in a column that a statement reads should mean something; any other is best left out.
+            let idle = Some(domain.idle()).filter(|_| !values.used.contains(&field));
+            let plain = domain.choices.iter().take(3).copied();
+            let preferred: Vec<Value> = domain.given.into_iter().chain(idle).chain(plain).collect();
             let rank = |value| preferred.iter().position(|&other| other == value).unwrap_or(preferred.len());
             for row in 0..self.best.tables[table].len() {
                 let old = self.best.tables[table][row][at];
-                if old == NULL && !self.stage.values.used.contains(&field) {
-                    continue;
-                }
+
                 for &new in &preferred[..rank(old)] {
                     let (mut alone, mut everywhere) = (self.best.clone(), self.best.clone());
                     alone.tables[table][row][at] = new;
@@ -107,8 +107,10 @@ impl Shrinker<'_> {
                     // Renaming may not disturb a parameter's given value, or the two steps would undo each other.
                     let keeps_parameters =
                         table == schema.parameters() || everywhere.parameters() == self.best.parameters();
-                    let shared =
-                        everywhere != alone && keeps_parameters && (new < old || domain.given == Some(new));
+                    let shared = everywhere != alone
+                        && new != NULL
+                        && keeps_parameters
+                        && (new < old || domain.given == Some(new));
                     if shared && self.adopt(everywhere).await? || self.adopt(alone).await? {
                         break;
                     }

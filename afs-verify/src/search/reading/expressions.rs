@@ -97,7 +97,9 @@ impl Reader<'_> {
                 let negative =
                     Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(nested(resolved.expr)) };
                 let aim = if wanted { positive } else { self.test(&negative) };
-                resolved.goals.extend(aim.map(Goal::Holds));
+                // Always meeting an approximation would make every row of a group equal to its minimum.
+                let probability = if resolved.exact { 1.0 } else { 0.65 };
+                resolved.goals.extend(aim.map(|test| Goal::Holds(test).maybe(probability)));
                 Goal::All(resolved.goals)
             }
         };
