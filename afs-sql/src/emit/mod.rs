@@ -175,7 +175,7 @@ fn bounded(statements: Vec<String>, outside_transaction: bool) -> Vec<String> {
                 if harmless(&run[0]) {
                     run.to_vec()
                 } else {
-                    [&[set.clone()], run, &[reset.clone()]].concat()
+                    [std::slice::from_ref(&set), run, std::slice::from_ref(&reset)].concat()
                 }
             })
             .collect(),
