@@ -42,7 +42,9 @@ impl Attempt {
 pub(super) fn stand_ins(form: &Form, attempt: &Attempt) -> Values {
     let value = |(slot, (name, family)): (&Slot, &(String, TypeCategory))| match (slot, family) {
         (Slot::Word(word), _) => (*word).to_owned(),
-        (Slot::Limit, _) => attempt.usual_rows.map_or(PAGE_ROWS, |rows| rows.ceil().max(1.0)).to_string(),
+        (Slot::Limit, _) => {
+            attempt.usual_rows.map_or(PAGE_ROWS, |rows| rows.ceil().max(PAGE_ROWS)).to_string()
+        }
         (Slot::Offset, _) | (Slot::Column { .. }, TypeCategory::Integer) => "0".to_owned(),
         (Slot::Column { usage: Use::Key(is_path), .. }, _) => {
             if *is_path { "{key}" } else { "key" }.to_owned()

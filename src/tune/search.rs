@@ -46,8 +46,7 @@ impl Search {
             let share = if round == 0 { FIRST_STOCK } else { LATER_STOCK };
             let is_worth_building = round == 0 || !lab.is_past(until - span.mul_f64(4.0 * LATER_STOCK));
             let limit = (span / 2).max(Duration::from_secs(5));
-            let is_stocked =
-                is_worth_building && stock.add(lab, Instant::now() + span.mul_f64(share), limit).await?;
+            let is_stocked = is_worth_building && stock.add(lab, span.mul_f64(share), limit).await?;
             // The rest is left for looking at the choice, and for later rounds.
             let left = until.saturating_duration_since(Instant::now());
             search

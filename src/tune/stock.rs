@@ -24,8 +24,8 @@ const DEAR_MS: f64 = 2000.0;
 pub(super) struct Stock(BTreeSet<(TableName, String)>);
 
 impl Stock {
-    /// Builds the most promising new candidates until `until`, and returns whether there were any.
-    pub async fn add(&mut self, lab: &mut Lab<'_>, until: Instant, limit: Duration) -> Result<bool> {
+    /// Builds the most promising new candidates for about `allowance`, and returns whether there were any.
+    pub async fn add(&mut self, lab: &mut Lab<'_>, allowance: Duration, limit: Duration) -> Result<bool> {
         let key = |offer: &SharedIndex| (offer.index.table.clone(), afs_sql::index_definition(&offer.index));
         let mut offers = lab.offers().await?;
         let budget = lab.options.storage_budget.map_or(u64::MAX, |budget| budget.saturating_add(budget / 4));
@@ -33,7 +33,8 @@ impl Stock {
             !self.0.contains(&key(offer)) && offer.draft.estimated_bytes.unwrap_or(0) <= budget
         });
         offers.truncate(2 * MAX_AT_ONCE);
-        lab.screen(&mut offers, until).await?;
+        lab.screen(&mut offers, Instant::now() + allowance / 4).await?;
+        let until = Instant::now() + allowance;
         let mut any = false;
         for offer in offers.into_iter().take(MAX_AT_ONCE) {
             if any && lab.is_past(until) || lab.options.stop.is_requested() || !lab.make_room().await? {
