@@ -168,10 +168,15 @@ impl Subject {
             (row.before_ms, row.after_ms, row.lower_bound) = (Some(before_ms), Some(before_ms), true);
             return row;
         }
-        let setup_ms = self.mean(|case| measured[case].after_ms);
-        let after_ms = self.mean(|case| {
-            measured[case].after_ms / self.tweak.as_ref().map_or(1.0, |tweak| tweak.speedups[case])
-        });
+        // Where nothing that a read uses has changed, any difference is noise and must not count as a gain.
+        let is_same = !self.is_write() && !advice.iter().any(|advice| advice.serves.contains(&row.id));
+        let under_setup = |case: usize| match &measured[case] {
+            one if is_same && !one.lower_bound && one.gain != Gain::Slower => one.before_ms,
+            one => one.after_ms,
+        };
+        let setup_ms = self.mean(under_setup);
+        let after_ms = self
+            .mean(|case| under_setup(case) / self.tweak.as_ref().map_or(1.0, |tweak| tweak.speedups[case]));
         (row.before_ms, row.after_ms, row.lower_bound) =
             (Some(before_ms), Some(after_ms), measured[0].lower_bound);
         (row.speedup, row.setup_speedup, row.write) =

@@ -27,6 +27,8 @@ const TIMED: usize = 3;
 const HOPE: f64 = 0.97;
 /// The same where there is little time to try anything out.
 const CAUTION: f64 = 1.15;
+/// Where a statement is cut off, a new plan for it is given at least this long.
+const PATIENCE_MS: f64 = 2000.0;
 const IDLE_ROUNDS: u32 = 4;
 const MENDS: usize = 5;
 
@@ -41,7 +43,8 @@ impl Search {
         let span = until.saturating_duration_since(Instant::now());
         let mut search = Self { rng: ChaCha8Rng::seed_from_u64(0), shown: vec![0; lab.subjects.len()] };
         let (mut stock, mut idle) = (Stock::default(), 0);
-        for round in 0.. {
+        let mut round = 0;
+        loop {
             let before = lab.chosen.clone();
             let share = if round == 0 { FIRST_STOCK } else { LATER_STOCK };
             let is_worth_building = round == 0 || !lab.is_past(until - span.mul_f64(4.0 * LATER_STOCK));
@@ -61,12 +64,12 @@ impl Search {
             } else if idle >= if is_stocked { 2 * IDLE_ROUNDS } else { IDLE_ROUNDS }
                 || lab.candidates.is_empty()
             {
-                break;
+                return Ok(if is_worth_building { "converged" } else { "time_budget" });
             } else if lab.is_past(until) {
                 return Ok("time_budget");
             }
+            round += 1;
         }
-        Ok("converged")
     }
 
     async fn visit_all(&mut self, lab: &mut Lab<'_>, until: Instant, is_first: bool) -> Result<()> {
@@ -206,11 +209,11 @@ impl Lab<'_> {
             return Ok(());
         }
         // A plan that cures such a statement is far faster, so it is not waited for as long.
-        let limit_ms = if known.is_endless() { limit_ms.min(known.base_ms() / 4.0) } else { limit_ms };
+        let cure_ms = (known.base_ms() / 4.0).max(known.base_ms().min(PATIENCE_MS));
+        let limit_ms = if known.is_endless() { limit_ms.min(cure_ms) } else { limit_ms };
         self.time(at, case, route, set, limit_ms).await?;
         let known = &mut self.subjects[at].cases[case];
-        if matches!(known.routes[route].time, Time::AtLeast(ms) if known.is_endless() && ms >= known.base_ms() / 4.0)
-        {
+        if matches!(known.routes[route].time, Time::AtLeast(ms) if known.is_endless() && ms >= cure_ms) {
             known.routes[route].time = endless;
         }
         Ok(())

@@ -164,7 +164,8 @@ impl Subject {
         selection::Route {
             needs: route.needs.clone(),
             cost: route.cost,
-            ms: if is_noise { base } else { ms },
+            // Among plans this quick, the smaller index should win and not the luckier run.
+            ms: if is_noise { base } else { ms.max((2.0 * Gain::MIN_MS).min(base / 2.0)) },
             harmful: case.is_harmful(at, self.is_write()),
         }
     }

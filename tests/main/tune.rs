@@ -138,7 +138,7 @@ async fn a_literal_that_varies_stays_out_of_partial_indexes_and_a_stop_is_heard(
     let fixed = run(
         &database,
         Workload::default().sql("open", text("open")),
-        options().stop(stop).progress(progress),
+        options().storage_budget(200 << 10).stop(stop).progress(progress),
     )
     .await;
     assert_eq!(fixed.search.ended, "stopped");

@@ -15,6 +15,8 @@ use super::{Demand, Reach, Route, Selection};
 const CHARGE_FOR_EACH: f64 = 0.05;
 /// What indexes as large as all the tables have to earn, for each statement.
 const CHARGE_FOR_SIZE: f64 = 0.02;
+/// The same where no budget says how much room there is.
+const CHARGE_WITHOUT_BUDGET: f64 = 0.25;
 /// More than any gain.
 const HARM: f64 = 1000.0;
 const CHARGE_FOR_STRAYING: f64 = 0.04;
@@ -44,9 +46,9 @@ pub(super) struct State<'a> {
 impl<'a> State<'a> {
     pub fn new(selection: &'a Selection, set: &BTreeSet<usize>) -> Self {
         let count = selection.demands.len();
-        let price = |size: &u64| {
-            CHARGE_FOR_EACH + CHARGE_FOR_SIZE * count as f64 * *size as f64 / selection.data_bytes
-        };
+        let for_size = if selection.budget == u64::MAX { CHARGE_WITHOUT_BUDGET } else { CHARGE_FOR_SIZE };
+        let price =
+            |size: &u64| CHARGE_FOR_EACH + for_size * count as f64 * *size as f64 / selection.data_bytes;
         let prices: Vec<_> = selection.sizes.iter().map(price).collect();
         let mut state = Self {
             selection,
