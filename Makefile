@@ -35,6 +35,9 @@ release:
 bench-cases: release $(VENV)/installed
 	$(PYTHON) benches/e2e/cases.py tests/fixtures/cases
 
+bench-large: release $(VENV)/installed
+	$(PYTHON) benches/e2e/large.py
+
 bench-noise: release $(VENV)/installed
 	$(PYTHON) benches/e2e/noise.py
 
