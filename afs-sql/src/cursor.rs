@@ -103,11 +103,11 @@ impl<'t, 'a> Cursor<'t, 'a> {
             "timezone".to_owned()
         } else if self.eat("schema") {
             "search_path".to_owned()
+        } else if self.eat("authorization") || self.eat("session authorization") {
+            "role".to_owned()
         } else {
-            let name = self.qualified()?;
-            let name =
-                if name.schema.is_empty() { name.name } else { format!("{}.{}", name.schema, name.name) };
-            (self.eat("=") || self.eat("to") || name == "role").then(|| name.to_lowercase())?
+            let name = self.setting_name()?;
+            (self.eat("=") || self.eat("to") || name == "role").then_some(name)?
         };
         let value = |item: Self| match item.0 {
             [number] if number.kind == TokenKind::Number => Some(number.text.to_owned()),
@@ -122,5 +122,23 @@ impl<'t, 'a> Cursor<'t, 'a> {
             values.iter_mut().for_each(|schema| *schema = quote_ident(schema));
         }
         Some((name, values.join(", ")))
+    }
+
+    /// What follows `RESET`, as the setting that it stands for.
+    pub fn reset(mut self) -> Option<(String, String)> {
+        let name = if self.eat("time zone") {
+            "timezone".to_owned()
+        } else if self.eat("session authorization") {
+            "role".to_owned()
+        } else {
+            self.setting_name()?
+        };
+        Some((name, "default".to_owned()))
+    }
+
+    fn setting_name(&mut self) -> Option<String> {
+        let name = self.qualified()?;
+        let name = if name.schema.is_empty() { name.name } else { format!("{}.{}", name.schema, name.name) };
+        Some(name.to_lowercase())
     }
 }

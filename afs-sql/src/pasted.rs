@@ -53,6 +53,11 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
         let mut words = Cursor(tokens);
         let setting = if !found.is_empty() {
             None
+        } else if words.eat("reset") {
+            if words.eat("all") {
+                pasted.settings.clear();
+            }
+            words.reset()
         } else if words.eat("set") && !words.eat("transaction") {
             Some(words.setting().ok_or_else(|| {
                 Error::input(format!("could not read `{}`", excerpt(span(&text, tokens))))
@@ -62,7 +67,9 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
             set_config(words).filter(|_| at + 1 < all.len())
         };
         match setting {
-            Some((name, value)) if name == "role" => pasted.role = Some(value).filter(|role| role != "none"),
+            Some((name, value)) if name == "role" => {
+                pasted.role = Some(value).filter(|role| role != "none" && role != "default");
+            }
             Some((name, value)) if value == "default" => drop(pasted.settings.remove(&name)),
             Some((name, value)) => drop(pasted.settings.insert(name, value)),
             None if tokens[0].is_any(&["begin", "start", "commit", "rollback", "end", "set", "reset"]) => {}
@@ -207,6 +214,21 @@ mod tests {
             ["app.tenant=7", "app.user=o'k", "search_path=\"Back Office\", public", "timezone=Asia/Tokyo"]
         );
         assert_eq!((pasted.role.as_deref(), pasted.parameters), (Some("app"), 2));
+    }
+
+    #[test]
+    fn a_reset_takes_a_setting_back() {
+        for text in [
+            "set role app; set app.tenant = 7; reset role; RESET App.Tenant; select 1",
+            "set time zone 'UTC'; reset time zone; select 1",
+            "set jit = off; set work_mem = '1GB'; reset all; select 1",
+            "set session authorization app; reset session authorization; select 1",
+        ] {
+            let pasted = read_statement(text).unwrap();
+            assert_eq!((pasted.role, pasted.settings.len()), (None, 0), "{text}");
+        }
+        let pasted = read_statement("set session authorization app; reset all; select 1; reset role");
+        assert_eq!(pasted.unwrap().role.as_deref(), Some("app"));
     }
 
     #[test]
