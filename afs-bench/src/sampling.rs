@@ -8,6 +8,8 @@ use crate::estimate::{compare_apart, compare_pairs, is_settled, typical};
 
 /// A candidate this many times faster than every control sample needs no pairing to tell it from noise.
 const FAR_AHEAD: f64 = 3.0;
+/// Beside a slower call, reloading catalogs and plans is too little to pass for a gain.
+const RELOAD_MATTERS_BELOW_MS: f64 = 100.0;
 
 /// One side of a comparison.
 pub(crate) struct Arm<'a> {
@@ -34,6 +36,18 @@ impl Arm<'_> {
     /// Once a statement is known to finish, a pause of the machine should not end its trial.
     pub(crate) async fn sample(&self) -> Result<f64> {
         self.time(self.call.timeout * 2).await
+    }
+
+    /// A sample that, with `rewarm`, follows an untimed run under the same prelude.
+    async fn warm_sample(&self, rewarm: bool) -> Result<f64> {
+        let call = self.call.clone().with_timeout(self.call.timeout * 2);
+        let work = async {
+            if rewarm {
+                self.session.time(&call).await?;
+            }
+            self.session.time(&call).await
+        };
+        Ok(milliseconds(self.after_prelude(work).await?.elapsed))
     }
 
     async fn after_prelude<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -131,17 +145,20 @@ pub(crate) async fn measure(
     if paired && before_ms < effort.warm_control_below_ms {
         control.sample().await?;
     }
+    // A prelude throws away the session's cached catalogs and its triggers' plans. The control would always
+    // reload them and the candidate only at times, which makes an idle index look like a gain.
+    let rewarm = paired && !control.prelude.is_empty() && before_ms < RELOAD_MATTERS_BELOW_MS;
     let (mut before, mut after) = (Vec::new(), Vec::new());
     let started = Instant::now();
     loop {
         // The Thue-Morse order: balanced, and with no period for a scheduler to fall in step with.
         let control_first = after.len().count_ones() % 2 == 0;
         if paired && control_first {
-            before.push(control.sample().await?);
+            before.push(control.warm_sample(rewarm).await?);
         }
-        after.push(candidate.sample().await?);
+        after.push(candidate.warm_sample(rewarm).await?);
         if paired && !control_first {
-            before.push(control.sample().await?);
+            before.push(control.warm_sample(rewarm).await?);
         }
         let mut measured = if paired {
             compare_pairs(&before, &after, effort.confidence)

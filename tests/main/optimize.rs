@@ -121,6 +121,23 @@ async fn writes_are_timed_with_their_deferred_checks_and_rolled_back() {
 }
 
 #[tokio::test]
+async fn an_idle_index_does_not_win_because_its_control_replans_a_trigger() {
+    let joins: String = (1..7).map(|n| format!(" JOIN counter c{n} USING (id)")).collect();
+    let database = TestDatabase::new(&format!(
+        "CREATE TABLE counter (id int PRIMARY KEY, hits int, spare int);
+         INSERT INTO counter SELECT g, 0, g FROM generate_series(1, 5000) g;
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM FROM counter {joins} WHERE id = 1; RETURN NEW; END';
+         CREATE TRIGGER look BEFORE UPDATE ON counter FOR EACH ROW EXECUTE FUNCTION look();
+         ANALYZE;"
+    ));
+    let options = only(&[r#"{"setup": "CREATE INDEX ON counter (spare)"}"#]);
+    let result = run(&database, "UPDATE counter SET hits = 1 WHERE id = 7", options).await;
+    assert_eq!(result.proposals[0].status, TrialStatus::Measured);
+    assert!(result.winner.is_none(), "{}", result.rationale);
+}
+
+#[tokio::test]
 async fn an_index_that_row_level_security_hides_from_the_application_does_not_win() {
     let database = TestDatabase::new(
         "CREATE TABLE doc AS SELECT g AS id, 7 AS tenant, jsonb_build_object('ref', 'r' || g) AS body
