@@ -83,7 +83,7 @@ async fn a_pasted_statement_with_parameters_is_optimised() {
     let pasted = "\u{feff}SET search_path = app;\r\n-- slow\r\nEXPLAIN (ANALYZE) SELECT id FROM ride WHERE dock = $1; -- end";
     let result = run(&database, pasted, indexes().params(vec![Some("17".into())])).await;
     assert!(winner(&result).proposal.setup[0].contains("app.ride"));
-    let error = try_run(&database, pasted, indexes()).await.unwrap_err();
+    let error = try_run(&database, pasted, indexes().params(vec![None, None])).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Input);
     assert!(error.hint().unwrap().contains("--param"));
 }
