@@ -111,7 +111,8 @@ fn setting(mut words: Cursor, values: &[Option<String>]) -> Option<Captured> {
         return Some(Captured::Set { name, value: (!is_reset).then_some(value), local });
     }
     if words.eat("reset") || words.eat("discard") {
-        return Some(Captured::Set { name: words.text().to_lowercase(), value: None, local: false });
+        let name = words.reset().map_or_else(|| words.text().to_lowercase(), |(name, _)| name);
+        return Some(Captured::Set { name, value: None, local: false });
     }
     (words.eat("select set_config") || words.eat("select pg_catalog . set_config")).then_some(())?;
     let arguments: Option<Vec<_>> = words.group()?.items().map(|item| literal(item, values)?).collect();
