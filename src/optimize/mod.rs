@@ -13,7 +13,9 @@ mod survey;
 use std::time::Instant;
 
 use afs_bench::Bench;
-use afs_core::{Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TrialStatus};
+use afs_core::{
+    Application, Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TableName, TrialStatus,
+};
 
 pub(crate) use self::field::Field;
 pub use self::options::OptimizeOptions;
@@ -92,8 +94,10 @@ async fn measure(
 ) -> Result<()> {
     let provider = target.forks()?;
     let mut request = ForkRequest::default();
-    let names_others = !options.proposers.is_empty() || options.drafts.iter().any(|(_, d)| d.query.is_some());
-    request.tables = (survey.reach.complete && !names_others).then(|| survey.reach.tables.clone());
+    if survey.reach.complete && options.proposers.is_empty() {
+        let theirs = tables_of_given_rewrites(&call, &result.application, target, options).await?;
+        request.tables = theirs.map(|theirs| survey.reach.tables.iter().cloned().chain(theirs).collect());
+    }
     (request.application, request.progress) = (result.application.clone(), options.progress.clone());
     let forks = if provider.separate_machines() { options.max_forks } else { 1 };
     if forks < options.max_forks {
@@ -132,6 +136,27 @@ async fn measure(
     result.proposals = field.trials;
     result.warnings.extend(field.warnings);
     Ok(())
+}
+
+/// `None` where the source cannot tell, as for a rewrite that reads what its own setup makes.
+async fn tables_of_given_rewrites(
+    call: &Call,
+    application: &Application,
+    target: &Target,
+    options: &OptimizeOptions,
+) -> Result<Option<Vec<TableName>>> {
+    let mut tables = Vec::new();
+    for (_, draft) in &options.drafts {
+        let Some(query) = &draft.query else { continue };
+        let mut rewrite = call.clone();
+        rewrite.statement.sql.clone_from(query);
+        let session = target.source()?.connect(application).await?;
+        match session.reach(&rewrite).await {
+            Ok(reach) if reach.complete => tables.extend(reach.tables),
+            _ => return Ok(None),
+        }
+    }
+    Ok(Some(tables))
 }
 
 /// A result that cannot be saved is still returned.

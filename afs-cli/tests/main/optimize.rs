@@ -64,6 +64,17 @@ fn bad_input_gets_one_message_with_its_cause_and_leaves_no_fork() {
 }
 
 #[test]
+fn a_given_rewrite_adds_only_its_own_tables_to_a_copy() {
+    let tables = "CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS SELECT 2 AS n; CREATE TABLE c (n int)";
+    let (database, shell) = (TestDatabase::new(tables), Shell::new());
+    shell.write("q.sql", "SELECT n FROM a");
+    shell.write("idea.json", r#"{"query": "SELECT n FROM b;"}"#);
+    let flags = ["--fork", "copy", "--kinds", "none", "--proposal", "idea.json"];
+    let output = shell.run(&[&["optimize", "q.sql", "--db", &database.url()], &flags[..]].concat()).expect(0);
+    assert!(output.stderr.contains("Copying 2 tables"), "{}", output.stderr);
+}
+
+#[test]
 fn ctrl_c_leaves_nothing() {
     let server = testing::start(testing::server_options());
     let (database, shell) = (TestDatabase::on(&server, ""), Shell::new());
