@@ -121,6 +121,23 @@ async fn writes_are_timed_with_their_deferred_checks_and_rolled_back() {
 }
 
 #[tokio::test]
+async fn a_trigger_that_searches_by_a_foreign_key_gets_its_index() {
+    let database = TestDatabase::new(&format!(
+        "{RIDES}
+         CREATE TABLE dock AS SELECT g AS id, 0 AS rides FROM generate_series(0, 5000) g;
+         ALTER TABLE dock ADD PRIMARY KEY (id);
+         ALTER TABLE ride ADD FOREIGN KEY (dock) REFERENCES dock;
+         CREATE FUNCTION recount() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+             UPDATE dock SET rides = (SELECT count(*) FROM ride r WHERE r.dock = NEW.dock) WHERE id = NEW.dock;
+             RETURN NEW; END';
+         CREATE TRIGGER recount AFTER UPDATE ON ride FOR EACH ROW EXECUTE FUNCTION recount();
+         ANALYZE;"
+    ));
+    let result = run(&database, "UPDATE ride SET metres = 0 WHERE id BETWEEN 1 AND 5", indexes()).await;
+    assert!(winner(&result).proposal.setup[0].contains("ride (dock"));
+}
+
+#[tokio::test]
 async fn an_idle_index_does_not_win_because_its_control_replans_a_trigger() {
     let joins: String = (1..7).map(|n| format!(" JOIN counter c{n} USING (id)")).collect();
     let database = TestDatabase::new(&format!(

@@ -226,6 +226,8 @@ fn ranked(evidence: &Evidence, plan: &Plan, changes: &[Change]) -> Vec<Candidate
     }
     groups
         .extend(references::candidates(plan, catalog, &updated).into_iter().map(|candidate| vec![candidate]));
+    // One group, so that these guesses are tried in turn and not all built together.
+    groups.push(references::behind_triggers(plan, catalog));
 
     let is_new =
         |part: &Part| !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table));
