@@ -112,8 +112,7 @@ fn check_typed(text: &str, token: &Token) -> Result<()> {
         return Err(Error::input(format!("line {} holds the psql command {}", line(), excerpt(command)))
             .with_hint("leave only SQL in the file"));
     }
-    let typographic = |c: &char| c.is_whitespace() || "‘’“”\u{200b}\u{feff}".contains(*c);
-    match token.text.chars().find(typographic).filter(|_| token.kind == TokenKind::Word) {
+    match token.text.chars().find(|c| is_typographic(*c)).filter(|_| token.kind == TokenKind::Word) {
         Some(found) => Err(Error::input(format!(
             "line {} holds a typographic quote or space (U+{:04X})",
             line(),
@@ -122,6 +121,11 @@ fn check_typed(text: &str, token: &Token) -> Result<()> {
         .with_hint("retype it as a plain quote or space")),
         None => Ok(()),
     }
+}
+
+/// Whether a character inside a word is one that a word processor put for a plain quote or space.
+pub(crate) fn is_typographic(c: char) -> bool {
+    c.is_whitespace() || "‘’“”\u{200b}\u{feff}".contains(c)
 }
 
 fn set_config(mut words: Cursor) -> Option<(String, String)> {

@@ -31,6 +31,9 @@ impl Gate<'_> {
             let what = match token.kind {
                 TokenKind::Command => "a psql command",
                 _ if token.text.contains('\0') => "a NUL character",
+                TokenKind::Word if token.text.contains(crate::pasted::is_typographic) => {
+                    "a typographic quote or space"
+                }
                 TokenKind::QuotedName if at > 1 && tokens[at - 2].is("u") && tokens[at - 1].is("&") => {
                     "a name with Unicode escapes"
                 }

@@ -44,6 +44,12 @@ fn an_index_is_printed_to_build_concurrently() {
 }
 
 #[test]
+fn a_no_break_space_is_named() {
+    let message = refusal(QUERY, &draft(&["CREATE\u{a0}INDEX ON sale (shop_id)"], None));
+    assert!(message.contains("typographic"), "{message}");
+}
+
+#[test]
 fn every_part_of_an_index_is_kept() {
     let proposal =
         allowed(&["CREATE INDEX IF NOT EXISTS i ON sale USING btree (((lower(code))) COLLATE \"C\" \
