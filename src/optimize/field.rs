@@ -105,7 +105,9 @@ impl Field {
         }
         if evidence.round == 0 {
             let origin = Origin { precedence: u32::MAX, built_in: true };
-            let again = precedents.winners().cloned();
+            let by_rules: Vec<_> =
+                offers.iter().filter(|offer| offer.origin.built_in).map(|offer| &offer.draft).collect();
+            let again = precedents.winners(&by_rules).into_iter();
             offers.extend(again.map(|draft| Offer { proposer: "blackboard".to_owned(), origin, draft }));
         }
         offers

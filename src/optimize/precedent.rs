@@ -33,9 +33,8 @@ impl Precedents {
             };
             let known = precedents.places.entry(signature(&proposal)).or_insert(place);
             *known = place.min(*known);
-            // An earlier rewrite holds the earlier literals, so only its rule can offer it again.
             let is_wanted = proposal.kinds().iter().all(|kind| evidence.kinds.contains(kind));
-            if lesson.won && is_wanted && proposal.query.is_none() {
+            if lesson.won && is_wanted {
                 precedents.winners.push(lesson.draft.clone());
             }
         }
@@ -47,8 +46,20 @@ impl Precedents {
     }
 
     /// Earlier winners, which may have taken several rounds or a person to find.
-    pub(super) fn winners(&self) -> impl Iterator<Item = &Draft> {
-        self.winners.iter()
+    /// An earlier rewrite holds the earlier literals, so it takes its text from the like one among `offered`.
+    pub(super) fn winners(&self, offered: &[&Draft]) -> Vec<Draft> {
+        let again = |winner: &Draft| {
+            let mut draft = winner.clone();
+            if let Some(earlier) = winner.query.as_deref().map(afs_sql::fingerprint) {
+                let is_like = |today: &&&Draft| {
+                    today.query.as_deref().map(afs_sql::fingerprint).as_ref() == Some(&earlier)
+                };
+                let today = offered.iter().find(is_like)?;
+                (draft.query, draft.proof) = (today.query.clone(), today.proof.clone());
+            }
+            Some(draft)
+        };
+        self.winners.iter().filter_map(again).collect()
     }
 }
 

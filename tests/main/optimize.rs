@@ -290,3 +290,20 @@ async fn an_estimate_needs_no_fork_and_names_no_winner() {
     assert!(first.proposal.setup[0].contains("(dock"));
     assert_eq!((first.speedup, first.storage.unwrap().measured), (None, false));
 }
+
+#[tokio::test]
+async fn an_earlier_rewrite_with_its_index_is_the_first_trial_under_other_literals() {
+    let database = TestDatabase::new(
+        "CREATE TABLE pass AS SELECT g AS id, timestamptz '2025-01-01' + g * interval '5 minutes' AS at
+         FROM generate_series(1, 100000) g; ANALYZE",
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let options =
+        indexes().kinds_named("index,query_rewrite").unwrap().state(Some(StateDir::new(folder.path())));
+    let on = |day: &str| format!("SELECT id FROM pass WHERE at::date = date '{day}'");
+    let first = run(&database, &on("2025-03-10"), options.clone()).await;
+    let second = run(&database, &on("2025-04-20"), options).await;
+    let (earlier, again) = (&winner(&first).proposal, &second.proposals[0].proposal);
+    assert_eq!((earlier.setup.len(), &again.setup), (1, &earlier.setup));
+    assert!(again.query.as_ref().unwrap().contains("2025-04-20"));
+}

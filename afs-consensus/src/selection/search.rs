@@ -163,9 +163,38 @@ impl<'a> State<'a> {
         }
         let displaced = self.routes(demand).flat_map(|(_, route)| &route.needs).copied();
         let displaced: BTreeSet<_> = displaced.filter(|change| !needs.contains(change)).collect();
+        let harmed = self.harmed;
         toggled.iter().for_each(|change| self.toggle(*change));
+        if self.harmed > harmed {
+            toggled.extend(self.mend());
+        }
         toggled.extend(displaced.into_iter().filter(|change| self.drop_if_needless(*change)));
         toggled
+    }
+
+    /// Gives each harmed call the smallest harmless plan that the planner would prefer. No single step leads
+    /// there: the change that harms is never taken alone, and the one that mends gains nothing alone.
+    fn mend(&mut self) -> Vec<usize> {
+        let (selection, mut added) = (self.selection, Vec::new());
+        for (at, demand) in selection.demands.iter().enumerate() {
+            for (case, (_, routes)) in demand.cases.iter().enumerate() {
+                let taken = self.taken[at][case];
+                if !routes.get(taken).is_some_and(|route| route.harmful) {
+                    continue;
+                }
+                let lacking = |route: &Route| -> Vec<usize> {
+                    route.needs.iter().copied().filter(|change| !self.has[*change]).collect()
+                };
+                let mends = routes[..taken].iter().filter(|route| !route.harmful).map(lacking);
+                let size =
+                    |changes: &Vec<usize>| changes.iter().map(|change| selection.sizes[*change]).sum::<u64>();
+                for change in mends.min_by_key(size).unwrap_or_default() {
+                    self.toggle(change);
+                    added.push(change);
+                }
+            }
+        }
+        added
     }
 
     fn undo(&mut self, toggled: &[usize]) {

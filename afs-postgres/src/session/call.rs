@@ -141,7 +141,11 @@ pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Resul
         if analyze && call.statement.kind.is_write() {
             let started = Instant::now();
             scope.batch(CHECK_DEFERRED).await?;
-            plan.deferred_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+            let checking = started.elapsed();
+            // With nothing left to check, the same request shows what the round trip alone takes.
+            scope.batch(CHECK_DEFERRED).await?;
+            let round_trip = started.elapsed() - checking;
+            plan.deferred_ms = Some(checking.saturating_sub(round_trip).as_secs_f64() * 1e3);
         }
         Ok(plan)
     };
