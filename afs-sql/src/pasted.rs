@@ -165,7 +165,17 @@ pub(crate) fn kind_of(tokens: &[Token]) -> Result<StatementKind> {
     if let Some(kind) = main_verb(tokens).and_then(write) {
         return Ok(kind);
     }
-    if tokens.windows(2).any(|pair| pair[1].is("into") && !pair[0].is_any(&["insert", "merge", "as", "."])) {
+    // After `AS` or a dot, any keyword is only a name.
+    let is_name = |at: usize| at > 0 && tokens[at - 1].is_any(&["as", "."]);
+    let belongs = |at: usize| {
+        tokens[at].is(".")
+            || tokens[at].is("as") && !is_name(at)
+            || tokens[at].is_any(&["insert", "merge"])
+                && tokens[at].depth > 0
+                && !is_name(at)
+                && !tokens[at - 1].is_any(&["select", ",", "distinct"])
+    };
+    if (1..tokens.len()).any(|at| tokens[at].is("into") && !belongs(at - 1)) {
         return Err(Error::input("SELECT INTO creates a table").with_hint("leave out the INTO clause"));
     }
     let locks =

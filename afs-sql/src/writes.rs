@@ -19,9 +19,10 @@ pub(crate) fn writes<'t>(tokens: &'t [Token]) -> impl Iterator<Item = Write> + '
     (0..tokens.len()).filter_map(|at| {
         let mut words = Cursor(&tokens[at..]);
         let (_, verb) = FORMS.into_iter().find(|(form, _)| words.eat(form))?;
-        if at > 0
-            && tokens[at - 1].is_any(&["select", ",", ".", "as", "for", "key", "do", "then", "distinct"])
-        {
+        let follows = |back: usize, words: &[&str]| at >= back && tokens[at - back].is_any(words);
+        // `key` alone can be the name that ends a recursive CTE's `CYCLE` clause.
+        let locks = follows(1, &["key"]) && follows(2, &["no"]);
+        if locks || follows(1, &["select", ",", ".", "as", "for", "do", "then", "distinct"]) {
             return None;
         }
         words.eat("only");

@@ -5,7 +5,6 @@ use afs_core::{Change, Error, Table, TableName, quote_ident};
 use super::{Gate, Listed, Read, check_name, require};
 use crate::cursor::Cursor;
 use crate::lexer::TokenKind;
-use crate::writes::updated_columns;
 
 /// Words that would start a constraint or a default, and so make a new column refuse or invent values.
 const CONSTRAINTS: &[&str] = &[
@@ -20,6 +19,9 @@ const CONSTRAINTS: &[&str] = &[
     "references",
     "unique",
 ];
+
+/// Types that bring a default and `NOT NULL` with them.
+const SERIALS: &[&str] = &["smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
 
 impl Gate<'_> {
     pub(super) fn alter_table(&mut self, mut words: Cursor) -> Read {
@@ -45,6 +47,9 @@ impl Gate<'_> {
             return Err(Error::refused(format!("{} already has a column {name}", table.name)).into());
         }
         let definition = words;
+        require(
+            !words.0.iter().filter_map(|token| token.name()).any(|name| SERIALS.contains(&name.as_str())),
+        )?;
         self.check_inert(definition)?;
         let data_type = words.until(CONSTRAINTS);
         require(!data_type.is_done() && data_type.0.iter().all(|token| token.kind != TokenKind::String))?;
@@ -66,10 +71,10 @@ impl Gate<'_> {
         let table = self.catalog.table(&words.qualified().listed()?).listed()?.name.clone();
         let rest = words;
         words.until(&["set"]);
-        let assigned = updated_columns(&words.text());
         require(words.eat("set"))?;
+        let assigned = assigned_columns(words).listed()?;
         let is_added = |column: &String| self.added_columns.contains(&(table.clone(), column.clone()));
-        require(!assigned.is_empty() && assigned.iter().all(is_added))?;
+        require(assigned.iter().all(is_added))?;
         self.check_inert(rest)?;
         self.own_columns(&table).0.push(format!("UPDATE {table} {}", rest.text()));
         Ok(())
@@ -92,4 +97,25 @@ impl Gate<'_> {
             _ => unreachable!("the change was found or made as a denormalization"),
         }
     }
+}
+
+/// The columns that follow `SET`. Nothing unless every target is a whole column, so that none goes unseen.
+fn assigned_columns(words: Cursor) -> Option<Vec<String>> {
+    let tokens = words.0;
+    // `IS DISTINCT FROM` and `t.where` end nothing.
+    let ends = |at: &usize| {
+        tokens[*at].depth == 0
+            && tokens[*at].is_any(&["from", "where"])
+            && !tokens[*at - 1].is_any(&[".", "distinct"])
+    };
+    let end = (1..tokens.len()).find(ends).unwrap_or(tokens.len());
+    let mut columns = Vec::new();
+    for mut item in Cursor(&tokens[..end]).items() {
+        match item.group() {
+            Some(list) => columns.extend(list.names()?),
+            None => columns.push(item.name()?),
+        }
+        item.eat("=").then_some(())?;
+    }
+    Some(columns)
 }

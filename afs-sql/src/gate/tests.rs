@@ -166,6 +166,10 @@ fn whatever_is_not_listed_is_refused_by_name() {
         ("ALTER TABLE sale ALTER id SET STATISTICS 5, DROP note", "ALTER TABLE ... DROP is not"),
         ("ALTER TABLE sale ADD CHECK (id > 0)", "ALTER TABLE is not"),
         ("ALTER TABLE sale ADD n int; UPDATE sale SET n = 1, note = ''", "UPDATE is not"),
+        ("ALTER TABLE sale ADD n int; UPDATE sale SET n = 1, (spec['a'], note) = ('1', '')", "UPDATE is not"),
+        ("ALTER TABLE sale ADD n int; UPDATE sale AS set SET note = '', n = 1", "UPDATE is not"),
+        ("ALTER TABLE sale ADD n int; UPDATE sale SET n = sale.where, note = ''", "UPDATE is not"),
+        ("ALTER TABLE sale ADD n bigserial", "ALTER TABLE is not"),
         ("DELETE FROM sale", "DELETE is not"),
         ("SELECT purge()", "function purge"),
         ("CREATE MATERIALIZED VIEW v AS WITH d AS (DELETE FROM sale RETURNING 1) TABLE d", "DELETE is not"),
@@ -188,6 +192,12 @@ fn a_rewrite_may_do_no_more_than_the_statement() {
         ("WITH gone AS (UPDATE ONLY shop s SET id = 0) SELECT 1", "UPDATE on shop"),
         ("SELECT id FROM sale FOR UPDATE", "FOR UPDATE"),
         ("SELECT id INTO copy FROM sale", "SELECT INTO"),
+        ("SELECT id AS merge INTO copy FROM sale", "SELECT INTO"),
+        (
+            "WITH d AS (WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n FROM r) CYCLE n SET c USING key \
+             DELETE FROM sale) SELECT 1",
+            "DELETE on sale",
+        ),
         ("SELECT pg_catalog.\"set_config\"('role', 'x', false)", "function set_config"),
         ("SELECT (id).purge FROM sale", "function purge"),
         ("SELECT $2", "uses $2"),
