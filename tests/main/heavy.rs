@@ -59,6 +59,10 @@ async fn a_materialized_view_keeps_the_order_and_the_parameter() {
     });
     for (near_miss, params) in [
         ("SELECT sum(cents) FROM sale WHERE day > current_date - 9000", &[][..]),
+        (
+            "SELECT d, sum(cents) FROM generate_series(current_date - 9000, current_date, '1 day') d JOIN sale ON day = d GROUP BY d",
+            &[],
+        ),
         ("SELECT day, sum(cents) FROM sale WHERE cents > $1 GROUP BY day", &["5"]),
     ] {
         assert_eq!(run(&database, near_miss, Kind::MaterializedView, params).await.proposals, []);

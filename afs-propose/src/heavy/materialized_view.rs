@@ -11,7 +11,7 @@
 
 use std::ops::ControlFlow;
 
-use afs_core::{Draft, Evidence, PlanNode, TableName, Volatility, quote_ident};
+use afs_core::{Draft, Evidence, PlanNode, TableKind, TableName, Volatility, quote_ident};
 use afs_sql::printed;
 use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Query, SelectItem, Value};
@@ -95,8 +95,23 @@ fn depends_on_the_moment(evidence: &Evidence) -> bool {
                 && !TIMELESS.contains(&word.as_str())
     };
     let sql = evidence.statement.sql.to_lowercase();
-    texts.flat_map(|text| printed::term(text).words).any(is_momentary)
+    // The plan's nodes leave out the arguments of a function in `FROM`, and the rows of `VALUES`.
+    let views = evidence.catalog.tables.iter().filter(|table| table.kind == TableKind::View);
+    let texts = texts.chain(views.filter_map(|view| view.definition.as_ref()));
+    let called = query_of(evidence).map(|query| called_functions(&query)).unwrap_or_default();
+    texts.flat_map(|text| printed::term(text).words).chain(called).any(is_momentary)
         || ["'now'", "'today'", "'yesterday'", "'tomorrow'"].iter().any(|moment| sql.contains(moment))
+}
+
+fn called_functions(query: &Query) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = walk::read_expressions(query, |expr| {
+        if let Expr::Function(function) = expr {
+            names.extend(function.name.0.last().and_then(|part| part.as_ident()).map(folded));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
 }
 
 fn has_parameter(node: &impl sqlparser::ast::Visit) -> bool {
