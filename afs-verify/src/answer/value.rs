@@ -8,6 +8,8 @@ const DOUBLE_TOLERANCE: f64 = 1e-9;
 const SINGLE_TOLERANCE: f64 = 1e-4;
 /// A decimal with this many digits after the point came from a division or a float, and was rounded.
 const ROUNDED_DIGITS: usize = 9;
+/// The longest printed double that shows no sign of rounding.
+const SHORT_BYTES: usize = 12;
 
 /// How the values of a column are compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +84,11 @@ fn number(text: &[u8]) -> Option<f64> {
 fn close(a: &[u8], b: &[u8], tolerance: f64) -> bool {
     // The floor allows for a sum that cancels to nearly zero.
     let within = |(a, b): (f64, f64)| (a - b).abs() <= tolerance * a.abs().max(b.abs()).max(1e-2);
-    number(a).zip(number(b)).is_some_and(within)
+    // Rounding leaves a double with many digits. Two short ones that are far apart are different numbers,
+    // such as seconds since 1970 with and without their fraction.
+    let is_short = tolerance <= DOUBLE_TOLERANCE && a.len().max(b.len()) <= SHORT_BYTES;
+    let is_apart = |(a, b): (f64, f64)| is_short && (a - b).abs() > 0.05;
+    number(a).zip(number(b)).is_some_and(|pair| within(pair) && !is_apart(pair))
 }
 
 fn same_decimal(a: &[u8], b: &[u8]) -> bool {
@@ -125,6 +131,8 @@ mod tests {
             (double, "0.30000000000000004", "0.3", true),
             (double, "5.5e-17", "0", true),
             (double, "1.0001", "1", false),
+            (double, "1705363199.5", "1705363199", false),
+            (double, "1705363199.0000002", "1705363199", true),
             (double, "Infinity", "1e308", false),
             (Likeness::Decimal, "1.50", "1.5", true),
             (Likeness::Decimal, "100", "1", false),
