@@ -248,6 +248,13 @@ impl Block {
         !self.group.is_empty() || !self.having.is_empty() || !self.aggregates(facts).is_empty()
     }
 
+    /// Whether its rows come in the order of its one, sorted source. SQL promises nothing there, but the server
+    /// keeps the order and applications rely on it, so a join or a union must not be put in the way.
+    pub fn inherits_order(&self, facts: &Facts) -> bool {
+        let [source] = self.from.as_slice() else { return false };
+        self.order.is_empty() && facts.relations.get(&source.alias).is_some_and(|relation| relation.sorted)
+    }
+
     pub fn is_limited(&self) -> bool {
         self.limit.is_some() || self.fetch.is_some()
     }

@@ -41,6 +41,8 @@ pub(super) struct Relation<'a> {
     pub fixed: bool,
     /// Whether reading it twice can give different rows.
     pub arbitrary: bool,
+    /// Whether it is a query with an `ORDER BY`.
+    pub sorted: bool,
 }
 
 impl<'a> Relation<'a> {

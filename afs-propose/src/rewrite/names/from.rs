@@ -138,6 +138,7 @@ impl<'a> Binder<'a> {
             TableFactor::Derived { lateral: is_lateral, subquery, .. } => {
                 let scope = if *is_lateral { lateral.clone() } else { Scope::default() };
                 Relation {
+                    sorted: subquery.order_by.is_some(),
                     fields: self.within(scope, |binder| binder.query(subquery))?,
                     ..Relation::default()
                 }
@@ -247,6 +248,7 @@ impl<'a> Binder<'a> {
             (ours.not_null, ours.origin) = (inner.not_null, inner.origin);
         }
         relation.arbitrary = !self.facts.is_repeatable(&query);
+        relation.sorted = query.order_by.is_some();
         relation.view = Some(query);
         Some(relation)
     }

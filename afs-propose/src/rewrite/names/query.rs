@@ -98,6 +98,7 @@ impl<'a> Binder<'a> {
             relation.fields = self.query(&mut cte.query)?;
             self.rename_fields(&mut relation.fields, &cte.alias);
             relation.arbitrary = !self.facts.is_repeatable(&cte.query);
+            relation.sorted = cte.query.order_by.is_some();
             self.ctes.push((name, Some(relation)));
         }
         Some(())

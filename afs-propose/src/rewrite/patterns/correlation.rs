@@ -26,6 +26,9 @@ pub(in crate::rewrite) struct Link {
 
 /// The scalar subqueries that are worked out for each joined row, and that depend on it only by comparisons.
 pub(in crate::rewrite) fn correlated(outer: &Block, facts: &Facts) -> Vec<Correlated> {
+    if outer.inherits_order(facts) {
+        return Vec::new();
+    }
     let places = if outer.is_grouped(facts) {
         outer.filters.clone()
     } else {

@@ -29,6 +29,7 @@ fn rewrite(block: Block, facts: &Facts) -> Option<Step> {
     // A second split would multiply the branches.
     let is_branch = conditions.iter().any(|condition| matches!(condition, Expr::IsNotTrue(_)));
     if is_branch
+        || block.inherits_order(facts)
         || !facts.is_repeatable(&block.factors())
         || !facts.is_repeatable(&[conditions.clone(), block.left_conditions()].concat())
     {
