@@ -101,7 +101,9 @@ pub(super) fn add_moments(candidates: &mut Candidates, category: TypeCategory, c
             ends[2..].iter().flat_map(|&end| [end, end.saturating_sub(tick)]).map(|end| print(end, offset)),
         );
         let shifts = [-1, -5, -13, -24, 1, 5, 19, 29].map(|hours: i64| anchor.saturating_add(hours.hours()));
-        let starts = [day.first_of_month(), day.first_of_year(), day.saturating_sub(1.year())];
+        // A day short of forty years, leap days have put a count of days ahead of the calendar's age.
+        let birthday = next_day.saturating_sub(40.years());
+        let starts = [day.first_of_month(), day.first_of_year(), day.saturating_sub(1.year()), birthday];
         candidates.far.extend(shifts.into_iter().chain(starts).map(|moment| print(moment, offset)));
     }
     if anchors.is_empty() {
@@ -112,6 +114,11 @@ pub(super) fn add_moments(candidates: &mut Candidates, category: TypeCategory, c
     {
         let shifted = [anchor.saturating_add(span), anchor.saturating_sub(span)];
         candidates.near.extend(shifted.into_iter().flat_map(around).map(|moment| print(moment, offset)));
+    }
+
+    for age in numbers.iter().filter(|age| (2..=120).contains(*age)).take(2) {
+        let birthday = anchors[0].0.saturating_sub(age.years());
+        candidates.far.extend(around(birthday).map(|moment| print(moment, "")));
     }
 
     // A small number may be a month, a day of the month or of the week, an hour, or seconds since 1970.
