@@ -231,6 +231,10 @@ pub(super) fn prerequisites(advisor: &Advisor<'_>, change: &Change) -> Vec<Strin
         ),
         (kind == SplitDocument, "Every value of the column must be a JSON object."),
         (
+            oracle && kind == SplitDocument,
+            "Write the document whole where it is NULL, or where a field is to be removed or set to null: a pending edit cannot say that.",
+        ),
+        (
             matches!(kind, Normalize | PromoteFields) && in_text,
             "Every value of the column must be valid JSON, now and later.",
         ),

@@ -33,6 +33,8 @@ fn every_strategy_has_a_script_and_a_rollback() {
         assert!(!json!(advice).to_string().contains("TBD") && !advice.tradeoffs.is_empty());
     }
     assert_eq!(scripts.len(), 15);
+    let split = json!(change(&result, ChangeType::SplitDocument)).to_string();
+    assert!(split.contains(":1 ERROR ON ERROR)"), "edits that overflow must not become NULL: {split}");
     insta::assert_snapshot!(scripts.into_values().collect::<Vec<_>>().join("\n"));
 }
 

@@ -7,8 +7,8 @@ use crate::sql::parts::{Document, View, Writes};
 use crate::sql::{Dialect, list};
 
 /// Parts of the names of the types that a duality view cannot show.
-const UNSUPPORTED: [&str; 8] =
-    ["LOCAL TIME ZONE", "BFILE", "ROWID", "XMLTYPE", "ANYTYPE", "ANYDATA", "URITYPE", "SDO_"];
+const UNSUPPORTED: [&str; 9] =
+    ["LOCAL TIME ZONE", "LONG", "BFILE", "ROWID", "XMLTYPE", "ANYTYPE", "ANYDATA", "URITYPE", "SDO_"];
 
 pub(super) fn duality_view(view: &View<'_>) -> String {
     let table = view.root.table;

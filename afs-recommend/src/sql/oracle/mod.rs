@@ -96,8 +96,9 @@ impl Dialect for Oracle {
                 literal(&format!("ALTER TABLE {name} DROP COLUMN {edits}"))
             ),
         ];
-        let example =
-            format!("UPDATE {name} SET {edits} = JSON_MERGEPATCH(NVL({edits}, '{{}}'), :1) WHERE ...");
+        // By default an error, such as edits that outgrow the column, gives NULL, which would erase them all.
+        let gathered = format!("JSON_MERGEPATCH(NVL({edits}, '{{}}'), :1 ERROR ON ERROR)");
+        let example = format!("UPDATE {name} SET {edits} = {gathered} WHERE ...");
         (Script { setup, undo, ..Script::default() }, example)
     }
 
