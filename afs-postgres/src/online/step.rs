@@ -271,10 +271,22 @@ impl Step {
                 Some(format!("{dependants} AND concat(d.refobjid, ' ', d.refobjsubid) = ANY (ARRAY[{}]::text[])", made.join(", ")))
             }
             // Its rows are moved by a list of columns that was written out beforehand.
-            Subject::PartitionedTable => Some(format!(
-                "{dependants} UNION ALL SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod))
-                 FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped"
-            )),
+            // The partitions go too, each with whatever it has of its own.
+            Subject::PartitionedTable => {
+                let parts = format!("(SELECT relid FROM pg_catalog.pg_partition_tree({table}) WHERE level > 0)");
+                Some(format!(
+                    "{dependants} UNION ALL SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod))
+                     FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
+                     UNION ALL SELECT concat('index ', indexrelid::regclass)
+                     FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
+                     WHERE NOT c.relispartition AND indrelid IN {parts}
+                     UNION ALL SELECT concat('trigger ', tgname, ' on ', tgrelid::regclass)
+                     FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgparentid = 0 AND tgrelid IN {parts}
+                     UNION ALL SELECT concat('constraint ', conname, ' on ', conrelid::regclass)
+                     FROM pg_catalog.pg_constraint
+                     WHERE contype IN ('c', 'f') AND coninhcount = 0 AND conparentid = 0 AND conrelid IN {parts}"
+                ))
+            }
             _ => None,
         }
     }
