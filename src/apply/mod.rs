@@ -195,9 +195,10 @@ impl<'a> Run<'a> {
                 || "for a time that was not measured".into(),
                 |ms| format!("and the setup took {} on the fork", units::time(ms)),
             );
-            self.outcome
-                .warnings
-                .push(format!("Reads and writes of {table} wait until its rows are rewritten, {time}."));
+            self.outcome.warnings.push(format!(
+                "Reads and writes of {table} wait until its rows are rewritten, {time}. So may writes to the \
+                 tables that it refers to. A REPEATABLE READ transaction from before then sees it empty."
+            ));
         }
     }
 

@@ -268,12 +268,16 @@ impl Step {
             Subject::View { .. } => Some(dependants),
             Subject::Columns => {
                 let made: Vec<_> = self.proof.made.iter().map(|column| quote_literal(column)).collect();
-                Some(format!("{dependants} AND concat(d.refobjid, ' ', d.refobjsubid) = ANY (ARRAY[{}]::text[])", made.join(", ")))
+                Some(format!(
+                    "{dependants} AND concat(d.refobjid, ' ', d.refobjsubid) = ANY (ARRAY[{}]::text[])",
+                    made.join(", ")
+                ))
             }
             // Its rows are moved by a list of columns that was written out beforehand.
             // The partitions go too, each with whatever it has of its own.
             Subject::PartitionedTable => {
-                let parts = format!("(SELECT relid FROM pg_catalog.pg_partition_tree({table}) WHERE level > 0)");
+                let parts =
+                    format!("(SELECT relid FROM pg_catalog.pg_partition_tree({table}) WHERE level > 0)");
                 Some(format!(
                     "{dependants} UNION ALL SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod))
                      FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped

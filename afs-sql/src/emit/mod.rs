@@ -135,8 +135,9 @@ impl<'a> Steps<'a> {
             .iter()
             .any(|change| matches!(change, Change::Partitioning { .. } | Change::Denormalization { .. }))
         {
-            preface
-                .push("\nIt rewrites a table, and blocks that table's writers until it has finished.".into());
+            preface.push(
+                "\nIt rewrites a table, and blocks its readers and writers until it has finished.".into(),
+            );
         }
         if changes.iter().any(|change| matches!(change, Change::Analyze { .. })) {
             preface.push("\nANALYZE has no undo.".into());
