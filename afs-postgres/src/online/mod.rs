@@ -379,7 +379,10 @@ impl Online {
     pub async fn undo(&self, steps: &mut [Step], record: Record<'_>) -> Result<Vec<String>> {
         let mut left = Vec::new();
         for at in (0..steps.len()).rev() {
-            let Some(undo) = self.planned_undo(&steps[at]).await? else { continue };
+            let Some(undo) = self.planned_undo(&steps[at]).await? else {
+                left.extend(steps[at].altered_target());
+                continue;
+            };
             self.claim(steps, at, record).await?;
             self.options.progress.step(format!("Undoing: {}", headline(&undo)));
             match self.take_back(&steps[at], &undo).await {

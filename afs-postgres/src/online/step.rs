@@ -217,6 +217,17 @@ impl Step {
         self.table.as_ref()
     }
 
+    /// What to say of a statistics target that this step once set, and can no longer claim.
+    pub(super) fn altered_target(&self) -> Option<String> {
+        let (Subject::StatisticsTarget { column }, Some(table)) = (&self.subject, &self.table) else {
+            return None;
+        };
+        let column = quote_ident(column);
+        (!self.proof.made.is_empty()).then(|| {
+            format!("The statistics target of {table}.{column} was left: the column has been altered since.")
+        })
+    }
+
     fn table_oid(&self) -> String {
         self.table.as_ref().map_or_else(|| "NULL".into(), oid_of)
     }

@@ -57,6 +57,16 @@ async fn statistics_are_undone_but_for_analyze() {
 }
 
 #[tokio::test]
+async fn a_target_that_is_left_is_named() {
+    let site = Site::new(PLAIN);
+    let advice = site.advice(QUERY, &[INDEX, "ALTER TABLE ride ALTER note SET STATISTICS 500"]).await;
+    expect(site.apply(&advice).await, ApplyStatus::Applied);
+    site.database.psql("ALTER TABLE ride ALTER note SET NOT NULL");
+    let undone = expect(site.rollback(&advice).await, ApplyStatus::RolledBack);
+    assert!(undone.warnings.concat().contains("public.ride.note was left"), "{undone:#?}");
+}
+
+#[tokio::test]
 async fn an_extension_goes_with_its_index_unless_others_have_come_to_use_it() {
     let site = Site::new(PLAIN);
     let setup = ["CREATE EXTENSION pg_trgm", "CREATE INDEX ON ride USING gin (note gin_trgm_ops)"];
