@@ -98,6 +98,8 @@ DECLARE
 BEGIN
   IF EXISTS (SELECT FROM pg_depend WHERE refobjid = was AND classid = ANY (
        '{{pg_rewrite,pg_policy,pg_proc,pg_publication_rel}}'::regclass[]))
+     OR EXISTS (SELECT FROM pg_publication_tables, pg_class c, pg_namespace n
+                WHERE c.oid = was AND n.oid = c.relnamespace AND (schemaname, tablename) = (nspname, relname))
      OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = was OR conrelid = was AND contype = 'x')
      OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = was AND NOT tgisinternal)
      OR EXISTS (SELECT FROM pg_class WHERE oid = was AND relrowsecurity)

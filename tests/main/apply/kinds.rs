@@ -111,6 +111,10 @@ async fn partitioning_needs_its_flag_and_its_undo_keeps_later_rows() {
     expect_error(site.apply(&advice).await, "--allow-blocking");
 
     let options = site.options().allow_blocking(true);
+    site.database.psql("CREATE PUBLICATION everything FOR ALL TABLES");
+    let stopped = expect(afs::apply(&advice, &site.target(), &options).await, ApplyStatus::RolledBack);
+    assert!(stopped.reason.unwrap_or_default().contains("publication"));
+    site.database.psql("DROP PUBLICATION everything");
     round_trip(&site, &advice, &options, "INSERT INTO ride VALUES (-1, 1, 1, 'zz')").await;
 
     expect(afs::apply(&advice, &site.target(), &options).await, ApplyStatus::Applied);
