@@ -54,6 +54,8 @@ async fn a_materialized_view_keeps_the_order_and_the_parameter() {
     let result = run(&database, sql, Kind::MaterializedView, &["r3"]).await;
     with_winner(&database, &result, Kind::MaterializedView, |winner| {
         assert!(winner.refresh_ms.is_some());
+        let view = &winner.proposal.setup[0];
+        assert!(view.contains("public.sale ") && view.contains("public.buyer "), "{view}");
         let rewrite = winner.proposal.query.as_ref().unwrap();
         assert_eq!(database.psql(&rewrite.replace("$1", "'r4'")), database.psql(&sql.replace("$1", "'r4'")));
     });

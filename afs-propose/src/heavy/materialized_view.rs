@@ -11,10 +11,10 @@
 
 use std::ops::ControlFlow;
 
-use afs_core::{Draft, Evidence, PlanNode, TableKind, TableName, Volatility, quote_ident};
+use afs_core::{Catalog, Draft, Evidence, PlanNode, TableKind, TableName, Volatility, quote_ident};
 use afs_sql::printed;
 use afs_sql::walk;
-use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Query, SelectItem, Value};
+use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
 
 use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
 
@@ -53,6 +53,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     if has_parameter(&view.query) {
         return None;
     }
+    let _ = walk::edit(&mut view.query, &mut Qualify { catalog, ctes: Vec::new() });
 
     let outputs = view.names.iter().zip(&evidence.columns).map(|(stored, shown)| match stored == shown {
         true => quote_ident(stored),
@@ -120,6 +121,36 @@ fn has_parameter(node: &impl sqlparser::ast::Visit) -> bool {
         _ => ControlFlow::Continue(()),
     };
     walk::read_expressions(node, finds).is_break()
+}
+
+/// Gives tables their schemas. The view is made by a login whose search path need not be the application's.
+struct Qualify<'a> {
+    catalog: &'a Catalog,
+    /// The names of the CTEs seen so far, which hide tables.
+    ctes: Vec<String>,
+}
+
+impl VisitorMut for Qualify<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.ctes.extend(ctes.map(|cte| folded(&cte.alias.name)));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<()> {
+        let bare = match relation.0.as_slice() {
+            [only] => only.as_ident().map(folded),
+            _ => None,
+        };
+        if let Some(bare) = bare.filter(|name| !self.ctes.contains(name))
+            && let Some(table) = self.catalog.table(&TableName::new("", bare))
+        {
+            *relation = ObjectName::from(vec![identifier(&table.name.schema), identifier(&table.name.name)]);
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 /// The view's query, as the parts that belong to each call are taken out of it.
