@@ -21,7 +21,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 #[serde(default)]
 pub(crate) struct Service {
     pub(crate) service_id: String,
+    #[serde(deserialize_with = "null_as_empty")]
     pub(crate) name: String,
+    #[serde(deserialize_with = "null_as_empty")]
     pub(crate) status: String,
     pub(crate) endpoint: Option<Endpoint>,
     pub(crate) forked_from: Option<Parent>,
@@ -31,13 +33,22 @@ pub(crate) struct Service {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Endpoint {
+    #[serde(deserialize_with = "null_as_empty")]
     pub(crate) host: String,
+    #[serde(deserialize_with = "null_as_empty")]
     pub(crate) port: u16,
 }
 
 #[derive(Clone, Deserialize)]
 pub(crate) struct Parent {
     pub(crate) service_id: Option<String>,
+}
+
+/// One service that is still being set up must not make the whole listing unreadable.
+fn null_as_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// A request that did not succeed.

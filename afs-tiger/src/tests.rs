@@ -194,3 +194,11 @@ async fn it_conforms() {
     conformance::check_provider(&rig.with(rig.tiger.options()), &source).await.unwrap();
     rig.assert_nothing_left();
 }
+
+#[test]
+fn a_service_with_null_fields_is_still_read() {
+    let json =
+        r#"{"service_id": "a", "name": null, "status": null, "endpoint": {"host": null, "port": null}}"#;
+    let service: crate::api::Service = serde_json::from_str(json).unwrap();
+    assert_eq!((service.service_id.as_str(), service.status.as_str()), ("a", ""));
+}

@@ -26,7 +26,9 @@ pub(crate) fn weigh(on_data: OnData, searched: Option<Searched>, proof: bool) ->
             (DataOutcome::Unclear | DataOutcome::RewriteTimedOut, _) => (Verdict::Inconclusive, data.clone()),
             (_, None) => (Verdict::Proven, format!("the text is unchanged, and {data}")),
             (_, Some(Conclusion::Suspect(why))) => (Verdict::Inconclusive, why.clone()),
-            _ if proof => (Verdict::Proven, format!("the rule's conditions hold in the catalog, and {data}")),
+            (DataOutcome::Equal | DataOutcome::Empty, _) if proof => {
+                (Verdict::Proven, format!("the rule's conditions hold in the catalog, and {data}"))
+            }
             (_, Some(Conclusion::TooWeak(why))) => (Verdict::Inconclusive, why.clone()),
             (_, Some(Conclusion::Agrees)) => (
                 Verdict::Tested,
