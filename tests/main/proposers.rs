@@ -188,7 +188,7 @@ async fn cascades_get_indexes_and_hopeless_statements_get_none() {
 #[tokio::test]
 async fn work_mem_is_sized_to_end_the_spill() {
     let rows = "CREATE TABLE essay AS SELECT g AS id, repeat(md5(g::text), 15) AS body FROM generate_series(1, 30000) g;
-        ANALYZE";
+        ALTER DATABASE :DBNAME SET max_parallel_workers_per_gather = 0; ANALYZE";
     let lab = Lab::on(TestDatabase::new(rows)).await;
     let spills = |plan: &Plan| plan.nodes().any(|node| node.spilled_kb > Some(0) || node.batches > Some(1));
     for sql in [
