@@ -32,6 +32,12 @@ fn is_slower(measured: &Measurement, tolerance: f64) -> bool {
         && measured.after_ms > measured.before_ms + Gain::MIN_MS
 }
 
+/// A few pairs give a wide interval, so a large gain counts without one.
+fn is_faster(measured: &Measurement) -> bool {
+    let is_large = measured.speedup > 1.6 && measured.before_ms > measured.after_ms + Gain::MIN_MS;
+    !measured.upper_bound && (measured.gain == Gain::Faster || is_large)
+}
+
 impl Lab<'_> {
     /// The chosen set with what the rewrites need.
     pub fn advised(&self) -> Set {
@@ -55,7 +61,10 @@ impl Lab<'_> {
             let mut harmed = self.measure_all(false, until).await?;
             if harmed.is_empty() && with_writes {
                 harmed = self.measure_all(true, until).await?;
-                if harmed.is_empty() && !self.reprice_writes(mends < MENDS).await? {
+                if harmed.is_empty()
+                    && !self.reprice_writes(mends < MENDS).await?
+                    && !self.drop_idle().await?
+                {
                     break;
                 }
             } else if harmed.is_empty() {
@@ -70,6 +79,34 @@ impl Lab<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Takes out an index that only the search's noisy times spoke for, and returns whether there was one.
+    async fn drop_idle(&mut self) -> Result<bool> {
+        'candidates: for candidate in self.chosen.difference(&self.pinned).copied().collect::<Vec<_>>() {
+            let mut rest = self.advised();
+            rest.remove(&candidate);
+            for at in 0..self.subjects.len() {
+                let subject = &self.subjects[at];
+                let Some(outcome) = &subject.outcome else { continue };
+                let is_used = subject.needs(&outcome.routes).contains(&candidate)
+                    || subject.reach.hides_plans && outcome.visible.contains(&candidate);
+                if !is_used {
+                    continue;
+                }
+                if outcome.measurements.iter().any(is_faster) {
+                    continue 'candidates;
+                }
+                // It may be what keeps this statement off a slower plan through another index.
+                let routes = self.plan(at, &rest).await?;
+                if !self.subjects[at].needs(&routes).is_empty() {
+                    continue 'candidates;
+                }
+            }
+            self.ban(candidate);
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     /// Measures the statements that have not been measured under this set, and returns the harmed.
