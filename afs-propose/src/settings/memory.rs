@@ -59,13 +59,13 @@ fn need_kb(steps: &Steps, at: usize, now_kb: f64, multiplier: f64) -> Option<f64
             let all = spilled
                 .map(|kb| kb * 1.5 + input * ROW_OVERHEAD / 1024.0)
                 .or_else(|| guessed(held(input) * 1.5))?;
-            // Under a limit, a sort that can hold the wanted rows throws the others away as it goes.
+            // Under a limit, a sort gathers twice the wanted rows and then throws the others away as it goes.
             let passes = |up: &usize| ["Gather Merge", "Result"].iter().any(|step| steps.is(*up, step));
             let top = steps.ancestors(at).take_while(passes).last().unwrap_or(at);
             let is_bounded = was_run && steps.ancestors(top).next().is_some_and(|up| steps.is(up, "Limit"));
             // Workers share rows unevenly, and more memory can tip the plan to one process that sorts them all.
             let alone = all.max(held(input * steps.processes(at)) * 1.5);
-            Some(if is_bounded { all.min(all / input.max(1.0) * steps.rows(top) * 1.5) } else { alone })
+            Some(if is_bounded { all.min(all / input.max(1.0) * steps.rows(top) * 3.0) } else { alone })
         }
         ("Hash", _) => {
             let batched = node
