@@ -138,7 +138,8 @@ pub struct Object {
     pub definition: String,
     /// Its own size: a table's has its out-of-line values and no index. Absent where that cannot be read.
     pub bytes: Option<u64>,
-    /// False for an index that this session's planner would pass over.
+    /// False for an index that this session's planner would pass over, and for anything else that has to be
+    /// committed before it can be timed.
     pub usable: bool,
 }
 
@@ -174,7 +175,8 @@ pub trait QueryExecutor: Send + Sync {
     /// Like [`execute`](Self::execute), for a query with a small result.
     async fn query(&self, sql: &str, timeout: Duration) -> Result<Rows>;
 
-    /// Starts a transaction, or a savepoint inside one. `now()` stands still until the outermost ends.
+    /// Starts a transaction, or a savepoint inside one. `now()` stands still until the outermost ends, or on
+    /// an engine without savepoints until something is taken back.
     async fn begin(&self) -> Result<()>;
 
     /// Takes back everything since the matching [`begin`](Self::begin).
@@ -213,6 +215,16 @@ pub trait QueryExecutor: Send + Sync {
     /// How generated rows are put in place of a fork's own. Without this, no rewrite can be `tested`.
     fn sandbox(&self) -> Result<&dyn crate::Sandbox> {
         Err(crate::Error::unsupported("generating rows to test a rewrite on"))
+    }
+
+    /// Leaves these relations as they are in an empty copy of the schema, until the open transaction or
+    /// savepoint is rolled back. By default it runs the [`Sandbox`](crate::Sandbox)'s statements.
+    async fn empty(&self, relations: &[TableName], timeout: Duration) -> Result<()> {
+        let statements = self.sandbox()?.empty(relations);
+        for sql in statements {
+            self.execute(&sql, timeout).await?;
+        }
+        Ok(())
     }
 
     /// A quicker way, inside a transaction, to get each call's [`answer`](Self::answer) on each scene, which

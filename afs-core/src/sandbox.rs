@@ -26,6 +26,7 @@ impl<'a> NewRows<'a> {
 pub trait Sandbox: Send + Sync {
     /// Statements that leave these relations as they are in an empty copy of the schema, and prepare the
     /// transaction for many small queries. Names of views, and names that do not exist, are passed over.
+    /// None are needed where the executor has its own [`empty`](crate::QueryExecutor::empty).
     fn empty(&self, relations: &[TableName]) -> Vec<String>;
 
     /// Statements that insert the rows, identity columns included, with triggers and constraints in force.
@@ -43,6 +44,12 @@ pub trait Sandbox: Send + Sync {
 
     /// A value of the column, as SQL.
     fn literal(&self, column: &Column, value: Option<&str>) -> String;
+
+    /// An expression that reads `text`, itself an expression, as the column's type. Arrays come as `{1,2}`.
+    /// For text that is no such value it fails or, which is quicker, gives NULL.
+    fn read_as(&self, column: &Column, text: &str) -> String {
+        format!("CAST({text} AS {})", column.base_type)
+    }
 }
 
 /// Rows to run calls on. See [`QueryExecutor::rehearse`](crate::QueryExecutor::rehearse).

@@ -159,7 +159,8 @@ pub(crate) fn kind_of(tokens: &[Token]) -> Result<StatementKind> {
     if let Some(kind) = write(first) {
         return Ok(kind);
     }
-    if !first.is_any(&["select", "with", "values", "table"]) {
+    // The last three start a query in DuckDB.
+    if !first.is_any(&["select", "with", "values", "table", "from", "pivot", "unpivot"]) {
         return Err(not_measurable(&excerpt(first.text).to_uppercase()));
     }
     if let Some(kind) = main_verb(tokens).and_then(write) {
@@ -175,7 +176,8 @@ pub(crate) fn kind_of(tokens: &[Token]) -> Result<StatementKind> {
                 && !is_name(at)
                 && !tokens[at - 1].is_any(&["select", ",", "distinct"])
     };
-    if (1..tokens.len()).any(|at| tokens[at].is("into") && !belongs(at - 1)) {
+    let unpivots = tokens.iter().any(|token| token.is("unpivot"));
+    if !unpivots && (1..tokens.len()).any(|at| tokens[at].is("into") && !belongs(at - 1)) {
         return Err(Error::input("SELECT INTO creates a table").with_hint("leave out the INTO clause"));
     }
     let locks =
@@ -255,6 +257,8 @@ mod tests {
             ("with d as (with x as (select 1) update t set a = 1) select 1", StatementKind::WritingSelect),
             ("with a(x) as (select 1) insert into t select * from a", StatementKind::Insert),
             ("UPDATE t SET a = 1", StatementKind::Update),
+            ("FROM t SELECT a", StatementKind::Select),
+            ("UNPIVOT t ON a, b INTO NAME month VALUE sales", StatementKind::Select),
         ] {
             assert_eq!(read_statement(sql).unwrap().statement.kind, kind, "{sql}");
         }
