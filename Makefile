@@ -1,9 +1,9 @@
 # Where scripts/install.sh puts programs that it could not get from the system's packages.
-export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin
+export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin:/var/cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
 
-.PHONY: demo test test-rust test-python wheel release install-demo install-test
+.PHONY: demo test test-real-model test-rust test-python wheel release install-demo install-test
 
 demo: install-demo
 	cargo run --locked --quiet --package afs-cli -- demo
@@ -31,6 +31,12 @@ install-demo install-test:
 
 release:
 	cargo build --locked --release --package afs-cli
+
+# Outside CI: it downloads a small model and what converts and serves it.
+test-real-model: release $(VENV)/installed
+	scripts/install.sh real-model
+	$(PYTHON) -m pip install --quiet gguf huggingface_hub
+	$(PYTHON) benches/e2e/real_model.py
 
 bench-cases: release $(VENV)/installed
 	$(PYTHON) benches/e2e/cases.py tests/fixtures/cases

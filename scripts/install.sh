@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install.sh demo|test: installs whichever of the programs that `make demo` or `make test` needs are missing.
+# install.sh demo|test|real-model: installs whichever programs that make target needs and lacks.
 # Debian's packages are used where apt can be run, and conda-forge's otherwise.
 set -euo pipefail
 
@@ -42,6 +42,7 @@ have cargo || fail "install Rust, from https://rustup.rs"
 have cc || from_apt build-essential || fail "install a C compiler"
 have initdb || exists '/usr/lib/postgresql/*/bin/initdb' || exists "$cache/postgres-*/bin/initdb" ||
     from_apt postgresql || newest_postgres
+[ "${1:-}" != real-model ] || have llama-server || from_conda tools "llama.cpp=*=cpu*"
 [ "${1:-}" = test ] || exit 0
 
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt

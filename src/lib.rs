@@ -23,6 +23,9 @@ pub mod verify;
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::*;
+#[cfg(feature = "models")]
+pub use afs_llm::{Model, ModelOptions};
+pub use afs_llm::{Squad, synthesis_prompt};
 pub use afs_sql::{Framework, MigrationFile};
 #[cfg(feature = "postgres")]
 pub use apply::{

@@ -159,6 +159,7 @@ impl Bench {
         }
         tracing::debug!(proposal = trial.proposal.id, %error, "trial failed");
         trial.status = TrialStatus::Failed;
+        trial.sqlstate = error.sqlstate().map(str::to_owned);
         trial.detail = Some(match error.kind() {
             ErrorKind::Timeout => format!("{}; a larger time budget may let it finish", error.message()),
             _ => error.message().to_owned(),

@@ -13,6 +13,8 @@ use serde::Serialize;
 pub(crate) struct Console {
     json: bool,
     quiet: bool,
+    /// Standard input is a person's.
+    can_ask: bool,
     spinner: ProgressBar,
     /// Set by a command that can end early with a result.
     stop: Arc<OnceLock<Stop>>,
@@ -24,7 +26,12 @@ impl Console {
         if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}") {
             spinner.set_style(style);
         }
-        Self { json, quiet, spinner, stop: Arc::default() }
+        Self { json, quiet, can_ask: io::stdin().is_terminal(), spinner, stop: Arc::default() }
+    }
+
+    /// For a command whose standard input carries a protocol.
+    pub(crate) fn unattended() -> Self {
+        Self { can_ask: false, ..Self::new(true, true) }
     }
 
     /// Has the first Ctrl-C request this stop, in place of ending the command.
@@ -89,7 +96,7 @@ impl Console {
         if yes {
             return Confirm::yes();
         }
-        if !io::stdin().is_terminal() {
+        if !self.can_ask {
             return Confirm::default();
         }
         let spinner = self.spinner.clone();

@@ -5,7 +5,9 @@ mod application;
 mod commands;
 mod console;
 mod input;
+mod mcp;
 mod memory;
+mod models;
 mod target;
 
 use std::ffi::OsString;

@@ -5,9 +5,12 @@
 
 mod catalog;
 mod change;
+mod discretion;
+mod draft_json;
 mod error;
 mod executor;
 mod fork;
+mod llm;
 mod measurement;
 mod name;
 mod optimization;
@@ -28,12 +31,14 @@ pub use catalog::{
     TypeCategory, UniqueKey, Volatility,
 };
 pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, Kind, Risk};
+pub use discretion::without_values;
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{
     Database, DatabaseInfo, Description, Engine, Object, ObjectKind, QueryExecutor, Reach, ResultColumn,
     RowSink, Rows, Timing,
 };
 pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
+pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};
 pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};
 pub use name::{TableName, quote_ident, quote_literal};
 pub use optimization::{Baseline, FORMAT_VERSION, Optimization};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Application, DatabaseInfo, ForkInfo, Plan, Statement, Trial, Weights};
+use crate::{Application, DatabaseInfo, ForkInfo, ModelUse, Plan, Prompt, Statement, Trial, Weights};
 
 /// The version of the JSON documents that AFS writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -63,6 +63,10 @@ pub struct Optimization {
     pub rationale: String,
     /// Reasons to read the figures with care.
     pub warnings: Vec<String>,
+    /// What each language model was asked for.
+    pub model_use: Vec<ModelUse>,
+    /// Every prompt that was sent; or, with no `model_use`, those that the first round would send.
+    pub prompts: Vec<Prompt>,
     /// The file that holds this result.
     pub saved_to: Option<String>,
 }

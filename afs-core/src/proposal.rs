@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Kind, Settings};
+use crate::{Authorship, Change, Kind, Settings};
 
 /// An idea from a rule, a model or a person. Nothing in it is trusted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Draft {
     pub promise: f64,
     /// What its user should know, such as a setting's memory cost.
     pub notes: Vec<String>,
+    /// Set where a language model wrote it.
+    #[serde(skip)]
+    pub authorship: Option<Authorship>,
     /// A rule's guess at the bytes that it adds, shown as an estimate where nothing was measured.
     #[serde(skip)]
     pub estimated_bytes: Option<u64>,
@@ -55,6 +58,8 @@ pub struct Proposal {
     pub changes: Vec<Change>,
     /// Who proposed it.
     pub proposer: String,
+    /// Set where a language model wrote it.
+    pub authorship: Option<Authorship>,
     /// Why it might help.
     pub reason: String,
     /// The techniques used.

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Draft, Engine, Kind, Plan, Result, Statement, Trial};
+use crate::{Background, Catalog, Draft, Engine, Kind, Plan, Result, Statement, Trial};
 
 /// What an earlier run learned on a like statement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub struct Evidence {
     pub plan: Plan,
     /// What the blackboard remembers.
     pub lessons: Vec<Lesson>,
+    /// What it knows of other statements. This is gathered only for language models.
+    pub background: Background,
     /// The kinds that the user asked for.
     pub kinds: Vec<Kind>,
     /// The round, from 0.

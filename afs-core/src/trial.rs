@@ -70,6 +70,8 @@ pub struct Trial {
     pub status: TrialStatus,
     /// Why it got no further.
     pub detail: Option<String>,
+    /// The server's code for the error that it failed with.
+    pub sqlstate: Option<String>,
     /// The measured speedup.
     pub speedup: Option<f64>,
     /// The samples behind it.

@@ -1,8 +1,10 @@
-//! Scorers and proposers written in Python.
+//! Scorers, proposers and model clients written in Python.
 
 use std::sync::{Arc, OnceLock};
 
-use afs::{Contender, Draft, Error, ErrorKind, Evidence, Proposer, Scorer, Scores, Trial};
+use afs::{
+    Contender, Draft, Error, ErrorKind, Evidence, LlmClient, Prompt, Proposer, Reply, Scorer, Scores, Trial,
+};
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -41,6 +43,13 @@ impl Extension {
             .map_err(|cause| self.failure(format_args!("returned something unusable: {cause}")))
     }
 
+    /// Off the pipeline's thread, so that Ctrl-C is heard and others can run while Python works.
+    async fn call_aside<T: DeserializeOwned + Send + 'static>(&self, argument: String) -> afs::Result<T> {
+        let extension = self.clone();
+        let call = tokio::task::spawn_blocking(move || extension.call(&argument));
+        call.await.map_err(|cause| self.failure(format_args!("stopped: {cause}")))?
+    }
+
     fn encode(&self, argument: &impl Serialize) -> afs::Result<String> {
         serde_json::to_string(argument).map_err(|cause| self.failure(format_args!("was not called: {cause}")))
     }
@@ -63,9 +72,21 @@ impl Proposer for Extension {
     }
 
     async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> afs::Result<Vec<Draft>> {
-        let (extension, argument) = (self.clone(), self.encode(&(evidence, trials))?);
-        // Off the pipeline's thread, so that Ctrl-C and the time budget are heard while Python works.
-        let call = tokio::task::spawn_blocking(move || extension.call(&argument));
-        call.await.map_err(|cause| self.failure(format_args!("stopped: {cause}")))?
+        self.call_aside(self.encode(&(evidence, trials))?).await
+    }
+}
+
+#[afs::async_trait]
+impl LlmClient for Extension {
+    fn model(&self) -> &str {
+        &self.name
+    }
+
+    fn provider(&self) -> &str {
+        "python"
+    }
+
+    async fn complete(&self, prompt: &Prompt) -> afs::Result<Reply> {
+        self.call_aside(self.encode(prompt)?).await
     }
 }

@@ -10,6 +10,7 @@ mod decide;
 mod emit;
 mod extension;
 mod forks;
+mod models;
 mod optimize;
 mod recommend;
 mod target;
@@ -38,6 +39,8 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(forks::clean_forks, module)?)?;
     module.add_function(wrap_pyfunction!(forks::list_forks, module)?)?;
     module.add_function(wrap_pyfunction!(forks::validate_pitr, module)?)?;
+    module.add_function(wrap_pyfunction!(models::comment, module)?)?;
+    module.add_function(wrap_pyfunction!(models::synthesis_prompt, module)?)?;
     module.add_function(wrap_pyfunction!(optimize::optimize, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::analyze_tradeoffs, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::build_recommendations, module)?)?;

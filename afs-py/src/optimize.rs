@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::bridge::{self, raise};
 use crate::decide::Scoring;
 use crate::extension::Extension;
+use crate::models::Models;
 use crate::target::{self, TargetOptions};
 
 #[derive(Deserialize)]
@@ -24,6 +25,7 @@ struct Request {
     time_budget: Option<String>,
     statement_timeout: Option<String>,
     estimate_only: bool,
+    show_prompt: bool,
     max_forks: usize,
     remember: bool,
     blackboard: Option<PathBuf>,
@@ -41,6 +43,7 @@ impl Request {
             .application(self.target.application())
             .params(self.params.clone())
             .estimate_only(self.estimate_only)
+            .show_prompt(self.show_prompt)
             .max_forks(self.max_forks)
             .state(Some(self.target.state()))
             .memory(memory)
@@ -62,11 +65,12 @@ pub(crate) fn optimize(
     request: &Bound<'_, PyAny>,
     scoring: Scoring,
     proposers: Vec<(String, Py<PyAny>)>,
+    models: Models,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<String> {
     let request: Request = bridge::read(request)?;
     let target = request.target.target()?;
-    let mut options = request.options()?.progress(target::progress(progress));
+    let mut options = request.options()?.squad(models.squad()?).progress(target::progress(progress));
     for (name, function) in proposers {
         options = options.proposer(Arc::new(Extension::new(name, function)));
     }

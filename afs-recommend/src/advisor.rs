@@ -185,6 +185,7 @@ impl<'a> Advisor<'a> {
             skipped: self.skipped.clone(),
             notes: self.notes.clone(),
             llm_analysis: None,
+            model_use: Vec::new(),
         };
         result.summary = advice::summary(&result);
         result

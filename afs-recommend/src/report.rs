@@ -1,6 +1,6 @@
 //! The result of the whole analysis.
 
-use afs_core::Engine;
+use afs_core::{Engine, ModelUse};
 use serde::{Deserialize, Serialize};
 
 use crate::advice::FinalRecommendation;
@@ -36,6 +36,9 @@ pub struct RecommendationResult {
     pub notes: Vec<String>,
     /// A language model's commentary, if a caller adds one. It changes no figure.
     pub llm_analysis: Option<String>,
+    /// What each language model was asked for.
+    #[serde(default)]
+    pub model_use: Vec<ModelUse>,
 }
 
 /// A part of the input that was left out.

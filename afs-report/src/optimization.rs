@@ -5,12 +5,16 @@ use std::fmt::Write;
 use afs_core::{Gain, Measurement, Optimization, Plan, Trial, TrialStatus, Verdict, quote_literal, units};
 
 use crate::layout::{diff, indent, table};
+use crate::models;
 
 const RIVALS_SHOWN: usize = 8;
 const TITLE_WIDTH: usize = 56;
 
 /// The winner with its figures and SQL, its rivals, and the reasons.
 pub fn optimization(result: &Optimization) -> String {
+    if result.model_use.is_empty() && !result.prompts.is_empty() {
+        return models::prompts(&result.prompts);
+    }
     let mut sections = Vec::new();
     match &result.winner {
         Some(winner) => {
@@ -225,5 +229,10 @@ fn footer(result: &Optimization) -> String {
     });
     let warnings = result.warnings.iter().map(|warning| format!("Warning: {warning}"));
     let saved = result.saved_to.iter().map(|path| format!("Saved as {path}"));
-    warnings.chain(fork).chain(saved).collect::<Vec<_>>().join("\n")
+    warnings
+        .chain(result.model_use.iter().map(models::usage))
+        .chain(fork)
+        .chain(saved)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

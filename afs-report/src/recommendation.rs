@@ -41,6 +41,7 @@ pub fn recommendation(result: &RecommendationResult, all: bool) -> String {
     sections.extend(list("Notes", result.notes.iter().cloned()));
     sections
         .extend(result.llm_analysis.iter().map(|text| format!("A model's commentary:\n{}", indent(text))));
+    sections.extend(result.model_use.iter().map(crate::models::usage));
     sections.join("\n\n")
 }
 
@@ -88,6 +89,7 @@ fn details(advice: &FinalRecommendation) -> String {
     parts.extend(list("To roll back", advice.rollback.steps.iter().cloned()));
     parts.extend(list("Trade-offs", tradeoffs));
     parts.extend(list("Assumptions", cost.all_assumptions().cloned()));
+    parts.extend(advice.llm_insights.clone());
     parts.join("\n")
 }
 

@@ -30,7 +30,7 @@ pub use captured::{Captured, names_in, read_captured};
 pub use denormalize::Denormalization;
 pub use emit::{Framework, MigrationFile, emit};
 pub use fingerprint::fingerprint;
-pub use gate::{acts_beyond_the_plan, gate};
+pub use gate::{acts_beyond_the_plan, check_stays_on_fork, gate};
 pub use names::free_name;
 pub use parse::{parse, parse_expr};
 pub use partition::{PartitionScheme, partition};

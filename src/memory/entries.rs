@@ -62,6 +62,12 @@ fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
     entry.opt.iteration = Some(trial.round.into());
     entry.opt.optimized_sql = proposal.query.clone();
     entry.provenance.model = Some(proposal.proposer.clone());
+    if let Some(author) = proposal.authorship.clone() {
+        (entry.opt.approach, entry.opt.strategy) = (Some("4w_worker".into()), Some(author.strategy));
+        (entry.opt.worker_id, entry.opt.examples_used) = (Some(author.worker.into()), author.examples_used);
+        entry.opt.engine_profile_version = author.engine_profile_version;
+        (entry.provenance.model, entry.provenance.provider) = (Some(author.model), Some(author.provider));
+    }
     entry.principle = principle(run, trial);
     entry.outcome = outcome(run, trial);
     if !proposal.settings.is_empty() {

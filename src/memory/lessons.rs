@@ -41,7 +41,7 @@ pub(super) fn recall(
 }
 
 /// An entry that another tool wrote teaches too, by its status.
-fn lesson(entry: Entry) -> Option<Lesson> {
+pub(super) fn lesson(entry: Entry) -> Option<Lesson> {
     let trial = entry.outcome.validation.get("trial").and_then(|trial| TrialRecord::deserialize(trial).ok());
     if trial.as_ref().is_some_and(|trial| !trial.was_tried()) {
         return None;

@@ -1,5 +1,6 @@
 //! The loop: every run's trials go on the blackboard, and come back as lessons for the next like statement.
 
+mod background;
 mod entries;
 mod lessons;
 mod semantics;
@@ -9,7 +10,7 @@ mod tests;
 use std::path::PathBuf;
 
 use afs_blackboard::{Blackboard, benchmark_for_database};
-use afs_core::{DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
+use afs_core::{Background, DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
 
 use crate::StateDir;
 
@@ -77,6 +78,22 @@ impl Memory {
                 Vec::new()
             }
         }
+    }
+
+    /// What a language model is shown of the blackboard.
+    pub(crate) async fn background(
+        &self,
+        state: Option<&StateDir>,
+        database: &DatabaseInfo,
+        statement: &Statement,
+        warnings: &mut Vec<String>,
+    ) -> Background {
+        let Some((board, _)) = self.place(state, database) else { return Background::default() };
+        let (engine, sql) = (database.engine, statement.sql.clone());
+        off_thread(move || background::gather(&board, engine, &sql)).await.unwrap_or_else(|error| {
+            warnings.push(format!("The models were shown nothing of the blackboard: {error}"));
+            Background::default()
+        })
     }
 
     /// Records every trial. If that fails the result still stands, with a warning.

@@ -1,8 +1,9 @@
 //! What a run says beyond the decision itself.
 
 use afs_consensus::Decision;
-use afs_core::{Evidence, Trial, TrialStatus};
+use afs_core::{Evidence, TrialStatus};
 
+use super::field::Field;
 use super::search::OUT_OF_TIME;
 
 const HOT_SPOTS: usize = 3;
@@ -10,7 +11,8 @@ const HOT_SPOTS: usize = 3;
 pub(super) const ESTIMATED: &str = "No winner: nothing was measured. The candidates come from the source's plan \
                                     and statistics alone, the likeliest first, and their sizes are estimates.";
 
-pub(super) fn rationale(decision: &Decision, trials: &[Trial], evidence: &Evidence) -> String {
+pub(super) fn rationale(decision: &Decision, field: &Field, evidence: &Evidence) -> String {
+    let trials = &field.trials;
     let ids = |status| {
         let with_status = trials.iter().filter(|trial| trial.status == status);
         with_status.map(|trial| trial.proposal.id.as_str()).collect::<Vec<_>>().join(", ")
@@ -22,6 +24,10 @@ pub(super) fn rationale(decision: &Decision, trials: &[Trial], evidence: &Eviden
         _ if decision.all_scores.is_empty() => "No winner: nothing that was tried helped.".to_owned(),
         _ => decision.rationale.clone(),
     }];
+    if !field.failed.is_empty() {
+        let names: Vec<_> = field.failed.iter().map(String::as_str).collect();
+        lines.push(format!("Note: {} failed, and the run went on with the rest.", names.join(", ")));
+    }
     let untried = ids(TrialStatus::Untried);
     if !untried.is_empty() {
         lines.push(format!("Left untried, because {OUT_OF_TIME}: {untried}."));

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use afs_core::{Change, Draft, Evidence, Progress, Proposal, Proposer, Storage, Trial, TrialStatus};
+use afs_core::{
+    Change, Draft, Error, Evidence, Kind, Progress, Proposal, Proposer, Storage, Trial, TrialStatus,
+};
+use afs_llm::Squad;
 
 use super::options::OptimizeOptions;
 use super::precedent::Precedents;
@@ -11,6 +14,8 @@ use super::simplify::Simplifier;
 
 /// A leader faster than this cannot be outpaced, so the rules look no further.
 const FAST_ENOUGH_MS: f64 = 1.0;
+/// So that a model's poor ideas cannot use up the time that the rules' likeliest need.
+const RULES_BEFORE_MODELS: usize = 3;
 
 /// Where a proposal came from.
 #[derive(Clone, Copy)]
@@ -31,6 +36,10 @@ pub(crate) struct Field {
     /// One for each trial.
     pub(super) origins: Vec<Origin>,
     pub(super) warnings: Vec<String>,
+    /// The names of the proposers that failed, and have brought nothing since.
+    pub(super) failed: BTreeSet<String>,
+    /// Nobody is asked for anything.
+    closed: bool,
     given: Vec<(String, Draft)>,
     outside: Vec<Arc<dyn Proposer>>,
     rules: Vec<Box<dyn Proposer>>,
@@ -39,13 +48,15 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    pub(crate) fn new(options: &OptimizeOptions) -> Self {
+    pub(crate) fn new(options: &OptimizeOptions, agents: &[Arc<dyn Proposer>]) -> Self {
         Self {
             trials: Vec::new(),
             origins: Vec::new(),
             warnings: Vec::new(),
+            failed: BTreeSet::new(),
+            closed: options.show_prompt,
             given: options.drafts.clone(),
-            outside: options.proposers.clone(),
+            outside: [&options.proposers[..], agents].concat(),
             rules: afs_propose::builtin(&options.kinds),
             seen: BTreeSet::new(),
             progress: options.progress.clone(),
@@ -54,6 +65,12 @@ impl Field {
 
     /// Asks every proposer, and adds what is new as untried, the likeliest first.
     pub(crate) async fn gather(&mut self, evidence: &Evidence) {
+        if self.closed {
+            return;
+        }
+        if !self.outside.is_empty() && evidence.round < Squad::ROUNDS {
+            self.progress.step(format!("Asking for proposals, round {}", evidence.round + 1));
+        }
         let precedents = Precedents::new(evidence);
         let mut entries = Vec::new();
         for offer in self.offers(evidence, &precedents).await {
@@ -65,6 +82,11 @@ impl Field {
             }
         }
         entries.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        let (by_models, mut entries): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|(_, _, trial, _)| trial.proposal.authorship.is_some());
+        let given = entries.iter().take_while(|(.., origin)| !origin.built_in).count();
+        let place = entries.len().min(given + RULES_BEFORE_MODELS);
+        entries.splice(place..place, by_models);
         for (_, _, mut trial, origin) in entries {
             trial.proposal.id = format!("p{}", self.trials.len() + 1);
             self.trials.push(trial);
@@ -88,6 +110,9 @@ impl Field {
             self.given.drain(..).map(|(proposer, draft)| Offer { proposer, origin: given, draft }).collect();
         for (precedence, ((proposer, built_in), answer)) in (1..).zip(proposers.into_iter().zip(answers)) {
             let origin = Origin { precedence, built_in };
+            if answer.as_ref().is_ok_and(|drafts| !drafts.is_empty()) {
+                self.failed.remove(proposer.name());
+            }
             match answer {
                 Ok(drafts) => offers.extend(drafts.into_iter().map(|draft| Offer {
                     proposer: proposer.name().to_owned(),
@@ -96,6 +121,7 @@ impl Field {
                 })),
                 Err(error) => {
                     let warning = format!("The proposer {} failed: {}", proposer.name(), error.message());
+                    self.failed.insert(proposer.name().to_owned());
                     if !self.warnings.contains(&warning) {
                         self.progress.note(&warning);
                         self.warnings.push(warning);
@@ -120,7 +146,14 @@ fn admit(offer: &Offer, evidence: &Evidence) -> Trial {
         (draft.proof, draft.estimated_bytes) = (None, None);
     }
     let mut trial = Trial::new(Proposal::default(), evidence.round);
-    match afs_sql::gate(&draft, &evidence.statement, &evidence.catalog) {
+    let gated = afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).and_then(|proposal| {
+        let is_unasked = |kind: &Kind| kind.is_heavy() && !evidence.kinds.contains(kind);
+        match proposal.kinds().into_iter().find(is_unasked).filter(|_| draft.authorship.is_some()) {
+            Some(kind) => Err(Error::refused(format!("{kind} is a heavy kind that was not asked for"))),
+            None => Ok(proposal),
+        }
+    });
+    match gated {
         Ok(proposal) => {
             trial.proposal = proposal;
             trial.proposal.title = title(&trial.proposal);
@@ -135,6 +168,7 @@ fn admit(offer: &Offer, evidence: &Evidence) -> Trial {
         }
     }
     trial.proposal.proposer.clone_from(&offer.proposer);
+    trial.proposal.authorship = draft.authorship;
     trial
 }
 

@@ -2,7 +2,6 @@
 
 mod conclusion;
 mod contender;
-mod draft_file;
 mod field;
 mod options;
 mod precedent;
@@ -53,12 +52,24 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     let state = options.state.as_ref();
     survey.evidence.lessons =
         options.memory.recall(state, &result.database, &result.statement, &mut result.warnings).await;
-
-    if options.estimate_only {
-        estimate(&mut result, &survey, options).await;
-    } else {
-        measure(&mut result, &mut survey, call, target, options).await?;
+    if options.show_prompt || !options.squad.is_empty() {
+        survey.evidence.background =
+            options.memory.background(state, &result.database, &result.statement, &mut result.warnings).await;
     }
+
+    let muster = options.squad.muster();
+    let field = Field::new(options, muster.agents());
+    if options.estimate_only {
+        estimate(&mut result, &survey, field).await;
+    } else {
+        measure(&mut result, &mut survey, field, call, target, options).await?;
+    }
+    if options.show_prompt {
+        result.prompts = options.squad.first_prompts(&survey.evidence);
+        "No winner: the run only showed its prompts.".clone_into(&mut result.rationale);
+        return Ok(result);
+    }
+    (result.model_use, result.prompts) = (muster.model_use(), muster.prompts());
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
     options.memory.record(state, &mut result).await;
     if let Some(state) = state {
@@ -70,11 +81,11 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
 /// Whether a proposal might name a table that the statement does not reach.
 fn takes_outside_ideas(options: &OptimizeOptions) -> bool {
     !options.proposers.is_empty()
+        || !options.squad.is_empty()
         || options.drafts.iter().any(|(_, d)| d.query.is_some() || !d.setup.is_empty())
 }
 
-async fn estimate(result: &mut Optimization, survey: &Survey, options: &OptimizeOptions) {
-    let mut field = Field::new(options);
+async fn estimate(result: &mut Optimization, survey: &Survey, mut field: Field) {
     field.gather(&survey.evidence).await;
     for trial in field.trials.iter_mut().filter(|trial| trial.status == TrialStatus::Untried) {
         trial.detail = Some("not measured".to_owned());
@@ -88,6 +99,7 @@ async fn estimate(result: &mut Optimization, survey: &Survey, options: &Optimize
 async fn measure(
     result: &mut Optimization,
     survey: &mut Survey,
+    field: Field,
     call: Call,
     target: &Target,
     options: &OptimizeOptions,
@@ -114,7 +126,7 @@ async fn measure(
     result.warnings.extend(survey.differences(&result.baseline.plan));
     survey.evidence.plan = result.baseline.plan.clone();
 
-    let mut search = Search::new(options, survey, benches[0].forked_at());
+    let mut search = Search::new(field, options, survey, benches[0].forked_at());
     let decision = search.run(&mut benches).await;
     options.progress.step("Deleting the fork");
     for bench in benches {
@@ -126,7 +138,7 @@ async fn measure(
         }
     }
     let (decision, field) = (decision?, search.field);
-    result.rationale = conclusion::rationale(&decision, &field.trials, &survey.evidence);
+    result.rationale = conclusion::rationale(&decision, &field, &survey.evidence);
     result.winner =
         field.trials.iter().find(|trial| Some(&trial.proposal.id) == decision.winner.as_ref()).cloned();
     let is_guessed = result.parameter_sets.first().is_some_and(|set| !set.guessed.is_empty());

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afs_consensus::Policy;
-use afs_core::{Application, Draft, Error, Kind, Progress, Proposer, Result};
+use afs_core::{Application, Draft, Kind, Progress, Proposer, Result};
+use afs_llm::Squad;
 
 use crate::{Memory, StateDir};
 
@@ -17,6 +18,8 @@ pub struct OptimizeOptions {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) drafts: Vec<(String, Draft)>,
     pub(crate) proposers: Vec<Arc<dyn Proposer>>,
+    pub(crate) squad: Squad,
+    pub(crate) show_prompt: bool,
     pub(crate) policy: Policy,
     pub(crate) time_budget: Duration,
     statement_timeout: Option<Duration>,
@@ -35,6 +38,8 @@ impl Default for OptimizeOptions {
             kinds: Kind::ALL.iter().copied().filter(|kind| !kind.is_heavy()).collect(),
             drafts: Vec::new(),
             proposers: Vec::new(),
+            squad: Squad::default(),
+            show_prompt: false,
             policy: Policy::default(),
             time_budget: Duration::from_secs(60),
             statement_timeout: None,
@@ -106,7 +111,7 @@ impl OptimizeOptions {
     /// Like [`proposal`](Self::proposal), from a JSON object with `setup`, `query` and `settings`.
     pub fn proposal_json(self, proposer: impl Into<String>, json: &str) -> Result<Self> {
         let proposer = proposer.into();
-        let draft = super::draft_file::read(json).map_err(|error: Error| error.context(&proposer))?;
+        let draft = Draft::from_json(json).map_err(|error| error.context(&proposer))?;
         Ok(self.proposal(proposer, draft))
     }
 
@@ -114,6 +119,21 @@ impl OptimizeOptions {
     #[must_use]
     pub fn proposer(mut self, proposer: Arc<dyn Proposer>) -> Self {
         self.proposers.push(proposer);
+        self
+    }
+
+    /// Language models that propose beside the rules. Time spent waiting for them is not counted against the
+    /// time budget.
+    #[must_use]
+    pub fn squad(mut self, squad: Squad) -> Self {
+        self.squad = squad;
+        self
+    }
+
+    /// Tries nothing and asks no model: the result holds the `prompts` that the first round would send.
+    #[must_use]
+    pub fn show_prompt(mut self, show_prompt: bool) -> Self {
+        self.show_prompt = show_prompt;
         self
     }
 

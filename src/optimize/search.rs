@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use afs_bench::{Bench, is_promising, refresh_statements};
 use afs_consensus::{Decision, decide};
-use afs_core::{Kind, Result, Trial, TrialStatus};
+use afs_core::{Call, Error, Kind, Proposal, QueryExecutor, Result, Trial, TrialStatus, quote_literal};
+use afs_llm::Squad;
 use afs_sql::Mode;
-use afs_verify::Check;
+use afs_verify::{Check, Finding};
 
 use super::contender::{Outlook, contender};
 use super::field::{Field, Origin};
@@ -42,9 +43,14 @@ struct Terms<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(options: &'a OptimizeOptions, survey: &'a Survey, started: Instant) -> Self {
+    pub(super) fn new(
+        field: Field,
+        options: &'a OptimizeOptions,
+        survey: &'a Survey,
+        started: Instant,
+    ) -> Self {
         Self {
-            field: Field::new(options),
+            field,
             terms: Terms {
                 options,
                 survey,
@@ -57,14 +63,23 @@ impl<'a> Search<'a> {
     /// There is at least one bench; the first also takes the finalists.
     pub(super) async fn run(&mut self, benches: &mut [Bench]) -> Result<Decision> {
         let mut evidence = self.terms.survey.evidence.clone();
+        let has_models = !self.terms.options.squad.is_empty();
+        // An agent may sit a round out, and still have its say in the next.
+        let least_rounds = if has_models { Squad::ROUNDS } else { 2 };
         for round in 0..ROUNDS {
             let known = self.field.trials.len();
             evidence.round = round;
+            let asked = Instant::now();
             self.field.gather(&evidence).await;
+            if has_models {
+                self.terms.deadline += asked.elapsed();
+            }
             self.screen_from(known, benches).await?;
             self.check_leading_rewrites(&mut benches[0]).await?;
             let untried = self.field.trials.iter().any(|trial| trial.status == TrialStatus::Untried);
-            if untried || (round > 0 && self.field.trials.len() == known) {
+            // Proposals that there is no time to try are not worth their tokens.
+            let is_late = has_models && self.terms.has_only_reserve();
+            if untried || is_late || (round + 1 >= least_rounds && self.field.trials.len() == known) {
                 break;
             }
         }
@@ -154,6 +169,11 @@ impl Terms<'_> {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
+    fn has_only_reserve(&self) -> bool {
+        let reserve = Duration::from_millis(self.reserve_ms.load(Ordering::Relaxed));
+        self.remaining() <= reserve.min(self.options.time_budget / 3)
+    }
+
     /// A build that has succeeded once is given time to succeed again.
     fn build_limit(&self, trial: &Trial) -> Duration {
         let before = Duration::from_secs_f64(trial.build_ms.unwrap_or(0.0) / 1000.0);
@@ -171,8 +191,7 @@ impl Terms<'_> {
             if trial.status == TrialStatus::Refused {
                 continue;
             }
-            let reserve = Duration::from_millis(self.reserve_ms.load(Ordering::Relaxed));
-            if position > 0 && self.remaining() <= reserve.min(self.options.time_budget / 3) {
+            if position > 0 && self.has_only_reserve() {
                 trial.detail = Some(OUT_OF_TIME.to_owned());
                 continue;
             }
@@ -226,18 +245,59 @@ impl Terms<'_> {
     async fn check_answer(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
         let proposal = &trial.proposal;
         self.options.progress.step(format!("Checking that {} keeps the answer", proposal.id));
-        let (original, candidate) = bench.calls(proposal);
+        let calls = bench.calls(proposal);
+        let session = bench.clean_session().await?;
+        let outcome = async {
+            let finding = self.check(session, &trial.proposal, calls.clone()).await?;
+            (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
+            trial.witness = finding.witness.filter(|_| !finding.witness_has_real_values);
+            if trial.proposal.authorship.is_some() {
+                let witness = trial.witness.take();
+                trial.witness = self.wholly_generated(witness, session, &trial.proposal, calls).await?;
+            }
+            Ok(())
+        };
+        let outcome = outcome.await.map_err(|error: Error| error.context("its answer could not be checked"));
+        bench.settle(trial, outcome).await
+    }
+
+    async fn check(
+        &self,
+        session: &dyn QueryExecutor,
+        proposal: &Proposal,
+        (original, candidate): (Call, Call),
+    ) -> Result<Finding> {
         let check = Check::new(original, candidate, &self.survey.evidence.catalog, &self.survey.reach)
             .setup(afs_sql::script(&proposal.changes, Mode::Transaction).setup)
             .refresh(refresh_statements(&proposal.changes))
             .heavy(proposal.kinds().into_iter().any(Kind::is_heavy))
             .proof(proposal.proof.is_some())
             .search_budget(SEARCH_FOR_COUNTEREXAMPLES);
-        let outcome = afs_verify::check(bench.clean_session().await?, &check).await.map(|finding| {
-            (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
-            trial.witness = finding.witness.filter(|_| !finding.witness_has_real_values);
+        afs_verify::check(session, &check).await
+    }
+
+    /// A witness that a model may be shown. Rows are generated around the parameters' values, which are real, so
+    /// the search is made again without them. They also take in the results of functions, which may read tables.
+    async fn wholly_generated(
+        &self,
+        witness: Option<Vec<String>>,
+        session: &dyn QueryExecutor,
+        proposal: &Proposal,
+        mut calls: (Call, Call),
+    ) -> Result<Option<Vec<String>>> {
+        let witness = witness.filter(|_| self.survey.reach.complete);
+        if witness.is_none() || calls.0.statement.params.is_empty() {
+            return Ok(witness);
+        }
+        calls.0.statement.params.clear();
+        calls.1.statement.params.clear();
+        let finding = self.check(session, proposal, calls).await?;
+        let values = (1..).zip(&finding.witness_params).map(|(number, value): (usize, _)| {
+            let value = value.as_deref().map_or_else(|| "NULL".to_owned(), quote_literal);
+            format!("-- ${number} = {}", value.replace(['\n', '\r'], " "))
         });
-        bench.settle(trial, outcome.map_err(|error| error.context("its answer could not be checked"))).await
+        let script = finding.witness.filter(|_| !finding.witness_has_real_values);
+        Ok(script.map(|script| script.into_iter().chain(values).collect()))
     }
 }
 

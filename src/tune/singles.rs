@@ -92,7 +92,7 @@ impl Lab<'_> {
                 let plans = [(None, shape(&evidence.plan))].into();
                 entrants.push(Entrant {
                     at,
-                    field: Field::new(&options),
+                    field: Field::new(&options, &[]),
                     evidence,
                     ms,
                     needs: Vec::new(),

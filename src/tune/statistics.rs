@@ -30,7 +30,7 @@ impl Lab<'_> {
         let time = |at: &usize| self.subjects[*at].entry.calls * self.subjects[*at].cases[0].base_ms();
         order.sort_by(|a, b| time(b).total_cmp(&time(a)));
         for at in order {
-            let mut field = Field::new(&OptimizeOptions::default().kinds([Kind::Statistics]));
+            let mut field = Field::new(&OptimizeOptions::default().kinds([Kind::Statistics]), &[]);
             let mut evidence = self.subjects[at].evidence.clone();
             for round in 0..2 {
                 evidence.round = round;

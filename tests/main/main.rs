@@ -7,5 +7,6 @@ mod optimize;
 mod proposers;
 mod recommend;
 mod rewrites;
+mod squad;
 mod tune;
 mod verify;

@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Rollback(apply::RollbackArgs),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
+    /// Serve optimize, verify, tune, recommend and blackboard search to other agents, over MCP
+    Mcp(crate::mcp::Args),
     /// List forks, or remove those that killed runs left behind
     Forks(forks::Args),
     /// Check that Tiger Cloud can fork the database as it was a moment ago
@@ -53,6 +55,7 @@ impl Command {
             Self::Apply(arguments) => arguments.run(console).await,
             Self::Rollback(arguments) => arguments.run(console).await,
             Self::Blackboard(arguments) => arguments.run(console).await,
+            Self::Mcp(arguments) => arguments.run().await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,
         }

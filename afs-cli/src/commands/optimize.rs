@@ -11,6 +11,7 @@ use crate::application::ApplicationArgs;
 use crate::console::Console;
 use crate::input::{SQL_LIMIT, read_text};
 use crate::memory::MemoryArgs;
+use crate::models::ModelArgs;
 use crate::target::TargetArgs;
 
 #[derive(clap::Args)]
@@ -55,6 +56,8 @@ pub(crate) struct Args {
     target: TargetArgs,
     #[command(flatten)]
     application: ApplicationArgs,
+    #[command(flatten)]
+    models: ModelArgs,
 }
 
 impl Args {
@@ -79,6 +82,8 @@ impl Args {
             .params(self.application.params()?)
             .kinds_named(&self.kinds.join(","))?
             .policy(policy)
+            .squad(self.models.squad()?)
+            .show_prompt(self.models.show_prompt)
             .memory(self.memory.memory(&self.query))
             .time_budget(self.time_budget)
             .estimate_only(self.estimate_only)

@@ -8,6 +8,7 @@ use afs::{Engine, Error, Result};
 use crate::Exit;
 use crate::console::Console;
 use crate::input::read_text;
+use crate::models::ModelArgs;
 use crate::target::TargetArgs;
 
 /// Ten times what 100,000 statements on 5,000 tables take.
@@ -43,6 +44,8 @@ pub(crate) struct Arguments {
     target: TargetArgs,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    models: ModelArgs,
 }
 
 #[derive(clap::Args)]
@@ -73,7 +76,7 @@ struct Limits {
 
 impl Arguments {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
-        let options = self.options()?;
+        let (options, squad) = (self.options()?, self.models.squad()?);
         let target = self.target.target(console);
         let mut input = match &self.input {
             Some(path) => {
@@ -95,6 +98,13 @@ impl Arguments {
             recommend::measure(&mut result, &input, &target, &console.progress()).await?;
         }
         drop(input);
+        if self.models.show_prompt {
+            let prompts = [afs::synthesis_prompt(&result)];
+            let shown = serde_json::json!({"format_version": afs::FORMAT_VERSION, "prompts": prompts});
+            console.result(&shown, |_| afs_report::prompts(&prompts))?;
+            return Ok(Exit::Done);
+        }
+        squad.comment_on(&mut result).await;
         console.result(&result, |result| {
             [afs_report::recommendation(result, self.all), afs_report::measured_recommendations(result)]
                 .join("\n\n")

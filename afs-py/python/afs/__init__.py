@@ -32,6 +32,7 @@ from afs._errors import (
     UnsupportedError,
 )
 from afs._forks import Fork, ForkList, PitrValidation, clean_forks, list_forks, validate_pitr
+from afs._models import LlmClient, Model, Prompt
 from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
 from afs._recommend import (
     analyze_tradeoffs,
@@ -41,6 +42,7 @@ from afs._recommend import (
     detect_patterns,
     estimate_change,
     recommend,
+    synthesis_prompt,
 )
 from afs._recommendation import (
     CostAnalysis,
@@ -81,12 +83,15 @@ __all__ = [
     "ForkList",
     "ImportReport",
     "InputError",
+    "LlmClient",
     "Migration",
+    "Model",
     "Optimization",
     "PitrValidation",
     "PrioritizedRecommendation",
     "Problem",
     "Profile",
+    "Prompt",
     "Proposer",
     "Recommendation",
     "RecommendationResult",
@@ -120,6 +125,7 @@ __all__ = [
     "optimize",
     "recommend",
     "rollback",
+    "synthesis_prompt",
     "tags_for",
     "tune",
     "validate_pitr",

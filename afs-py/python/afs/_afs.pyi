@@ -15,6 +15,7 @@ __all__ = [
     "calculate_costs",
     "clean_forks",
     "collect_workload",
+    "comment",
     "decide",
     "detect_patterns",
     "emit",
@@ -23,6 +24,7 @@ __all__ = [
     "optimize",
     "recommend",
     "run_command",
+    "synthesis_prompt",
     "tags_for",
     "tune",
     "validate_pitr",
@@ -62,8 +64,11 @@ def optimize(
     request: object,
     scoring: object,
     proposers: Sequence[tuple[str, Callable[[str], str]]],
+    models: object,
     progress: Callable[[str], object] | None,
 ) -> str: ...
+def comment(result: str, models: object) -> str: ...
+def synthesis_prompt(result: str) -> str: ...
 def collect_workload(db: str | None) -> str: ...
 def recommend(input: str, options: str) -> str: ...
 def detect_patterns(input: str, options: str) -> str: ...

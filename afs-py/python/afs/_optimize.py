@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from afs import _afs, _html
 from afs._decide import ScorerChoice, Standing, Weights, scoring
 from afs._errors import InputError
+from afs._models import ModelChoice, Prompt, squad
 from afs._record import Record, StrPath, dump, listed, load, parse, plain
 from afs._target import Duration, TargetOptions, duration, parameters, path, target
 
@@ -53,9 +54,11 @@ class Optimization(Record):
     proposals: list[Trial]
     rationale: str
     warnings: list[str]
+    model_use: list[Record]
+    prompts: list[Prompt]
     saved_to: str | None
 
-    _nested: ClassVar = {"winner": Trial, "proposals": Trial}
+    _nested: ClassVar = {"winner": Trial, "proposals": Trial, "prompts": Prompt}
 
     def __repr__(self) -> str:
         # In full it is pages of plans and samples.
@@ -121,6 +124,9 @@ def optimize(
     kinds: str | Iterable[str] = "light",
     proposals: Iterable[object] = (),
     proposers: Iterable[ProposerChoice] = (),
+    models: ModelChoice | Iterable[ModelChoice] = (),
+    max_tokens: int | None = None,
+    show_prompt: bool = False,
     weights: Weights | None = None,
     scorer: ScorerChoice | None = None,
     storage_budget: int | str | None = None,
@@ -143,6 +149,9 @@ def optimize(
         kinds: What the built-in proposers try, such as `["index", "settings"]`, `"all"` or `"none"`.
         proposals: Your own ideas: dicts or dataclasses with `setup`, `query` and `settings`, or JSON files.
         proposers: Your own sources of ideas; see `Proposer`.
+        models: Language models that also propose: names, `Model`s, or functions from a `Prompt` to text.
+        max_tokens: The most tokens, in and out, that the models may use; 200,000 by default.
+        show_prompt: Try nothing and ask no model; the result holds the first round's `prompts`.
         weights, scorer, storage_budget: As for `decide`.
         time_budget: How long to try proposals once the fork is ready; 60 s by default.
         statement_timeout: When to cut off one run of the statement.
@@ -164,6 +173,7 @@ def optimize(
         "time_budget": duration(time_budget),
         "statement_timeout": duration(statement_timeout),
         "estimate_only": estimate_only,
+        "show_prompt": show_prompt,
         "max_forks": max_forks,
         "remember": blackboard is not False,
         "blackboard": None if isinstance(blackboard, bool) else path(blackboard),
@@ -171,8 +181,10 @@ def optimize(
         "query_name": query_name,
     }
     sources = [_over_json(proposer) for proposer in _several(proposers)]
+    asked = squad(() if show_prompt else models, max_tokens)
     return load(
-        Optimization, _afs.optimize(request, scoring(weights, scorer, storage_budget), sources, progress)
+        Optimization,
+        _afs.optimize(request, scoring(weights, scorer, storage_budget), sources, asked, progress),
     )
 
 

@@ -1,12 +1,13 @@
 """Schema recommendations from a workload, whole or a stage at a time."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from afs import _afs
 from afs._errors import InputError
+from afs._models import ModelChoice, Prompt, squad
 from afs._recommendation import (
     CostAnalysis,
     Costs,
@@ -27,6 +28,8 @@ def recommend(
     snapshot_duration_hours: float | None = None,
     constraints: object = None,
     thresholds: object = None,
+    models: ModelChoice | Iterable[ModelChoice] = (),
+    max_tokens: int | None = None,
 ) -> RecommendationResult:
     """Finds patterns in how a workload uses its schema, and recommends changes.
 
@@ -39,6 +42,7 @@ def recommend(
         snapshot_duration_hours: How long the executions were counted for.
         constraints: A dict or dataclass of limits on a change, such as `max_storage_overhead_percentage`.
         thresholds: The same for the detectors, such as `lob_inline_limit_bytes`.
+        models, max_tokens: As for `optimize`. The first model that answers adds commentary, and no figure.
     """
     in_parts = schema is not None or workload is not None
     if (input is not None) + (db is not None) + in_parts > 1 or (schema is None) != (workload is None):
@@ -49,7 +53,13 @@ def recommend(
     given = {"engine": engine, "snapshot_duration_hours": snapshot_duration_hours}
     if overrides := {name: value for name, value in given.items() if value is not None}:
         text = _with_fields(text, overrides)
-    return load(RecommendationResult, _afs.recommend(text, _options(thresholds, constraints)))
+    result = _afs.recommend(text, _options(thresholds, constraints))
+    return load(RecommendationResult, _afs.comment(result, squad(models, max_tokens)) if models else result)
+
+
+def synthesis_prompt(result: RecommendationResult) -> Prompt:
+    """What `recommend` sends a model about this result. Nothing is sent."""
+    return load(Prompt, _afs.synthesis_prompt(dump(result)))
 
 
 def collect_workload(db: str | None = None) -> Record:

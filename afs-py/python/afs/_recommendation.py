@@ -112,6 +112,7 @@ class RecommendationResult(Record):
     skipped: list[Record]
     notes: list[str]
     llm_analysis: str | None
+    model_use: list[Record]
 
     def _repr_html_(self) -> str:
         changes = [*self.recommendations, *self.rejected][: _html.ROWS_SHOWN]

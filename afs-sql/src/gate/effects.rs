@@ -15,6 +15,21 @@ use crate::writes::writes;
 const ACTING_FUNCTIONS: &str = "dblink lo_create lo_export lo_import lo_unlink nextval setval set_config \
     pg_advisory pg_cancel pg_create pg_drop pg_file pg_ls pg_notify pg_promote pg_read pg_reload pg_sleep \
     pg_stat_reset pg_switch pg_terminate pg_try_advisory query_to_xml";
+/// Those of them whose effects end with a fork.
+const CONFINED_FUNCTIONS: &str =
+    "lo_create lo_unlink nextval setval pg_advisory pg_notify pg_sleep pg_try_advisory";
+
+/// Refuses a statement that calls a built-in function whose effects reach past a fork, to its server or machine.
+/// This is for statements that come from another program; a person's own run as they are.
+pub fn check_stays_on_fork(sql: &str) -> Result<()> {
+    let tokens = tokenize(sql)?;
+    let is_among = |list: &str, name: &str| list.split(' ').any(|start| name.starts_with(start));
+    let reaches_out = |name: &String| is_among(ACTING_FUNCTIONS, name) && !is_among(CONFINED_FUNCTIONS, name);
+    match tokens.iter().filter_map(Token::name).find(reaches_out) {
+        Some(name) => Err(Error::refused(format!("{name} is not allowed here: it can act outside the fork"))),
+        None => Ok(()),
+    }
+}
 
 impl Gate<'_> {
     /// Refuses text that psql or the server would cut into other tokens than these.

@@ -13,6 +13,7 @@ mod tests;
 mod view;
 mod warnings;
 
+pub use self::effects::check_stays_on_fork;
 pub use self::settings::acts_beyond_the_plan;
 
 use afs_core::{

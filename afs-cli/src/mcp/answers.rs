@@ -1,0 +1,90 @@
+//! Results as a model may see them. Fields are let through by name, so that rows, parameter values and the
+//! plans that quote them stay behind.
+
+use afs::blackboard::Entry;
+use afs::recommend::RecommendationResult;
+use afs::{Optimization, Trial, TrialStatus, Tuning, Verification, without_values};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+const ADVICE: &str = "id title kind setup undo query settings reason notes warnings status detail speedup \
+                      measurement/before_ms measurement/after_ms measurement/interval measurement/lower_bound \
+                      measurement/upper_bound verdict verdict_reason witness storage score/weighted_total score/set_aside";
+
+/// Each path's value goes under its last name.
+fn pick(source: &impl Serialize, paths: &str) -> Map<String, Value> {
+    let source = json!(source);
+    let field = |path: &str| {
+        let value = source.pointer(&format!("/{path}")).cloned().unwrap_or_default();
+        (path.rsplit('/').next().unwrap_or(path).to_owned(), value)
+    };
+    paths.split_whitespace().map(field).collect()
+}
+
+pub(super) fn optimization(mut result: Optimization, gave_values: bool) -> Value {
+    // Rows are generated around the parameters' values, and drawn ones are real.
+    if !gave_values && !result.statement.params.is_empty() {
+        result.proposals.iter_mut().for_each(|trial| trial.witness = None);
+    }
+    let mut rationale = result.rationale.clone();
+    for trial in result.proposals.iter_mut().filter(|trial| trial.status == TrialStatus::Failed) {
+        let Trial { proposal, detail: Some(detail), sqlstate, .. } = trial else { continue };
+        let known = [
+            result.statement.sql.as_str(),
+            &proposal.setup.join(" "),
+            proposal.query.as_deref().unwrap_or_default(),
+        ]
+        .join(" ");
+        let safe = without_values(detail, sqlstate.as_deref(), &known);
+        rationale = rationale.replace(detail.as_str(), &safe);
+        *detail = safe;
+    }
+    result.rationale = rationale;
+    let mut answer =
+        pick(&result, "format_version baseline/ms baseline/timed_out rationale warnings saved_to");
+    answer.insert("winner".into(), json!(result.winner.map(|winner| pick(&winner, ADVICE))));
+    answer.insert("proposals".into(), result.proposals.iter().map(|trial| pick(trial, ADVICE)).collect());
+    answer.into()
+}
+
+pub(super) fn verification(result: Verification) -> Value {
+    // The answers on the witness stay behind too: a system view has real rows even there.
+    let mut answer = pick(&result, "format_version verdict reason undetermined search warnings");
+    if !result.finding.witness_has_real_values {
+        answer.extend(pick(&result, "witness witness_params"));
+    }
+    answer.into()
+}
+
+pub(super) fn tuning(result: &Tuning) -> Value {
+    let mut answer =
+        pick(result, "format_version objective speedup bytes setup undo guessed ignored warnings saved_to");
+    let advice = result.advice.iter().map(|advice| pick(advice, "id title bytes serves guessed warnings"));
+    let statements =
+        result.statements.iter().map(|it| pick(it, "id status query settings before_ms after_ms speedup"));
+    // The reason for skipping a statement can be a server's message.
+    answer.insert("note".into(), "The file in saved_to says why a statement was skipped.".into());
+    answer.extend([("advice".into(), advice.collect()), ("statements".into(), statements.collect())]);
+    answer.into()
+}
+
+pub(super) fn recommendation(result: &RecommendationResult) -> Value {
+    let mut answer = pick(result, "format_version summary notes");
+    let patterns =
+        result.patterns.iter().map(|it| pick(it, "pattern_type affected_objects severity description"));
+    let accepted =
+        result.recommendations.iter().map(|it| pick(it, "title priority implementation rollback tradeoffs"));
+    let rejected = result.rejected.iter().map(|it| pick(it, "title decision_rationale"));
+    answer.extend([
+        ("patterns".into(), patterns.collect()),
+        ("recommendations".into(), accepted.collect()),
+        ("rejected".into(), rejected.collect()),
+    ]);
+    answer.into()
+}
+
+pub(super) fn entries(entries: &[Entry]) -> Value {
+    let shown = "id base/engine base/benchmark base/original_sql opt/optimized_sql outcome/validation/trial/setup \
+                 config/settings principle/what outcome/status outcome/speedup tags";
+    json!({"entries": entries.iter().map(|entry| pick(entry, shown)).collect::<Vec<_>>()})
+}

@@ -1,0 +1,205 @@
+//! The tools and their arguments. None names a database or a file, and none applies anything.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use afs::blackboard::{Blackboard, Filter};
+use afs::{
+    Application, Draft, Error, Memory, OptimizeOptions, Progress, Result, Target, TuneOptions, VerifyOptions,
+    Workload,
+};
+use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use rmcp::schemars::{self, JsonSchema};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::answers;
+
+const MOST_ENTRIES: usize = 100;
+/// A fork takes room, and may be billed.
+const FORKING: [&str; 3] = ["optimize", "verify", "tune"];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Optimize {
+    /// One SELECT, INSERT, UPDATE or DELETE.
+    sql: String,
+    /// Values for $1, $2 and so on, as text.
+    #[serde(default)]
+    params: Vec<Option<String>>,
+    /// What the built-in rules try, such as "index,settings", "light" (the default), "all" or "none".
+    kinds: Option<String>,
+    /// Ideas of your own, which are measured and checked like any other.
+    #[serde(default)]
+    proposals: Vec<Idea>,
+    /// 60 by default.
+    time_budget_seconds: Option<u32>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Idea {
+    /// CREATE INDEX, CREATE STATISTICS or ANALYZE statements.
+    setup: Vec<String>,
+    /// A rewrite of the statement.
+    query: Option<String>,
+    /// Planner or memory settings.
+    settings: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Verify {
+    /// The statement as it is.
+    original: String,
+    /// The statement that should give the same answer.
+    rewrite: String,
+    /// Values for $1, $2 and so on, as text.
+    #[serde(default)]
+    params: Vec<Option<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Tune {
+    /// The workload's statements; by default those in pg_stat_statements.
+    #[serde(default)]
+    statements: Vec<String>,
+    /// As for optimize.
+    kinds: Option<String>,
+    /// The most space that the changes may take.
+    storage_budget_mb: Option<u32>,
+    /// 600 by default.
+    time_budget_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Recommend {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    /// A query's name, such as q88.
+    query: Option<String>,
+    /// A tag, such as composite_index.
+    tag: Option<String>,
+    /// WIN, IMPROVED, NEUTRAL, REGRESSION, FAIL or ERROR.
+    status: Option<String>,
+    /// A transform's name.
+    transform: Option<String>,
+    /// The least speedup.
+    min_speedup: Option<f64>,
+    /// 20 by default, and at most 100.
+    limit: Option<usize>,
+}
+
+pub(super) fn list() -> Vec<Tool> {
+    fn tool<T: JsonSchema + 'static>(name: &'static str, description: &'static str) -> Tool {
+        let annotations =
+            ToolAnnotations::new().read_only(!FORKING.contains(&name)).destructive(false).open_world(false);
+        Tool::new(name, description, JsonObject::new()).with_input_schema::<T>().with_annotations(annotations)
+    }
+    vec![
+        tool::<Optimize>(
+            "optimize",
+            "Tries indexes, rewrites and settings for one slow statement, and returns the measured winner.",
+        ),
+        tool::<Verify>(
+            "verify",
+            "Checks that a rewrite keeps a statement's answer, and returns generated rows that break it.",
+        ),
+        tool::<Tune>("tune", "Chooses the set of changes that helps a whole workload most, by measuring."),
+        tool::<Recommend>(
+            "recommend",
+            "Recommends schema changes from the database's workload. Its figures are estimates.",
+        ),
+        tool::<Search>("search_blackboard", "Finds earlier optimisation attempts, winners and losers."),
+    ]
+}
+
+pub(super) struct Tools {
+    pub(super) target: Target,
+    pub(super) application: Application,
+    pub(super) blackboard: Option<PathBuf>,
+}
+
+impl Tools {
+    pub(super) async fn call(&self, name: &str, arguments: &Value, progress: Progress) -> Result<Value> {
+        match name {
+            "optimize" => self.optimize(read(arguments)?, progress).await,
+            "verify" => self.verify(read(arguments)?, progress).await,
+            "tune" => self.tune(read(arguments)?, progress).await,
+            "recommend" => self.recommend(read(arguments)?).await,
+            _ => self.search(read(arguments)?),
+        }
+    }
+
+    async fn optimize(&self, call: Optimize, progress: Progress) -> Result<Value> {
+        afs_sql::check_stays_on_fork(&call.sql)?;
+        let gave_values = !call.params.is_empty();
+        let mut options = OptimizeOptions::default()
+            .application(self.application.clone())
+            .params(call.params)
+            .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
+            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
+            .progress(progress);
+        options = seconds(call.time_budget_seconds).fold(options, OptimizeOptions::time_budget);
+        for idea in call.proposals {
+            let mut draft = Draft::default();
+            (draft.setup, draft.query, draft.settings) = (idea.setup, idea.query, idea.settings);
+            options = options.proposal("the caller", draft);
+        }
+        Ok(answers::optimization(afs::optimize(&call.sql, &self.target, &options).await?, gave_values))
+    }
+
+    async fn verify(&self, call: Verify, progress: Progress) -> Result<Value> {
+        afs_sql::check_stays_on_fork(&call.original)?;
+        afs_sql::check_stays_on_fork(&call.rewrite)?;
+        let options = VerifyOptions::default().application(self.application.clone()).params(call.params);
+        let result =
+            afs::verify(&call.original, &call.rewrite, &self.target, &options.progress(progress)).await?;
+        Ok(answers::verification(result))
+    }
+
+    async fn tune(&self, call: Tune, progress: Progress) -> Result<Value> {
+        call.statements.iter().try_for_each(|sql| afs_sql::check_stays_on_fork(sql))?;
+        let mut options = TuneOptions::default()
+            .application(self.application.clone())
+            .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
+            .progress(progress);
+        options = seconds(call.time_budget_seconds).fold(options, TuneOptions::time_budget);
+        let budget = call.storage_budget_mb.map(|mb| u64::from(mb) << 20);
+        options = budget.into_iter().fold(options, TuneOptions::storage_budget);
+        let numbered = (1..).zip(call.statements);
+        let workload =
+            numbered.fold(Workload::default(), |workload, (n, sql)| workload.sql(format!("s{n}"), sql));
+        Ok(answers::tuning(&afs::tune(&workload, &self.target, &options).await?))
+    }
+
+    async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {
+        let input = afs::recommend::collect(&self.target).await?;
+        Ok(answers::recommendation(&afs::recommend(&input, &afs::recommend::Options::default())?))
+    }
+
+    fn search(&self, call: Search) -> Result<Value> {
+        let mut filter = Filter::new().limit(call.limit.unwrap_or(20).min(MOST_ENTRIES));
+        filter = call.query.into_iter().fold(filter, Filter::query);
+        filter = call.tag.into_iter().fold(filter, Filter::tag);
+        filter = call.status.into_iter().fold(filter, Filter::status);
+        filter = call.transform.into_iter().fold(filter, Filter::transform);
+        filter = call.min_speedup.into_iter().fold(filter, Filter::min_speedup);
+        let board = self.blackboard.as_ref().map(Blackboard::new).unwrap_or_default();
+        Ok(answers::entries(&board.query(&filter)?.to_vec()?))
+    }
+}
+
+fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T> {
+    T::deserialize(arguments).map_err(|cause| Error::input(cause.to_string()))
+}
+
+fn seconds(seconds: Option<u32>) -> impl Iterator<Item = Duration> {
+    seconds.map(|seconds| Duration::from_secs(seconds.into())).into_iter()
+}
