@@ -56,7 +56,7 @@ fn change(advice: &FinalRecommendation) -> Value {
         "added_storage_mb": costs.storage_cost.additional_storage_mb,
         "added_cpu_percent": costs.compute_cost.cpu_overhead_percentage,
         "complexity_out_of_10": costs.maintenance_burden.complexity_score,
-        "tradeoffs": advice.tradeoffs.iter().map(|tradeoff| &tradeoff.description).collect::<Vec<_>>(),
+        "tradeoffs": advice.tradeoffs.iter().map(|tradeoff| [&tradeoff.aspect, &tradeoff.impact]).collect::<Vec<_>>(),
     })
 }
 
