@@ -55,7 +55,7 @@ impl Agent {
             (_, Standing::Out) => None,
             (0, _) => Some(String::new()),
             (1, Standing::Unreadable(why)) => {
-                Some(format!("## Second try\nYour first answer was not used: {why}."))
+                Some(format!("## Second try\nYour first answer was not used: {why}"))
             }
             (1, _) if own.is_empty() || own.iter().any(is_leader) => None,
             (1, _) => {

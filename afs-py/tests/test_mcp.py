@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def rides(database):
 @contextlib.asynccontextmanager
 async def connected(database):
     program = str(Path(sys.executable).with_name("afs"))
-    server = StdioServerParameters(command=program, args=["mcp", "--db", database.url], cwd=Path.cwd())
+    server = StdioServerParameters(
+        command=program, args=["mcp", "--db", database.url], cwd=Path.cwd(), env=dict(os.environ)
+    )
     async with stdio_client(server, sys.__stderr__) as streams, ClientSession(*streams) as session:
         await session.initialize()
         yield session

@@ -92,13 +92,32 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = ["llama-server", "--model", str(CONVERTED), "--port", str(port), "--log-disable"]
+    # Its threads spin while they wait for each other, which on a busy machine is far slower than one.
+    command = [
+        "llama-server",
+        "--model",
+        str(CONVERTED),
+        "--port",
+        str(port),
+        "--threads",
+        "1",
+        "--log-disable",
+    ]
     with server() as postgres, subprocess.Popen(command) as llama:
         try:
             postgres.create("source", RIDES)
             (postgres.folder / "query.sql").write_text("SELECT id FROM ride WHERE dock = 7")
             wait_until_ready(url, llama)
-            model = ["--model", "small", "--model-url", f"{url}/v1", "--max-tokens", "6000"]
+            model = [
+                "--model",
+                "small",
+                "--model-url",
+                f"{url}/v1",
+                "--max-tokens",
+                "5000",
+                "--model-timeout",
+                "15m",
+            ]
             result = afs("optimize", postgres.folder / "query.sql", "--db", postgres.url("source"), *model)
         finally:
             llama.kill()

@@ -297,7 +297,7 @@ impl Terms<'_> {
             format!("-- ${number} = {}", value.replace(['\n', '\r'], " "))
         });
         let script = finding.witness.filter(|_| !finding.witness_has_real_values);
-        Ok(script.map(|script| script.into_iter().chain(values).collect()))
+        Ok(script.map(|script| values.chain(script).collect()))
     }
 }
 

@@ -150,7 +150,7 @@ async fn each_provider_gets_its_own_request_and_is_understood() {
 
 #[tokio::test]
 async fn a_cut_and_a_refusal_are_told_apart_from_an_answer() {
-    for_each_provider(async |provider| {
+    for_each_provider(|provider| async move {
         assert!(
             ask(provider, vec![answer(provider, Ending::CutOff)], "0").await.0.unwrap().cut_off,
             "{provider}"
@@ -166,7 +166,7 @@ async fn a_cut_and_a_refusal_are_told_apart_from_an_answer() {
 
 #[tokio::test]
 async fn a_busy_provider_is_asked_again_no_sooner_than_it_says() {
-    for_each_provider(async |provider| {
+    for_each_provider(|provider| async move {
         let script = vec![failure(provider, 429), failure(provider, 529), answer(provider, Ending::Whole)];
         let (reply, seen) = ask(provider, script, "2").await;
         assert_eq!(reply.unwrap().text, "hello");
@@ -177,7 +177,7 @@ async fn a_busy_provider_is_asked_again_no_sooner_than_it_says() {
 
 #[tokio::test]
 async fn failures_name_their_cause_and_never_the_key() {
-    for_each_provider(async |provider| {
+    for_each_provider(|provider| async move {
         for (status, retry_after, requests) in
             [(401, "0", 1), (400, "0", 1), (429, "86400", 1), (503, "0", 3)]
         {
