@@ -47,7 +47,9 @@ impl Route {
 
     /// The given key, or else the one in the provider's usual variable. It is empty where none is needed.
     pub(super) fn key(&self, given: Option<&str>) -> Result<String> {
-        let Some(variable) = self.api.default_key_env_name() else { return Ok(String::new()) };
+        let Some(variable) = self.api.default_key_env_name() else {
+            return Ok(given.unwrap_or_default().to_owned());
+        };
         let key = given.map_or_else(|| std::env::var(variable).unwrap_or_default(), str::to_owned);
         let (key, model) = (key.trim(), &self.model);
         if key.is_empty() && self.needs_key {
