@@ -114,7 +114,7 @@ def main() -> None:
                 "--model-url",
                 f"{url}/v1",
                 "--max-tokens",
-                "5000",
+                "1500",
                 "--model-timeout",
                 "15m",
             ]
