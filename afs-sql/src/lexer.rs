@@ -109,7 +109,7 @@ pub(crate) fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
 }
 
 /// The kind and length of what `rest` starts with, or what is left open.
-fn next(rest: &str) -> Result<(Option<TokenKind>, usize), &'static str> {
+pub(crate) fn next(rest: &str) -> Result<(Option<TokenKind>, usize), &'static str> {
     let bytes = rest.as_bytes();
     let line = || run(bytes, 0, |b| b != b'\n' && b != b'\r');
     let (kind, length) = match bytes {
