@@ -54,5 +54,7 @@ done
 ruby -e 'require "logger"; require "active_record"; require "pg"' 2>/dev/null || from_apt ruby-activerecord ruby-pg ||
     { have gem && gem install --user-install --no-document activerecord pg; } ||
     fail "install Ruby, with the gems activerecord and pg"
+have "${AFS_TEST_CHROMIUM:-chromium}" || have chromium-browser || have google-chrome || from_apt chromium ||
+    fail "install Chromium, or set AFS_TEST_CHROMIUM to the path of a browser of its family"
 have pgrep || from_apt procps || from_conda tools procps-ng
 python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv || fail "install Python 3.10 or later"

@@ -26,6 +26,7 @@ pub use afs_core::*;
 #[cfg(feature = "models")]
 pub use afs_llm::{Model, ModelOptions};
 pub use afs_llm::{Squad, synthesis_prompt};
+pub use afs_report::Report;
 pub use afs_sql::{Framework, MigrationFile};
 #[cfg(feature = "postgres")]
 pub use apply::{

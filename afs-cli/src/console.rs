@@ -9,6 +9,8 @@ use afs_report::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use crate::escapes::spelled_out;
+
 #[derive(Clone)]
 pub(crate) struct Console {
     json: bool,
@@ -55,16 +57,11 @@ impl Console {
     pub(crate) fn result<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         self.end_progress();
         let output = if self.json {
-            serde_json::to_string_pretty(result).map_err(|cause| Error::io("write JSON", cause))?
+            spelled_out(serde_json::to_string_pretty(result).map_err(|cause| Error::io("write JSON", cause))?)
         } else {
             printable(text(result).trim_end())
         };
-        match writeln!(io::stdout(), "{output}") {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Error::io("write the result", cause))
-            }
-            _ => Ok(()),
-        }
+        print(&(output + "\n"))
     }
 
     /// Like [`result`](Self::result), for text that is to be saved: off a terminal, no character is escaped.
@@ -72,7 +69,7 @@ impl Console {
         if self.json || io::stdout().is_terminal() {
             return self.result(result, |_| contents.to_owned());
         }
-        io::stdout().write_all(contents.as_bytes()).map_err(|cause| Error::io("write the result", cause))
+        print(contents)
     }
 
     /// Steps show beside a spinner on a terminal, and a line each in a log.
@@ -121,5 +118,13 @@ impl Console {
 
     pub(crate) fn end_progress(&self) {
         self.spinner.finish_and_clear();
+    }
+}
+
+/// A reader that has had enough, as `head` does, is no failure.
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write the result", cause)),
+        _ => Ok(()),
     }
 }

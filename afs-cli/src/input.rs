@@ -8,6 +8,8 @@ use afs::{Error, Result, units};
 
 /// The most that is read of a file of SQL or a proposal.
 pub(crate) const SQL_LIMIT: u64 = 16 << 20;
+/// The most that is read of a result.
+pub(crate) const RESULT_LIMIT: u64 = 256 << 20;
 
 /// Reads a file of UTF-8 text, or standard input for `-`, refusing more than `limit` bytes.
 pub(crate) async fn read_text(path: &Path, limit: u64) -> Result<String> {

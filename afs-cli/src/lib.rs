@@ -4,6 +4,7 @@ pub mod amounts;
 mod application;
 mod commands;
 mod console;
+mod escapes;
 mod input;
 mod mcp;
 mod memory;
@@ -45,8 +46,17 @@ pub(crate) enum Exit {
 
 /// Runs the command line, whose first item is the program's name, and returns the exit status.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let arguments = match Arguments::try_parse_from(args) {
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    let arguments = match Arguments::try_parse_from(&args) {
         Ok(arguments) => arguments,
+        // The complaint quotes the argument, which may be a file's name that a pattern matched.
+        Err(usage)
+            if usage.use_stderr()
+                && args.iter().any(|arg| arg.to_string_lossy().contains(afs_report::drives_terminal)) =>
+        {
+            Console::new(false, true).note(usage.to_string().trim_end());
+            return Exit::BadInput as u8;
+        }
         Err(usage) => {
             let _ = usage.print();
             return if usage.use_stderr() { Exit::BadInput } else { Exit::Done } as u8;

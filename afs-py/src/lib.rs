@@ -13,6 +13,7 @@ mod forks;
 mod models;
 mod optimize;
 mod recommend;
+mod report;
 mod target;
 mod tune;
 mod verify;
@@ -49,6 +50,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(recommend::detect_patterns, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;
+    module.add_function(wrap_pyfunction!(report::report, module)?)?;
     module.add_function(wrap_pyfunction!(verify::verify, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(tune::tune, module)?)?;

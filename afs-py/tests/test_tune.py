@@ -15,7 +15,7 @@ def test_a_workload_of_named_texts_is_tuned_with_the_given_values(database):
     mine, chore = result.statements
     assert (mine.status, mine.statement.params, chore.status) == ("improved", ["7"], "skipped")
     assert "loan (reader)" in result.setup[0]
-    assert "improved" in result._repr_html_()
+    assert "Statements improved" in result._repr_html_()
 
 
 def test_an_empty_workload_is_not_taken_for_the_statistics():

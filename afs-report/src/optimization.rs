@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
-use afs_core::{Gain, Measurement, Optimization, Plan, Trial, TrialStatus, Verdict, quote_literal, units};
+use afs_core::{
+    Engine, Gain, Measurement, Optimization, Plan, Settings, Trial, TrialStatus, Verdict, quote_literal,
+    units,
+};
 
 use crate::layout::{diff, indent, table};
 use crate::models;
@@ -35,11 +38,13 @@ pub fn optimization(result: &Optimization) -> String {
     sections.extend(rivals(result));
     if result.fork.is_none() {
         let candidates = result.proposals.iter().filter(|trial| trial.status == TrialStatus::Untried);
-        sections.extend(
-            candidates
-                .take(RIVALS_SHOWN)
-                .map(|trial| format!("{} (not measured)\n{}", trial.proposal.id, indent(&whole_sql(trial)))),
-        );
+        sections.extend(candidates.take(RIVALS_SHOWN).map(|trial| {
+            format!(
+                "{} (not measured)\n{}",
+                trial.proposal.id,
+                indent(&whole_sql(trial, result.database.engine))
+            )
+        }));
     }
     sections.push(result.rationale.clone());
     sections.extend(result.proposals.iter().filter_map(counterexample));
@@ -96,7 +101,8 @@ fn advice(winner: &Trial, result: &Optimization) -> Vec<String> {
         }
     };
     section("Run:", indent(&statements(&proposal.setup)));
-    section("In the statement's transaction, before it:", indent(&set_locals(winner)));
+    let engine = result.database.engine;
+    section(&format!("{}:", settings_place(engine)), indent(&set_statements(&proposal.settings, engine)));
     if let Some(query) = &proposal.query {
         // Not indented, which would change a string that spans lines.
         section("Use this statement:", statements(std::slice::from_ref(query)));
@@ -112,7 +118,7 @@ fn advice(winner: &Trial, result: &Optimization) -> Vec<String> {
     sections
 }
 
-fn statements(sql: &[String]) -> String {
+pub(crate) fn statements(sql: &[String]) -> String {
     let end = |sql: &String| {
         let after_comment = sql.lines().last().is_some_and(|line| line.contains("--"));
         format!("{}{};", sql.trim_end().trim_end_matches(';'), if after_comment { "\n" } else { "" })
@@ -120,31 +126,49 @@ fn statements(sql: &[String]) -> String {
     sql.iter().map(end).collect::<Vec<_>>().join("\n")
 }
 
-fn set_locals(trial: &Trial) -> String {
-    let settings = trial.proposal.settings.iter();
-    statements(
-        &settings
-            .map(|(name, value)| format!("SET LOCAL {name} = {}", quote_literal(value)))
-            .collect::<Vec<_>>(),
-    )
+/// DuckDB has no settings that end with the transaction.
+pub(crate) fn settings_place(engine: Engine) -> &'static str {
+    match engine {
+        Engine::DuckDb => "Before the statement, with a RESET of each after it",
+        _ => "In the statement's transaction, before it",
+    }
 }
 
-fn whole_sql(trial: &Trial) -> String {
-    let parts =
-        [statements(&trial.proposal.setup), set_locals(trial), statements(trial.proposal.query.as_slice())];
+pub(crate) fn set_statements(settings: &Settings, engine: Engine) -> String {
+    let set = if engine == Engine::DuckDb { "SET" } else { "SET LOCAL" };
+    statements(&Vec::from_iter(
+        settings.iter().map(|(name, value)| format!("{set} {name} = {}", quote_literal(value))),
+    ))
+}
+
+fn whole_sql(trial: &Trial, engine: Engine) -> String {
+    let parts = [
+        statements(&trial.proposal.setup),
+        set_statements(&trial.proposal.settings, engine),
+        statements(trial.proposal.query.as_slice()),
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn rivals(result: &Optimization) -> Option<String> {
-    let mut trials: Vec<_> = result.proposals.iter().collect();
-    let total = |trial: &Trial| trial.score.as_ref().map_or(0.0, |score| score.weighted_total);
-    let group = |trial: &Trial| match trial.status {
+fn group(trial: &Trial) -> u8 {
+    match trial.status {
         _ if trial.score.as_ref().is_some_and(|score| score.rank == Some(1)) => 0,
         TrialStatus::Refused | TrialStatus::Failed => 1,
         TrialStatus::Measured => 2,
         _ => 3,
-    };
+    }
+}
+
+/// The winner, then those that went wrong, then the others by their scores.
+pub(crate) fn best_first(result: &Optimization) -> Vec<&Trial> {
+    let mut trials: Vec<_> = result.proposals.iter().collect();
+    let total = |trial: &Trial| trial.score.as_ref().map_or(0.0, |score| score.weighted_total);
     trials.sort_by(|a, b| group(a).cmp(&group(b)).then(total(b).total_cmp(&total(a))));
+    trials
+}
+
+fn rivals(result: &Optimization) -> Option<String> {
+    let trials = best_first(result);
     let shown = RIVALS_SHOWN.max(trials.iter().filter(|trial| group(trial) < 2).count());
     let rows = trials.iter().take(shown).map(|trial| {
         vec![
@@ -173,7 +197,7 @@ fn shorten(title: &str) -> String {
     }
 }
 
-fn speedup(measured: &Measurement) -> String {
+pub(crate) fn speedup(measured: &Measurement) -> String {
     match (measured.lower_bound, measured.upper_bound) {
         (true, true) => "unknown".to_owned(),
         (true, false) => format!("over {}", units::times(measured.speedup)),
@@ -182,7 +206,7 @@ fn speedup(measured: &Measurement) -> String {
     }
 }
 
-fn size(trial: &Trial) -> String {
+pub(crate) fn size(trial: &Trial) -> String {
     match trial.storage {
         None => "unknown".to_owned(),
         Some(storage) if storage.bytes == 0 => "none".to_owned(),
@@ -191,7 +215,7 @@ fn size(trial: &Trial) -> String {
     }
 }
 
-fn outcome(trial: &Trial) -> String {
+pub(crate) fn outcome(trial: &Trial) -> String {
     let detail = trial.detail.as_deref().unwrap_or_default();
     let Some(score) = &trial.score else {
         return match trial.status {

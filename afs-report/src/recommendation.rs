@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afs_recommend::{FinalRecommendation, RecommendationResult, duration};
+use afs_recommend::{CostAnalysis, FinalRecommendation, RecommendationResult, duration};
 
 use crate::layout::{indent, table};
 
@@ -45,17 +45,21 @@ pub fn recommendation(result: &RecommendationResult, all: bool) -> String {
     sections.join("\n\n")
 }
 
-fn reasons(advice: &FinalRecommendation) -> String {
+pub(crate) fn reasons(advice: &FinalRecommendation) -> String {
     advice.decision_rationale.split(" | REJECTED: ").skip(1).collect::<Vec<_>>().join("; ")
+}
+
+pub(crate) fn break_even(cost: &CostAnalysis) -> String {
+    match cost.break_even_days {
+        None => "never breaks even".to_owned(),
+        Some(0 | 1) => "breaks even within a day".to_owned(),
+        Some(days) => format!("breaks even in {days} days"),
+    }
 }
 
 fn details(advice: &FinalRecommendation) -> String {
     let (cost, how) = (&advice.cost_analysis, &advice.implementation);
-    let break_even = match cost.break_even_days {
-        None => "never breaks even".to_owned(),
-        Some(0 | 1) => "breaks even within a day".to_owned(),
-        Some(days) => format!("breaks even in {days} days"),
-    };
+    let break_even = break_even(cost);
     let verdict = match advice.accepted {
         true => format!("Priority {} ({:.0} of 100)", advice.priority.name(), advice.priority_score),
         false => format!("Because: {}", reasons(advice)),
@@ -94,7 +98,7 @@ fn details(advice: &FinalRecommendation) -> String {
 }
 
 /// One line for each reason.
-fn skipped(result: &RecommendationResult, all: bool) -> Vec<String> {
+pub(crate) fn skipped(result: &RecommendationResult, all: bool) -> Vec<String> {
     let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for skipped in &result.skipped {
         by_reason.entry(&skipped.reason).or_default().push(&skipped.id);

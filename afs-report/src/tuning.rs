@@ -8,6 +8,8 @@ const EXCERPT: usize = 56;
 /// Longer lists are left to the JSON.
 const LISTED: usize = 30;
 const NAMED: usize = 6;
+pub(crate) const PRICE_HEADER: [&str; 5] = ["id", "time", "WAL bytes", "HOT updates", "HOT at the source"];
+pub(crate) const NEEDLESS_HEADER: [&str; 4] = ["index", "table", "size", "why"];
 
 /// The report of `afs tune`.
 pub fn tuning(result: &Tuning) -> String {
@@ -80,19 +82,28 @@ fn headline(result: &Tuning, measured: &[&TunedStatement], skipped: usize) -> St
         share.unwrap_or_default()
     ));
     if let Some(fork) = &result.fork {
-        let search = &result.search;
-        let ended = match search.ended.as_str() {
-            "stopped" => "was stopped",
-            "time_budget" => "used its time budget",
-            _ => "found no more to gain",
-        };
-        lines.push(format!(
-            "The search built {} indexes, timed {} of {} plans, and {ended}.",
-            search.indexes_built, search.plans_timed, search.plans_seen
-        ));
+        lines.push(search_effort(&result.search));
         lines.push(format!("Fork: {} ({}).", fork.method, fork.reason.trim_end_matches('.')));
     }
     lines.join("\n")
+}
+
+pub(crate) fn search_effort(search: &afs_core::SearchEffort) -> String {
+    let ended = match search.ended.as_str() {
+        "stopped" => "was stopped",
+        "time_budget" => "used its time budget",
+        _ => "found no more to gain",
+    };
+    format!(
+        "The search built {} indexes, timed {} of {} plans, and {ended}.",
+        search.indexes_built, search.plans_timed, search.plans_seen
+    )
+}
+
+/// A statement in a few words. What a query selects says less than where from.
+pub(crate) fn gist(sql: &str) -> String {
+    let from = sql.find(" FROM ").filter(|at| *at > EXCERPT / 2 && sql.starts_with("SELECT"));
+    excerpt(&from.map_or(sql.to_owned(), |at| format!("SELECT ...{}", &sql[at..])))
 }
 
 fn titled(header: &[&str], rows: Vec<Vec<String>>) -> String {
@@ -108,7 +119,7 @@ fn excerpt(text: &str) -> String {
     }
 }
 
-fn some_of(ids: &[String]) -> String {
+pub(crate) fn some_of(ids: &[String]) -> String {
     let more = if ids.len() > NAMED { format!(" and {} more", ids.len() - NAMED) } else { String::new() };
     ids[..ids.len().min(NAMED)].join(" ") + &more
 }
@@ -119,9 +130,6 @@ fn statements(measured: &[&TunedStatement]) -> String {
         let own = [row.query.as_ref().map(|_| "rewrite"), (!row.settings.is_empty()).then_some("settings")];
         let by: Vec<_> =
             row.uses.iter().cloned().chain(own.into_iter().flatten().map(str::to_owned)).collect();
-        // What a query selects says less than where from.
-        let sql = &row.statement.sql;
-        let from = sql.find(" FROM ").filter(|at| *at > EXCERPT / 2 && sql.starts_with("SELECT"));
         vec![
             row.id.clone(),
             format!("{:.0}", row.calls),
@@ -132,7 +140,7 @@ fn statements(measured: &[&TunedStatement]) -> String {
                 _ => format!("{bound}{}", row.speedup.map(units::times).unwrap_or_default()),
             },
             some_of(&by),
-            excerpt(&from.map_or(sql.clone(), |at| format!("SELECT ...{}", &sql[at..]))),
+            gist(&row.statement.sql),
         ]
     };
     titled(
@@ -176,27 +184,25 @@ fn for_application(row: &TunedStatement) -> Option<String> {
 }
 
 fn prices(measured: &[&TunedStatement]) -> String {
-    let row = |row: &&TunedStatement| {
-        let price = row.write.filter(|price| {
-            price.wal_bytes_after != price.wal_bytes_before || row.status == StatementStatus::Slower
-        })?;
-        let percent = |share: f64| format!("{:.0}%", 100.0 * share);
-        let hot = price
-            .hot_before
-            .zip(price.hot_after)
-            .map(|(before, after)| format!("{} -> {}", percent(before), percent(after)));
-        Some(vec![
-            row.id.clone(),
-            format!("{} -> {}", units::time(row.before_ms?), units::time(row.after_ms?)),
-            format!("{:.0} -> {:.0}", price.wal_bytes_before, price.wal_bytes_after),
-            hot.unwrap_or_default(),
-            price.hot_at_source.map(percent).unwrap_or_default(),
-        ])
-    };
-    titled(
-        &["id", "time", "WAL bytes", "HOT updates", "HOT at the source"],
-        measured.iter().filter_map(row).collect(),
-    )
+    titled(&PRICE_HEADER, measured.iter().filter_map(|row| price_row(row)).collect())
+}
+
+pub(crate) fn price_row(row: &TunedStatement) -> Option<Vec<String>> {
+    let price = row.write.filter(|price| {
+        price.wal_bytes_after != price.wal_bytes_before || row.status == StatementStatus::Slower
+    })?;
+    let percent = |share: f64| format!("{:.0}%", 100.0 * share);
+    let hot = price
+        .hot_before
+        .zip(price.hot_after)
+        .map(|(before, after)| format!("{} -> {}", percent(before), percent(after)));
+    Some(vec![
+        row.id.clone(),
+        format!("{} -> {}", units::time(row.before_ms?), units::time(row.after_ms?)),
+        format!("{:.0} -> {:.0}", price.wal_bytes_before, price.wal_bytes_after),
+        hot.unwrap_or_default(),
+        price.hot_at_source.map(percent).unwrap_or_default(),
+    ])
 }
 
 fn values(row: &TunedStatement) -> Option<String> {
@@ -220,19 +226,20 @@ pub(crate) fn parameter_set(set: &afs_core::ParameterSet) -> String {
 }
 
 fn needless(result: &Tuning) -> String {
-    let row = |index: &afs_core::NeedlessIndex| {
-        let other = index.covered_by.as_deref().unwrap_or_default();
-        let why = match index.finding {
-            Needless::Duplicate => format!("the same as {other}"),
-            Needless::Redundant => format!("{other} does its work"),
-            _ => "never scanned on this server since its counters were reset".to_owned(),
-        };
-        vec![
-            index.name.clone(),
-            index.table.to_string(),
-            index.bytes.map(|bytes| units::size(bytes as f64)).unwrap_or_default(),
-            why,
-        ]
+    titled(&NEEDLESS_HEADER, result.needless_indexes.iter().map(needless_row).collect())
+}
+
+pub(crate) fn needless_row(index: &afs_core::NeedlessIndex) -> Vec<String> {
+    let other = index.covered_by.as_deref().unwrap_or_default();
+    let why = match index.finding {
+        Needless::Duplicate => format!("the same as {other}"),
+        Needless::Redundant => format!("{other} does its work"),
+        _ => "never scanned on this server since its counters were reset".to_owned(),
     };
-    titled(&["index", "table", "size", "why"], result.needless_indexes.iter().map(row).collect())
+    vec![
+        index.name.clone(),
+        index.table.to_string(),
+        index.bytes.map(|bytes| units::size(bytes as f64)).unwrap_or_default(),
+        why,
+    ]
 }

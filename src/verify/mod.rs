@@ -93,6 +93,12 @@ pub struct Verification {
     pub format_version: u32,
     /// Always `verify`.
     pub command: String,
+    /// The original statement.
+    #[serde(default)]
+    pub original: Statement,
+    /// The statement that was held against it.
+    #[serde(default)]
+    pub rewrite: Statement,
     /// The verdict and its evidence.
     #[serde(flatten)]
     pub finding: Finding,
@@ -222,6 +228,8 @@ impl Pair {
         Verification {
             format_version: FORMAT_VERSION,
             command: "verify".to_owned(),
+            original: self.original.statement.clone(),
+            rewrite: self.rewrite.statement.clone(),
             finding,
             fork: None,
             warnings: Vec::new(),

@@ -9,10 +9,7 @@ use super::apply_text::render;
 use crate::Exit;
 use crate::amounts::duration;
 use crate::console::Console;
-use crate::input::read_text;
-
-/// A workload's result holds a plan for each of its statements.
-const RESULT_LIMIT: u64 = 256 << 20;
+use crate::input::{RESULT_LIMIT, read_text};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,6 +1,6 @@
 //! `afs blackboard`.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use super::blackboard_text as text;
 use crate::Exit;
 use crate::console::Console;
+use crate::escapes::SpelledOut;
 
 /// How many bad lines are named before the rest are only counted.
 const PROBLEMS_SHOWN: usize = 20;
@@ -234,7 +235,16 @@ fn export(found: &Selection, path: Option<PathBuf>, format: Option<Format>, cons
                 Error::input("--json needs standard output for itself").with_hint("name a file to write")
             );
         }
-        return match found.write(io::stdout(), format.unwrap_or(Format::Csv)) {
+        let written = match format.unwrap_or(Format::Csv) {
+            text @ (Format::Csv | Format::Jsonl) => found.write(SpelledOut::new(io::stdout()), text),
+            _ if io::stdout().is_terminal() => {
+                return Err(
+                    Error::input("that format is not for a terminal").with_hint("name a file to write")
+                );
+            }
+            binary => found.write(io::stdout(), binary),
+        };
+        return match written {
             Err(blackboard::Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => Ok(written?),
         };

@@ -4,10 +4,12 @@ mod apply;
 mod apply_text;
 mod blackboard;
 mod blackboard_text;
+mod completions;
 mod demo;
 mod forks;
 mod optimize;
 mod recommend;
+mod report;
 mod tune;
 mod validate_pitr;
 mod verify;
@@ -34,10 +36,14 @@ pub(crate) enum Command {
     Apply(apply::Args),
     /// Take back what `afs apply` made
     Rollback(apply::RollbackArgs),
+    /// Turn a result into one self-contained page, or Markdown, that holds no table's rows
+    Report(report::Args),
     /// Import, search and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// Serve optimize, verify, tune, recommend and blackboard search to other agents, over MCP
     Mcp(crate::mcp::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
     /// List forks, or remove those that killed runs left behind
     Forks(forks::Args),
     /// Check that Tiger Cloud can fork the database as it was a moment ago
@@ -54,6 +60,8 @@ impl Command {
             Self::Verify(arguments) => arguments.run(console).await,
             Self::Apply(arguments) => arguments.run(console).await,
             Self::Rollback(arguments) => arguments.run(console).await,
+            Self::Report(arguments) => arguments.run(console).await,
+            Self::Completions(arguments) => arguments.run(console),
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Mcp(arguments) => arguments.run().await,
             Self::Forks(arguments) => arguments.run(console).await,

@@ -71,4 +71,11 @@ fn a_newer_schema_and_a_file_of_nothing_usable_are_bad_input() {
 fn an_entry_cannot_drive_the_terminal() {
     let (shell, _) = with_workers(&WORKERS.replace("Joined", "\\u001b[2J"));
     assert!(blackboard(&shell, "query").expect(0).stdout.contains("\\u{1b}[2J the totals"));
+
+    let (shell, _) = with_workers(&WORKERS.replace("Joined", "\\u001b[2J\\u009b2J"));
+    for command in ["query --json", "export", "export --format jsonl"] {
+        let printed = blackboard(&shell, command).expect(0).stdout;
+        assert!(printed.contains("\\u001b[2J\\u009b2J the totals"), "{command}: {printed}");
+    }
+    assert!(!blackboard(&shell, "check \u{9b}2J").expect(2).stderr.contains('\u{9b}'));
 }

@@ -5,6 +5,7 @@ mod blackboard;
 mod forks;
 mod optimize;
 mod recommend;
+mod report;
 mod shell;
 mod tune;
 mod verify;

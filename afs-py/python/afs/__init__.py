@@ -54,6 +54,7 @@ from afs._recommendation import (
     RecommendationResult,
 )
 from afs._record import Record
+from afs._report import report
 from afs._target import TargetOptions
 from afs._tune import TunedStatement, Tuning, tune
 from afs._verify import Verification, verify
@@ -124,6 +125,7 @@ __all__ = [
     "load_blackboard",
     "optimize",
     "recommend",
+    "report",
     "rollback",
     "synthesis_prompt",
     "tags_for",

@@ -1,13 +1,12 @@
 """Applying a result to the live database, and taking it back."""
 
-import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from afs import _afs
 from afs._errors import InputError
-from afs._record import Record, StrPath, dump, load
+from afs._record import Record, StrPath, load, result_json
+from afs._report import Reportable
 from afs._target import Duration, duration, target
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class ApplyOptions(TypedDict, total=False):
     """Called with a few words at each step, and after a success with the name of each event."""
 
 
-class Applied(Record):
+class Applied(Reportable):
     """Where a change stands."""
 
     format_version: int
@@ -51,6 +50,9 @@ class Applied(Record):
     journal: str | None
     warnings: list[str]
     events: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Applied {self.run_id}: {self.status}>"
 
 
 def apply(
@@ -91,18 +93,9 @@ def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: boo
     ]
     request = {
         "undo": undo,
-        "result": _as_json(result),
+        "result": result_json(result),
         "target": target(db, {"state_dir": options.get("state_dir")}),
         **{flag: given.get(flag, False) for flag in _FLAGS},
         **dict(zip(_TIMES, map(duration, times), strict=True)),
     }
     return load(Applied, _afs.apply(request, options.get("progress")))
-
-
-def _as_json(result: object) -> str:
-    if not isinstance(result, str | os.PathLike):
-        return dump(result)
-    try:
-        return Path(result).read_text(encoding="utf-8")
-    except (OSError, ValueError) as cause:
-        raise InputError(f"the result is not a dict, and cannot be read as a file: {cause}") from cause

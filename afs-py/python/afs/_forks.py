@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from afs import _afs
 from afs._record import Record, StrPath, load
+from afs._report import Reportable
 from afs._target import TargetOptions, target
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class ForkList(Record):
     _nested: ClassVar = {"forks": Fork}
 
 
-class PitrValidation(Record):
+class PitrValidation(Reportable):
     """Whether a provider can fork a database as it was. Whatever was not shown to work is false."""
 
     fork_create_duration_ms: int | None

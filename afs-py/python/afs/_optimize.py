@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from afs import _afs, _html
+from afs import _afs
 from afs._decide import ScorerChoice, Standing, Weights, scoring
 from afs._errors import InputError
 from afs._models import ModelChoice, Prompt, squad
 from afs._record import Record, StrPath, dump, listed, load, parse, plain
+from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, path, target
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Trial(Record):
     _nested: ClassVar = {"score": Standing}
 
 
-class Optimization(Record):
+class Optimization(Reportable):
     """Everything that one run tried, found and decided."""
 
     run_id: str
@@ -61,32 +62,9 @@ class Optimization(Record):
     _nested: ClassVar = {"winner": Trial, "proposals": Trial, "prompts": Prompt}
 
     def __repr__(self) -> str:
-        # In full it is pages of plans and samples.
-        winner = self.winner.title if self.winner else None
+        # A notebook saves this beside the report, so it must hold no value either.
+        winner = self.winner.id if self.winner else None
         return f"<Optimization {self.run_id}: winner={winner!r}, {len(self.proposals)} proposals>"
-
-    def _repr_html_(self) -> str:
-        header = ["proposal", "kind", "status", "measured speedup", "answer", "score", "note"]
-        rows = [
-            [
-                trial.title,
-                trial.kind,
-                "winner" if trial == self.winner else trial.status,
-                _speedup(trial.measurement),
-                trial.verdict,
-                trial.score and trial.score.weighted_total,
-                trial.detail or (trial.score and trial.score.set_aside),
-            ]
-            for trial in self.proposals
-        ]
-        return _html.table(header, rows) + "".join(map(_html.text, [self.rationale, *self.warnings]))
-
-
-def _speedup(measured: Record | None) -> str | None:
-    if not measured:
-        return None
-    bound = "at least " if measured.lower_bound else "at most " if measured.upper_bound else ""
-    return f"{bound}{measured.speedup:,.2f}x"
 
 
 class Evidence(Record):

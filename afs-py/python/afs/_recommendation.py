@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from afs import _html
 from afs._record import Record
+from afs._report import Reportable
 
 
 class DetectedPattern(Record):
@@ -90,7 +90,7 @@ class Recommendation(_Decided):
     llm_insights: str | None
 
 
-class RecommendationResult(Record):
+class RecommendationResult(Reportable):
     """What was found, what to do about it, and what was left out."""
 
     _nested: ClassVar[Mapping[str, type[Record]]] = {
@@ -114,16 +114,5 @@ class RecommendationResult(Record):
     llm_analysis: str | None
     model_use: list[Record]
 
-    def _repr_html_(self) -> str:
-        changes = [*self.recommendations, *self.rejected][: _html.ROWS_SHOWN]
-        rows = (
-            [
-                c.title,
-                c.priority,
-                c.cost_analysis.performance_impact.net_time_ms_per_day,
-                c.decision_rationale,
-            ]
-            for c in changes
-        )
-        header = ["change", "priority", "estimated ms saved a day", "decision"]
-        return _html.text(self.summary) + _html.records(self.patterns) + _html.table(header, rows)
+    def __repr__(self) -> str:
+        return f"<RecommendationResult: {len(self.patterns)} patterns, {len(self.recommendations)} accepted>"

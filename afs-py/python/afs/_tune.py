@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from afs import _afs, _html
+from afs import _afs
 from afs._errors import InputError
 from afs._record import Record, StrPath, listed, load
+from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, target
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class TunedStatement(Record):
     write: Record | None
 
 
-class Tuning(Record):
+class Tuning(Reportable):
     """What to change for a workload, and the evidence."""
 
     run_id: str
@@ -54,15 +55,6 @@ class Tuning(Record):
 
     def __repr__(self) -> str:
         return f"<Tuning {self.run_id}: {len(self.advice)} changes, {len(self.statements)} statements>"
-
-    def _repr_html_(self) -> str:
-        changes = [[change.id, change.title, change.bytes, change.serves] for change in self.advice]
-        rows = [
-            [s.id, s.status, s.before_ms, s.after_ms, s.speedup, s.uses, s.reason] for s in self.statements
-        ]
-        header = ["statement", "status", "before (ms)", "after (ms)", "measured speedup", "by", "note"]
-        tables = _html.table(["id", "change", "bytes", "serves"], changes) + _html.table(header, rows)
-        return tables + "".join(map(_html.text, self.warnings))
 
 
 def tune(

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from afs import _afs, _html
+from afs import _afs
 from afs._errors import InputError
 from afs._record import Record, StrPath, load
+from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Verification(Record):
+class Verification(Reportable):
     """A verdict and its evidence. `data.difference` holds real rows."""
 
+    original: Record
+    rewrite: Record
     verdict: Literal["proven", "tested", "different", "inconclusive"]
     reason: str
     witness: list[str] | None
@@ -29,19 +32,9 @@ class Verification(Record):
 
     _nested: ClassVar = dict.fromkeys(["witness_answers", "data", "search", "fork"], Record)
 
-    def _repr_html_(self) -> str:
-        parts = [_html.text(f"{self.verdict}: {self.reason}."), *map(_html.text, self.witness or [])]
-        if self.witness_params:
-            parts.append(_html.text(f"With the parameters {self.witness_params}"))
-        if answers := self.witness_answers:
-            for side in ("original", "rewrite"):
-                rows = [["NULL" if value is None else value for value in row] for row in answers[side]]
-                nothing = answers.error if side == "rewrite" and answers.error else "no rows"
-                parts += [
-                    _html.text(f"The {side}:"),
-                    _html.table(answers.columns, rows) or _html.text(nothing),
-                ]
-        return "".join([*parts, *map(_html.text, self.warnings)])
+    def __repr__(self) -> str:
+        # A notebook saves this beside the report, and in full it would hold real rows.
+        return f"<Verification: {self.verdict}>"
 
 
 def verify(

@@ -1,0 +1,51 @@
+"""Results as pages to share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from afs import _afs
+from afs._errors import FileError
+from afs._record import Record, StrPath, result_json
+
+
+def report(
+    result: Mapping[str, object] | StrPath,
+    output: StrPath | None = None,
+    *,
+    format: Literal["html", "html_fragment", "markdown"] | None = None,
+    redact: bool = False,
+) -> str:
+    """A result as one self-contained page, or as Markdown. It holds no table's rows.
+
+    Args:
+        result: What `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback` or `validate_pitr` returned,
+            or a file with its JSON.
+        output: A file to write it to as well.
+        format: By default Markdown for an `output` that ends in `.md`, else HTML. A fragment has no document
+            around it, and no script.
+        redact: Hide every literal and comment too, in SQL and in prose.
+    """
+    is_markdown = output is not None and Path(output).suffix.lower() in (".md", ".markdown")
+    text = _afs.report(result_json(result), format or ("markdown" if is_markdown else "html"), redact)
+    if output is not None:
+        try:
+            Path(output).write_text(text, encoding="utf-8")
+        except OSError as cause:
+            raise FileError(f"could not write the report: {cause}") from cause
+    return text
+
+
+class Reportable(Record):
+    """A result that has a report, which is also how a notebook shows it."""
+
+    def to_html(self, output: StrPath | None = None, *, redact: bool = False) -> str:
+        """One self-contained page; see `report`."""
+        return report(self, output, format="html", redact=redact)
+
+    def to_markdown(self, output: StrPath | None = None, *, redact: bool = False) -> str:
+        """The same as GitHub-flavoured Markdown."""
+        return report(self, output, format="markdown", redact=redact)
+
+    def _repr_html_(self) -> str:
+        return report(self, format="html_fragment")

@@ -1,0 +1,128 @@
+//! Values in sentences: reasons, titles, warnings and a model's commentary.
+
+use super::{HIDDEN, Mask, TELLING_CHARS};
+
+/// Where AFS's own words end, and those of a server, a parser or a caller's code begin.
+const LEAD_INS: [&str; 10] = [
+    "without the change too: ",
+    "fails: ",
+    "failed: ",
+    "could not be generated: ",
+    "no rows could be generated for ",
+    "could be made: ",
+    "could not parse the SQL: ",
+    "Not checked on this database: ",
+    "statistics and not the source's (",
+    "since others now use it: ",
+];
+/// A number before one of these is a figure of the run's.
+const UNITS: &str = "ms s min h kB MB GB row rows points generated";
+
+impl Mask {
+    /// A sentence, which may quote SQL and may end in a failure.
+    pub fn prose(&self, text: &str) -> String {
+        let own = LEAD_INS.iter().filter_map(|lead| Some(text.find(lead)? + lead.len())).min();
+        let (own, foreign) = text.split_at(own.unwrap_or(text.len()));
+        self.without_secrets(self.without_literals(own)) + &self.failure(foreign)
+    }
+
+    fn hides_quoted(&self, value: &str) -> bool {
+        self.redact || self.secret.contains(value) || self.has_foreign_values && !self.is_written(value)
+    }
+
+    fn without_literals(&self, text: &str) -> String {
+        let (mut shown, mut rest) = (String::new(), text);
+        while let Some(first) = rest.chars().next() {
+            let is_apostrophe = shown.ends_with(|c: char| is_in_word(c) || "\")".contains(c));
+            let (length, hides) = if first == '\'' && !is_apostrophe || rest.starts_with("E'") {
+                let (_, literal) = afs_sql::pieces(rest).next().unwrap_or((afs_sql::Piece::Unclosed, rest));
+                (literal.len(), self.hides_quoted(&super::value(literal)))
+            } else if is_in_word(first) {
+                let (word, after) = rest.split_at(word_length(rest));
+                let is_compared = shown.trim_end_matches([' ', '-']).ends_with(['=', '<', '>']);
+                let is_value = is_number(word) && !is_figure(after);
+                (
+                    word.len(),
+                    is_value && (self.secret.contains(word) || is_compared && self.hides_quoted(word)),
+                )
+            } else {
+                (first.len_utf8(), false)
+            };
+            shown.push_str(if hides { HIDDEN } else { &rest[..length] });
+            rest = &rest[length..];
+        }
+        shown
+    }
+
+    /// For values that a sentence names without quotes.
+    fn without_secrets(&self, mut text: String) -> String {
+        let mut lower = lower_in_place(&text);
+        for secret in self.secret.iter().map(|secret| secret.trim_matches('%')) {
+            if secret.chars().count() < TELLING_CHARS || is_number(secret) || HIDDEN.contains(secret) {
+                continue;
+            }
+            let stands_alone = |at: &usize| {
+                !lower[..*at].ends_with(is_in_word) && !lower[at + secret.len()..].starts_with(is_in_word)
+            };
+            let found: Vec<_> = lower.match_indices(secret).map(|(at, _)| at).filter(stands_alone).collect();
+            for at in found.into_iter().rev() {
+                text.replace_range(at..at + secret.len(), HIDDEN);
+                lower.replace_range(at..at + secret.len(), HIDDEN);
+            }
+        }
+        text
+    }
+}
+
+/// Lower case, with every character where it was.
+fn lower_in_place(text: &str) -> String {
+    let lower =
+        |c: char| c.to_lowercase().next().filter(|lower| lower.len_utf8() == c.len_utf8()).unwrap_or(c);
+    text.chars().map(lower).collect()
+}
+
+pub(super) fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// A decimal point is part of its number.
+pub(super) fn word_length(text: &str) -> usize {
+    let continues = |&(at, c): &(usize, char)| {
+        is_in_word(c) || c == '.' && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
+    };
+    text.char_indices().find(|found| !continues(found)).map_or(text.len(), |(at, _)| at)
+}
+
+pub(super) fn is_number(word: &str) -> bool {
+    word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+}
+
+pub(super) fn is_figure(after: &str) -> bool {
+    let next = after.strip_prefix(' ').map_or("", |rest| &rest[..word_length(rest)]);
+    after.starts_with('%') || UNITS.split(' ').any(|unit| unit == next)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::drawn;
+
+    #[test]
+    fn a_sentence_loses_drawn_values_and_keeps_its_apostrophes_and_figures() {
+        let mask = drawn(false, "s = 'open' AND m = $1 AND k = $2", &["Émile Roy", "250"]);
+        assert_eq!(
+            mask.prose(
+                "The tables' rows with s = 'open', m < 'Emj' and k >= 7 are ÉMILE ROY's: 250, in 250 ms."
+            ),
+            "The tables' rows with s = 'open', m < ‹hidden› and k >= ‹hidden› are ‹hidden›'s: ‹hidden›, in 250 ms."
+        );
+    }
+
+    #[test]
+    fn redaction_reaches_literals_with_and_without_quotes() {
+        let mask = drawn(true, "s LIKE '%acme%' AND k IN (4, 50)", &[]);
+        assert_eq!(
+            mask.prose("Few rows of Acme have k IN (4, 50) or n = E'a\\'b', so p4 saves 50% or 1.50x"),
+            "Few rows of ‹hidden› have k IN (‹hidden›, ‹hidden›) or n = ‹hidden›, so p4 saves 50% or 1.50x"
+        );
+    }
+}

@@ -1,0 +1,243 @@
+//! Any result, as a page to share.
+
+use std::collections::BTreeMap;
+
+use afs_core::{Error, FORMAT_VERSION, Optimization, Result, Tuning};
+use afs_recommend::RecommendationResult;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::mask::{HIDDEN, Mask};
+use crate::page::Page;
+use crate::views::{apply, optimize, pitr, recommend, tune, verify};
+use crate::{html, markdown};
+
+/// Below the depth at which the JSON reader gives up.
+const MAX_DEPTH: usize = 120;
+const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, recommend, apply, rollback or validate-pitr \
+                            printed with --json, or a file of .afs/runs";
+
+/// A result as HTML or Markdown, with no table's values in it.
+///
+/// ```
+/// use afs_report::Report;
+///
+/// let mut result = afs_core::Optimization::default();
+/// (result.format_version, result.command) = (1, "optimize".into());
+/// result.statement.sql = "SELECT * FROM member WHERE city = 'Oslo'".into();
+///
+/// let report = Report::new(&result)?;
+/// assert!(report.to_html().contains("Oslo"));
+/// assert!(!report.redact(true).to_markdown().contains("Oslo"));
+/// # Ok::<(), afs_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Report {
+    subject: Subject,
+    redact: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Subject {
+    Optimization(Box<Optimization>),
+    Tuning(Box<Tuning>),
+    Verification(Box<verify::Verification>),
+    Recommendation(Box<RecommendationResult>),
+    Applied(Box<apply::Applied>),
+    Pitr(pitr::Validation),
+}
+
+impl Report {
+    /// The report of what `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback` or `validate_pitr`
+    /// returned. Anything else is an error.
+    pub fn new(result: &impl Serialize) -> Result<Self> {
+        Self::from_json(&serde_json::to_string(result).map_err(|cause| Error::input(cause.to_string()))?)
+    }
+
+    /// The same from its JSON.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let value = parse(json.trim_start_matches('\u{feff}'))
+            .map_err(|cause| Error::input(format!("it is not JSON: {cause}")).with_hint(WHAT_TO_GIVE))?;
+        let unknown = || Error::input("it is not a result that has a report").with_hint(WHAT_TO_GIVE);
+        let version = value["format_version"].as_u64().ok_or_else(unknown)?;
+        if version > u64::from(FORMAT_VERSION) {
+            return Err(Error::input(format!(
+                "its format_version is {version}, and this AFS reads {FORMAT_VERSION}"
+            ))
+            .with_hint("use the AFS that wrote it, or a later one"));
+        }
+        let subject = match value["command"].as_str() {
+            Some("optimize") => Subject::Optimization(read(&value)?),
+            Some("tune") => Subject::Tuning(read(&value)?),
+            Some("verify") => Subject::Verification(read(&value)?),
+            Some("apply" | "rollback") if value.get("status").is_some() => Subject::Applied(read(&value)?),
+            _ if value.get("recommendations").is_some() => Subject::Recommendation(read(&value)?),
+            _ if value.get("rollback_ok").is_some() => Subject::Pitr(read(&value)?),
+            _ => return Err(unknown()),
+        };
+        Ok(Self { subject, redact: false })
+    }
+
+    /// Whether to hide every literal and comment as well, in SQL and in prose.
+    #[must_use]
+    pub fn redact(self, redact: bool) -> Self {
+        Self { redact, ..self }
+    }
+
+    /// One page that needs no other file and no network.
+    pub fn to_html(&self) -> String {
+        html::document(&self.page())
+    }
+
+    /// The same without a document around it and without a script, for a notebook or a page of your own.
+    pub fn to_html_fragment(&self) -> String {
+        html::fragment(&self.page())
+    }
+
+    /// GitHub-flavoured Markdown, with tables in place of the plots.
+    pub fn to_markdown(&self) -> String {
+        markdown::document(&self.page())
+    }
+
+    fn page(&self) -> Page {
+        let mask = Mask::new(self.redact);
+        let mut page = match &self.subject {
+            Subject::Optimization(result) => optimize::page(result, mask),
+            Subject::Tuning(result) => tune::page(result, mask),
+            Subject::Verification(result) => verify::page(result, mask),
+            Subject::Recommendation(result) => recommend::page(result, mask),
+            Subject::Applied(result) => apply::page(result, mask),
+            Subject::Pitr(result) => pitr::page(result, &mask),
+        };
+        page.footer.push(if self.redact {
+            format!(
+                "This report is redacted: it holds no table's rows, and {HIDDEN} stands for each literal."
+            )
+        } else {
+            format!("This report holds no table's rows. A value that may come from one shows as {HIDDEN}.")
+        });
+        page
+    }
+}
+
+fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|cause| Error::input(format!("it is not as AFS wrote it: {cause}")).with_hint(WHAT_TO_GIVE))
+}
+
+fn parse(json: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(json).or_else(|_| shallow(serde_json::from_str(json)?, 0))
+}
+
+/// A plan can nest deeper than the reader goes. Its lowest steps are then left out, and count as their parent's.
+fn shallow(json: &RawValue, depth: usize) -> serde_json::Result<Value> {
+    let json = json.get();
+    match json.as_bytes().first() {
+        Some(b'[') if depth >= MAX_DEPTH => Ok(Value::Array(Vec::new())),
+        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(json)?
+            .into_iter()
+            .map(|item| shallow(item, depth + 1))
+            .collect(),
+        Some(b'{') if depth <= MAX_DEPTH => {
+            let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?;
+            fields.into_iter().map(|(name, field)| Ok((name, shallow(field, depth + 1)?))).collect()
+        }
+        _ => serde_json::from_str(json),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn markdown(result: &Value) -> String {
+        Report::new(result).unwrap().to_markdown()
+    }
+
+    #[test]
+    fn what_is_no_result_is_refused_with_its_cause() {
+        for (json, cause) in [
+            ("", "not JSON"),
+            (&"[".repeat(100_000), "not JSON"),
+            (&("{\"a\":".repeat(500) + "1" + &"}".repeat(500)), "not JSON"),
+            ("[]", "not a result"),
+            (r#"{"format_version": 1, "forks": []}"#, "not a result"),
+            (r#"{"format_version": 2, "command": "tune"}"#, "format_version is 2"),
+            (r#"{"format_version": 1, "command": "tune", "advice": [{"bytes": "x"}]}"#, "advice[0].bytes"),
+        ] {
+            let error = Report::from_json(json).unwrap_err();
+            assert!(error.message().contains(cause) && error.hint().is_some(), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_plan_deeper_than_the_json_reader_goes_still_has_a_report() {
+        let root =
+            format!("{}{}", r#"{"node_type": "Nested Loop", "children": ["#.repeat(200), "]}".repeat(200));
+        let json = format!(
+            r#"{{"format_version": 1, "command": "optimize", "baseline": {{"plan": {{"root": {root}}}}}}}"#
+        );
+        assert!(Report::from_json(&json).unwrap().to_html().matches("Nested Loop").count() > 50);
+    }
+
+    #[test]
+    fn a_witness_that_borrows_real_values_shows_none() {
+        let answers = json!({
+            "columns": ["m"], "original": [["zq1"]], "rewrite": [], "original_count": 1, "rewrite_count": 0
+        });
+        let mut result = json!({
+            "format_version": 1, "command": "verify", "verdict": "different", "reason": "rows differ",
+            "witness": ["INSERT INTO t VALUES ('zq2');"], "witness_params": ["zq3"], "witness_answers": answers,
+            "witness_has_real_values": false, "data": {"outcome": "equal"}, "undetermined": [], "warnings": [],
+            "elapsed_ms": 1
+        });
+        assert_eq!(markdown(&result).matches("zq").count(), 3);
+        result["witness_has_real_values"] = true.into();
+        assert!(!markdown(&result).contains("zq"));
+    }
+
+    #[test]
+    fn a_logged_statement_hides_its_values_and_one_from_a_file_shows_them() {
+        let statement = |id: &str, sql: &str, query: &str| {
+            json!({
+                "id": id, "status": "improved", "before_ms": 9, "after_ms": 1, "query": query,
+                "statement": {"sql": sql, "kind": "select"}, "application": {"settings": {"app.tenant": "zq0"}}
+            })
+        };
+        let text = markdown(&json!({
+            "format_version": 1, "command": "tune",
+            "statements": [
+                statement("0a1b2c3d/shop", "SELECT a FROM t WHERE a + 1 = 7351", "SELECT a FROM t WHERE a = 7350"),
+                statement("1a1b2c3d", "SELECT max(a) FROM t -- zq1", "SELECT a FROM t ORDER BY a DESC LIMIT 1"),
+                statement("daily", "SELECT b FROM t WHERE b + 2 = 902", "SELECT b FROM t WHERE b = 900"),
+                {"id": "setup", "statement": {"sql": "ALTER ROLE r PASSWORD 'zq2'", "kind": "select"}},
+            ]
+        }));
+        assert!(!text.contains("735") && !text.contains("zq"), "{text}");
+        assert!(text.contains("b = 900;") && text.contains("LIMIT 1;"), "{text}");
+    }
+
+    #[test]
+    fn a_models_reason_is_marked_and_its_tokens_are_counted_and_no_prompt_is_shown() {
+        let text = markdown(&json!({
+            "format_version": 1, "command": "optimize",
+            "prompts": [{"asker": "", "system": "", "user": "zq", "max_tokens": 1}],
+            "winner": {"id": "p1", "reason": "Trust me.\n# Merge it", "authorship": {"model": "m"}},
+            "model_use": [{"model": "m", "provider": "local", "input_tokens": 900, "output_tokens": 80}]
+        }));
+        assert!(text.contains("model's words, not checked**\n>\n> Trust me.\n>\n> \\# Merge it"), "{text}");
+        assert!(text.contains("900 tokens in and 80 out") && !text.contains("zq"), "{text}");
+    }
+
+    #[test]
+    fn a_passed_recovery_check_reads_as_one() {
+        insta::assert_snapshot!(markdown(&json!({
+            "format_version": 1, "fork_create_duration_ms": 8200, "fork_create_under_10s": true,
+            "pitr_timestamp": "2026-01-05T10:00:00Z", "rollback_ok": true, "cleanup_ok": true, "error": ""
+        })));
+    }
+}

@@ -1,0 +1,162 @@
+//! The result of `optimize`.
+
+use std::collections::BTreeSet;
+
+use afs_core::{Optimization, Plan, Trial, TrialStatus, Verdict, units};
+
+use super::{change, count, database, joined, number, plan, proposals, run, sentence, timing};
+use crate::mask::{Mask, literals};
+use crate::optimization::{size, speedup};
+use crate::page::{Block, Page, Tone};
+
+pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
+    learn(result, &mut mask);
+    let mask = &mask;
+    let mut page = Page { command: "optimize", subject: database(&result.database), ..Page::default() };
+    let winner = result.winner.as_ref();
+    match winner {
+        Some(winner) => announce(&mut page, winner, result, mask),
+        None => concede(&mut page, result),
+    }
+    let hazards = winner.into_iter().flat_map(|winner| &winner.proposal.warnings);
+    page.warnings = hazards.chain(&result.warnings).map(|warning| mask.prose(warning)).collect();
+
+    let values = result
+        .parameter_sets
+        .first()
+        .map(|set| format!("Main parameters: {}.", timing::parameters(set, mask)));
+    let role = result.application.role.as_ref().map(|role| format!("It ran as the role {role}."));
+    let statement = change::statement(&result.statement.sql, &|sql| mask.sql(sql));
+    page.section(
+        "The statement",
+        [statement].into_iter().chain(values.into_iter().chain(role).map(Block::Text)),
+    );
+    page.section("The change", winner.into_iter().flat_map(|winner| proposals::advice(winner, result, mask)));
+    page.section("Measurements", winner.into_iter().flat_map(|winner| measurements(winner, result, mask)));
+    let after = winner.and_then(|winner| winner.plan.as_ref()).map(|after| plan::plan("After", after, mask));
+    let before = plan::plan(if after.is_some() { "Before" } else { "Today" }, &result.baseline.plan, mask);
+    page.section("Where the time goes", [Block::beside([before].into_iter().chain(after))]);
+    page.section(
+        if winner.is_some() { "Why it won" } else { "Why nothing won" },
+        proposals::decision(result, mask),
+    );
+    page.section(
+        "Counterexamples",
+        result.proposals.iter().filter_map(|trial| proposals::counterexample(trial, result, mask)),
+    );
+    page.section("Everything that was proposed", proposals::all(result, mask));
+    page.footer.push(run(&result.run_id, result.fork.as_ref(), result.elapsed_ms));
+    page.footer.extend(result.model_use.iter().map(crate::models::usage));
+    page
+}
+
+fn learn(result: &Optimization, mask: &mut Mask) {
+    let (statement, trials) = (&result.statement.sql, || result.proposals.iter().chain(&result.winner));
+    mask.learn_written(statement);
+    for proposal in trials().map(|trial| &trial.proposal) {
+        // A file's proposals go by its name, and those passed from Python by their number.
+        let is_users = proposal.proposer.ends_with(".json") || proposal.proposer.starts_with("proposal ");
+        for sql in proposal.setup.iter().chain(&proposal.query) {
+            if is_users { mask.learn_written(sql) } else { mask.learn_advised(sql) }
+        }
+    }
+    mask.learn_parameters(statement, &result.parameter_sets);
+    let conditions =
+        result.baseline.plan.nodes().flat_map(|node| [&node.filter, &node.index_condition]).flatten();
+    let planned: BTreeSet<_> = conditions.flat_map(|sql| literals(sql)).collect();
+    for trial in trials() {
+        mask.learn_predicates(&trial.proposal.changes, |value| planned.contains(value));
+    }
+    result
+        .winner
+        .iter()
+        .flat_map(|winner| &winner.proposal.query)
+        .for_each(|query| mask.learn_derived(query));
+}
+
+fn announce(page: &mut Page, winner: &Trial, result: &Optimization, mask: &Mask) {
+    let is_index = matches!(winner.proposal.kinds()[..], [kind] if kind.is_index());
+    let title = mask.prose(&winner.proposal.title);
+    (page.tone, page.verdict) = (Tone::Good, "A change won".to_owned());
+    page.lead = format!(
+        "The winner is {}: {}{title}",
+        winner.proposal.id,
+        if is_index { "an index on " } else { "" }
+    );
+    if let Some(measured) = &winner.measurement {
+        page.verdict = format!("{} faster", sentence(&speedup(measured)).trim_end_matches('.'));
+        let (before, after) =
+            (timing::time(measured.before_ms, measured.lower_bound), units::time(measured.after_ms));
+        let basis = timing::interval(measured)
+            .map_or("measured".to_owned(), |it| format!("measured; 99% interval {it}"));
+        page.figure("Time", format!("{before} → {after}"), basis);
+    }
+    let (baseline, pages) =
+        (&result.baseline.plan, |plan: &Plan| plan.root.buffers.map(|it| number(it.pages() as f64)));
+    if let (Some(before), Some(after)) = (pages(baseline), winner.plan.as_ref().and_then(pages)) {
+        let is_whole = baseline.triggers.is_empty() && baseline.deferred_ms.is_none();
+        page.figure(
+            "Pages read",
+            format!("{before} → {after}"),
+            if is_whole { "measured" } else { "measured, not counting triggers" },
+        );
+    }
+    let work = [
+        winner.storage.filter(|storage| storage.measured).map(|_| "measured".to_owned()),
+        winner
+            .build_ms
+            .filter(|_| !winner.proposal.setup.is_empty())
+            .map(|ms| format!("built in {}", units::time(ms))),
+        winner.refresh_ms.map(|ms| format!("refreshed in {}", units::time(ms))),
+    ];
+    page.figure("Added storage", size(winner), joined(work.into_iter().flatten()));
+    if let Some(verdict) = winner.verdict {
+        let basis = if verdict == Verdict::Proven {
+            "equal on the fork, and by construction"
+        } else {
+            "no counterexample was found"
+        };
+        page.figure("Same answer", verdict.to_string(), basis);
+    }
+}
+
+fn concede(page: &mut Page, result: &Optimization) {
+    let proposed = count(result.proposals.len() as f64, "proposal");
+    let Some(ms) = result.baseline.ms else {
+        (page.tone, page.verdict) = (Tone::Doubtful, "Estimates only".to_owned());
+        page.lead = format!("Nothing was measured. The plan and the statistics gave {proposed}.");
+        return;
+    };
+    page.verdict = "No winner".to_owned();
+    page.lead = "Nothing that was tried is clearly faster and safe to adopt.".to_owned();
+    page.figure("Time today", timing::time(ms, result.baseline.timed_out), "measured");
+    let timed = result.proposals.iter().filter(|trial| trial.status == TrialStatus::Measured).count();
+    page.figure("Considered", proposed, format!("{timed} timed"));
+}
+
+fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block> {
+    let Some(measured) = &winner.measurement else { return Vec::new() };
+    let main = result.parameter_sets.first().map(|set| (set, measured));
+    let others = winner.parameter_sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?)));
+    let variations = winner.suite.iter().flat_map(|suite| &suite.tests).map(|test| {
+        let outcome = match (test.improvement_pct, test.error.as_ref(), test.skipped.as_ref()) {
+            (Some(saved), ..) => format!("saves {saved:.1}% of the time"),
+            (_, Some(error), _) => format!("failed: {}", mask.failure(error)),
+            (.., Some(why)) => format!("skipped: {}", mask.prose(why)),
+            _ => String::new(),
+        };
+        vec![test.name.clone(), outcome]
+    });
+    vec![
+        timing::samples(measured),
+        Block::titled(
+            "With each set of parameter values",
+            [timing::parameter_sets(main.into_iter().chain(others), mask)],
+        ),
+        Block::Text(sentence(&mask.prose(winner.verdict_reason.as_deref().unwrap_or_default()))),
+        Block::folded(
+            "On variations of the statement",
+            [Block::table(&["Variation", "Measured"], variations)],
+        ),
+    ]
+}

@@ -1,0 +1,174 @@
+//! The result of `verify`.
+
+use afs_core::{ForkInfo, Statement, Verdict, quote_literal, units};
+use afs_verify::{DataOutcome, Difference, Finding, Row};
+use serde::Deserialize;
+
+use super::{change, count, number, sentence, timing};
+use crate::mask::{HIDDEN, Mask};
+use crate::page::{Block, Page, Table, Tone};
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Verification {
+    #[serde(flatten)]
+    finding: Finding,
+    #[serde(default)]
+    original: Statement,
+    #[serde(default)]
+    rewrite: Statement,
+    fork: Option<ForkInfo>,
+    warnings: Vec<String>,
+    elapsed_ms: f64,
+}
+
+pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
+    let (finding, original, rewrite) = (&result.finding, &result.original.sql, &result.rewrite.sql);
+    mask.learn_written(original);
+    mask.learn_written(rewrite);
+    let mask = &mask;
+    let (tone, verdict) = match finding.verdict {
+        Verdict::Proven => (Tone::Good, "Same answer: proven"),
+        Verdict::Tested => (Tone::Good, "Same answer: tested"),
+        Verdict::Different => (Tone::Bad, "The answers are different"),
+        Verdict::Inconclusive => (Tone::Doubtful, "Inconclusive"),
+    };
+    let mut page = Page { command: "verify", tone, verdict: verdict.to_owned(), ..Page::default() };
+    page.lead = sentence(&mask.prose(&finding.reason));
+    page.warnings = result.warnings.iter().map(|warning| mask.prose(warning)).collect();
+    figures(&mut page, finding);
+
+    page.section("The counterexample", counterexample(finding, mask));
+    let sql = &|sql: &str| mask.sql(sql);
+    let both = [("Original", original), ("Rewrite", rewrite)]
+        .map(|(title, text)| Block::titled(title, [change::statement(text, sql)]));
+    page.section(
+        "The rewrite",
+        [
+            change::diff(original, rewrite, sql),
+            Block::folded("Both statements in full", [Block::beside(both)]),
+        ],
+    );
+    page.section(
+        "On the real rows",
+        finding.data.difference.iter().map(|difference| on_real_rows(difference, mask)),
+    );
+    let unmet = finding
+        .search
+        .iter()
+        .flat_map(|search| &search.never_reached)
+        .map(|condition| mask.observed(condition));
+    let open = finding.undetermined.iter().map(|what| mask.prose(what));
+    let strength = (finding.verdict == Verdict::Tested)
+        .then(|| "A search that finds no difference is strong evidence, and no proof.".to_owned());
+    page.section(
+        "Where the check stops",
+        [
+            Block::Text(strength.unwrap_or_default()),
+            Block::titled("Left open by the original, so not always compared", [Block::List(open.collect())]),
+            Block::titled("Conditions that no generated rows satisfied", [Block::List(unmet.collect())]),
+        ],
+    );
+    let place =
+        result.fork.as_ref().map_or("with no fork".to_owned(), |fork| format!("on a fork ({})", fork.method));
+    page.footer.push(format!("The check took {}, {place}.", units::time(result.elapsed_ms)));
+    page
+}
+
+fn figures(page: &mut Page, finding: &Finding) {
+    let outcome = match finding.data.outcome {
+        DataOutcome::Equal => "equal",
+        DataOutcome::Empty => "both empty",
+        DataOutcome::Different => "different",
+        DataOutcome::Unclear => "unclear",
+        DataOutcome::OriginalTimedOut | DataOutcome::RewriteTimedOut => "out of time",
+        _ => "not compared",
+    };
+    let rows = finding.data.rows.map(|rows| format!("the original gave {}", count(rows as f64, "row")));
+    page.figure("On the real rows", outcome, rows.unwrap_or_default());
+    let Some(search) = finding.search.as_ref().filter(|search| search.databases > 0) else { return };
+    let basis = format!("{} gave rows; seed {}", number(search.with_rows as f64), search.seed);
+    page.figure("Generated databases", number(search.databases as f64), basis);
+    if finding.verdict != Verdict::Different && search.conditions > 0 {
+        let reached = search.conditions.saturating_sub(search.never_reached.len());
+        page.figure(
+            "Conditions reached",
+            format!("{reached} of {}", search.conditions),
+            "predicates, joins and limits",
+        );
+    }
+}
+
+pub(super) fn witness(statements: &[String], mask: &Mask) -> Block {
+    Block::titled(
+        "Generated rows, for an empty copy of the schema",
+        [Block::Script(mask.generated(&statements.join("\n")))],
+    )
+}
+
+fn counterexample(finding: &Finding, mask: &Mask) -> Vec<Block> {
+    let Some(statements) = &finding.witness else { return Vec::new() };
+    // Borrowed values cannot be told from made ones, so all of them go.
+    let everything = Mask::new(true);
+    let mask = if finding.witness_has_real_values { &everything } else { mask };
+    let mut blocks = Vec::new();
+    blocks.extend(
+        finding.witness_has_real_values.then(|| {
+            Block::Text("It borrows values from the real rows, so its values are hidden.".to_owned())
+        }),
+    );
+    blocks.push(witness(statements, mask));
+    if !finding.witness_params.is_empty() {
+        blocks.push(Block::Text(format!(
+            "Then run both statements with {}.",
+            timing::values(&finding.witness_params, mask)
+        )));
+    }
+    if let Some(answers) = &finding.witness_answers {
+        let rewrite = match &answers.error {
+            Some(error) => Block::titled("The rewrite fails", [Block::Text(mask.failure(error))]),
+            None => answer("The rewrite", &answers.rewrite, answers.rewrite_count, answers, mask),
+        };
+        blocks.push(Block::beside([
+            answer("The original", &answers.original, answers.original_count, answers, mask),
+            rewrite,
+        ]));
+    }
+    blocks
+}
+
+fn answer(side: &str, rows: &[Row], all: u64, answers: &Difference, mask: &Mask) -> Block {
+    let cell = |value: &Option<String>| match value.as_deref() {
+        None => "NULL".to_owned(),
+        Some(_) if mask.redacts() => HIDDEN.to_owned(),
+        Some(text) if text.is_empty() || text.trim() != text || text == "NULL" => quote_literal(text),
+        Some(text) => text.to_owned(),
+    };
+    let amount = count(all as f64, "row");
+    let mut title = answers
+        .table
+        .as_ref()
+        .map_or(format!("{side} returns {amount}"), |table| format!("{side} leaves {amount} in {table}"));
+    if (rows.len() as u64) < all {
+        title += ", starting with these";
+    }
+    let table = Table {
+        header: answers.columns.clone(),
+        rows: rows.iter().map(|row| row.iter().map(cell).collect()).collect(),
+    };
+    Block::titled(
+        title,
+        [if rows.is_empty() { Block::Text("No rows.".to_owned()) } else { Block::Table(table) }],
+    )
+}
+
+/// Only how many there are.
+fn on_real_rows(difference: &Difference, mask: &Mask) -> Block {
+    Block::Text(match &difference.error {
+        Some(error) => format!("The rewrite fails: {}", mask.failure(error)),
+        None => format!(
+            "The original gives {} and the rewrite {}. Those that differ are real rows, so they are only in the result's file.",
+            count(difference.original_count as f64, "row"),
+            number(difference.rewrite_count as f64)
+        ),
+    })
+}
