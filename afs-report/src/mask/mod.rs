@@ -172,6 +172,8 @@ fn hide(sql: &str, hides: &dyn Fn(&str) -> bool, hides_comments: bool, depth: us
                 shown.extend([tag, &hide(body, hides, hides_comments, depth + 1), tag]);
             }
             (Piece::Number, _) if follows(&TAKES_A_COUNT) => shown.push_str(text),
+            // A column's position in a plan of DuckDB's.
+            (Piece::Number, _) if shown.ends_with('#') && text.len() < TELLING_CHARS => shown.push_str(text),
             (Piece::String | Piece::Number, _) if hides(&value(text)) => shown.push_str(HIDDEN),
             (Piece::Comment, _) if hides_comments => shown.extend(["/* ", HIDDEN, " */"]),
             (Piece::Unclosed, _) => shown.push_str(HIDDEN),
@@ -202,6 +204,7 @@ mod tests {
         let mask = drawn(false, "d > '2024-03-01' AND k IN (3, 4) AND n = -5 AND m LIKE $1", &["Ann%"]);
         let kept = "d > '2024-03-01 00:00:00+00'::timestamptz AND k = ANY ('{3,4}') AND n = '-5.00' AND (SubPlan 12)";
         assert_eq!(mask.observed(kept), kept);
+        assert_eq!(mask.observed("#0, bits # 7"), "#0, bits # ‹hidden›");
         assert_eq!(
             mask.observed(
                 "m >= 'Ann' AND m < 'Ano' AND id = 7 AND k = ANY ('{3,9}') AND d = '2024-03-01 10:00'"
