@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffers, ExtendedStatistics, Index, Settings, TableName};
+use crate::{Buffers, Engine, ExtendedStatistics, Index, Settings, TableName};
 
 /// The part of a database's catalog that matters to a statement.
 ///
@@ -13,6 +13,8 @@ use crate::{Buffers, ExtendedStatistics, Index, Settings, TableName};
 #[serde(default)]
 #[non_exhaustive]
 pub struct Catalog {
+    /// The engine that it was read from, whose dialect its SQL is in.
+    pub engine: Engine,
     /// Tables, partitions and views.
     pub tables: Vec<Table>,
     /// The schemas in which the application's unqualified names are looked up, in order.

@@ -230,6 +230,13 @@ pub enum Change {
         /// Its query.
         query: String,
     },
+    /// A query's result in a new table, for an engine that has no materialized views.
+    SummaryTable {
+        /// Its name.
+        name: TableName,
+        /// The query that fills it.
+        query: String,
+    },
     /// A table rebuilt as a partitioned one.
     Partitioning {
         /// The table.
@@ -261,7 +268,7 @@ impl Change {
             Self::Analyze { .. } | Self::StatisticsTarget { .. } | Self::ExtendedStatistics(_) => {
                 Kind::Statistics
             }
-            Self::MaterializedView { .. } => Kind::MaterializedView,
+            Self::MaterializedView { .. } | Self::SummaryTable { .. } => Kind::MaterializedView,
             Self::Partitioning { .. } => Kind::Partitioning,
             Self::Denormalization { .. } => Kind::Denormalization,
         })
@@ -275,6 +282,7 @@ impl Change {
             | Self::Analyze { table }
             | Self::StatisticsTarget { table, .. }
             | Self::MaterializedView { name: table, .. }
+            | Self::SummaryTable { name: table, .. }
             | Self::Partitioning { table, .. }
             | Self::Denormalization { table, .. } => Some(table),
             Self::Extension { .. } => None,
