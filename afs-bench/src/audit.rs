@@ -81,7 +81,7 @@ fn promised_name(change: &Change) -> Option<&str> {
     match change {
         Change::Index(index) => Some(&index.name),
         Change::ExtendedStatistics(statistics) => Some(&statistics.name.name),
-        Change::MaterializedView { name, .. } => Some(&name.name),
+        Change::MaterializedView { name, .. } | Change::SummaryTable { name, .. } => Some(&name.name),
         _ => None,
     }
 }

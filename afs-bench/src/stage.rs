@@ -70,13 +70,9 @@ impl Stage {
     }
 }
 
-/// The statements that bring a proposal's materialized views up to date.
+/// The statements that bring a proposal's materialized views and summary tables up to date.
 pub fn refresh_statements(changes: &[Change]) -> Vec<String> {
-    let refresh = |change: &Change| match change {
-        Change::MaterializedView { name, .. } => Some(format!("REFRESH MATERIALIZED VIEW {name}")),
-        _ => None,
-    };
-    changes.iter().filter_map(refresh).collect()
+    afs_sql::refresh(changes)
 }
 
 async fn rehearse_undo(

@@ -38,7 +38,7 @@ pub use partition::{PartitionScheme, partition};
 pub use pasted::{Pasted, read_statement};
 pub use pieces::{Piece, pieces};
 pub use pretty::{pretty, says_the_same};
-pub use script::{Mode, Script, describe, index_definition, script};
+pub use script::{Mode, Script, describe, index_definition, refresh, script};
 pub use sqlparser;
 pub use suite::{Variant, suite_variants, suite_variants_pair};
 pub use text::{bind, split};

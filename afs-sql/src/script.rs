@@ -1,4 +1,4 @@
-//! Changes as PostgreSQL statements, and the statements that take them back.
+//! Changes as statements, and the statements that take them back.
 
 use std::fmt::Write;
 
@@ -68,6 +68,9 @@ fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
             format!("CREATE MATERIALIZED VIEW {name} AS\n{query}"),
             format!("DROP MATERIALIZED VIEW IF EXISTS {name}"),
         ),
+        Change::SummaryTable { name, query } => {
+            pair(format!("CREATE TABLE {name} AS\n{query}"), format!("DROP TABLE IF EXISTS {name}"))
+        }
         Change::Partitioning { setup, undo, .. } | Change::Denormalization { setup, undo, .. } => {
             match mode {
                 Mode::Online => pair(in_transaction(setup), in_transaction(undo)),
@@ -76,6 +79,16 @@ fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
         }
         _ => Default::default(),
     }
+}
+
+/// The statements that bring the stored results among some changes up to date.
+pub fn refresh(changes: &[Change]) -> Vec<String> {
+    let statements = |change: &Change| match change {
+        Change::MaterializedView { name, .. } => vec![format!("REFRESH MATERIALIZED VIEW {name}")],
+        Change::SummaryTable { name, query } => vec![format!("CREATE OR REPLACE TABLE {name} AS\n{query}")],
+        _ => Vec::new(),
+    };
+    changes.iter().flat_map(statements).collect()
 }
 
 fn in_transaction(statements: &[String]) -> String {
@@ -166,6 +179,7 @@ pub fn describe(change: &Change) -> String {
             format!("statistics on {table} ({})", statistics.on.join(", "))
         }
         Change::MaterializedView { .. } => format!("materialized view {table}"),
+        Change::SummaryTable { .. } => format!("summary table {table}"),
         Change::Partitioning { .. } => format!("partitions for {table}"),
         Change::Denormalization { .. } => format!("columns copied into {table}"),
         _ => table,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use afs_core::{Error, Result, StatementKind, TableName, Volatility};
 
-use super::{Gate, not_allowed};
+use super::Gate;
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
 use crate::pasted::{excerpt, kind_of};
@@ -124,7 +124,7 @@ impl Gate<'_> {
             if let Some((name, value)) = words.eat("set").then(|| words.setting()).flatten() {
                 self.set(&name, &value)?;
             } else if found.is_some() {
-                return Err(not_allowed(sql, tokens).context("the query holds a second statement"));
+                return Err(self.not_allowed(sql, tokens).context("the query holds a second statement"));
             } else {
                 found = Some(tokens);
             }
@@ -132,7 +132,7 @@ impl Gate<'_> {
         let tokens = found.ok_or_else(|| Error::refused("the proposal's query holds no statement"))?;
         let kind = kind_of(tokens).map_err(|error| match tokens[0].is_any(&["select", "with"]) {
             true => error,
-            false => not_allowed(sql, tokens),
+            false => self.not_allowed(sql, tokens),
         })?;
         let full = |name: &TableName| self.catalog.table(name).map_or(name, |table| &table.name).clone();
         let own: Vec<_> = writes(self.original).map(|write| (write.verb, full(&write.table))).collect();

@@ -17,7 +17,7 @@ pub use self::effects::check_stays_on_fork;
 pub use self::settings::acts_beyond_the_plan;
 
 use afs_core::{
-    Catalog, Change, Draft, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,
+    Catalog, Change, Draft, Engine, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,
 };
 
 use crate::cursor::Cursor;
@@ -33,6 +33,8 @@ const MAX_STATEMENTS: usize = 10_000;
 const EXTENSIONS: &[&str] = &["pg_trgm", "btree_gin", "btree_gist", "bloom"];
 const ALLOWED: &str = "a proposal may create indexes, statistics and materialized views, add columns, run \
     ANALYZE, and set planner and memory settings";
+const ALLOWED_ON_DUCKDB: &str = "on DuckDB a proposal may rewrite the query, store a result with CREATE TABLE ... AS, \
+    and set optimizer settings";
 
 /// Classifies a draft for `statement`, and prints its setup and undo. Whatever is outside the allow-list is
 /// an error of kind [`ErrorKind::Refused`] that names it. The id and the proposer are left empty.
@@ -99,7 +101,7 @@ impl<'g> Gate<'g> {
         let cursors: Vec<_> = all.iter().map(|(_, words)| *words).collect();
         let mut at = 0;
         while let Some((sql, words)) = all.get(at) {
-            at += match self.migration(&cursors[at..])? {
+            at += match if self.is_duckdb() { None } else { self.migration(&cursors[at..])? } {
                 Some(length) => length,
                 None => self.statement(sql, *words).map(|()| 1)?,
             };
@@ -109,7 +111,12 @@ impl<'g> Gate<'g> {
 
     fn statement(&mut self, sql: &str, whole: Cursor) -> Result<()> {
         let mut words = whole;
-        let read = if words.eat("create index") {
+        let read = if words.eat("set") {
+            let _scope = self.is_duckdb() && words.eat("global");
+            words.setting().ok_or(Rejection::Unlisted).and_then(|(name, value)| Ok(self.set(&name, &value)?))
+        } else if self.is_duckdb() {
+            require(words.eat("create table")).and_then(|()| self.view(sql, words))
+        } else if words.eat("create index") {
             self.index(words, false)
         } else if words.eat("create unique index") {
             self.index(words, true)
@@ -129,8 +136,6 @@ impl<'g> Gate<'g> {
             self.view(sql, words)
         } else if words.eat("refresh materialized view") {
             self.refresh(words)
-        } else if words.eat("set") {
-            words.setting().ok_or(Rejection::Unlisted).and_then(|(name, value)| Ok(self.set(&name, &value)?))
         } else {
             // The printed script has its own transactions.
             require(
@@ -141,10 +146,18 @@ impl<'g> Gate<'g> {
         read.map_err(|rejection| match rejection {
             // A function that is called for its effect says more than the SELECT around it.
             Rejection::Unlisted => {
-                self.check_calls(whole.0, &[]).err().unwrap_or_else(|| not_allowed(sql, whole.0))
+                self.check_calls(whole.0, &[]).err().unwrap_or_else(|| self.not_allowed(sql, whole.0))
             }
             Rejection::Because(error) => error,
         })
+    }
+
+    fn is_duckdb(&self) -> bool {
+        self.catalog.engine == Engine::DuckDb
+    }
+
+    fn not_allowed(&self, sql: &str, tokens: &[Token]) -> Error {
+        refusal(sql, tokens).with_hint(if self.is_duckdb() { ALLOWED_ON_DUCKDB } else { ALLOWED })
     }
 
     fn extension(&mut self, mut words: Cursor) -> Read {
@@ -215,7 +228,7 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn not_allowed(sql: &str, tokens: &[Token]) -> Error {
+fn refusal(sql: &str, tokens: &[Token]) -> Error {
     let mut words = Cursor(tokens);
     let verb = words.take().map(|token| excerpt(token.text).to_uppercase()).unwrap_or_default();
     words.eat("or replace");
@@ -230,5 +243,4 @@ fn not_allowed(sql: &str, tokens: &[Token]) -> Error {
         _ => verb,
     };
     Error::refused(format!("{name} is not allowed in a proposal: {}", excerpt(span(sql, tokens))))
-        .with_hint(ALLOWED)
 }

@@ -13,18 +13,26 @@ const SETTINGS: &str = "constraint_exclusion cpu_index_tuple_cost cpu_operator_c
     max_parallel_workers_per_gather min_parallel_index_scan_size min_parallel_table_scan_size \
     parallel_leader_participation parallel_setup_cost parallel_tuple_cost plan_cache_mode random_page_cost \
     recursive_worktable_factor seq_page_cost temp_buffers work_mem";
+/// DuckDB's. `preserve_insertion_order` is not one: it decides which rows a bare `LIMIT` keeps. Nor is any of its
+/// `enable_*` switches, some of which open the file system.
+const DUCKDB_SETTINGS: &str = "asof_loop_join_threshold disabled_optimizers dynamic_or_filter_threshold \
+    index_scan_max_count index_scan_percentage late_materialization_max_rows merge_join_threshold \
+    nested_loop_join_threshold perfect_ht_threshold prefer_range_joins threads";
 
 impl Gate<'_> {
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
         let switch = name.starts_with("enable_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
-        if !switch && !SETTINGS.split(' ').any(|listed| listed == name) {
+        let (listed, examples) = match self.is_duckdb() {
+            true => (DUCKDB_SETTINGS, "disabled_optimizers or threads"),
+            false => (SETTINGS, "work_mem, jit or enable_nestloop"),
+        };
+        if (!switch || self.is_duckdb()) && !listed.split(' ').any(|listed| listed == name) {
             return Err(Error::refused(format!("SET {} is not allowed in a proposal", excerpt(&name)))
-                .with_hint(
-                    "only planner and memory settings are, such as work_mem, jit or enable_nestloop",
-                ));
+                .with_hint(format!("only planner and memory settings are, such as {examples}")));
         }
-        if value.is_empty() || !value.bytes().all(|b| b.is_ascii_alphanumeric() || b" ._+-".contains(&b)) {
+        let marks = if name == "disabled_optimizers" { " _," } else { " ._+-" };
+        if value.is_empty() || !value.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
             return Err(Error::refused(format!("{:?} is not a value for {name}", excerpt(value)))
                 .with_hint("give a word, a number or a size without quotes, such as off or 64MB"));
         }
@@ -33,8 +41,11 @@ impl Gate<'_> {
     }
 }
 
-/// Whether a setting can change a statement's time and leave its plan as it was: memory, compilation and
-/// planning effort.
+/// Whether a setting can change a statement's time and leave its plan as it was: memory, compilation,
+/// planning effort, threads, and filters that are made while it runs.
 pub fn acts_beyond_the_plan(name: &str) -> bool {
-    name.contains("_mem") || name.starts_with("jit_") || name.starts_with("geqo")
+    name.contains("_mem")
+        || name.starts_with("jit_")
+        || name.starts_with("geqo")
+        || ["threads", "disabled_optimizers", "dynamic_or_filter_threshold"].contains(&name)
 }

@@ -226,3 +226,44 @@ fn indexes_that_can_refuse_rows_are_warned_of() {
     let hot = gate_for("UPDATE sale SET day = NULL", &draft(&["CREATE INDEX ON sale (day)"], None)).unwrap();
     assert!(hot.warnings[0].contains("updates day"));
 }
+
+fn gate_on_duckdb(setup: &[impl ToString]) -> Result<Proposal> {
+    let mut catalog = shop();
+    catalog.engine = Engine::DuckDb;
+    gate(&draft(setup, None), &read_statement(QUERY).unwrap().statement, &catalog)
+}
+
+#[test]
+fn duckdb_takes_a_summary_table_and_its_own_settings() {
+    let proposal = gate_on_duckdb(&[
+        "CREATE TABLE IF NOT EXISTS totals (shop, n) AS SELECT shop_id, count(*) FROM sale GROUP BY 1",
+        "SET GLOBAL disabled_optimizers = 'join_order,top_n'",
+    ])
+    .unwrap();
+    assert_eq!(proposal.kind, Some(Kind::MaterializedView));
+    assert_eq!(proposal.undo, ["DROP TABLE IF EXISTS public.totals"]);
+    assert_eq!(proposal.settings["disabled_optimizers"], "join_order,top_n");
+    assert_eq!(gate_on_duckdb(&proposal.setup).unwrap().changes, proposal.changes);
+    assert!(crate::refresh(&proposal.changes)[0].starts_with("CREATE OR REPLACE TABLE public.totals AS"));
+}
+
+#[test]
+fn duckdb_refuses_what_changes_answers_or_is_not_its_own() {
+    for sql in [
+        "SET enable_external_access = true",
+        "SET preserve_insertion_order = false",
+        "SET integer_division = true",
+        "SET default_null_order = 'nulls_first'",
+        "SET work_mem = '64MB'",
+        "CREATE OR REPLACE TABLE sale AS SELECT 1",
+        "CREATE TABLE totals (n int)",
+        "CREATE TABLE totals AS SELECT purge()",
+        "CREATE MATERIALIZED VIEW totals AS SELECT 1",
+        "CREATE INDEX ON sale (day)",
+        "COPY sale TO 'sale.csv'",
+        "INSTALL httpfs",
+    ] {
+        assert_eq!(gate_on_duckdb(&[sql]).expect_err(sql).kind(), ErrorKind::Refused);
+    }
+    assert!(gate_for(QUERY, &draft(&["SET threads = 1"], None)).is_err());
+}

@@ -1,4 +1,4 @@
-//! Materialized views.
+//! Materialized views, and the summary tables that stand in for them on DuckDB.
 
 use afs_core::{Change, StatementKind, TableName};
 
@@ -36,7 +36,10 @@ impl Gate<'_> {
             (Some(columns), query) => format!("SELECT * FROM ({query}) AS named ({})", quoted_list(&columns)),
             (None, query) => query.to_owned(),
         };
-        self.add(Change::MaterializedView { name, query });
+        self.add(match self.is_duckdb() {
+            true => Change::SummaryTable { name, query },
+            false => Change::MaterializedView { name, query },
+        });
         Ok(())
     }
 

@@ -39,6 +39,9 @@ pub(super) fn review(gate: &Gate, statement: &str, own_notes: &[String]) -> (Vec
                     "Row-level security does not apply to {name}, and other roles need SELECT on it granted."
                 ));
             }
+            Change::SummaryTable { name, .. } => warnings.push(format!(
+                "The table goes stale: run the setup again, as CREATE OR REPLACE TABLE {name}, when the data changes."
+            )),
             Change::Partitioning { table, .. } | Change::Denormalization { table, .. } => {
                 warnings.push(format!("The migration blocks reads and writes of {table} until it ends."));
             }
@@ -49,6 +52,16 @@ pub(super) fn review(gate: &Gate, statement: &str, own_notes: &[String]) -> (Vec
     for (name, _) in gate.settings.iter().filter(|(name, value)| name.starts_with("enable_") && off(value)) {
         warnings.push(format!(
             "With {name} off, the planner cannot go back to that method when the data changes."
+        ));
+    }
+    if let Some(optimizers) = gate.settings.get("disabled_optimizers") {
+        warnings.push(format!("Without {optimizers}, the plan may suffer when the data changes."));
+    }
+    for name in
+        ["disabled_optimizers", "threads"].into_iter().filter(|name| gate.settings.contains_key(*name))
+    {
+        notes.push(format!(
+            "{name} holds for every connection to the database: RESET it after the statement."
         ));
     }
     (without_repeats(warnings), without_repeats(notes))
