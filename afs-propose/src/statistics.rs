@@ -2,7 +2,9 @@
 //!
 //! Mending an estimate goes on helping as the data changes, so these come before turning a method off.
 
-use afs_core::{Change, Draft, Evidence, Plan, Proposer, Result, Table, Trial, async_trait, quote_ident};
+use afs_core::{
+    Change, Draft, Engine, Evidence, Plan, Proposer, Result, Table, Trial, async_trait, quote_ident,
+};
 use afs_sql::printed::{self, Term};
 
 use crate::index::is_immutable;
@@ -29,7 +31,7 @@ impl Proposer for StatisticsProposer {
     }
 
     async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
-        Ok(drafts(evidence, trials))
+        Ok(if evidence.engine == Engine::PostgreSql { drafts(evidence, trials) } else { Vec::new() })
     }
 }
 

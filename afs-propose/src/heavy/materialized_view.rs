@@ -7,11 +7,13 @@
 //! ```
 //!
 //! It holds back where the answer depends on who asks or when, or on a parameter that is not compared with
-//! a grouping key.
+//! a grouping key. On DuckDB the result is stored in a table.
 
 use std::ops::ControlFlow;
 
-use afs_core::{Catalog, Draft, Evidence, PlanNode, TableKind, TableName, Volatility, quote_ident};
+use afs_core::{
+    Catalog, Draft, Engine, Evidence, PlanNode, Table, TableKind, TableName, Volatility, quote_ident,
+};
 use afs_sql::printed;
 use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
@@ -32,19 +34,30 @@ const TIMELESS: &[&str] = &[
     "generate_series",
 ];
 
+const CONDENSING: &str =
+    "Aggregate Unique WindowAgg Group HASH_GROUP_BY PERFECT_HASH_GROUP_BY UNGROUPED_AGGREGATE WINDOW";
+
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let (plan, catalog) = (&evidence.plan, &evidence.catalog);
-    let condenses =
-        |node: &PlanNode| ["Aggregate", "Unique", "WindowAgg", "Group"].contains(&node.node_type.as_str());
+    let is_duckdb = evidence.engine == Engine::DuckDb;
+    let condenses = |node: &PlanNode| CONDENSING.split(' ').any(|step| step == node.node_type);
     let is_private =
         catalog.tables.iter().any(|table| table.row_security && plan.tables().contains(&table.name));
     if !plan.nodes().any(condenses) || is_private || depends_on_the_moment(evidence) {
         return None;
     }
-    let largest =
-        plan.tables().into_iter().filter_map(|name| catalog.table(name)).max_by_key(|table| table.bytes)?;
+    let size = |table: &&Table| (table.bytes, table.rows.map(|rows| rows as u64));
+    let largest = plan.tables().into_iter().filter_map(|name| catalog.table(name)).max_by_key(size);
+    // A scan of files names no table.
+    let largest = largest.or_else(|| catalog.tables.iter().filter(|_| is_duckdb).max_by_key(size))?;
     let name = afs_sql::free_name(catalog, &catalog.root(largest).name, "summary");
-    let mut view = View::new(query_of(evidence)?, &evidence.columns, name)?;
+    let mut query = query_of(evidence)?;
+    let mut columns = evidence.columns.clone();
+    if is_duckdb {
+        columns.iter_mut().for_each(|name| name.make_ascii_lowercase());
+        lower_sort_keys(&mut query);
+    }
+    let mut view = View::new(query, &columns, name)?;
     let (order, filter) = (view.take_order()?, view.take_parameters()?);
     let limits = [
         view.query.limit_clause.take().map(|l| l.to_string()),
@@ -65,21 +78,35 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     rewrite.extend(limits.iter().flatten().map(|limit| format!(" {limit}")));
 
     let mut draft = Draft::default();
-    draft.setup = vec![format!(
-        "CREATE MATERIALIZED VIEW {} AS {}",
-        view.name,
-        afs_sql::pretty(&view.query.to_string())
-    )];
-    draft
-        .setup
-        .extend(view.searched.first().map(|column| format!("CREATE INDEX ON {} ({column})", view.name)));
+    let (name, stored) = (&view.name, afs_sql::pretty(&view.query.to_string()));
+    let (what, transform) =
+        if is_duckdb { ("table", "summary_table") } else { ("view", "materialized_view") };
+    if is_duckdb {
+        // It would name an expression by its text, which is not quite as it was.
+        let names: Vec<_> = view.names.iter().map(|name| quote_ident(name)).collect();
+        draft.setup.push(format!("CREATE TABLE {name} ({}) AS {stored}", names.join(", ")));
+    } else {
+        draft.setup.push(format!("CREATE MATERIALIZED VIEW {name} AS {stored}"));
+        draft.setup.extend(view.searched.first().map(|column| format!("CREATE INDEX ON {name} ({column})")));
+    }
     draft.query = Some(afs_sql::pretty(&rewrite));
-    draft.reason =
-        "Many rows are boiled down to few on every call; the view does that once for each refresh."
-            .to_owned();
-    draft.transforms = vec!["materialized_view".to_owned()];
+    draft.reason = format!(
+        "Many rows are boiled down to few on every call; the {what} does that once for each refresh."
+    );
+    draft.transforms = vec![transform.to_owned()];
     draft.promise = 0.5;
     Some(draft)
+}
+
+/// DuckDB finds an output by its name in any case, quoted or not.
+fn lower_sort_keys(query: &mut Query) {
+    if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
+        for key in keys {
+            if let Expr::Identifier(name) = &mut key.expr {
+                name.value.make_ascii_lowercase();
+            }
+        }
+    }
 }
 
 /// A stored `now()` or `current_user` would be wrong from the start, not just stale.
@@ -91,7 +118,7 @@ fn depends_on_the_moment(evidence: &Evidence) -> bool {
     let is_momentary = |word: String| {
         let volatility =
             evidence.catalog.functions.get(&word).filter(|_| !evidence.catalog.aggregates.contains(&word));
-        ["current_", "localtime", "session_user"].iter().any(|start| word.starts_with(start))
+        ["current_", "localtime", "session_user", "getvariable"].iter().any(|start| word.starts_with(start))
             || volatility.is_some_and(|known| *known != Volatility::Immutable)
                 && !TIMELESS.contains(&word.as_str())
     };

@@ -4,7 +4,7 @@ mod denormalization;
 mod materialized_view;
 mod partitioning;
 
-use afs_core::{Draft, Evidence, Kind, Proposer, Result, Trial, async_trait};
+use afs_core::{Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
 use sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Select, SelectItem, SetExpr, Statement};
 
 /// Each kind with its proposer, and what it offers a user who has not asked for it.
@@ -27,6 +27,21 @@ const KINDS: [(Kind, Propose, &str); 3] = [
     ),
 ];
 
+/// DuckDB has no partitions and no triggers, and a table stands in for the view.
+const DUCKDB_KINDS: [(Kind, Propose, &str); 1] = [(
+    Kind::MaterializedView,
+    materialized_view::draft,
+    "A summary table might help, if the answer may be a little stale",
+)];
+
+fn kinds_of(evidence: &Evidence) -> &'static [(Kind, Propose, &'static str)] {
+    match evidence.engine {
+        Engine::PostgreSql => &KINDS,
+        Engine::DuckDb => &DUCKDB_KINDS,
+        _ => &[],
+    }
+}
+
 /// Proposes one heavy kind.
 pub(crate) struct HeavyProposer(pub Kind);
 
@@ -37,7 +52,7 @@ impl Proposer for HeavyProposer {
     }
 
     async fn propose(&self, evidence: &Evidence, _: &[Trial]) -> Result<Vec<Draft>> {
-        let own = KINDS.iter().filter(|(kind, ..)| *kind == self.0 && evidence.round == 0);
+        let own = kinds_of(evidence).iter().filter(|(kind, ..)| *kind == self.0 && evidence.round == 0);
         Ok(own.filter_map(|(_, draft, _)| draft(evidence)).collect())
     }
 }
@@ -48,8 +63,9 @@ pub fn heavy_hint(evidence: &Evidence) -> Option<String> {
     if evidence.plan.execution_ms.is_some_and(|ms| ms < WORTH_A_HEAVY_KIND_MS) {
         return None;
     }
-    let (kind, _, offer) =
-        KINDS.iter().find(|(kind, draft, _)| !evidence.kinds.contains(kind) && draft(evidence).is_some())?;
+    let (kind, _, offer) = kinds_of(evidence)
+        .iter()
+        .find(|(kind, draft, _)| !evidence.kinds.contains(kind) && draft(evidence).is_some())?;
     Some(format!("{offer}: try --kinds {kind}."))
 }
 

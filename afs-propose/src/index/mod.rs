@@ -11,7 +11,8 @@ pub(crate) mod shared;
 use std::borrow::Cow;
 
 use afs_core::{
-    Catalog, Change, Draft, Evidence, Index, Kind, Plan, Proposer, Result, TableKind, Trial, async_trait,
+    Catalog, Change, Draft, Engine, Evidence, Index, Kind, Plan, Proposer, Result, TableKind, Trial,
+    async_trait,
 };
 
 use self::design::Designer;
@@ -139,7 +140,7 @@ impl Proposer for IndexProposer {
     }
 
     async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
-        Ok(drafts(evidence, trials))
+        Ok(if evidence.engine == Engine::PostgreSql { drafts(evidence, trials) } else { Vec::new() })
     }
 }
 

@@ -4,9 +4,10 @@
 //! off, on top of the leader where there is one, and the third tries pairs of what helped. A setting that
 //! leaves the plan as it was is never timed, so most of these cost a millisecond.
 
+mod duckdb;
 mod memory;
 
-use afs_core::{Draft, Evidence, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
+use afs_core::{Draft, Engine, Evidence, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
 use afs_sql::printed::{Term, canonical};
 
 use crate::reading::{Access, Reading};
@@ -56,7 +57,11 @@ impl Proposer for PlanScanner {
     }
 
     async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
-        Ok(drafts(evidence, trials))
+        Ok(match evidence.engine {
+            Engine::PostgreSql => drafts(evidence, trials),
+            Engine::DuckDb => duckdb::drafts(evidence, trials),
+            _ => Vec::new(),
+        })
     }
 }
 
