@@ -4,11 +4,11 @@ use std::fmt;
 
 use sqlparser::ast::{
     Distinct, Expr, Fetch, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind,
-    OrderBySort, Query, SelectItem, TableAlias, TableFactor, Value, With,
+    OrderBySort, Query, SelectItem, TableAlias, TableFactor, Value, WindowType, With,
 };
 
 use super::facts::Facts;
-use super::names::output_name;
+use super::names::{NAMELESS, output_name};
 use super::syntax::{
     ColumnRef, alias_of, all_of, atom, call, column, conjuncts, equated, find_here, free_columns, integer,
     is_window, list, mentions, parse_query, parts, push_new, quoted, replace_here, substitute, unused,
@@ -71,6 +71,11 @@ impl Block {
     /// Nothing where the query has row locks, right or full joins, grouping sets, functions that return sets,
     /// or a relation that must stay as it is.
     pub fn of(query: &Query, facts: &Facts) -> Option<Self> {
+        Self::with_grouping_sets(query, facts).filter(|block| !block.has_grouping_sets())
+    }
+
+    /// The same, for rules that also hold under `ROLLUP`, `CUBE` and `GROUPING SETS`.
+    pub fn with_grouping_sets(query: &Query, facts: &Facts) -> Option<Self> {
         let select = query.body.as_select().filter(|_| query.locks.is_empty())?;
         let GroupByExpr::Expressions(group, _) = &select.group_by else { return None };
         let item = |item: &SelectItem| match item {
@@ -113,7 +118,7 @@ impl Block {
             Expr::Function(function) => {
                 parts(&function.name).pop().is_some_and(|name| facts.catalog.set_functions.contains(&name))
             }
-            other => matches!(other, Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_)),
+            _ => false,
         };
         let is_free =
             |source: &Source| facts.relations.get(&source.alias).is_some_and(|relation| !relation.fixed);
@@ -121,6 +126,10 @@ impl Block {
             && !block.order.iter().any(|term| matches!(term.options.sort, Some(OrderBySort::Using(_))))
             && find_here(&block.outputs(), multiplies).is_empty();
         (is_plain && block.from.iter().all(is_free)).then_some(block)
+    }
+
+    pub fn has_grouping_sets(&self) -> bool {
+        self.group.iter().any(|term| matches!(term, Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_)))
     }
 
     fn add(&mut self, factor: &TableFactor, join: Join, on: &JoinConstraint) -> Option<()> {
@@ -147,7 +156,9 @@ impl Block {
         }
         let wanted = match call(expr).and_then(|call| Some((column(call.args.first()?)?, call))) {
             Some((argument, call)) => format!("{}_{}", call.name, argument.name),
-            None => output_name(expr),
+            None => {
+                Some(output_name(expr)).filter(|name| name != NAMELESS).unwrap_or_else(|| "value".to_owned())
+            }
         };
         let name = unused(&wanted, |name| self.items.iter().any(|item| item.1 == name));
         self.items.push((expr.clone(), name.clone()));
@@ -328,6 +339,23 @@ impl Block {
         }
     }
 
+    /// Whether it, or else whatever reads it, does not care about repeated rows.
+    pub fn hides_repeats(&self, facts: &Facts) -> bool {
+        let is_read_as_set = self.from.iter().all(|source| facts.read_as_sets.contains(&source.alias));
+        self.ignores_repeats(facts)
+            || (is_read_as_set && !self.is_grouped(facts) && self.windows().is_empty())
+    }
+
+    /// Whether a condition on this output can go in `WHERE`, where it removes whole groups and changes no other.
+    pub fn can_filter_early(&self, key: &Expr, facts: &Facts) -> bool {
+        let partitions = |window: &Expr| matches!(window, Expr::Function(function) if matches!(&function.over, Some(WindowType::WindowSpec(spec)) if spec.partition_by.contains(key)));
+        (!self.is_grouped(facts) || self.group.contains(key))
+            && self.distinct.iter().all(|keys| keys.is_empty() || keys.contains(key))
+            && self.windows().iter().all(partitions)
+            && column(key).is_some()
+            && facts.is_exact(key)
+    }
+
     /// The columns of one source that [`conditions`](Self::conditions) hold to a constant.
     pub fn pinned(conditions: &[Expr], alias: &str) -> Vec<String> {
         let equalities = conditions.iter().filter_map(|condition| equated(condition, alias));
@@ -364,6 +392,28 @@ impl Block {
             substitute(output, |old| names.iter().find(|name| name.1 == *old).map(|name| name.0.expr()));
         }
         (rows, self)
+    }
+
+    /// Moves some inner-joined sources to another block. Their `ON` conditions stay in force here.
+    pub fn move_sources(&mut self, aliases: &[String], to: &mut Self) {
+        for mut source in self.from.extract_if(.., |source| aliases.contains(&source.alias)) {
+            self.filters.append(&mut source.on);
+            to.from.push(source.joined(Join::Comma, Vec::new()));
+        }
+    }
+
+    /// Takes the columns of sources that have moved to `inner` from its first outputs, under `alias`. Returns them.
+    pub fn read_through(&mut self, moved: &[String], inner: &mut Self, alias: &str) -> Vec<ColumnRef> {
+        let used: Vec<_> = moved.iter().flat_map(|alias| self.used(alias)).collect();
+        let others = inner.items.len();
+        let names: Vec<_> =
+            used.iter().map(|old| ColumnRef::new(alias, &inner.output(&old.expr()))).collect();
+        inner.items.rotate_left(others);
+        let new = |old: &ColumnRef| Some(names[used.iter().position(|column| column == old)?].expr());
+        self.outputs_mut().for_each(|output| substitute(output, new));
+        self.from.iter_mut().for_each(|source| substitute(&mut source.on, new));
+        substitute(&mut self.filters, new);
+        used
     }
 
     /// The same block under `EXISTS`, where neither its columns nor its order matter.

@@ -3,8 +3,9 @@
 use afs_sql::walk;
 use std::rc::Rc;
 
-use afs_core::{Catalog, Draft, Kind};
+use afs_core::{Catalog, Draft, Engine, Kind};
 
+use super::duckdb;
 use super::names::{Bound, Style, bind, print};
 use super::rule::{Rule, Step};
 use super::syntax::{MARK, parse_statement, push_new};
@@ -22,14 +23,24 @@ pub(super) struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    pub fn start(sql: &str, catalog: &'a Catalog) -> Option<Self> {
-        let statement =
-            parse_statement(Some(sql).filter(|sql| sql.len() <= MAX_BYTES && !sql.contains(MARK))?)?;
-        if !afs_sql::says_the_same(sql, &statement.to_string()) {
-            return None;
-        }
-        let bound = bind(statement, catalog)?;
-        let (style, parameters) = (Rc::new(bound.style.clone()), parameters(&bound));
+    /// `columns` are the names in the statement's result, and the catalog is [readable](duckdb::readable).
+    pub fn start(sql: &str, columns: &[String], catalog: &'a Catalog) -> Option<Self> {
+        let sql = Some(sql).filter(|sql| sql.len() <= MAX_BYTES && !sql.contains(MARK))?;
+        let (bound, cases) = match catalog.engine {
+            Engine::PostgreSql => {
+                let statement =
+                    parse_statement(sql).filter(|tree| afs_sql::says_the_same(sql, &tree.to_string()));
+                (bind(statement?, catalog)?, duckdb::Cases::new())
+            }
+            Engine::DuckDb => {
+                let (statement, cases) = duckdb::read(sql)?;
+                (bind(statement, catalog).filter(duckdb::compares_bytes)?, cases)
+            }
+            _ => return None,
+        };
+        let mut style = bound.style.clone();
+        (style.cases, style.shown) = (cases, columns.to_vec());
+        let (style, parameters) = (Rc::new(style), parameters(&bound));
         Some(Self { bound: Rc::new(bound), style, parameters, rules: Vec::new(), steps: Vec::new() })
     }
 
@@ -55,7 +66,9 @@ impl<'a> Chain<'a> {
     pub fn drafts(&self, kinds: &[Kind], promise: f64) -> Vec<Draft> {
         let Some(mut alone) = self.draft() else { return Vec::new() };
         let catalog = self.bound.facts.catalog;
-        let needs = || self.steps.iter().flat_map(|step| &step.needs);
+        // DuckDB's joins and sorts use no index.
+        let needs =
+            || self.steps.iter().flat_map(|step| &step.needs).filter(|_| catalog.engine != Engine::DuckDb);
         let mut indexed = alone.clone();
         for need in needs().filter(|need| !need.is_fully_met(catalog) && kinds.contains(&need.kind())) {
             push_new(&mut indexed.setup, need.sql());

@@ -2,16 +2,17 @@
 
 use afs_sql::walk;
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use afs_core::{Catalog, Column, ForeignKey, Table, TableKind, TypeCategory, quote_ident};
+use afs_core::{Catalog, Column, Engine, ForeignKey, Table, TableKind, TypeCategory, quote_ident};
 use sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, FunctionArguments, InTarget, Query, SetExpr, UnaryOperator, Value, Visit,
+    BinaryOperator, CastKind, Distinct, Expr, FunctionArguments, InTarget, Query, SetExpr, UnaryOperator,
+    Value, Visit,
 };
 
 use super::syntax::{
     ColumnRef, GO_ON, MARK, aliases_within, any_expr, any_query, base_name, call, column, comparisons,
-    free_columns, integer, is_window, list, parts, peel,
+    free_columns, integer, is_window, list, parts, peel, string,
 };
 use super::types::Type;
 
@@ -67,12 +68,27 @@ pub(super) struct Facts<'a> {
     pub catalog: &'a Catalog,
     pub relations: HashMap<String, Relation<'a>>,
     pub cte_names: BTreeSet<String>,
+    /// The names that more than one CTE has.
+    pub repeated_ctes: BTreeSet<String>,
+    /// The relations of queries whose readers see no repeated rows.
+    pub read_as_sets: HashSet<String>,
     aliases: Cell<usize>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, relations: HashMap::new(), cte_names: BTreeSet::new(), aliases: Cell::new(0) }
+        Self {
+            catalog,
+            relations: HashMap::new(),
+            cte_names: BTreeSet::new(),
+            repeated_ctes: BTreeSet::new(),
+            read_as_sets: HashSet::new(),
+            aliases: Cell::new(0),
+        }
+    }
+
+    pub fn is_duckdb(&self) -> bool {
+        self.catalog.engine == Engine::DuckDb
     }
 
     /// A relation name that nothing else in the statement has.
@@ -144,7 +160,7 @@ impl<'a> Facts<'a> {
             }
             (_, Some(call)) => call.name == "count",
             // Casts between the built-in scalar types never give NULL.
-            (Expr::Cast { expr: inner, .. }, _) => {
+            (Expr::Cast { expr: inner, kind: CastKind::Cast | CastKind::DoubleColon, .. }, _) => {
                 let is_plain = |expr: &Expr| self.type_of(expr).is_some_and(|ty| ty.exact);
                 is_plain(expr) && is_plain(inner) && self.not_null(inner, conditions)
             }
@@ -279,7 +295,28 @@ impl<'a> Facts<'a> {
             Expr::Function(_) => {
                 !self.is_aggregate(expr) && !call(expr).is_some_and(|call| TOTAL.contains(&&*call.name))
             }
-            Expr::Substring { .. } => true,
+            Expr::Substring { substring_from, substring_for, .. } => {
+                let is_count =
+                    |bound: &Expr| string(bound).is_none() && integer(bound).is_some_and(|count| count >= 0);
+                !substring_from.iter().chain(substring_for).all(|bound| is_count(bound))
+            }
+            // DuckDB converts text to whatever it is compared with.
+            other if self.is_duckdb() => {
+                let is_text = |side: &Expr| self.type_of(side).map(|ty| ty.category == TypeCategory::Text);
+                let converts = |(own, other): (&Expr, &Expr)| {
+                    is_text(own) == Some(true) && is_text(other) == Some(false)
+                };
+                let mut pairs: Vec<_> =
+                    comparisons(other).into_iter().map(|(own, _, other)| (own, other)).collect();
+                match other {
+                    Expr::Between { expr, low, high, .. } => pairs.extend([(&**expr, &**low), (expr, high)]),
+                    Expr::In { expr, target: InTarget::List(values), .. } => {
+                        pairs.extend(values.iter().map(|value| (&**expr, value)));
+                    }
+                    _ => {}
+                }
+                pairs.into_iter().any(converts)
+            }
             _ => false,
         })
     }

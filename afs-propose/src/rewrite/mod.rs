@@ -5,6 +5,7 @@
 
 mod block;
 mod chain;
+mod duckdb;
 mod facts;
 mod names;
 mod needs;
@@ -15,14 +16,11 @@ mod symptoms;
 mod syntax;
 mod types;
 
-use afs_core::{Catalog, Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
+use afs_core::{Catalog, Draft, Evidence, Kind, Proposer, Result, Trial, async_trait};
 
 use self::chain::Chain;
 use self::rule::Rule;
-use self::rules::{EXPAND_VIEW, RESHAPING, SIMPLIFYING};
-
-/// Each draft costs a trial and a search for counterexamples.
-const MAX_DRAFTS: usize = 4;
+use self::rules::{Book, EXPAND_VIEW};
 
 /// Proposes rewrites whose conditions hold in the catalog and which the plan suggests will help.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,11 +28,19 @@ pub struct RewriteProposer;
 
 impl RewriteProposer {
     /// Every rewrite that holds for a statement, alone and in chains, whether or not it would be faster.
+    /// DuckDB needs [`applicable_with_names`](Self::applicable_with_names).
     pub fn applicable(sql: &str, catalog: &Catalog) -> Vec<Draft> {
-        let Some(start) = Chain::start(sql, catalog) else { return Vec::new() };
-        let sequences = SIMPLIFYING.iter().map(std::slice::from_ref).chain(RESHAPING.iter().copied());
+        Self::applicable_with_names(sql, &[], catalog)
+    }
+
+    /// The same, given the names of the result's columns, which DuckDB makes from the statement's text.
+    pub fn applicable_with_names(sql: &str, columns: &[String], catalog: &Catalog) -> Vec<Draft> {
+        let (book, catalog) = (Book::of(catalog.engine), duckdb::readable(catalog));
+        let Some(start) = Chain::start(sql, columns, &catalog) else { return Vec::new() };
+        let sequences =
+            book.simplifying.iter().map(std::slice::from_ref).chain(book.reshaping.iter().copied());
         let mut chains: Vec<_> = sequences.flat_map(|sequence| follow(&start, sequence)).collect();
-        chains.push(start.then_all(SIMPLIFYING.iter().chain(RESHAPING.iter().copied().flatten()).copied()));
+        chains.push(start.then_all(book.all()));
         distinct(chains.iter().flat_map(|chain| chain.drafts(Kind::ALL, 0.5)).collect())
     }
 }
@@ -46,11 +52,13 @@ impl Proposer for RewriteProposer {
     }
 
     async fn propose(&self, evidence: &Evidence, trials: &[Trial]) -> Result<Vec<Draft>> {
-        let is_wanted = evidence.engine == Engine::PostgreSql && evidence.round <= 1;
-        let start = is_wanted.then(|| Chain::start(&evidence.statement.sql, &evidence.catalog)).flatten();
-        let chains = match start {
-            Some(start) if evidence.round == 0 => first_round(&start, evidence),
-            Some(start) => second_round(&start, trials),
+        if evidence.round > 1 || evidence.engine != evidence.catalog.engine {
+            return Ok(Vec::new());
+        }
+        let (book, catalog) = (Book::of(evidence.engine), duckdb::readable(&evidence.catalog));
+        let chains = match Chain::start(&evidence.statement.sql, &evidence.columns, &catalog) {
+            Some(start) if evidence.round == 0 => first_round(&start, book, evidence),
+            Some(start) => second_round(&start, book, trials),
             None => Vec::new(),
         };
         let promise =
@@ -58,36 +66,35 @@ impl Proposer for RewriteProposer {
         let mut drafts =
             distinct(chains.iter().flat_map(|chain| chain.drafts(&evidence.kinds, promise(chain))).collect());
         drafts.sort_by(|a, b| b.promise.total_cmp(&a.promise));
-        drafts.truncate(MAX_DRAFTS);
+        drafts.truncate(book.max_drafts);
         Ok(drafts)
     }
 }
 
 /// The simplifications together, since they rarely hurt, and each reshaping on top of them.
-fn first_round<'a>(start: &Chain<'a>, evidence: &Evidence) -> Vec<Chain<'a>> {
+fn first_round<'a>(start: &Chain<'a>, book: &Book, evidence: &Evidence) -> Vec<Chain<'a>> {
     let is_likely = |rule: &&'static Rule| (rule.promise)(&evidence.plan) > 0.0;
-    let simplified = SIMPLIFYING.iter().copied().filter(is_likely);
+    let simplified = book.simplifying.iter().copied().filter(is_likely);
     let simplified =
         simplified.fold(start.clone(), |chain, rule| follow(&chain, &[rule]).pop().unwrap_or(chain));
-    let sequences = RESHAPING.iter().filter(|sequence| sequence.first().is_some_and(is_likely));
+    let sequences = book.reshaping.iter().filter(|sequence| sequence.first().is_some_and(is_likely));
     let mut reshaped: Vec<_> = sequences.flat_map(|sequence| follow(&simplified, sequence)).collect();
     reshaped.reverse();
     [vec![simplified], reshaped].concat()
 }
 
 /// Joins the rules that helped separately. If none did, tries apart those that were only tried together.
-fn second_round<'a>(start: &Chain<'a>, trials: &[Trial]) -> Vec<Chain<'a>> {
+fn second_round<'a>(start: &Chain<'a>, book: &Book, trials: &[Trial]) -> Vec<Chain<'a>> {
     let names = |trial: &Trial, rule: &Rule| trial.proposal.transforms.iter().any(|name| name == rule.name);
     let gained: Vec<_> = trials.iter().filter(|trial| trial.gain().is_some()).collect();
-    let all = || SIMPLIFYING.iter().chain(RESHAPING.iter().copied().flatten()).copied();
-    let helped: Vec<_> = all().filter(|rule| gained.iter().any(|trial| names(trial, rule))).collect();
+    let helped: Vec<_> = book.all().filter(|rule| gained.iter().any(|trial| names(trial, rule))).collect();
     if !helped.is_empty() {
         let joined = start.then_all(helped);
         let is_new = !gained.iter().any(|trial| joined.rules.iter().all(|rule| names(trial, rule)));
         return is_new.then_some(joined).into_iter().collect();
     }
     let tried: Vec<_> =
-        SIMPLIFYING.iter().filter(|rule| trials.iter().any(|trial| names(trial, rule))).collect();
+        book.simplifying.iter().filter(|rule| trials.iter().any(|trial| names(trial, rule))).collect();
     if tried.len() > 1 { tried.into_iter().filter_map(|rule| start.then(rule)).collect() } else { Vec::new() }
 }
 

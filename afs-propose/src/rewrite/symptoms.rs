@@ -1,4 +1,5 @@
 //! Signs in the original's plan that a rule could help. A plan that was never run is read by its estimates.
+//! The names of steps in capitals are DuckDB's.
 
 use afs_core::{Plan, PlanNode};
 
@@ -37,11 +38,27 @@ pub(super) fn discards_rows(plan: &Plan) -> bool {
 }
 
 pub(super) fn joins(plan: &Plan) -> bool {
-    has_busy(plan, &["Nested Loop", "Hash Join", "Merge Join"])
+    has_busy(plan, &["Nested Loop", "Hash Join", "Merge Join"]) || duckdb_joins(plan).next().is_some()
+}
+
+fn duckdb_joins(plan: &Plan) -> impl Iterator<Item = &PlanNode> {
+    plan.nodes().filter(|node| node.node_type.ends_with("_JOIN") && is_busy(node))
+}
+
+/// Whether DuckDB runs an outer join, either way round.
+pub(super) fn keeps_unmatched(plan: &Plan) -> bool {
+    let is_outer = |kind: &str| ["left", "right"].iter().any(|side| kind.eq_ignore_ascii_case(side));
+    duckdb_joins(plan).any(|join| join.variant.as_deref().is_some_and(is_outer))
+}
+
+/// Whether DuckDB joins the outer keys into a correlated subquery.
+fn decorrelates(plan: &Plan) -> bool {
+    duckdb_joins(plan).any(|join| join.node_type.ends_with("DELIM_JOIN"))
 }
 
 pub(super) fn condenses(plan: &Plan) -> bool {
     has_busy(plan, &["Aggregate", "Group", "Unique", "WindowAgg"])
+        || has_busy(plan, &["HASH_GROUP_BY", "PERFECT_HASH_GROUP_BY", "UNGROUPED_AGGREGATE", "WINDOW"])
 }
 
 pub(super) fn sorts(plan: &Plan) -> bool {
@@ -51,15 +68,18 @@ pub(super) fn sorts(plan: &Plan) -> bool {
 pub(super) fn stores_cte(plan: &Plan) -> bool {
     plan.nodes()
         .any(|node| node.subplan.as_ref().is_some_and(|name| name.starts_with("CTE")) && is_busy(node))
+        || has_busy(plan, &["CTE"])
 }
 
 pub(super) fn runs_subplan(plan: &Plan) -> bool {
     plan.nodes().any(|node| node.relationship.as_deref() == Some("SubPlan")) && reads_many_rows(plan)
+        || decorrelates(plan)
 }
 
 pub(super) fn repeats_subplan(plan: &Plan) -> bool {
     let repeats = |node: &PlanNode| node.loops.is_none_or(|loops| loops > 2.0 && is_busy(node));
     plan.nodes().any(|node| node.relationship.as_deref() == Some("SubPlan") && repeats(node))
+        || decorrelates(plan)
 }
 
 /// Whether the inner side of a nested loop groups or sorts again for each outer row.

@@ -13,6 +13,8 @@ use sqlparser::ast::{
 
 /// Parts a relation's name from the number that makes it unique in the statement.
 pub(super) const MARK: char = '\u{1}';
+/// PostgreSQL cuts longer names short.
+pub(super) const LONGEST_NAME: usize = 63;
 pub(super) const GO_ON: ControlFlow<()> = ControlFlow::Continue(());
 
 /// A column of one relation. With an empty name, the relation's whole row.
@@ -47,11 +49,10 @@ pub(super) fn quoted(name: &str) -> Ident {
 
 /// A name as the catalog stores it.
 pub(super) fn fold(ident: &Ident) -> String {
-    const LONGEST: usize = 63;
     let mut name =
         if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() };
     if !name.contains(MARK) {
-        name.truncate(name.floor_char_boundary(LONGEST));
+        name.truncate(name.floor_char_boundary(LONGEST_NAME));
     }
     name
 }

@@ -66,7 +66,8 @@ impl Type {
     pub fn of_column(column: &Column) -> Self {
         let plain = Self::named(&column.base_type);
         let padded = ["numeric", "bpchar"].contains(&&*plain.name) && column.base_type.contains('(');
-        let exact = (plain.exact || padded || column.category == Category::Enum) && !column.nondeterministic;
+        let exact = (plain.exact || padded || matches!(column.category, Category::Enum | Category::Integer))
+            && !column.nondeterministic;
         Self { category: column.category, collation: column.collation.clone(), exact, ..plain }
     }
 
@@ -138,7 +139,7 @@ impl Facts<'_> {
                 return self.type_of(value).filter(|ty| ty.category != Category::Text);
             }
             ("coalesce", values) => return self.common_type(values.iter().copied()),
-            ("date_trunc", [_, value]) => match self.type_of(value)?.category {
+            ("date_trunc", [_, value]) if !self.is_duckdb() => match self.type_of(value)?.category {
                 Category::Timestamp => "timestamp",
                 Category::Date | Category::TimestampTz => "timestamptz",
                 _ => return None,
@@ -156,6 +157,8 @@ impl Facts<'_> {
             (Date | Timestamp, Plus | Minus, Interval) => "timestamp",
             (TimestampTz, Plus | Minus, Interval) => "timestamptz",
             (Integer, Multiply, Interval) | (Interval, Multiply, Integer) => "interval",
+            // What DuckDB's division gives depends on a setting.
+            (_, Divide, _) if self.is_duckdb() => return None,
             (_, Plus | Minus | Multiply | Divide, _) => return self.common_type([left, right]),
             _ => return None,
         };
@@ -189,7 +192,10 @@ impl Facts<'_> {
     /// Whether at most one of `own`'s distinct values can equal `other`.
     pub fn compares_alike(&self, own: &Expr, other: &Expr) -> bool {
         self.type_of(own).is_some_and(|own| {
-            is_untyped(other) || self.type_of(other).is_some_and(|other| own.compares_like(&other))
+            // DuckDB's lists and structs compare differently in a join and in a condition.
+            let is_nested = self.is_duckdb() && matches!(own.category, Category::Array | Category::Other);
+            !is_nested
+                && (is_untyped(other) || self.type_of(other).is_some_and(|other| own.compares_like(&other)))
         })
     }
 }

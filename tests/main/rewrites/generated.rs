@@ -18,8 +18,12 @@ const QUERIES_PER_ROUND: usize = 250;
 const ROUNDS: [(&str, f64); 4] =
     [("UTC", 0.25), ("Europe/Berlin", 0.6), ("America/Havana", 0.9), ("Asia/Beirut", 0.02)];
 
+pub(super) fn seed() -> u64 {
+    std::env::var("AFS_TEST_SEED").map_or(6, |seed| seed.parse().unwrap())
+}
+
 /// Replaces each `{symbol}` by one of its lines, and each `{this|that}` by one of its choices.
-fn expand(text: &str, random: &mut ChaCha8Rng) -> String {
+pub(super) fn expand(text: &str, random: &mut ChaCha8Rng) -> String {
     let Some((before, rest)) = text.rsplit_once('{') else { return text.to_owned() };
     let (symbol, after) = rest.split_once('}').unwrap();
     let named: Vec<_> =
@@ -30,7 +34,7 @@ fn expand(text: &str, random: &mut ChaCha8Rng) -> String {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Answer(Vec<String>);
+pub(super) struct Answer(pub Vec<String>);
 
 impl RowSink for Answer {
     fn row(&mut self, _: usize, values: &[Option<&str>]) -> Result<()> {
@@ -39,7 +43,11 @@ impl RowSink for Answer {
     }
 }
 
-async fn answer(session: &dyn QueryExecutor, sql: &str, is_ordered: bool) -> Result<(String, Answer)> {
+pub(super) async fn answer(
+    session: &dyn QueryExecutor,
+    sql: &str,
+    is_ordered: bool,
+) -> Result<(String, Answer)> {
     let mut rows = Answer::default();
     session.answer(&call(sql), &[], &mut rows).await?;
     if !is_ordered {
@@ -51,7 +59,7 @@ async fn answer(session: &dyn QueryExecutor, sql: &str, is_ordered: bool) -> Res
 #[tokio::test]
 async fn no_rule_changes_the_answer_of_a_generated_query() {
     let database = database();
-    let seed = std::env::var("AFS_TEST_SEED").map_or(6, |seed| seed.parse().unwrap());
+    let seed = seed();
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let (mut fired, mut wrong, mut compared) = (BTreeSet::new(), Vec::new(), 0);
     for (zone, rows) in ROUNDS {

@@ -115,11 +115,12 @@ impl Binder<'_> {
         let name = self.name(ident);
         self.style.unqualified.insert(name.clone());
         for scope in self.scopes.iter().rev() {
-            if scope.columns.iter().any(|column| column.name == name) {
+            if scope.offers(&name) {
                 let column = only(scope.columns.iter().filter(|column| column.name == name))?;
                 self.style.bare.insert((base_name(&column.alias).to_owned(), name));
                 return Some(column.clone());
             }
+            (!scope.outputs.contains(&name)).then_some(())?;
         }
         let alias = self.relation(std::slice::from_ref(ident))?;
         self.facts.relations.get_mut(&alias)?.fixed = true;

@@ -60,7 +60,7 @@ impl<'a> Binder<'a> {
         Some(scope)
     }
 
-    /// `earlier` is seen by `LATERAL` items, but not by `ON`.
+    /// `earlier` is seen by `LATERAL` items, and on DuckDB by `ON` and any subquery.
     fn joins(&mut self, tree: &mut TableWithJoins, earlier: &Scope) -> Option<Scope> {
         while let TableFactor::NestedJoin { table_with_joins: first, alias: None } = &mut tree.relation {
             tree.joins.splice(..0, std::mem::take(&mut first.joins));
@@ -73,7 +73,10 @@ impl<'a> Binder<'a> {
             let mut joined = scope.clone().and(&right);
             match constraint {
                 JoinConstraint::On(condition) => {
-                    self.within(joined.clone(), |binder| binder.expressions(condition))?
+                    let beside = if self.is_duckdb() { earlier.clone() } else { Scope::default() };
+                    self.within(beside, |binder| {
+                        binder.within(joined.clone(), |binder| binder.expressions(condition))
+                    })?
                 }
                 JoinConstraint::Using(names) if !blanks_left => {
                     *constraint = JoinConstraint::On(self.using(names, &scope, &right, &mut joined)?);
@@ -96,7 +99,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Spells `USING` as a condition. Each shared column comes first, once, and is the left side's.
+    /// Spells `USING` as a condition. Each shared column is the left side's, and comes first except on DuckDB.
     fn using(
         &mut self,
         names: &[ObjectName],
@@ -114,8 +117,11 @@ impl<'a> Binder<'a> {
                 return None;
             }
             equalities.push(format!("{ours} = {theirs}"));
-            joined.columns.retain(|column| *column != ours && *column != theirs);
-            joined.columns.insert(at.min(joined.columns.len()), ours);
+            joined.columns.retain(|column| *column != theirs);
+            if !self.is_duckdb() {
+                joined.columns.retain(|column| *column != ours);
+                joined.columns.insert(at.min(joined.columns.len()), ours);
+            }
         }
         parse_expr(&equalities.join(" AND "))
     }
@@ -136,7 +142,7 @@ impl<'a> Binder<'a> {
                 relation
             }
             TableFactor::Derived { lateral: is_lateral, subquery, .. } => {
-                let scope = if *is_lateral { lateral.clone() } else { Scope::default() };
+                let scope = if *is_lateral || self.is_duckdb() { lateral.clone() } else { Scope::default() };
                 Relation {
                     sorted: subquery.order_by.is_some(),
                     fields: self.within(scope, |binder| binder.query(subquery))?,
@@ -168,7 +174,8 @@ impl<'a> Binder<'a> {
         *alias_slot(factor)? = Some(alias);
         let columns = relation.fields.iter().map(|field| ColumnRef::new(&unique, &field.name)).collect();
         self.facts.relations.insert(unique.clone(), relation);
-        let scope = Scope { entries: vec![Entry { written, schema, alias: unique }], columns };
+        let scope =
+            Scope { entries: vec![Entry { written, schema, alias: unique }], columns, ..Scope::default() };
         (self.facts.relations.len() <= MAX_RELATIONS).then_some(scope)
     }
 
@@ -186,7 +193,9 @@ impl<'a> Binder<'a> {
         lateral: &Scope,
     ) -> Option<Relation<'a>> {
         let is_declared = alias.columns.iter().any(|column| column.data_type.is_some());
-        if !self.is_predictable(function) || !(is_declared || ONE_COLUMN.contains(&function)) {
+        // DuckDB does not name a function's column after the relation.
+        let is_named = !self.is_duckdb() || !alias.columns.is_empty();
+        if !is_named || !self.is_predictable(function) || !(is_declared || ONE_COLUMN.contains(&function)) {
             return None;
         }
         self.within(lateral.clone(), |binder| binder.expressions(factor))?;

@@ -4,11 +4,13 @@
 //!
 //! Whatever is not understood, and any volatile function, makes binding fail, and so no rule applies.
 
+mod aliases;
 mod expressions;
 mod from;
 mod output;
 mod print;
 mod query;
+mod repeats;
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +18,7 @@ use afs_core::{Catalog, TableName};
 use sqlparser::ast::{Ident, Statement};
 
 pub(super) use self::from::{join_conditions, own_aliases};
-pub(super) use self::output::{output_name, output_names};
+pub(super) use self::output::{NAMELESS, output_name, output_names};
 pub(super) use self::print::print;
 use super::facts::{Facts, Relation};
 use super::syntax::{ColumnRef, fold};
@@ -41,6 +43,12 @@ pub(super) struct Style {
     star: bool,
     qualified_star: bool,
     positions: bool,
+    /// For DuckDB: the names that are given with `AS`.
+    aliased: HashSet<String>,
+    /// For DuckDB: how quoted names were written before they were lowered.
+    pub cases: super::duckdb::Cases,
+    /// For DuckDB, which names a result column by its expression's text: the original's names.
+    pub shown: Vec<String>,
 }
 
 pub(super) fn bind(mut statement: Statement, catalog: &Catalog) -> Option<Bound<'_>> {
@@ -52,6 +60,7 @@ pub(super) fn bind(mut statement: Statement, catalog: &Catalog) -> Option<Bound<
         views: Vec::new(),
     };
     binder.statement(&mut statement)?;
+    binder.facts.read_as_sets = repeats::read_as_sets(&statement);
     Some(Bound { statement, facts: binder.facts, style: binder.style })
 }
 
@@ -72,6 +81,8 @@ struct Scope {
     entries: Vec<Entry>,
     /// What `*` gives and unqualified names can mean.
     columns: Vec<ColumnRef>,
+    /// For DuckDB: the query's own output names, which hide the columns of outer queries.
+    outputs: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -83,6 +94,10 @@ struct Entry {
 }
 
 impl Scope {
+    fn offers(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
+    }
+
     fn and(mut self, other: &Self) -> Self {
         self.entries.extend_from_slice(&other.entries);
         self.columns.extend_from_slice(&other.columns);
@@ -91,6 +106,10 @@ impl Scope {
 }
 
 impl Binder<'_> {
+    fn is_duckdb(&self) -> bool {
+        self.facts.is_duckdb()
+    }
+
     /// Folds a name and remembers its spelling.
     fn name(&mut self, ident: &Ident) -> String {
         let name = fold(ident);

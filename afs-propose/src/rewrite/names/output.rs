@@ -2,14 +2,20 @@
 
 use sqlparser::ast::{AccessExpr, Expr, SelectItem, SetExpr, TrimWhereField};
 
-use crate::rewrite::syntax::{base_name, fold, parts};
+use crate::rewrite::facts::Facts;
+use crate::rewrite::syntax::{base_name, column, fold, parts};
 use crate::rewrite::types::internal_name;
 
-pub(super) const NAMELESS: &str = "?column?";
+pub(in crate::rewrite) const NAMELESS: &str = "?column?";
 
 /// What a column with no `AS` is called.
 pub(in crate::rewrite) fn output_name(expr: &Expr) -> String {
     firm_name(expr).or_else(|| fallback_name(expr)).unwrap_or_else(|| NAMELESS.to_owned())
+}
+
+/// The same for the catalog's engine. DuckDB names anything but a column by its text, which rules may change.
+pub(super) fn natural_name(expr: &Expr, facts: &Facts) -> String {
+    if facts.is_duckdb() && column(expr).is_none() { NAMELESS.to_owned() } else { output_name(expr) }
 }
 
 /// A name that a cast or a `CASE` around the expression keeps.

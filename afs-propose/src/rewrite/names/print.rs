@@ -5,30 +5,50 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Distinct, Expr, FromTable, GroupByExpr, Ident, ObjectName, OrderByKind, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, UpdateTableFromKind, Value, VisitorMut,
-    WildcardAdditionalOptions,
+    Distinct, Expr, FromTable, GroupByExpr, Ident, ObjectName, ObjectNamePart, OrderByKind, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, UpdateTableFromKind, Value,
+    VisitorMut, WildcardAdditionalOptions,
 };
 
 use super::from::spelled;
-use super::output::NAMELESS;
+use super::output::{NAMELESS, natural_name};
 use super::query::is_bare;
-use super::{Bound, Style, bind, only, output_name, own_aliases};
+use super::{Bound, Style, bind, only, own_aliases};
 use crate::rewrite::facts::Facts;
 use crate::rewrite::syntax::{
-    ColumnRef, GO_ON, alias_slot, base_name, column, free_columns, parse_statement, parts, same, unused,
+    ColumnRef, GO_ON, alias_slot, any_expr, base_name, column, free_columns, parse_statement, parts, same,
+    unused,
 };
 
 /// The text, provided that it binds to the same statement again.
 pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> {
-    let mut statement = bound.statement.clone();
-    let _ = walk::edit(
-        &mut statement,
-        &mut Printer { facts: &bound.facts, style, names: HashMap::new(), levels: Vec::new() },
-    );
-    let sql = afs_sql::pretty(&statement.to_string());
+    let sql = afs_sql::pretty(&unbound(bound, style, None).to_string());
     let again = bind(parse_statement(&sql)?, bound.facts.catalog)?;
-    same(&again.statement, &bound.statement).then_some(sql)
+    same(&again.statement, &bound.statement).then_some(())?;
+    if !bound.facts.is_duckdb() {
+        return Some(sql);
+    }
+    let Statement::Query(query) = &bound.statement else { return None };
+    let first = first_select(&query.body).filter(|first| first.projection.len() == style.shown.len())?;
+    Some(afs_sql::pretty(&unbound(bound, style, Some(first)).to_string()))
+}
+
+/// With `first`, the `SELECT` that names the result, DuckDB's names are put back too.
+fn unbound(bound: &Bound, style: &Style, first: Option<&Select>) -> Statement {
+    let mut statement = bound.statement.clone();
+    let uses_nameless = any_expr(&statement, |expr| column(expr).is_some_and(|used| used.name == NAMELESS));
+    let (facts, names, levels) = (&bound.facts, HashMap::new(), Vec::new());
+    let _ = walk::edit(&mut statement, &mut Printer { facts, style, names, levels, first, uses_nameless });
+    statement
+}
+
+fn first_select(body: &SetExpr) -> Option<&Select> {
+    match body {
+        SetExpr::Select(select) => Some(select),
+        SetExpr::Query(query) => first_select(&query.body),
+        SetExpr::SetOperation { left, .. } => first_select(left),
+        _ => None,
+    }
 }
 
 struct Printer<'b> {
@@ -38,11 +58,20 @@ struct Printer<'b> {
     names: HashMap<String, (String, bool)>,
     /// The relations of each enclosing query.
     levels: Vec<Vec<String>>,
+    /// The `SELECT` whose columns take the style's `shown` names.
+    first: Option<&'b Select>,
+    /// Whether a column with no name of its own is referred to.
+    uses_nameless: bool,
 }
 
 impl Printer<'_> {
     fn spell(&self, name: &str) -> Ident {
-        self.style.spellings.get(name).cloned().unwrap_or_else(|| spelled(name))
+        self.cased(self.style.spellings.get(name).cloned().unwrap_or_else(|| spelled(name)))
+    }
+
+    fn cased(&self, ident: Ident) -> Ident {
+        let written = self.style.cases.get(&ident.value).filter(|_| self.first.is_some());
+        written.map_or(ident, |written| Ident::with_quote('"', written))
     }
 
     /// Names a level's relations so that they hide neither each other nor an outer one that is used inside.
@@ -107,6 +136,7 @@ impl Printer<'_> {
     }
 
     fn select(&self, select: &mut Select, order: Vec<&mut Expr>) {
+        let shown = if self.first == Some(&*select) { self.style.shown.as_slice() } else { &[] };
         let outputs = outputs(&select.projection);
         if let GroupByExpr::Expressions(terms, _) = &mut select.group_by {
             terms.iter_mut().for_each(|term| self.term(term, &outputs, true));
@@ -115,31 +145,50 @@ impl Printer<'_> {
             terms.iter_mut().for_each(|term| self.term(term, &outputs, false));
         }
         order.into_iter().for_each(|term| self.term(term, &outputs, false));
-        self.projection(&mut select.projection);
+        self.projection(&mut select.projection, shown);
+    }
+
+    /// Whether DuckDB gives an output this name by itself, in the same case.
+    fn comes_named(&self, (expr, name): &(Expr, String), shown: &str) -> bool {
+        let Some(field) = column(expr).and_then(|column| self.facts.field(&column)) else { return false };
+        field.name == *name
+            && match field.origin {
+                Some(_) => !self.style.aliased.contains(name) && shown.eq_ignore_ascii_case(name),
+                None => shown == name && self.spell(name).value == shown,
+            }
     }
 
     /// Drops needless `AS`, and folds whole relations back into `*`.
-    fn projection(&self, items: &mut Vec<SelectItem>) {
+    fn projection(&self, items: &mut Vec<SelectItem>, shown: &[String]) {
         let outputs = outputs(&std::mem::take(items));
         let all: Vec<_> = self.columns_here().collect();
         let mut rest = outputs.as_slice();
         while let Some((expr, name)) = rest.first() {
+            let at = outputs.len() - rest.len();
+            let forced = |at: usize| shown.get(at).filter(|shown| !self.comes_named(&outputs[at], shown));
             let starts_with = |columns: &[ColumnRef]| {
                 let lists = |(column, output): (&ColumnRef, &(Expr, String))| {
                     (column.expr(), &column.name) == (output.0.clone(), &output.1)
                 };
-                !columns.is_empty() && columns.len() <= rest.len() && columns.iter().zip(rest).all(lists)
+                !columns.is_empty()
+                    && columns.len() <= rest.len()
+                    && columns.iter().zip(rest).all(lists)
+                    && (at..at + columns.len()).all(|at| forced(at).is_none())
             };
             let alias = column(expr).map(|column| column.alias).unwrap_or_default();
             let own: Vec<_> = all.iter().filter(|column| column.alias == alias).cloned().collect();
             let options = WildcardAdditionalOptions::default();
-            let (item, covers) = if self.style.star && starts_with(&all) {
+            let (item, covers) = if let Some(shown) = forced(at) {
+                (SelectItem::ExprWithAlias { expr: expr.clone(), alias: spelled(shown) }, 1)
+            } else if self.style.star && starts_with(&all) {
                 (SelectItem::Wildcard(options), all.len())
             } else if (self.style.star || self.style.qualified_star) && own.len() > 1 && starts_with(&own) {
                 let relation =
                     SelectItemQualifiedWildcardKind::ObjectName(ObjectName::from(self.qualifier(&alias)));
                 (SelectItem::QualifiedWildcard(relation, options), own.len())
-            } else if output_name(expr) == *name {
+            } else if natural_name(expr, self.facts) == *name
+                && !(self.uses_nameless && self.facts.is_duckdb() && name == NAMELESS)
+            {
                 (SelectItem::UnnamedExpr(expr.clone()), 1)
             } else {
                 (SelectItem::ExprWithAlias { expr: expr.clone(), alias: self.spell(name) }, 1)
@@ -190,7 +239,7 @@ impl VisitorMut for Printer<'_> {
         };
         aliases.extend(others.into_iter().flat_map(|from| own_aliases(from)));
         self.enter(aliases, &[]);
-        returning.into_iter().for_each(|items| self.projection(items));
+        returning.into_iter().for_each(|items| self.projection(items, &[]));
         GO_ON
     }
 
@@ -231,6 +280,15 @@ impl VisitorMut for Printer<'_> {
         {
             (alias.name, alias.explicit) = (self.spell(name), !self.style.omits_as);
             slot.take_if(|alias| own_name.as_ref() == Some(name) && alias.columns.is_empty());
+        }
+        GO_ON
+    }
+
+    fn post_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<()> {
+        for part in &mut name.0 {
+            if let ObjectNamePart::Identifier(ident) = part {
+                *ident = self.cased(ident.clone());
+            }
         }
         GO_ON
     }

@@ -6,7 +6,8 @@ use sqlparser::ast::{
     With,
 };
 
-use super::{Binder, Scope, join_conditions, only, output_name};
+use super::output::natural_name;
+use super::{Binder, Scope, join_conditions, only};
 use crate::rewrite::facts::{Field, Relation};
 use crate::rewrite::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
@@ -81,7 +82,11 @@ impl<'a> Binder<'a> {
 
     fn with(&mut self, with: &mut With) -> Option<()> {
         let names: Vec<_> = with.cte_tables.iter().map(|cte| fold(&cte.alias.name)).collect();
-        self.facts.cte_names.extend(names.iter().cloned());
+        for name in &names {
+            if !self.facts.cte_names.insert(name.clone()) {
+                self.facts.repeated_ctes.insert(name.clone());
+            }
+        }
         if with.recursive {
             self.ctes.extend(names.iter().map(|name| (name.clone(), None)));
         }
@@ -138,7 +143,10 @@ impl<'a> Binder<'a> {
             return None;
         }
         inline_windows(select, order)?;
-        let scope = self.bind_from(&mut select.from, Scope::default())?;
+        let mut scope = self.bind_from(&mut select.from, Scope::default())?;
+        if self.is_duckdb() {
+            self.expand_aliases(select, order, &mut scope)?;
+        }
         self.within(scope.clone(), |binder| {
             binder.expressions(&mut select.selection)?;
             join_conditions(&mut select.from)
@@ -146,6 +154,7 @@ impl<'a> Binder<'a> {
                 .for_each(|condition| binder.drop_idle_casts(condition));
             binder.expressions(&mut select.having)?;
             let outputs = binder.projection(&mut select.projection)?;
+            binder.group_by_all(select, &outputs)?;
             let GroupByExpr::Expressions(groups, _) = &mut select.group_by else { return None };
             for term in groups {
                 if matches!(term, Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_) | Expr::Tuple(_)) {
@@ -153,8 +162,7 @@ impl<'a> Binder<'a> {
                     // Inside a set, a number is still a position.
                     find_here(term, |expr| matches!(expr, Expr::Value(_))).is_empty().then_some(())?;
                 }
-                let is_input = |name: &str| scope.columns.iter().any(|column| column.name == name);
-                binder.term(term, &outputs, is_input)?;
+                binder.term(term, &outputs, |name| scope.offers(name))?;
             }
             if let Some(Distinct::On(terms)) = &mut select.distinct {
                 terms.iter_mut().try_for_each(|term| binder.term(term, &outputs, |_| false))?;
@@ -190,7 +198,7 @@ impl<'a> Binder<'a> {
                 }
             };
             self.expressions(&mut expr)?;
-            outputs.push((peel(&expr).clone(), name.unwrap_or_else(|| output_name(&expr))));
+            outputs.push((peel(&expr).clone(), name.unwrap_or_else(|| natural_name(&expr, &self.facts))));
         }
         let item = |(expr, name): &(Expr, String)| SelectItem::ExprWithAlias {
             expr: expr.clone(),

@@ -2,9 +2,9 @@
 
 use sqlparser::ast::{CteAsMaterialized, Expr, Query, TableFactor};
 
-use crate::rewrite::block::{Block, Join};
+use crate::rewrite::block::{Block, Join, Source};
 use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{ColumnRef, any_query, fold};
+use crate::rewrite::syntax::{ColumnRef, any_query, fold, has_subquery, only_mentions, parse_expr};
 
 pub(in crate::rewrite) struct Feed {
     pub inner: Block,
@@ -79,4 +79,26 @@ impl Feed {
         }
         Some(self.reader.to_string())
     }
+}
+
+/// Whether a condition is on one relation alone, and can be tested again on any of its rows.
+pub(in crate::rewrite) fn is_copyable(condition: &Expr, alias: &str, facts: &Facts) -> bool {
+    only_mentions(condition, alias) && !has_subquery(condition) && !facts.can_fail(condition)
+}
+
+/// `key IN (SELECT other ...)`, over the rows of `other`'s table that the reader keeps, if it drops any.
+pub(in crate::rewrite) fn joined_filter(
+    key: &Expr,
+    other: ColumnRef,
+    reader: &Block,
+    facts: &Facts,
+) -> Option<Expr> {
+    reader.position(&other.alias).filter(|at| reader.from[*at].join != Join::Left)?;
+    let mut filters = reader.conditions();
+    filters.retain(|filter| is_copyable(filter, &other.alias, facts));
+    let table = Source::named(&other.alias, &facts.table_sql(facts.table(&other.alias)?))?;
+    // DuckDB joins types that its `IN` refuses.
+    let is_comparable = !facts.is_duckdb() || facts.compares_alike(key, &other.expr());
+    (!filters.is_empty() && is_comparable)
+        .then(|| parse_expr(&format!("{key} IN ({})", Block::scan(&table, &[other], filters))))?
 }

@@ -2,8 +2,11 @@
 
 pub(super) mod clock;
 pub(super) mod correlation;
+pub(super) mod cte;
 pub(super) mod distinct_values;
 pub(super) mod feed;
+pub(super) mod membership;
+pub(super) mod partial;
 pub(super) mod per_group;
 pub(super) mod shared_scan;
 pub(super) mod zone;

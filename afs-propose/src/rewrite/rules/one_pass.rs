@@ -6,15 +6,16 @@
 use afs_sql::walk;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Query, VisitorMut};
+use sqlparser::ast::{Expr, Query, VisitorMut};
 
 use crate::rewrite::block::{Block, Source};
 use crate::rewrite::facts::Facts;
+use crate::rewrite::patterns::cte::{define_first, is_movable};
 use crate::rewrite::patterns::shared_scan::{add_aggregates, aligned, shared};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
 use crate::rewrite::syntax::{
-    ColumnRef, GO_ON, aliases_within, any_query, free_columns, has_subquery, parse_query,
+    ColumnRef, GO_ON, all_of, any_of, any_query, has_subquery, parse_expr, push_new,
 };
 
 pub(super) const RULE: Rule = Rule {
@@ -37,6 +38,7 @@ fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
     })?;
     let name = facts.fresh_cte("totals");
     let mut scan = shared(&members.iter().map(|member| &member.1).collect::<Vec<_>>())?;
+    let wanted = wanted_by_any(members.iter().map(|member| &member.1), &scan);
     let mut readers = Vec::new();
     for (original, mut block) in members {
         let alias = facts.fresh(&name);
@@ -51,25 +53,31 @@ fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
     }
     let mut query = query.clone();
     let _ = walk::edit(&mut query, &mut Replace(readers));
-    let mut with = parse_query(&format!("WITH {name} AS ({scan}) SELECT 1"))?.with?;
-    if let Some(own) = query.with.take() {
-        (!own.recursive).then(|| with.cte_tables.extend(own.cte_tables))?;
-    }
-    query.with = Some(with);
+    scan.filters.extend(wanted);
+    let query = define_first(query, &format!("{name} AS ({scan})"))?;
     Some(Step::new(query, "each total keeps its own conditions, over the same rows"))
+}
+
+/// A condition that keeps the scan to the rows that some total counts. Nothing if one of them counts all.
+fn wanted_by_any<'b>(totals: impl Iterator<Item = &'b Block>, scan: &Block) -> Option<Expr> {
+    let mut wanted = Vec::new();
+    for total in totals {
+        let own = total.filters.iter().filter(|filter| !scan.filters.contains(filter));
+        push_new(&mut wanted, parse_expr(&all_of(own))?);
+    }
+    parse_expr(&any_of(&wanted))
 }
 
 /// A query for one row of totals, which can move to the front of any `WITH`.
 fn total(query: &Query, facts: &Facts) -> Option<Block> {
     let block = Block::of(query, facts)?.single_row()?;
     let aggregates = block.aggregates(facts);
-    let reads_cte = |alias: &String| facts.relations.get(alias).is_none_or(|relation| relation.cte.is_some());
     let is_total = block.group.is_empty()
         && block.having.is_empty()
         && !aggregates.is_empty()
         && !has_subquery(&block.outputs());
-    let is_movable = free_columns(query).is_empty() && !aliases_within(query).iter().any(reads_cte);
-    (is_total && is_movable && !facts.can_fail(&[aggregates, block.conditions()].concat())).then_some(block)
+    (is_total && is_movable(query, facts) && !facts.can_fail(&[aggregates, block.conditions()].concat()))
+        .then_some(block)
 }
 
 struct Replace<'q>(Vec<(&'q Query, Query)>);

@@ -5,17 +5,14 @@
 //! The column must be a key of every grouping, window and `DISTINCT ON` inside, so that whole groups go and
 //! none changes. There must be no `LIMIT` inside.
 
-use sqlparser::ast::{Expr, Query, WindowType};
+use sqlparser::ast::{Expr, Query};
 
-use crate::rewrite::block::{Block, Join, Source};
 use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
-use crate::rewrite::patterns::feed::Feed;
+use crate::rewrite::patterns::feed::{Feed, is_copyable, joined_filter};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, stores_cte, when};
-use crate::rewrite::syntax::{
-    ColumnRef, column, equated, free_columns, has_subquery, only_mentions, parse_expr, same, substitute,
-};
+use crate::rewrite::syntax::{ColumnRef, column, equated, free_columns, same, substitute};
 
 pub(super) const RULE: Rule = Rule {
     name: "push_filter",
@@ -45,16 +42,7 @@ fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
 
 /// The inner column behind one of the reader's, if filtering on it early changes no other row.
 fn pushable(outer: &ColumnRef, feed: &Feed, facts: &Facts) -> Option<Expr> {
-    let (inner, key) = (&feed.inner, feed.behind(outer, facts)?);
-    let partitions = |window: &Expr| matches!(window, Expr::Function(function) if matches!(&function.over, Some(WindowType::WindowSpec(spec)) if spec.partition_by.contains(key)));
-    let is_key = (!inner.is_grouped(facts) || inner.group.contains(key))
-        && inner.distinct.iter().all(|keys| keys.is_empty() || keys.contains(key))
-        && inner.windows().iter().all(partitions);
-    (is_key && column(key).is_some() && facts.is_exact(key)).then(|| key.clone())
-}
-
-fn is_copyable(condition: &Expr, alias: &str, facts: &Facts) -> bool {
-    only_mentions(condition, alias) && !has_subquery(condition) && !facts.can_fail(condition)
+    feed.behind(outer, facts).filter(|key| feed.inner.can_filter_early(key, facts)).cloned()
 }
 
 /// The planner pushes such a condition by itself into anything but a stored CTE.
@@ -73,15 +61,5 @@ fn joined(condition: &Expr, feed: &Feed, facts: &Facts) -> Option<Expr> {
         || inner.distinct.is_some()
         || !inner.windows().is_empty();
     let (own, other) = equated(condition, &feed.alias).filter(|_| is_fenced)?;
-    let (key, other) = (pushable(&own, feed, facts)?, column(other)?);
-    feed.reader.position(&other.alias).filter(|at| feed.reader.from[*at].join != Join::Left)?;
-    let filters: Vec<_> = feed
-        .reader
-        .conditions()
-        .into_iter()
-        .filter(|filter| is_copyable(filter, &other.alias, facts))
-        .collect();
-    let table = Source::named(&other.alias, &facts.table_sql(facts.table(&other.alias)?))?;
-    (!filters.is_empty())
-        .then(|| parse_expr(&format!("{key} IN ({})", Block::scan(&table, &[other], filters))))?
+    joined_filter(&pushable(&own, feed, facts)?, column(other)?, &feed.reader, facts)
 }

@@ -41,6 +41,11 @@ fn rewrite(mut block: Block, facts: &Facts) -> Option<Step> {
         moved.push(testing.remove(next));
     }
     let filters = block.take_conditions(|condition| moved.iter().any(|alias| mentions(condition, alias)));
+    // DuckDB would cross the tables that only the moved ones link.
+    let is_linked_on = |alias: &&String| !moved.contains(alias) && mentions(&filters, alias);
+    if facts.is_duckdb() && block.aliases().iter().filter(is_linked_on).count() > 1 {
+        return None;
+    }
     let mut test = Block { filters, ..Block::default() };
     for alias in &moved {
         let mut source = block.remove(block.position(alias)?)?;
