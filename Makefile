@@ -63,6 +63,12 @@ bench-verify: release $(VENV)/installed
 bench-mutants: release $(VENV)/installed
 	$(PYTHON) benches/e2e/mutants.py $(QUERIES) $(SCHEMA)
 
+# For example: make bench-pairs PAIRS=pairs.jsonl DB=warehouse.duckdb ARGS="--queries query_1 query_2"
+# Its own checks run on the DuckDB version that scripts/install.sh gives AFS.
+bench-pairs: release $(VENV)/installed
+	test -d .tools/duckdb || $(PYTHON) -m pip install --quiet --target .tools/duckdb 'duckdb==1.5.*'
+	PYTHONPATH=.tools/duckdb $(PYTHON) benches/e2e/pairs.py $(PAIRS) $(DB) $(ARGS)
+
 bench-recommend:
 	cargo bench --locked --package afs-recommend --bench pipeline
 
