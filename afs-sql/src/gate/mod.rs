@@ -62,7 +62,10 @@ fn classify(draft: &Draft, statement: &Statement, catalog: &Catalog) -> Result<P
         proposal.proof = draft.proof.clone();
     }
     gate.join_partitions()?;
-    gate.analyze_last();
+    // DuckDB gathers a table's statistics as it is filled.
+    if !gate.is_duckdb() {
+        gate.analyze_last();
+    }
     (proposal.warnings, proposal.notes) = warnings::review(&gate, &statement.sql, &draft.notes);
     let printed = script(&gate.changes, Mode::Online);
     (proposal.setup, proposal.undo) = (printed.setup, printed.undo);
