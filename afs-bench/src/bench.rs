@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Baseline, Call, Catalog, Change, ErrorKind, ForkInfo, ForkProvider, ForkRequest, Measurement, Plan,
-    Proposal, QueryExecutor, Result, Trial, TrialStatus,
+    Application, Baseline, Call, Catalog, Change, ErrorKind, ForkInfo, ForkProvider, ForkRequest,
+    Measurement, Plan, Proposal, QueryExecutor, Result, Trial, TrialStatus,
 };
 
 use crate::estimate::is_promising;
@@ -44,6 +44,15 @@ impl Bench {
         progress.step("Measuring the statement as it is");
         let (baseline, recorded) = baseline::take(&*rig.site.lab, &rig.call).await?;
         Ok(Self { rig, forked_at, baseline, recorded, hides_plans, timed_plans: BTreeMap::new() })
+    }
+
+    /// Measures another statement on the same fork, whose trials then follow. After a failure, only this and
+    /// [`close`](Self::close) may be called.
+    pub async fn turn_to(&mut self, call: Call, application: &Application, hides_plans: bool) -> Result<()> {
+        self.rig.turn_to(call, application).await?;
+        (self.baseline, self.recorded) = baseline::take(&*self.rig.site.lab, &self.rig.call).await?;
+        (self.hides_plans, self.timed_plans) = (hides_plans, BTreeMap::new());
+        Ok(())
     }
 
     /// The statement before any change.
@@ -178,8 +187,11 @@ impl Bench {
         trial.refresh_ms = stage.refresh_ms;
         trial.storage = stage.storage.or(trial.storage);
         trial.undo_rehearsed = true;
+        // DuckDB picks an index as it runs, so there a plan does not show whether one is used.
+        let may_hide_its_use = stage.has_unusable_index;
         let plan = self.rig.candidate(self.calls(&trial.proposal).1).explain().await?;
-        trial.detail = self.reason_not_to_time(&trial.proposal, &plan, skip_known_plans);
+        trial.detail =
+            self.reason_not_to_time(&trial.proposal, &plan, skip_known_plans).filter(|_| !may_hide_its_use);
         trial.plan = Some(plan);
         if trial.detail.is_some() {
             trial.status = TrialStatus::Unchanged;

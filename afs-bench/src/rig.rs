@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use afs_core::{Call, Change, Error, ErrorKind, ForkProvider, ForkRequest, Kind, Result};
+use afs_core::{Application, Call, Change, Error, ErrorKind, ForkProvider, ForkRequest, Kind, Result};
 
 use crate::sampling::Arm;
 use crate::site::Site;
@@ -44,6 +44,20 @@ impl Rig {
         })
     }
 
+    /// Starts again on the same forks, for another statement.
+    pub(crate) async fn turn_to(&mut self, call: Call, application: &Application) -> Result<()> {
+        self.clear().await?;
+        if self.request.application != *application {
+            self.request.application = application.clone();
+            for site in std::iter::once(&mut self.site).chain(&mut self.spare) {
+                site.reconnect(application).await?;
+            }
+        }
+        self.control_shape = self.site.control.explain(&call).await?.shape();
+        self.call = call;
+        Ok(())
+    }
+
     /// Puts exactly these changes in place. Those already there are not built again.
     pub(crate) async fn stage(&mut self, changes: &[Change], limit: Duration) -> Result<&Stage> {
         let stage = match self.stage.take_if(|stage| stage.changes == changes) {
@@ -62,11 +76,13 @@ impl Rig {
 
     async fn place_control(&mut self, stage: &mut Stage) -> Result<()> {
         if stage.has_unusable_index {
-            // An index built over recently updated rows serves no query until it is committed.
+            // An index built over recently updated rows serves no query until it is committed. In DuckDB, nothing
+            // new has a size or statistics until then.
             if !self.open_spare().await? {
                 return Err(Error::unsupported("a second fork, which this index needs to be tried"));
             }
             self.site.lab.commit().await?;
+            stage.weigh_if_unknown(&*self.site.lab).await?;
             self.site.lab.begin().await?;
             (stage.control, stage.spoils_fork) = (Control::Apart, true);
             return Ok(());

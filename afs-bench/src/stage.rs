@@ -31,6 +31,7 @@ pub(crate) struct Stage {
     /// Rolling back will not make the fork as the source is.
     pub(crate) spoils_fork: bool,
     pub(crate) has_unusable_index: bool,
+    before: Vec<Object>,
 }
 
 impl Stage {
@@ -45,6 +46,7 @@ impl Stage {
             storage: Some(Storage { bytes: 0, measured: true }),
             spoils_fork: false,
             has_unusable_index: false,
+            before: Vec::new(),
         };
         if changes.is_empty() {
             return Ok(stage);
@@ -66,7 +68,15 @@ impl Stage {
         }
         rehearse_undo(lab, &stage.script.undo, &before, limit).await?;
         lab.rollback().await?;
-        Ok(stage)
+        Ok(Self { before, ..stage })
+    }
+
+    /// Measures the changes' size again, for an engine that knows it only after a commit.
+    pub(crate) async fn weigh_if_unknown(&mut self, lab: &dyn QueryExecutor) -> Result<()> {
+        if self.storage.is_none() {
+            self.storage = Difference::between(&self.before, &lab.inventory().await?).storage();
+        }
+        Ok(())
     }
 }
 

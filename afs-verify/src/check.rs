@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use afs_core::{
-    Call, Catalog, Description, QueryExecutor, Reach, Result, ResultColumn, StatementKind, Table, TableKind,
-    Verdict,
+    Call, Catalog, Description, Engine, ErrorKind, QueryExecutor, Reach, Result, ResultColumn, StatementKind,
+    Table, TableKind, Verdict,
 };
 
 use crate::answer::Layout;
 use crate::data::{self, OnData};
-use crate::judge::{Judge, Side, is_statement_error, rolled_back, run_all, tolerate, with_setup};
+use crate::judge::{
+    HOUSEKEEPING, Judge, Side, is_statement_error, rolled_back, run_all, tolerate, with_setup,
+};
 use crate::search::{Search, Searched};
 use crate::syntax::{self, Shape};
 use crate::{Check, DataOutcome, Finding, verdict};
@@ -43,6 +45,10 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     } else {
         match inspect_candidate(session, check).await? {
             Ok(inspected) => inspected,
+            Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::Unsupported) => {
+                let reason = format!("the rewrite was not run: {}", error.message());
+                return Ok(Finding::new(Verdict::Inconclusive, reason));
+            }
             Err(error) => {
                 return Ok(Finding::new(
                     Verdict::Different,
@@ -51,7 +57,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
             }
         }
     };
-    if let Some(reason) = other_signature(&described, &theirs) {
+    if let Some(reason) = other_signature(&described, &theirs, engine) {
         return Ok(Finding::new(Verdict::Different, reason));
     }
 
@@ -105,7 +111,7 @@ async fn reshapes(session: &dyn QueryExecutor, check: &Check<'_>, described: &De
     }
     let after = rolled_back(session, async {
         // The setup is quick on empty tables.
-        run_all(session, &session.sandbox()?.empty(&check.reach.tables)).await?;
+        session.empty(&check.reach.tables, HOUSEKEEPING).await?;
         run_all(session, &check.setup).await?;
         session.describe(&check.original).await
     });
@@ -138,7 +144,7 @@ async fn inspect_candidate(
     }
 }
 
-fn other_signature(original: &Description, candidate: &Description) -> Option<String> {
+fn other_signature(original: &Description, candidate: &Description, engine: Engine) -> Option<String> {
     let (ours, theirs) = (&original.columns, &candidate.columns);
     if ours.len() != theirs.len() {
         let names = |columns: &[ResultColumn]| {
@@ -157,7 +163,7 @@ fn other_signature(original: &Description, candidate: &Description) -> Option<St
         ));
     }
     ours.iter().zip(theirs).zip(1..).find_map(|((a, b), position)| {
-        if a.name != b.name {
+        if !syntax::same_name(&a.name, &b.name, engine) {
             Some(format!(
                 "column {position} is named {} in the original and {} in the rewrite",
                 a.name, b.name

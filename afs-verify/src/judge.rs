@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result, quote_ident};
+use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result};
 
 use crate::Difference;
 use crate::answer::{Answer, Expectation, Flaw, Layout, Mismatch};
-use crate::syntax::Shape;
+use crate::syntax::{Shape, quoted};
 
 /// How often the original is run again before a difference is believed. A single tie between two rows goes
 /// unnoticed in all these runs once in 16 million times.
@@ -70,7 +70,7 @@ impl Judge<'_> {
     /// The queries that show what a write did.
     pub fn effects(&self) -> Vec<String> {
         let effect = |layout: &Layout| {
-            let columns: Vec<_> = layout.columns.iter().map(|column| quote_ident(&column.name)).collect();
+            let columns: Vec<_> = layout.columns.iter().map(|column| quoted(&column.name)).collect();
             Some(format!("SELECT {} FROM {}", columns.join(", "), layout.table.as_ref()?))
         };
         self.layouts.iter().filter_map(effect).collect()

@@ -27,11 +27,20 @@ impl Likeness {
     pub fn of(column: &ResultColumn) -> Self {
         let name = column.type_name.as_str();
         match column.category {
-            TypeCategory::Float if name == "real" => Self::Float(SINGLE_TOLERANCE),
+            TypeCategory::Float if name == "real" || name == "float" => Self::Float(SINGLE_TOLERANCE),
             TypeCategory::Float => Self::Float(DOUBLE_TOLERANCE),
             TypeCategory::Decimal => Self::Decimal,
             TypeCategory::Json | TypeCategory::Jsonb => Self::Composite,
             TypeCategory::Array if ["numeric[]", "real[]", "double precision[]"].contains(&name) => {
+                Self::Composite
+            }
+            // DuckDB's lists, structs and maps.
+            TypeCategory::Array | TypeCategory::Other
+                if ["double", "float", "decimal"].iter().any(|inner| {
+                    name.starts_with(&format!("{inner}["))
+                        || name.contains(&format!(" {}", inner.to_uppercase()))
+                }) =>
+            {
                 Self::Composite
             }
             _ => Self::Exact,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
-use afs_core::{Progress, Result};
+use afs_core::{Progress, Result, TableName};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use sqlparser::ast::Statement;
@@ -17,7 +17,7 @@ use super::shrink::Shrinker;
 use super::stage::{Agreement, DRAWS, Disagreement, Extras, Outcome, Stage};
 use super::{Conclusion, Searched, Witness};
 use crate::answer::Flaw;
-use crate::judge::{rolled_back, run_all};
+use crate::judge::{HOUSEKEEPING, rolled_back, run_all};
 use crate::{Check, Effort};
 
 /// Rolled-back rows stay in the tables' pages, so the tables are emptied afresh after this many.
@@ -73,7 +73,7 @@ pub(super) struct Explorer<'a> {
     pub trees: [Option<&'a Statement>; 2],
     pub generator: Generator<'a>,
     pub coverage: Coverage<'a>,
-    pub emptying: Vec<String>,
+    pub relations: Vec<TableName>,
     pub setup: &'a [String],
     pub candidate_has_inner_ties: bool,
     pub limits: Limits,
@@ -129,7 +129,7 @@ impl Explorer<'_> {
     /// Empties the tables and tries databases on them until it is time to empty them again.
     async fn batch(&mut self, tally: &mut Tally, started: Instant) -> Result<Option<Conclusion>> {
         let session = self.stage.judge.session;
-        run_all(session, &self.emptying).await?;
+        session.empty(&self.relations, HOUSEKEEPING).await?;
         run_all(session, self.setup).await?;
         self.progress
             .step(format!("Searching for a counterexample ({} databases tried)", tally.effort.databases));

@@ -14,8 +14,8 @@ mod values;
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Catalog, Reach, Result, ResultColumn, TableKind, TableName};
-use sqlparser::ast::Statement;
+use afs_core::{Catalog, Reach, Result, ResultColumn, TableKind, TableName, Volatility};
+use sqlparser::ast::{Expr, Statement};
 
 use crate::judge::{Judge, tolerate};
 use crate::syntax::{self, Shape};
@@ -178,6 +178,7 @@ impl Search<'_> {
             refresh: !stage.shared_views.is_empty(),
             many_rows: limits.many_rows,
             acyclic: false,
+            parents_first: engine == afs_core::Engine::DuckDb,
         };
         let mut relations = self.relations();
         relations.extend(self.catalog.tables.iter().map(|table| table.name.clone()));
@@ -188,7 +189,7 @@ impl Search<'_> {
             trees,
             generator: Generator::new(schema, reading, &values, &contrast, freedoms, self.check.seed),
             coverage: Coverage::new(reading, &values, &contrast, trees),
-            emptying: stage.sandbox.empty(&relations),
+            relations,
             setup: if self.setup_apart { &[] } else { judge.setup },
             candidate_has_inner_ties: shuffled.is_some_and(|shuffled| shuffled.inner),
             limits,
@@ -196,7 +197,21 @@ impl Search<'_> {
         };
         let mut searched = explorer.run().await?;
         searched.effort.seed = self.check.seed;
+        if let Conclusion::Differs(witness) = &mut searched.conclusion {
+            witness.has_real_values |= reading
+                .hints
+                .iter()
+                .any(|hint| syntax::contains(&hint.expr, |expr| self.may_read_rows(expr)));
+        }
         Ok(searched)
+    }
+
+    /// Whether it is a call whose value was worked out while the tables held their rows, and may come from them.
+    fn may_read_rows(&self, expr: &Expr) -> bool {
+        let Expr::Function(function) = expr else { return false };
+        let volatility = self.catalog.functions.get(&syntax::function_name(function));
+        let unseen = !self.is_complete() && volatility != Some(&Volatility::Immutable);
+        reading::is_constant(expr) && (unseen || volatility == Some(&Volatility::Volatile))
     }
 
     /// Stale or fresh, these are the same to both statements, so they may be refreshed.

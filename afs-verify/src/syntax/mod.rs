@@ -9,7 +9,7 @@ use afs_core::{Catalog, Engine, ResultColumn, TableName};
 use afs_sql::walk;
 use sqlparser::ast::{
     Expr, Function, Ident, LimitClause, ObjectName, OrderByExpr, OrderByKind, Query, SetExpr, Statement,
-    TableFactor, Visit,
+    TableFactor, Value, Visit, VisitorMut,
 };
 
 pub(crate) use shuffle::shuffled;
@@ -17,11 +17,40 @@ pub(crate) use shuffle::shuffled;
 /// The statement's tree, if the parser reads it and prints it back faithfully.
 pub(crate) fn tree(sql: &str, engine: Engine) -> Option<Statement> {
     let parse = |sql: &str| afs_sql::parse(sql, engine).ok().filter(|all| all.len() == 1)?.pop();
-    parse(sql).filter(|tree| parse(&tree.to_string()).as_ref() == Some(tree))
+    let tree = parse(sql).filter(|tree| parse(&tree.to_string()).as_ref() == Some(tree))?;
+    Some(with_catalog_case(tree, engine))
+}
+
+/// DuckDB ignores the case of quoted names too, and its catalog comes in lower case.
+fn with_catalog_case(mut tree: Statement, engine: Engine) -> Statement {
+    struct Lower;
+    impl VisitorMut for Lower {
+        type Break = ();
+        fn pre_visit_ident(&mut self, ident: &mut Ident) -> ControlFlow<()> {
+            if ident.quote_style == Some('"') {
+                ident.value.make_ascii_lowercase();
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    if engine == Engine::DuckDb {
+        let _ = walk::edit(&mut tree, &mut Lower);
+    }
+    tree
+}
+
+/// Whether the engine takes two names for the same.
+pub(crate) fn same_name(a: &str, b: &str, engine: Engine) -> bool {
+    a == b || engine == Engine::DuckDb && a.eq_ignore_ascii_case(b)
+}
+
+/// A name in quotes, whatever words the engine reserves.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 fn parse_query(sql: &str, engine: Engine) -> Option<Query> {
-    match afs_sql::parse(sql, engine).ok()?.pop()? {
+    match with_catalog_case(afs_sql::parse(sql, engine).ok()?.pop()?, engine) {
         Statement::Query(query) => Some(*query),
         _ => None,
     }
@@ -52,9 +81,12 @@ impl Shape {
         volatile: &[String],
         engine: Engine,
     ) -> Self {
-        let Some(tree) = tree(sql, engine) else {
+        let Some(mut tree) = tree(sql, engine) else {
             return Self::from_words(&words(sql));
         };
+        if let Statement::Query(query) = &mut tree {
+            spell_out_all(query, columns.len());
+        }
         let mut shape = Self::default();
         if let Some(shuffled) = shuffled(&tree, catalog, false, engine) {
             (shape.shuffled, shape.has_inner_ties) = (Some(shuffled.sql), shuffled.inner);
@@ -82,6 +114,20 @@ impl Shape {
             picks_by_position: words.first().is_some_and(|(word, _)| word == "update"),
             ..Self::default()
         }
+    }
+}
+
+/// Turns DuckDB's `ORDER BY ALL` into the columns' positions.
+fn spell_out_all(query: &mut Query, columns: usize) {
+    if let Some(order) = &mut query.order_by
+        && let OrderByKind::All(options) = &order.kind
+    {
+        let key = |position: usize| OrderByExpr {
+            expr: Expr::value(Value::Number(position.to_string(), false)),
+            options: options.clone(),
+            with_fill: None,
+        };
+        order.kind = OrderByKind::Expressions((1..=columns).map(key).collect());
     }
 }
 

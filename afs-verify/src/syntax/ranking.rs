@@ -5,7 +5,7 @@
 use afs_core::{Engine, ResultColumn};
 use sqlparser::ast::{Expr, OrderByExpr, Query, SelectItem, SetExpr, Value};
 
-use super::{bare, contains, fold, function_name, limit_and_offset, sort_keys};
+use super::{bare, contains, fold, function_name, limit_and_offset, same_name, sort_keys};
 
 pub(super) fn ranked(
     query: &Query,
@@ -19,7 +19,7 @@ pub(super) fn ranked(
 
     let (mut width, mut keys) = (columns.len(), Vec::new());
     for key in sort_keys(query) {
-        let position = output_position(&key.expr, columns);
+        let position = output_position(&key.expr, columns, engine);
         if is_volatile(&key.expr, position, query, volatile) {
             break;
         }
@@ -43,17 +43,19 @@ pub(super) fn ranked(
     };
     let (offset, limit) = (count(offset, 0), count(limit, if query.fetch.is_some() { 1 } else { 1 << 60 }));
     let all_keys = !keys.is_empty() && keys.len() == sort_keys(query).len();
-    let fetch = if all_keys && engine == Engine::PostgreSql {
-        format!(" FETCH FIRST ({offset} + {limit}) ROWS WITH TIES")
-    } else {
-        String::new()
+    let (fetch, qualify) = match engine {
+        Engine::PostgreSql if all_keys => {
+            (format!(" FETCH FIRST ({offset} + {limit}) ROWS WITH TIES"), String::new())
+        }
+        Engine::DuckDb if all_keys => (String::new(), format!(" QUALIFY afs_rank <= {offset} + {limit}")),
+        _ => Default::default(),
     };
     let names = |count: usize| (0..count).map(|at| format!("c{at}")).collect::<Vec<_>>().join(", ");
     let rank =
         if keys.is_empty() { "1".into() } else { format!("rank() OVER (ORDER BY {})", keys.join(", ")) };
     // The limit is returned so that a parameter that only it uses still has a type.
     Some(format!(
-        "{with}SELECT {}, {rank} AS afs_rank, {offset}, {limit} FROM ({inner}{fetch}) AS afs_rows ({}) \
+        "{with}SELECT {}, {rank} AS afs_rank, {offset}, {limit} FROM ({inner}{fetch}) AS afs_rows ({}){qualify} \
          ORDER BY afs_rank",
         names(columns.len()),
         names(width),
@@ -61,9 +63,11 @@ pub(super) fn ranked(
 }
 
 /// The result column that a sort key names. A bare name means a result column before it means a table's.
-fn output_position(key: &Expr, columns: &[ResultColumn]) -> Option<usize> {
+fn output_position(key: &Expr, columns: &[ResultColumn], engine: Engine) -> Option<usize> {
     match bare(key) {
-        Expr::Identifier(name) => columns.iter().position(|column| column.name == fold(name)),
+        Expr::Identifier(name) => {
+            columns.iter().position(|column| same_name(&column.name, &fold(name), engine))
+        }
         Expr::Value(value) => match &value.value {
             Value::Number(number, _) => number.parse::<usize>().ok()?.checked_sub(1),
             _ => None,

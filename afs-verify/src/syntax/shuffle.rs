@@ -27,6 +27,9 @@ const ORDER_SENSITIVE_AGGREGATES: &[&str] = &[
     "xmlagg",
     "any_value",
 ];
+/// Those that DuckDB has besides.
+const MORE_IN_DUCKDB: &str = "arbitrary arg_max arg_min argmax argmin first group_concat last list listagg max_by \
+    min_by mode";
 const POSITIONAL_WINDOWS: &[&str] =
     &["row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value"];
 const VIEW_DEPTH: usize = 8;
@@ -93,6 +96,10 @@ impl<'a> Shuffler<'a> {
     }
 
     fn break_ties(&self, query: &mut Query) -> Option<()> {
+        // Rows that are sorted by all their columns have no ties that show.
+        if matches!(query.order_by, Some(OrderBy { kind: OrderByKind::All(_), .. })) {
+            return None;
+        }
         let mut keys = sort_keys(query).to_vec();
         let select = if let SetExpr::Select(select) = &*query.body { Some(select) } else { None };
         match select.map(|select| &select.distinct) {
@@ -135,7 +142,8 @@ impl<'a> Shuffler<'a> {
 
     fn shuffle_call(&self, function: &mut Function) -> Option<()> {
         let name = function_name(function);
-        let collects = ORDER_SENSITIVE_AGGREGATES.contains(&name.as_str());
+        let collects = ORDER_SENSITIVE_AGGREGATES.contains(&name.as_str())
+            || self.engine == Engine::DuckDb && MORE_IN_DUCKDB.split(' ').any(|known| known == name);
         let sorted_input = self.levels.last().is_some_and(|level| level.sorted_input);
         if let Some(window) = &function.over {
             let mut spec = self.spelled_out(window)?;

@@ -34,6 +34,8 @@ pub(super) struct Freedoms {
     pub many_rows: bool,
     /// Make no rows that lead in a circle.
     pub acyclic: bool,
+    /// The engine takes a row only after the row that it points at, within one table too.
+    pub parents_first: bool,
 }
 
 pub(super) struct Generator<'a> {

@@ -30,8 +30,37 @@ impl Generator<'_> {
                 }
             }
             if settled {
-                return;
+                break;
             }
+        }
+        for table in (0..self.schema.parameters()).filter(|_| self.freedoms.parents_first) {
+            self.put_parents_first(table, &mut sample.tables[table]);
+        }
+    }
+
+    /// Orders the rows of a table that points at itself, and cuts each circle among them.
+    fn put_parents_first(&self, table: usize, rows: &mut Vec<Vec<Value>>) {
+        let stored = &self.schema.tables[table];
+        let own: Vec<_> = stored.references.iter().filter(|reference| reference.parent == table).collect();
+        let mut waiting = if own.is_empty() { Vec::new() } else { std::mem::take(rows) };
+        let mut placed = HashSet::new();
+        while !waiting.is_empty() {
+            let is_ready = |row: &Vec<Value>| {
+                let mut keys =
+                    own.iter().enumerate().filter_map(|(at, it)| Some((at, project(row, &it.columns)?)));
+                keys.all(|key| placed.contains(&key))
+            };
+            let ready = waiting.iter().position(is_ready);
+            let mut row = waiting.remove(ready.unwrap_or(0));
+            for &at in own.iter().filter(|_| ready.is_none()).flat_map(|reference| &reference.columns) {
+                if self.values.domains[stored.fields.start + at].allows(NULL) {
+                    row[at] = NULL;
+                }
+            }
+            let keys =
+                own.iter().enumerate().filter_map(|(at, it)| Some((at, project(&row, &it.parent_columns)?)));
+            placed.extend(keys);
+            rows.push(row);
         }
     }
 

@@ -5,17 +5,19 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use afs_core::{Call, Column, Result, Statement, StatementKind, TableName, quote_ident, quote_literal};
+use afs_core::{Call, Column, Result, Statement, StatementKind, TableName, quote_literal};
 
 use super::candidates::plausible;
 use super::{Domain, Value};
 use crate::Row;
 use crate::answer::Answer;
 use crate::judge::{Judge, rolled_back, tolerate};
+use crate::syntax::quoted;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The most queries spent on finding which of some values make a query fail.
 const MAX_FAILURES: usize = 100;
+const SEPARATOR: &str = "\u{1f}";
 const BORROWED: usize = 8;
 
 pub(super) struct Server<'a> {
@@ -75,13 +77,16 @@ impl<'a> Server<'a> {
 
     /// Each text as the column's type prints it, or `None` where it is not of that type.
     pub async fn cast(&mut self, column: &Column, texts: &[String]) -> Result<Vec<Option<String>>> {
-        let likely: Vec<_> = texts.iter().enumerate().filter(|(_, text)| plausible(column, text)).collect();
+        let is_likely = |text: &str| plausible(column, text) && !text.contains(SEPARATOR);
+        let likely: Vec<_> = texts.iter().enumerate().filter(|(_, text)| is_likely(text)).collect();
+        let value = self.judge.session.sandbox()?.read_as(column, "substr(item, 6)");
+        // One string to split: DuckDB takes five times as long over a `VALUES` list.
         let sql = |part: Range<usize>| {
-            let rows = likely[part].iter().map(|(at, text)| format!("({at}, {})", quote_literal(text)));
-            let rows = rows.collect::<Vec<_>>().join(", ");
+            let items: Vec<_> = likely[part].iter().map(|(at, text)| format!("{at:05}{text}")).collect();
             format!(
-                "SELECT i, CAST(CAST(v AS {}) AS text) FROM (VALUES {rows}) AS t (i, v)",
-                column.base_type
+                "SELECT substr(item, 1, 5), CAST({value} AS text) \
+                 FROM unnest(string_to_array({}, '{SEPARATOR}')) AS t (item)",
+                quote_literal(&items.join(SEPARATOR))
             )
         };
         let mut printed = vec![None; texts.len()];
@@ -130,7 +135,7 @@ impl<'a> Server<'a> {
 
     /// A few of the values that the fork's rows have in this column.
     pub async fn real_values(&self, table: &TableName, column: &Column) -> Result<Vec<String>> {
-        let (session, name) = (self.judge.session, quote_ident(&column.name));
+        let (session, name) = (self.judge.session, quoted(&column.name));
         let sql = format!("SELECT CAST({name} AS text) FROM {table} WHERE {name} IS NOT NULL LIMIT 200");
         let rows = tolerate(rolled_back(session, session.query(&sql, TIMEOUT)).await)?;
         let mut texts = Vec::new();
