@@ -60,6 +60,16 @@ impl Filter {
         run,
     }
 
+    /// Like [`engine`](Self::engine), but fails if the filter already names another.
+    pub fn within_engine(self, engine: &str) -> Result<Self> {
+        match self.engine.as_deref().map(names::checked_engine).transpose()? {
+            Some(named) if named != engine => Err(Error::Invalid(format!(
+                "the database is {engine}, and the attempts asked for are {named}'s"
+            ))),
+            _ => Ok(self.engine(engine)),
+        }
+    }
+
     /// Only entries with this tag. When repeated, with all of them.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.tags.push(tag.into());

@@ -2,6 +2,7 @@
 
 mod best;
 mod files;
+mod pair;
 mod reconcile;
 mod record;
 mod scanner;
@@ -202,6 +203,8 @@ impl Import<'_> {
             vec![scanner::convert_finding(Record::new(fields), options)]
         } else if has("flags") {
             vec![scanner::convert_observation(Record::new(fields), options)]
+        } else if has("query_id") && has("claimed_speedup") {
+            vec![pair::convert(Record::new(fields), options)]
         } else if has("query_id") && ["worker_id", "run_name", "status", "speedup"].into_iter().any(has) {
             vec![worker::convert(Record::new(fields), options)]
         } else {
@@ -252,7 +255,7 @@ impl Import<'_> {
 
 fn unknown_shape() -> Flaw {
     Flaw::Broken(
-        "not a schema 2.0 entry, a worker entry, a best-per-query file, a scanner observation or a scanner finding"
+        "not a schema 2.0 entry, a worker entry, a rewrite pair, a best-per-query file, a scanner observation or a scanner finding"
             .into(),
     )
 }
