@@ -4,6 +4,8 @@
 set -euo pipefail
 
 NEWEST_POSTGRES=18
+# afs-duckdb/src/library.rs looks in the folder that has this version in its name.
+DUCKDB=1.5
 # PostgreSQL does not run as root, and the account that it runs under cannot enter root's home.
 if [ "$(id -u)" = 0 ]; then cache=/var/cache/afs; else cache=$HOME/.cache/afs; fi
 
@@ -48,6 +50,8 @@ have initdb || exists '/usr/lib/postgresql/*/bin/initdb' || exists "$cache/postg
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 newest_postgres
+[ -n "${AFS_DUCKDB_LIBRARY:-}" ] || exists "/var/cache/afs/duckdb-$DUCKDB/lib/libduckdb.*" ||
+    exists "$cache/duckdb-$DUCKDB/lib/libduckdb.*" || from_conda "duckdb-$DUCKDB" "libduckdb=$DUCKDB"
 for program in pgbouncer openssl; do
     have $program || from_apt $program || from_conda tools $program
 done
