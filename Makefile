@@ -81,3 +81,7 @@ bench-application: release $(VENV)/installed
 
 bench-big-log: release $(VENV)/installed
 	$(PYTHON) benches/e2e/big_log.py
+
+# make bench-replay PAIRS=pairs.jsonl DB=tpcds.duckdb; ARGS="--limit 12" tries a few.
+bench-replay: release $(VENV)/installed
+	$(PYTHON) benches/e2e/replay.py $(PAIRS) $(DB) $(ARGS)

@@ -12,6 +12,7 @@ mod memory;
 mod optimize;
 mod parameters;
 pub mod recommend;
+pub mod replay;
 mod request;
 mod state;
 mod table_digests;
@@ -23,6 +24,8 @@ pub mod verify;
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::*;
+#[cfg(feature = "duckdb")]
+pub use afs_duckdb::locate_library_with as locate_duckdb_with;
 #[cfg(feature = "models")]
 pub use afs_llm::{Model, ModelOptions};
 pub use afs_llm::{Squad, synthesis_prompt};
@@ -39,6 +42,7 @@ pub use forks::{ForkList, clean_forks, list_forks, validate_pitr};
 pub use memory::Memory;
 pub use optimize::{OptimizeOptions, optimize};
 pub use recommend::recommend;
+pub use replay::{Replay, ReplayOptions, replay};
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};
 #[cfg(feature = "postgres")]

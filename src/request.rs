@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use afs_core::{Application, Call, Database, Error, Result, Statement};
+use afs_core::{Application, Call, Database, Engine, Error, Result, Statement};
 
 use crate::parameters::{self, Form, Variant, is_statements_fault};
 
@@ -54,6 +54,9 @@ pub(crate) async fn variants(
         let others = drawn.into_iter().skip(1).filter(|variant| variant.set.guessed.is_empty());
         std::iter::once(given).chain(others).collect()
     };
-    variants.extend(variants.first().and_then(Variant::generic));
+    // Other engines plan a prepared statement again for each set of values.
+    if session.database().engine == Engine::PostgreSql {
+        variants.extend(variants.first().and_then(Variant::generic));
+    }
     Ok(variants)
 }

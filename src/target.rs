@@ -1,6 +1,7 @@
 //! The database that a pipeline works on, and where its forks come from.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -66,7 +67,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// A PostgreSQL database, named as for psql. `None` takes `DATABASE_URL`, then the `PG*` variables.
+    /// A PostgreSQL database, named as for psql, or a DuckDB file. `None` takes `DATABASE_URL`, then the `PG*`
+    /// variables.
+    ///
+    /// A file is a path that ends in `.duckdb` or `.ddb`, an existing one with a dot or a slash in it, or any path
+    /// after `duckdb:`.
     pub fn new(db: Option<&str>) -> Self {
         Self { db: db.map(str::to_owned), ..Self::default() }
     }
@@ -125,6 +130,37 @@ impl Target {
         Self { state, built: OnceLock::new(), ..self }
     }
 
+    /// Fails where the source is a DuckDB file. `what` is the command, such as `tune`.
+    pub(crate) fn require_postgres(&self, what: &str) -> Result<()> {
+        match self.file() {
+            None => Ok(()),
+            Some(file) => Err(Error::input(format!(
+                "{what} works only on PostgreSQL, and {file} is a DuckDB file"
+            ))
+            .with_hint(
+                "optimize, verify, forks and blackboard replay take one; run their advice in DuckDB yourself",
+            )),
+        }
+    }
+
+    /// The DuckDB file that is the source, if it is one.
+    fn file(&self) -> Option<String> {
+        let db = self
+            .db
+            .clone()
+            .or_else(|| std::env::var("DATABASE_URL").ok())
+            .filter(|_| self.custom.is_none())?;
+        let db = db.trim();
+        // SQLAlchemy's URLs have three slashes before a relative path.
+        if let Some(path) = db.strip_prefix("duckdb:///").or(db.strip_prefix("duckdb:")) {
+            return Some(path.to_owned());
+        }
+        let is_url = db.contains("://");
+        let named_so =
+            !db.contains('=') && [".duckdb", ".ddb"].iter().any(|end| db.to_lowercase().ends_with(end));
+        (!is_url && (named_so || db.contains(['.', '/']) && Path::new(db).is_file())).then(|| db.to_owned())
+    }
+
     /// The source, whose sessions only read.
     pub(crate) fn source(&self) -> Result<Arc<dyn Database>> {
         Ok(Arc::clone(&self.parts()?.source))
@@ -158,14 +194,27 @@ impl Target {
         let billed = self.method == Some(ForkMethod::Tiger)
             || journal.is_ok_and(|mut entries| entries.next().is_some());
         let tiger = Self { fork_server: None, fork_db: None, ..local.clone() }.fork(ForkMethod::Tiger);
-        (billed && self.custom.is_none()).then_some(tiger).into_iter().chain([local]).collect()
+        (billed && self.custom.is_none() && self.file().is_none())
+            .then_some(tiger)
+            .into_iter()
+            .chain([local])
+            .collect()
     }
 
     fn parts(&self) -> Result<&Parts> {
         if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
             return Ok(parts);
         }
-        let parts = self.build(self.method()?)?;
+        let parts = match (self.file(), self.method()?) {
+            (Some(file), None | Some(ForkMethod::Copy)) if self.fork_server.is_none() => {
+                Self::build_file(&file)?
+            }
+            (Some(_), _) => {
+                return Err(Error::input("a DuckDB file is forked only by copying it")
+                    .with_hint("leave out --fork and the options that go with it"));
+            }
+            (None, method) => self.build(method)?,
+        };
         Ok(self.built.get_or_init(|| parts))
     }
 
@@ -185,6 +234,18 @@ impl Target {
             return Err(Error::input("--fork-from and --fork-timeout go with --fork tiger"));
         }
         Ok(method)
+    }
+
+    #[cfg(feature = "duckdb")]
+    fn build_file(path: &str) -> Result<Parts> {
+        let source = afs_duckdb::DuckDb::new(path);
+        let forks = Arc::new(afs_duckdb::FileForks::new(source.clone()));
+        Ok(Parts { writable: Arc::new(source.clone()), source: Arc::new(source), forks })
+    }
+
+    #[cfg(not(feature = "duckdb"))]
+    fn build_file(_: &str) -> Result<Parts> {
+        Err(Error::unsupported("DuckDB, without the feature `duckdb`"))
     }
 
     #[cfg(feature = "postgres")]
@@ -256,6 +317,22 @@ impl fmt::Debug for Target {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn files_are_told_from_servers() {
+        for (db, file) in [
+            ("shop.duckdb", Some("shop.duckdb")),
+            ("duckdb:shop", Some("shop")),
+            ("duckdb:////data/shop", Some("/data/shop")),
+            ("Cargo.toml", Some("Cargo.toml")),
+            ("Makefile", None),
+            ("shop.eu", None),
+            ("dbname=shop.duckdb", None),
+            ("postgresql://localhost/shop.duckdb", None),
+        ] {
+            assert_eq!(Target::new(Some(db)).file().as_deref(), file, "{db}");
+        }
+    }
 
     #[test]
     fn an_option_implies_its_method_and_clashes_with_the_others() {

@@ -13,12 +13,14 @@ mod forks;
 mod models;
 mod optimize;
 mod recommend;
+mod replay;
 mod report;
 mod target;
 mod tune;
 mod verify;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
@@ -28,8 +30,17 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| afs_cli::run(arguments))
 }
 
+/// The `duckdb` package's native module, which exports DuckDB's C API. It is found and not imported.
+fn duckdb_module() -> Option<PathBuf> {
+    Python::attach(|py| {
+        let spec = py.import("importlib.util").ok()?.call_method1("find_spec", ("_duckdb",)).ok()?;
+        spec.getattr("origin").ok()?.extract().ok()
+    })
+}
+
 #[pymodule]
 fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    afs::locate_duckdb_with(duckdb_module);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<blackboard::Board>()?;
     module.add_class::<blackboard::Found>()?;
@@ -50,6 +61,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(recommend::detect_patterns, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;
+    module.add_function(wrap_pyfunction!(replay::replay, module)?)?;
     module.add_function(wrap_pyfunction!(report::report, module)?)?;
     module.add_function(wrap_pyfunction!(verify::verify, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;

@@ -30,6 +30,7 @@ pub async fn emit(
     framework: Framework,
     after: Option<&str>,
 ) -> Result<Emitted> {
+    target.map_or(Ok(()), |target| target.require_postgres("apply --emit"))?;
     let changes = match target {
         _ if advice.changes.is_empty() => Vec::new(),
         Some(target) => {

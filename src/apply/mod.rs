@@ -61,6 +61,7 @@ impl<'a> Run<'a> {
         target: &Target,
         options: &'a ApplyOptions,
     ) -> Result<Self> {
+        target.require_postgres(command)?;
         let source = target.source()?;
         let online = Online::open(&*target.writable_source()?, &*source, options.online.clone()).await?;
         let shelf = Shelf::new(&options.state, advice, online.database());

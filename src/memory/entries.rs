@@ -11,7 +11,7 @@ use super::semantics;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct TrialRecord {
-    proposal_id: String,
+    pub(super) proposal_id: String,
     kind: Option<Kind>,
     transforms: Vec<String>,
     status: Option<TrialStatus>,
@@ -69,7 +69,7 @@ fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
         (entry.provenance.model, entry.provenance.provider) = (Some(author.model), Some(author.provider));
     }
     entry.principle = principle(run, trial);
-    entry.outcome = outcome(run, trial);
+    entry.outcome = outcome(trial, is_winner(run, trial), &run.database.version);
     if !proposal.settings.is_empty() {
         entry.config = config(run, trial);
         entry.scanner_finding = is_settings_alone(proposal).then(|| finding(run, trial, &entry)).flatten();
@@ -86,7 +86,7 @@ fn is_winner(run: &Optimization, trial: &Trial) -> bool {
     run.winner.as_ref().is_some_and(|winner| winner.proposal.id == trial.proposal.id)
 }
 
-fn is_settings_alone(proposal: &Proposal) -> bool {
+pub(super) fn is_settings_alone(proposal: &Proposal) -> bool {
     !proposal.settings.is_empty() && proposal.setup.is_empty() && proposal.query.is_none()
 }
 
@@ -123,14 +123,14 @@ fn confidence(trial: &Trial) -> &'static str {
     }
 }
 
-fn outcome(run: &Optimization, trial: &Trial) -> Outcome {
+pub(super) fn outcome(trial: &Trial, won: bool, server_version: &str) -> Outcome {
     let measured = trial.measurement.as_ref();
     let record = TrialRecord {
         proposal_id: trial.proposal.id.clone(),
         kind: trial.proposal.kind,
         transforms: trial.proposal.transforms.clone(),
         status: Some(trial.status),
-        won: is_winner(run, trial),
+        won,
         helped: trial.gain().is_some(),
         setup: trial.proposal.setup.clone(),
         undo: trial.proposal.undo.clone(),
@@ -143,7 +143,7 @@ fn outcome(run: &Optimization, trial: &Trial) -> Outcome {
         }),
         storage_bytes: trial.storage.filter(|storage| storage.measured).map(|storage| storage.bytes),
         build_ms: trial.build_ms,
-        server_version: run.database.version.clone(),
+        server_version: server_version.to_owned(),
     };
     let mut outcome = Outcome::default();
     outcome.status = Some(status(trial));

@@ -50,17 +50,10 @@ pub(super) fn lesson(entry: Entry) -> Option<Lesson> {
     lesson.speedup = entry.outcome.speedup;
     lesson.helped = entry.outcome.status.as_ref().is_some_and(Status::is_gain)
         && entry.outcome.rows_match() != Some(false);
-    lesson.draft.transforms = entry.transforms().into_iter().map(String::from).collect();
     if let Some(trial) = trial {
         lesson.helped &= trial.helped;
         lesson.won = lesson.helped && trial.won;
-        lesson.draft.setup = trial.setup;
     }
-    let unquoted = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    lesson.draft.settings =
-        entry.config.settings.into_iter().map(|(name, value)| (name, unquoted(value))).collect();
-    lesson.draft.query = entry.opt.optimized_sql;
-    lesson.draft.reason = entry.principle.why.unwrap_or_default();
-    let draft = &lesson.draft;
-    (!draft.setup.is_empty() || draft.query.is_some() || !draft.settings.is_empty()).then_some(lesson)
+    lesson.draft = super::revision::draft(&entry)?;
+    Some(lesson)
 }

@@ -3,6 +3,7 @@
 mod background;
 mod entries;
 mod lessons;
+pub(crate) mod revision;
 mod semantics;
 #[cfg(test)]
 mod tests;
@@ -121,6 +122,8 @@ impl Memory {
     }
 }
 
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("use the blackboard", cause))?
 }

@@ -56,7 +56,9 @@ impl Survey {
     pub(super) fn differences(&self, on_fork: &Plan) -> Vec<String> {
         let mut warnings = Vec::new();
         let at_source = &self.evidence.plan;
-        if at_source.shape() != on_fork.shape() {
+        // A read-only DuckDB file shows no steps of a write.
+        let is_bare = at_source.root.children.is_empty() && at_source.tables().is_empty();
+        if !is_bare && at_source.shape() != on_fork.shape() {
             let first = at_source.nodes().zip(on_fork.nodes()).find(|(a, b)| a.label() != b.label());
             let example = first.map_or_else(String::new, |(source, fork)| {
                 format!(" (the source has {} where the fork has {})", source.label(), fork.label())

@@ -35,6 +35,7 @@ const CLOSING: f64 = 0.04;
 /// The source is only read. Dropping the future cancels the running statement and deletes the fork;
 /// [`TuneOptions::stop`] ends the search with its best set so far.
 pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
+    target.require_postgres("tune")?;
     let started = Instant::now();
     let mut result = Tuning::default();
     (result.format_version, result.command) = (FORMAT_VERSION, "tune".to_owned());

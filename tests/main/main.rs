@@ -2,10 +2,12 @@
 
 mod apply;
 mod connections;
+mod duckdb;
 mod heavy;
 mod optimize;
 mod proposers;
 mod recommend;
+mod replay;
 mod rewrites;
 mod squad;
 mod tune;

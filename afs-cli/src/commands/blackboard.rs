@@ -29,7 +29,17 @@ pub(crate) struct Arguments {
 }
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant)]
 enum Action {
+    #[command(flatten)]
+    Records(Records),
+    /// Measure and verify stored attempts again on a fork, and supersede each with what is found
+    Replay(Box<super::replay::Args>),
+}
+
+/// What needs no database.
+#[derive(clap::Subcommand)]
+enum Records {
     /// Bring in attempts that other tools recorded; importing twice adds nothing
     Import {
         /// JSON or JSONL files, folders of them, or - for standard input
@@ -69,7 +79,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Only entries with")]
-struct Conditions {
+pub(super) struct Conditions {
     /// This engine
     #[arg(long)]
     engine: Option<String>,
@@ -113,7 +123,7 @@ fn speedup(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Conditions {
-    fn select(self, board: &Blackboard, console: &Console) -> Result<Selection> {
+    pub(super) fn filter(self) -> Filter {
         let mut filter = Filter::new().include_superseded(self.include_superseded);
         filter = self.engine.into_iter().fold(filter, Filter::engine);
         filter = self.benchmark.into_iter().fold(filter, Filter::benchmark);
@@ -125,8 +135,11 @@ impl Conditions {
         filter = self.run.into_iter().fold(filter, Filter::run);
         filter = self.min_speedup.into_iter().fold(filter, Filter::min_speedup);
         filter = self.max_speedup.into_iter().fold(filter, Filter::max_speedup);
-        filter = self.limit.into_iter().fold(filter, Filter::limit);
-        let found = board.query(&filter)?;
+        self.limit.into_iter().fold(filter, Filter::limit)
+    }
+
+    fn select(self, board: &Blackboard, console: &Console) -> Result<Selection> {
+        let found = board.query(&self.filter())?;
         warn(found.problems(), console);
         Ok(found)
     }
@@ -145,22 +158,25 @@ impl Arguments {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let stop = StopOnDrop(Arc::default());
         let board = self.blackboard.map(Blackboard::new).unwrap_or_default().interruptible(stop.0.clone());
-        let console = console.clone();
-        let work = tokio::task::spawn_blocking(move || self.action.run(&board, &console));
-        work.await.map_err(|cause| Error::io("use the blackboard", cause))?
-    }
-}
-
-impl Action {
-    fn run(self, board: &Blackboard, console: &Console) -> Result<Exit> {
         let folder = board.folder();
         if folder.is_file() {
             let message = format!("{} is a file, but a blackboard is a folder", folder.display());
             return Err(Error::input(message).with_hint("name its folder, or import the file"));
         }
-        if !folder.exists() && !matches!(self, Self::Import { .. }) {
+        if !folder.exists() && !matches!(self.action, Action::Records(Records::Import { .. })) {
             console.note(&format!("There is no blackboard in {} yet.", folder.display()));
         }
+        let (action, console) = match self.action {
+            Action::Replay(replay) => return replay.run(&board, console).await,
+            Action::Records(action) => (action, console.clone()),
+        };
+        let work = tokio::task::spawn_blocking(move || action.run(&board, &console));
+        work.await.map_err(|cause| Error::io("use the blackboard", cause))?
+    }
+}
+
+impl Records {
+    fn run(self, board: &Blackboard, console: &Console) -> Result<Exit> {
         match self {
             Self::Import { files, engine, benchmark } => {
                 let options = engine.into_iter().fold(ImportOptions::new(), ImportOptions::engine);

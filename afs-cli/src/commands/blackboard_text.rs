@@ -87,7 +87,7 @@ pub(super) fn check(report: &CheckReport) -> String {
     lines.join("\n")
 }
 
-fn speedup(speedup: Option<f64>) -> String {
+pub(super) fn speedup(speedup: Option<f64>) -> String {
     speedup.map_or_else(|| "-".into(), |speedup| format!("{speedup:.2}x"))
 }
 

@@ -9,6 +9,7 @@ mod demo;
 mod forks;
 mod optimize;
 mod recommend;
+mod replay;
 mod report;
 mod tune;
 mod validate_pitr;
@@ -38,7 +39,7 @@ pub(crate) enum Command {
     Rollback(apply::RollbackArgs),
     /// Turn a result into one self-contained page, or Markdown, that holds no table's rows
     Report(report::Args),
-    /// Import, search and export past attempts, and derive engine profiles from them
+    /// Import, search, replay and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
     /// Serve optimize, verify, tune, recommend and blackboard search to other agents, over MCP
     Mcp(crate::mcp::Args),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod blackboard;
+mod duckdb;
 mod forks;
 mod optimize;
 mod recommend;

@@ -54,6 +54,7 @@ from afs._recommendation import (
     RecommendationResult,
 )
 from afs._record import Record
+from afs._replay import Replay, ReplayedAttempt
 from afs._report import report
 from afs._target import TargetOptions
 from afs._tune import TunedStatement, Tuning, tune
@@ -98,6 +99,8 @@ __all__ = [
     "RecommendationResult",
     "Record",
     "RefusedError",
+    "Replay",
+    "ReplayedAttempt",
     "SchemaVersionError",
     "Scorer",
     "Standing",

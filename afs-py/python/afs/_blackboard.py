@@ -2,14 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from afs import _afs, _html
 from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
 from afs._errors import BlackboardWarning
 from afs._record import StrPath, dump, listed, load, parse
+from afs._replay import Replay
+from afs._target import Duration, TargetOptions, duration, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _BATCH = 1000
 
@@ -162,6 +167,59 @@ class Blackboard:
         report = load(ImportReport, self._board.import_files(expanded, engine, benchmark))
         _warn(report.problems)
         return report
+
+    def replay(
+        self,
+        db: StrPath | None = None,
+        *,
+        benchmark: str | None = None,
+        query: str | None = None,
+        fingerprint: str | None = None,
+        tag: str | Iterable[str] | None = None,
+        status: str | Iterable[str] | None = None,
+        transform: str | None = None,
+        run: str | None = None,
+        min_speedup: float | None = None,
+        max_speedup: float | None = None,
+        limit: int | None = None,
+        time_limit: Duration | None = None,
+        search_budget: Duration | None = None,
+        resume: bool = False,
+        progress: Callable[[str], object] | None = None,
+        **options: "Unpack[TargetOptions]",
+    ) -> Replay:
+        """Measures and verifies attempts again on a fork, and supersedes each with what it finds.
+
+        It takes those about the database's engine that meet the conditions, which are as for `query`.
+
+        Args:
+            db: A libpq URL or key=value string, or a DuckDB file.
+            time_limit: When to give up on one attempt; 60 s by default.
+            search_budget: How long to search for a counterexample to a faster rewrite; 0.5 s by default.
+            resume: Passes over the attempts that were already replayed on this database and version.
+            progress: Called with a few words at each attempt; `print` will do.
+            options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
+        """
+        request = {
+            "blackboard": str(self.path),
+            "conditions": {
+                "benchmark": benchmark,
+                "query": query,
+                "fingerprint": fingerprint,
+                "tags": listed(tag),
+                "statuses": listed(status),
+                "transform": transform,
+                "run": run,
+                "min_speedup": min_speedup,
+                "max_speedup": max_speedup,
+                "limit": limit,
+            },
+            "target": target(db, options),
+            "time_limit": duration(time_limit),
+            "search_budget": duration(search_budget),
+            "resume": resume,
+        }
+        return load(Replay, _afs.replay(request, progress))
 
     def profile(self, engine: str, *, save: bool = True) -> Profile:
         """Derives an engine's profile across its benchmarks, and saves it as `engine_profiles/ENGINE.json`."""

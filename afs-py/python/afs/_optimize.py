@@ -122,7 +122,7 @@ def optimize(
 
     Args:
         sql: The statement's text.
-        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         params: The values of `$1`, `$2` and so on.
         kinds: What the built-in proposers try, such as `["index", "settings"]`, `"all"` or `"none"`.
         proposals: Your own ideas: dicts or dataclasses with `setup`, `query` and `settings`, or JSON files.

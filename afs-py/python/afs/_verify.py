@@ -56,7 +56,7 @@ def verify(
     Args:
         original: The statement's text.
         rewrite: The text that should give the same answer.
-        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         schema: In place of `db`, the text of a script that is run on a private server.
         params: The values of `$1`, `$2` and so on for the real rows. The search tries others too.
         seed: The seed of the search.

@@ -1,0 +1,161 @@
+//! Replaying the blackboard: which recorded wins are real, or survive an upgrade.
+
+mod lab;
+mod options;
+mod outcome;
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use afs_blackboard::{Blackboard, Entry, Selection};
+use afs_core::{FORMAT_VERSION, Result, Trial};
+use afs_verify::DataOutcome;
+use serde_json::json;
+
+use self::lab::{Lab, Subject};
+pub use self::options::ReplayOptions;
+use self::outcome::Note;
+pub use self::outcome::{Attempt, Crossing, Found, Recorded, Replay, Summary};
+use crate::memory::{off_thread, revision};
+use crate::parameters::is_statements_fault;
+use crate::{StateDir, Target};
+
+/// Measures and verifies the blackboard's attempts again, and supersedes each with what it finds.
+///
+/// It takes the attempts that are about the database's engine, and tries them on one fork; the source is only read.
+/// Each new version is appended as soon as it is known, so dropping the future loses at most one attempt.
+pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions) -> Result<Replay> {
+    let started = Instant::now();
+    let mut result =
+        Replay { format_version: FORMAT_VERSION, run_id: StateDir::new_run_id(), ..Replay::default() };
+    "blackboard replay".clone_into(&mut result.command);
+    result.database = target.source()?.connect(&options.application).await?.database().clone();
+    let filter =
+        options.filter.clone().include_superseded(false).within_engine(result.database.engine.name())?;
+    let searched = board.clone();
+    let stored = off_thread(move || Ok(searched.query(&filter)?)).await?;
+    result
+        .warnings
+        .extend(stored.problems().iter().map(|problem| format!("Skipped on the blackboard: {problem}")));
+
+    let lab = Lab { target, options, bench: None };
+    let mut run = Run { board, stored, lab, result, done: 0 };
+    for (original, positions) in run.plan()? {
+        run.replay_all(&original, &positions).await?;
+    }
+    let Run { mut result, lab, .. } = run;
+    if let Some(bench) = lab.bench {
+        result.warnings.extend(bench.fork().warnings.iter().chain(bench.warnings()).cloned());
+        if let Err(error) = bench.close().await {
+            result
+                .warnings
+                .push(format!("A fork is left; `afs forks clean` removes it. {}", error.message()));
+        }
+    }
+    result.summary = Summary::of(&result.attempts);
+    result.elapsed_ms = afs_bench::milliseconds(started.elapsed());
+    Ok(result)
+}
+
+struct Run<'a> {
+    board: &'a Blackboard,
+    /// In the order of the result's attempts. Entries are read as they are needed, because each holds its SQL.
+    stored: Selection,
+    lab: Lab<'a>,
+    result: Replay,
+    done: usize,
+}
+
+impl Run<'_> {
+    /// Lists every attempt in the result, and returns the positions of those to replay under their originals.
+    fn plan(&mut self) -> Result<Vec<(String, Vec<usize>)>> {
+        let mut groups = HashMap::<String, Vec<usize>>::new();
+        for (position, entry) in self.stored.entries().enumerate() {
+            let entry = entry?;
+            let mut attempt = Attempt::of(&entry);
+            let earlier = Note::of(&entry, &self.result.database).filter(|_| self.lab.options.resume);
+            match (earlier, revision::draft(&entry), entry.base.original_sql) {
+                (Some(note), ..) => {
+                    (attempt.recorded, attempt.found, attempt.resumed) =
+                        (note.recorded, Some(note.found), true);
+                }
+                (_, _, None) => attempt.skipped = Some("the entry does not hold its original".to_owned()),
+                (_, None, _) => {
+                    attempt.skipped = Some("the entry holds no rewrite, setup or settings".to_owned())
+                }
+                (_, _, Some(original)) => groups.entry(original).or_default().push(position),
+            }
+            self.done += usize::from(attempt.resumed || attempt.skipped.is_some());
+            self.result.attempts.push(attempt);
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        // Writes go last: even rolled back, they slow the reads after them.
+        let writes = |sql: &str| afs_sql::read_statement(sql).is_ok_and(|it| it.statement.kind.is_write());
+        groups.sort_by_cached_key(|(original, positions)| (writes(original), positions[0]));
+        Ok(groups)
+    }
+
+    /// Replays the attempts at one original, which is read and measured once for all of them.
+    async fn replay_all(&mut self, original: &str, positions: &[usize]) -> Result<()> {
+        let (target, options) = (self.lab.target, self.lab.options);
+        let subject = match Subject::read(original, target, options).await {
+            Ok(subject) => self.lab.turn_to(&subject).await.map(|()| subject),
+            failed => failed,
+        };
+        for (&position, entry) in positions.iter().zip(self.stored.pick(positions.iter().copied()).entries())
+        {
+            let entry = entry?;
+            self.done += 1;
+            let tried = match &subject {
+                Err(error) => Err(error.clone().context("the original")),
+                Ok(subject) => {
+                    let (query, all) = (entry.id.as_deref().unwrap_or_default(), self.stored.len());
+                    options.progress.step(format!("Replaying attempt {} of {all}, at {query}", self.done));
+                    self.lab.try_again(subject, &revision::draft(&entry).unwrap_or_default()).await
+                }
+            };
+            match tried {
+                Ok((trial, data)) => self.supersede(position, &entry, trial, data).await?,
+                Err(error) if is_statements_fault(&error) => {
+                    self.result.attempts[position].skipped = Some(error.message().to_owned());
+                }
+                Err(error) if error.hint().is_some() => return Err(error),
+                Err(error) => {
+                    return Err(
+                        error.with_hint("what was found so far is kept, and --resume goes on from there")
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn supersede(
+        &mut self,
+        position: usize,
+        entry: &Entry,
+        trial: Trial,
+        data: DataOutcome,
+    ) -> Result<()> {
+        let mut found = Found { verdict: trial.verdict, data, ..Found::default() };
+        found.reason = trial.verdict_reason.clone().or(trial.detail.clone());
+        found.interval = trial.measurement.as_ref().and_then(|measured| measured.interval);
+        let database = &self.result.database;
+        let mut next = revision::next_version(entry, trial, &database.version);
+        found.status = next.outcome.status.as_ref().map(ToString::to_string).unwrap_or_default();
+        (found.speedup, found.speedup_type) = (next.outcome.speedup, next.outcome.speedup_type.clone());
+        let attempt = &mut self.result.attempts[position];
+        let note = Note {
+            run_id: self.result.run_id.clone(),
+            timestamp: jiff::Timestamp::now().to_string(),
+            database: database.identity.clone(),
+            server_version: database.version.clone(),
+            recorded: attempt.recorded.clone(),
+            found: found.clone(),
+        };
+        next.outcome.validation.insert(Note::FIELD.to_owned(), json!(note));
+        attempt.found = Some(found);
+        let board = self.board.clone();
+        off_thread(move || Ok(board.append(&next)?)).await
+    }
+}
