@@ -1,9 +1,10 @@
 //! The rewrite rules on a real server. Each rule has a file in `tests/fixtures/rules`, named after it, of
 //! statements on which it fires and near misses on which it holds back.
 
+mod duckdb;
 mod generated;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use afs_core::{
@@ -57,9 +58,12 @@ struct Example {
 }
 
 fn examples() -> Vec<Example> {
-    let mut files: Vec<_> =
-        std::fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.retain(|file| !file.ends_with("schema.sql") && !file.ends_with("grammar.txt"));
+    examples_in(&fixtures())
+}
+
+fn examples_in(folder: &Path) -> Vec<Example> {
+    let mut files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|it| it == "sql") && !file.ends_with("schema.sql"));
     files.sort();
     let mut examples = Vec::new();
     for file in files {

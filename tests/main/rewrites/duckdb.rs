@@ -1,0 +1,150 @@
+//! The rules on DuckDB: the shared examples and generated queries, and the examples in `duckdb/`.
+
+use std::collections::BTreeSet;
+
+use afs_core::{Application, Catalog, Database, Draft, Evidence, Kind, QueryExecutor};
+use afs_duckdb::DuckDb;
+use afs_duckdb::testing::TestFile;
+use afs_propose::RewriteProposer;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use super::generated::{answer, expand, seed};
+use super::{Example, call, examples, examples_in, fixtures};
+
+/// The rules that PostgreSQL alone is offered.
+const NOT_OFFERED: &str = "any_to_contains arithmetic_to_range cte_materialize date_to_range group_extreme_lateral \
+    latest_row_lateral limit_per_key limit_without_index_walk name_text_search_config needless_cast \
+    needless_null_order not_in_to_not_exists skip_scan top_rows_lateral";
+
+struct Lab {
+    session: Box<dyn QueryExecutor>,
+    catalog: Catalog,
+    file: TestFile,
+}
+
+impl Lab {
+    async fn new(seed: u64, trips: u32) -> Self {
+        let script = std::fs::read_to_string(fixtures().join("duckdb/schema.sql")).unwrap();
+        let file =
+            TestFile::new(&script.replace("SEED", &seed.to_string()).replace("TRIPS", &trips.to_string()));
+        let session = DuckDb::new(file.path()).connect(&Application::default()).await.unwrap();
+        let mut catalog = session.catalog(None).await.unwrap();
+        let columns = catalog.tables.iter_mut().flat_map(|table| &mut table.columns);
+        columns.for_each(|column| column.statistics = None);
+        Self { session, catalog, file }
+    }
+
+    /// The names and types of the columns, and the rows, with floats to twelve digits.
+    async fn answer(&self, sql: &str, is_ordered: bool) -> afs_core::Result<(String, Vec<String>)> {
+        let (columns, rows) = answer(&*self.session, sql, true).await?;
+        let rounded = |part: &str| match part.parse::<f64>() {
+            Ok(number) if part.len() > 14 => format!("{number:.11e}").parse::<f64>().unwrap().to_string(),
+            Ok(number) if part.ends_with(".0") => number.to_string(),
+            _ => part.to_owned(),
+        };
+        let mut rows: Vec<String> = rows.0.iter().map(|row| row.split('"').map(rounded).collect()).collect();
+        if !is_ordered {
+            rows.sort();
+        }
+        Ok((columns, rows))
+    }
+
+    /// A statement's rewrites, after adding each that gives another answer to `wrong`. Nothing where DuckDB
+    /// refuses the statement.
+    async fn rewrites(&self, sql: &str, is_ordered: bool, wrong: &mut Vec<String>) -> Option<Vec<Draft>> {
+        let sql = &sql.replace("public.", "main.").replace("SELECT FROM", "SELECT 1 FROM");
+        let described = self.session.describe(&call(sql)).await.ok()?;
+        let names: Vec<_> = described.columns.into_iter().map(|column| column.name).collect();
+        let drafts = RewriteProposer::applicable_with_names(sql, &names, &self.catalog);
+        if drafts.is_empty() {
+            return Some(drafts);
+        }
+        let expected = self.answer(sql, is_ordered).await.ok()?;
+        for draft in &drafts {
+            assert!(draft.setup.is_empty() && draft.proof.is_some(), "{draft:?}");
+            let rewrite = draft.query.as_ref().unwrap();
+            let got = self.answer(rewrite, is_ordered).await;
+            if !got.as_ref().is_ok_and(|got| *got == expected) {
+                wrong.push(format!("{:?}\n{sql}\n{rewrite}\n{expected:?}\n{got:?}", draft.transforms));
+            }
+        }
+        Some(drafts)
+    }
+}
+
+fn is_offered(rule: &str) -> bool {
+    !NOT_OFFERED.split(' ').any(|name| name == rule)
+}
+
+#[tokio::test]
+async fn each_rule_fires_where_it_holds_and_keeps_the_answer() {
+    let (lab, mut wrong) = (Lab::new(1, 60).await, Vec::new());
+    let own = examples_in(&fixtures().join("duckdb")).into_iter().map(|example| (example, true));
+    for (Example { rule, fires, why, sql }, is_own) in own.chain(examples().into_iter().map(|it| (it, false)))
+    {
+        let Some(drafts) = lab.rewrites(&sql, false, &mut wrong).await else {
+            assert!(!is_own, "{sql}: {:?}", lab.answer(&sql, false).await);
+            continue;
+        };
+        let draft = drafts.iter().find(|draft| draft.transforms.contains(&rule));
+        if draft.is_some() != (fires && is_offered(&rule)) {
+            wrong.push(format!("{rule} {why}\n{sql}\n{:?}", draft.map(|draft| &draft.query)));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[tokio::test]
+async fn no_rule_changes_the_answer_of_a_generated_query() {
+    let mut random = ChaCha8Rng::seed_from_u64(seed());
+    let (mut fired, mut wrong) = (BTreeSet::new(), Vec::new());
+    for trips in [3, 40, 90] {
+        let lab = Lab::new(seed() + u64::from(trips), trips).await;
+        for _ in 0..220 {
+            let sql = expand("{{statement}|{query}|{analytic}}", &mut random);
+            let drafts = lab.rewrites(&sql, sql.ends_with("-- ordered"), &mut wrong).await;
+            fired.extend(drafts.into_iter().flatten().flat_map(|draft| draft.transforms));
+        }
+    }
+    assert!(wrong.is_empty(), "{} differ:\n{}", wrong.len(), wrong[..wrong.len().min(8)].join("\n\n"));
+    let all =
+        examples().into_iter().chain(examples_in(&fixtures().join("duckdb"))).map(|example| example.rule);
+    let silent: BTreeSet<_> = all.filter(|rule| is_offered(rule) != fired.contains(rule)).collect();
+    assert!(silent.is_empty(), "not reached, or not meant for DuckDB: {silent:?}");
+}
+
+#[tokio::test]
+async fn a_real_plan_draws_rewrites_settings_and_a_summary_table_and_nothing_else() {
+    let lab = Lab::new(1, 50_000).await;
+    let sql = "SELECT v.plate AS Plate, sum(t.km) FROM trip t LEFT JOIN repair r ON r.id = t.driver, van v \
+               WHERE v.id = t.van_id GROUP BY ROLLUP (v.plate) ORDER BY \"PLATE\" DESC, 2";
+    let mut evidence = Evidence::default();
+    (evidence.engine, evidence.statement) = (lab.catalog.engine, call(sql).statement);
+    (evidence.catalog, evidence.kinds) = (lab.catalog.clone(), Kind::ALL.to_vec());
+    evidence.columns = vec!["Plate".to_owned(), "sum(t.km)".to_owned()];
+    evidence.plan = lab.session.explain(&call(sql)).await.unwrap();
+    let (expected, mut kinds) = (lab.answer(sql, true).await.unwrap(), BTreeSet::new());
+    for proposer in afs_propose::builtin(Kind::ALL) {
+        for draft in proposer.propose(&evidence, &[]).await.unwrap() {
+            let proposal = afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).unwrap();
+            kinds.extend(proposal.kind);
+            lab.session.explain(&call(sql).with_settings(proposal.settings)).await.unwrap();
+            if proposal.setup.is_empty() {
+                assert_eq!(
+                    lab.answer(proposal.query.as_deref().unwrap_or(sql), true).await.unwrap(),
+                    expected
+                );
+                continue;
+            }
+            let copy = Lab::new(1, 50_000).await;
+            drop(copy.session);
+            let steps = [proposal.setup, afs_sql::refresh(&proposal.changes)].concat();
+            copy.file.run(&steps.join(";")).unwrap();
+            let session = DuckDb::new(copy.file.path()).connect(&Application::default()).await.unwrap();
+            let copy = Lab { session, ..copy };
+            assert_eq!(copy.answer(&proposal.query.unwrap(), true).await.unwrap(), expected);
+        }
+    }
+    assert_eq!(kinds, [Kind::Settings, Kind::QueryRewrite, Kind::MaterializedView].into());
+}
