@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// Steps that only the profile has, above the statement's own.
-const WRAPPERS: &[&str] = &["", "EXPLAIN_ANALYZE", "RESULT_COLLECTOR"];
+const WRAPPERS: &[&str] = &["", "EXECUTE", "EXPLAIN_ANALYZE", "RESULT_COLLECTOR"];
 
 /// `elapsed` is how long the statement ran, if it did.
 pub(crate) fn read(json: &str, elapsed: Option<Duration>) -> Result<Plan> {
