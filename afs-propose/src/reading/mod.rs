@@ -73,6 +73,7 @@ impl<'a> Reading<'a> {
         !term.has_input
             && !term.columns.is_empty()
             && term.columns.iter().all(|column| self.owns(access, column))
+            && !term.words.iter().any(|word| self.catalog.aggregates.contains(word))
     }
 
     /// Whether a term stays the same while this table is scanned.
