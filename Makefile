@@ -79,6 +79,9 @@ bench-tune: release $(VENV)/installed
 bench-application: release $(VENV)/installed
 	$(PYTHON) benches/e2e/application.py
 
+bench-estimates: release $(VENV)/installed
+	$(PYTHON) benches/e2e/estimates.py
+
 bench-big-log: release $(VENV)/installed
 	$(PYTHON) benches/e2e/big_log.py
 

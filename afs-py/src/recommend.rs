@@ -1,13 +1,15 @@
 //! `afs.recommend` and its four stages. Documents come in as JSON, so that they are read as the command reads them.
 
 use afs::recommend::{
-    Advisor, CostAnalysis, DetectedPattern, Input, Options, PrioritizedRecommendation, from_json,
+    Advisor, CostAnalysis, DetectedPattern, Input, MeasureOptions, Options, PrioritizedRecommendation,
+    from_json,
 };
 use afs::{Error, Result, Target};
 use pyo3::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bridge::{self, raise};
+use crate::target::{self, TargetOptions};
 
 /// Runs a stage on a pool of its own, because a shared one would be dead in a process that has forked.
 fn advise<T: Serialize + Send>(
@@ -35,6 +37,33 @@ pub(crate) fn collect_workload(py: Python<'_>, db: Option<&str>) -> PyResult<Str
 #[pyfunction]
 pub(crate) fn recommend(py: Python<'_>, input: &str, options: &str) -> PyResult<String> {
     advise(py, input, options, |advisor| Ok(advisor.recommend()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Trying {
+    target: TargetOptions,
+    rewritten: String,
+    with_rejected: bool,
+}
+
+#[pyfunction]
+pub(crate) fn measure_recommendations(
+    py: Python<'_>,
+    input: &str,
+    result: &str,
+    trying: &Bound<'_, PyAny>,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<String> {
+    let trying: Trying = bridge::read(trying)?;
+    let (input, mut result) =
+        (Input::from_json(input).map_err(raise)?, read("result", result).map_err(raise)?);
+    let options =
+        MeasureOptions::default().with_rejected(trying.with_rejected).progress(target::progress(progress));
+    let (options, target) =
+        (options.rewritten_json(&trying.rewritten).map_err(raise)?, trying.target.target()?);
+    bridge::wait(py, async || afs::recommend::measure(&mut result, &input, &target, &options).await)?;
+    bridge::json(&result)
 }
 
 #[pyfunction]

@@ -63,7 +63,7 @@ class Database:
 def database():
     """Makes a database from a psql script, on a server that listens only on a socket of its own."""
     numbers = itertools.count()
-    with harness.server() as server:
+    with harness.server(shared_preload_libraries="pg_stat_statements") as server:
 
         def create(setup):
             name = f"shop_{next(numbers)}"

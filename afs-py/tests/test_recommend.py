@@ -120,6 +120,29 @@ def test_a_database_without_the_extension_says_how_to_turn_it_on(database):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_recommendation_is_measured_beside_its_estimate(database):
+    shop = database("""
+        CREATE EXTENSION pg_stat_statements;
+        CREATE TABLE meter (id int PRIMARY KEY, doc jsonb NOT NULL);
+        INSERT INTO meter SELECT n, jsonb_build_object('kwh', n) FROM generate_series(1, 5000) n;
+        ANALYZE;
+        SELECT 'SELECT sum((doc ->> ''kwh'')::numeric) FROM meter' FROM generate_series(1, 20) \\gexec""")
+
+    def promotion(**options):
+        result = afs.recommend(db=shop.url, snapshot_duration_hours=0.01, **options)
+        changes = [*result.recommendations, *result.rejected]
+        return next(one for one in changes if one.cost_analysis.change.change_type == "PROMOTE_FIELDS")
+
+    cost = promotion().cost_analysis
+    query = cost.performance_impact.affected_query_details[0].query_id
+    rewritten = {cost.change_id: {query: "SELECT sum(doc_kwh) FROM meter"}}
+    measured = promotion(measure="all", rewritten=rewritten).measured
+    assert measured.error is None
+    assert measured.queries[0].after_ms.measured > 0
+    with pytest.raises(afs.InputError, match="only with measure"):
+        promotion(rewritten=rewritten)
+
+
 def test_it_works_in_a_forked_process():
     expected = afs.recommend(EXAMPLE)
     with multiprocessing.get_context("fork").Pool(1) as pool:

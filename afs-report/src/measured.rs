@@ -10,7 +10,7 @@ pub(crate) const FIGURE_HEADER: [&str; 4] = ["", "estimated", "measured", "error
 /// Each measured figure beside its estimate.
 pub fn measured_recommendations(result: &RecommendationResult) -> String {
     let mut parts = Vec::new();
-    for recommendation in &result.recommendations {
+    for recommendation in result.recommendations.iter().chain(&result.rejected) {
         let Some(measured) = &recommendation.measured else { continue };
         let mut lines = vec![table(&FIGURE_HEADER, figure_rows(measured))];
         let skipped = |query: &afs_recommend::MeasuredQuery| {

@@ -11,7 +11,7 @@ use afs_core::Result;
 pub use afs_recommend::*;
 #[cfg(feature = "postgres")]
 pub use collect::collect;
-pub use measure::measure;
+pub use measure::{MeasureOptions, measure};
 
 /// Finds patterns in a schema and its workload, and recommends changes. It touches no database.
 pub fn recommend(input: &Input, options: &Options) -> Result<RecommendationResult> {

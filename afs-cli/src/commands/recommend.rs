@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use afs::recommend::{self, Constraints, Input, Options};
+use afs::recommend::{self, Constraints, Input, MeasureOptions, Options};
 use afs::{Engine, Error, Result};
 
 use crate::Exit;
@@ -22,6 +22,9 @@ pub(crate) struct Arguments {
     /// Try each recommendation on a fork, and show what was measured beside each estimate
     #[arg(long)]
     measure: bool,
+    /// Statements as they would be written for a change: {"CHANGE_ID": {"QUERY_ID": "SQL"}}
+    #[arg(long, value_name = "FILE.json", requires = "measure")]
+    rewritten: Option<PathBuf>,
     /// Save what was read from the database as an input file
     #[arg(long, value_name = "FILE")]
     save_input: Option<PathBuf>,
@@ -34,7 +37,7 @@ pub(crate) struct Arguments {
     /// Set a detector's threshold, such as lob_inline_limit_bytes=8000; repeatable
     #[arg(long = "threshold", value_name = "NAME=VALUE", value_parser = threshold)]
     thresholds: Vec<(String, f64)>,
-    /// Show rejected changes in full, and every skipped name
+    /// Show rejected changes in full, and every skipped name; with --measure, try them too
     #[arg(long)]
     all: bool,
     /// Exit with status 3 if any change is recommended
@@ -95,7 +98,12 @@ impl Arguments {
         }
         let mut result = afs::recommend(&input, &options)?;
         if self.measure {
-            recommend::measure(&mut result, &input, &target, &console.progress()).await?;
+            let mut trying = MeasureOptions::default().with_rejected(self.all).progress(console.progress());
+            if let Some(path) = &self.rewritten {
+                let text = read_text(path, INPUT_LIMIT).await?;
+                trying = trying.rewritten_json(&text).map_err(|error| error.context(path.display()))?;
+            }
+            recommend::measure(&mut result, &input, &target, &trying).await?;
         }
         drop(input);
         if self.models.show_prompt {

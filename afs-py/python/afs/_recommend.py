@@ -1,9 +1,9 @@
 """Schema recommendations from a workload, whole or a stage at a time."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from afs import _afs
 from afs._errors import InputError
@@ -16,6 +16,10 @@ from afs._recommendation import (
     RecommendationResult,
 )
 from afs._record import Record, dump, load, parse, plain
+from afs._target import TargetOptions, target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def recommend(
@@ -30,6 +34,10 @@ def recommend(
     thresholds: object = None,
     models: ModelChoice | Iterable[ModelChoice] = (),
     max_tokens: int | None = None,
+    measure: bool | Literal["all"] = False,
+    rewritten: Mapping[str, Mapping[str, str]] | None = None,
+    progress: Callable[[str], object] | None = None,
+    **options: "Unpack[TargetOptions]",
 ) -> RecommendationResult:
     """Finds patterns in how a workload uses its schema, and recommends changes.
 
@@ -43,8 +51,16 @@ def recommend(
         constraints: A dict or dataclass of limits on a change, such as `max_storage_overhead_percentage`.
         thresholds: The same for the detectors, such as `lob_inline_limit_bytes`.
         models, max_tokens: As for `optimize`. The first model that answers adds commentary, and no figure.
+        measure: Try each recommendation on a fork of `db`, and with `"all"` the rejected changes too.
+        rewritten: For measuring, statements as they would be written for a change, by change id and query id.
+        progress: Called with a few words at each step of measuring.
+        options: For measuring, `fork` and the rest of `TargetOptions`.
     """
     in_parts = schema is not None or workload is not None
+    if measure and (input is not None or in_parts):
+        raise InputError("measure needs a database, and takes no other input")
+    if not measure and (unused := [*options, *(["rewritten"] if rewritten else [])]):
+        raise InputError(f"{unused[0]} is not an option, or is one only with measure=True")
     if (input is not None) + (db is not None) + in_parts > 1 or (schema is None) != (workload is None):
         raise InputError("give one of: an input, db, or both schema and workload")
     if in_parts:
@@ -54,6 +70,13 @@ def recommend(
     if overrides := {name: value for name, value in given.items() if value is not None}:
         text = _with_fields(text, overrides)
     result = _afs.recommend(text, _options(thresholds, constraints))
+    if measure:
+        trying = {
+            "target": target(db, options),
+            "rewritten": dump(rewritten or {}),
+            "with_rejected": measure == "all",
+        }
+        result = _afs.measure_recommendations(text, result, trying, progress)
     return load(RecommendationResult, _afs.comment(result, squad(models, max_tokens)) if models else result)
 
 

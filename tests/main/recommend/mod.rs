@@ -1,6 +1,7 @@
 //! Collecting from a real PostgreSQL, and applying what is recommended to it.
 
 mod collect;
+mod measure;
 mod strategies;
 
 use afs::Target;
