@@ -52,6 +52,11 @@ cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 newest_postgres
 [ -n "${AFS_DUCKDB_LIBRARY:-}" ] || exists "/var/cache/afs/duckdb-$DUCKDB/lib/libduckdb.*" ||
     exists "$cache/duckdb-$DUCKDB/lib/libduckdb.*" || from_conda "duckdb-$DUCKDB" "libduckdb=$DUCKDB"
+# The tests cover a server with HypoPG and one without; only Debian's packages have it.
+for folder in /usr/share/postgresql/*/extension; do
+    version=$(basename "$(dirname "$folder")")
+    [ ! -d "$folder" ] || exists "$folder/hypopg.control" || from_apt "postgresql-$version-hypopg" || true
+done
 for program in pgbouncer openssl; do
     have $program || from_apt $program || from_conda tools $program
 done

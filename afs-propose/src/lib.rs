@@ -12,7 +12,8 @@ mod statistics;
 
 use afs_core::{Kind, Proposer};
 pub use heavy::heavy_hint;
-pub use index::shared::{SharedIndex, columns_read, covered_indexes, shared_indexes};
+pub use index::covered::covered_indexes;
+pub use index::shared::{SharedIndex, columns_read, shared_indexes};
 pub use rewrite::RewriteProposer;
 
 /// The built-in proposers for these kinds.

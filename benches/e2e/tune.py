@@ -21,6 +21,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import SQL, Identifier
 
 MB = 2**20
+RETRIALS = 2
 INDEX_BYTES = "SELECT coalesce(sum(pg_relation_size(indexrelid)), 0) FROM pg_stat_user_indexes"
 
 
@@ -33,6 +34,13 @@ class Entrant:
     reported: float | None = None
     megabytes: float = 0
     best_ms: dict[str, float] = field(default_factory=dict)
+
+
+Copy = tuple[Entrant, psycopg.Connection[Any]]
+
+
+def is_slower(entrant: Entrant, base: Entrant, query: str) -> bool:
+    return entrant.best_ms[query] > max(1.1 * base.best_ms[query], base.best_ms[query] + 1)
 
 
 @contextmanager
@@ -72,13 +80,23 @@ def run(db: psycopg.Connection[Any], sql: str, own: Any, cap_ms: float) -> float
 def race(url: str, queries: dict[str, str], entrants: list[Entrant], rounds: int, cap_ms: float) -> None:
     with ExitStack() as stack:
         copies = [(one, stack.enter_context(copy(url, number, one))) for number, one in enumerate(entrants)]
+
+        def take_turns(name: str, turn: int, runners: list[Copy], longest_ms: float) -> None:
+            for entrant, db in runners[turn % len(runners) :] + runners[: turn % len(runners)]:
+                best = entrant.best_ms.get(name, math.inf)
+                if turn == 0 or best < longest_ms:
+                    ms = run(db, queries[name], entrant.own.get(name, {}), cap_ms)
+                    entrant.best_ms[name] = min(best, ms)
+
+        # A long run weighs as much as a short one and takes far more time, so it is not repeated.
         for turn in range(rounds):
-            for name, sql in queries.items():
-                for entrant, db in copies[turn % len(copies) :] + copies[: turn % len(copies)]:
-                    best = entrant.best_ms.get(name, math.inf)
-                    # Noise is a small part of a long run, which is therefore not repeated.
-                    if turn == 0 or best < cap_ms / 4:
-                        entrant.best_ms[name] = min(best, run(db, sql, entrant.own.get(name, {}), cap_ms))
+            for name in queries:
+                take_turns(name, turn, copies, cap_ms / 4)
+        # One lucky run of the base makes a query look slowed, so both sides of each such get more rounds.
+        for turn in range(rounds, rounds * (1 + RETRIALS)):
+            for name in queries:
+                suspects = [one for one in copies[1:] if is_slower(one[0], entrants[0], name)]
+                take_turns(name, turn, [copies[0], *suspects], cap_ms if suspects else 0)
 
 
 def report(base: Entrant, others: list[Entrant]) -> None:
@@ -94,7 +112,7 @@ def report(base: Entrant, others: list[Entrant]) -> None:
         slower = [
             f"{name} ({ms:.1f} to {entrant.best_ms[name]:.1f} ms)"
             for name, ms in base.best_ms.items()
-            if entrant.best_ms[name] > max(1.1 * ms, ms + 1)
+            if is_slower(entrant, base, name)
         ]
         peers = [peer for peer in others if entrant.reported and not peer.reported]
         ratios = ", ".join(f"{speedup(entrant) / speedup(peer):.2f} x {peer.name}" for peer in peers)

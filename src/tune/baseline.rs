@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use afs_bench::{milliseconds, within_limit};
+use afs_bench::{compare_apart, milliseconds, within_limit};
 use afs_core::{Call, Error, Evidence, Plan, QueryExecutor, Result};
 
 use super::lab::{Lab, Set, shape};
+use super::pace::Pace;
 use super::subject::{Case, Route, Subject, Time, Today};
 use super::survey::{Admitted, row};
 use crate::parameters::{self, Form, Variant, is_statements_fault};
@@ -15,8 +16,12 @@ use crate::parameters::{self, Form, Variant, is_statements_fault};
 const MOST_OF_BUDGET: f64 = 0.45;
 /// The share that the statements' time limits are cut from.
 const SHARED_BUDGET: f64 = 0.3;
+/// A statement that is expected to take this many times its limit is at first given a third of it.
+const HOPELESS: f64 = 3.0;
 const BULK_ROWS: f64 = 500.0;
 /// A call slower than this is run only once.
+const ONCE_FROM_MS: f64 = 500.0;
+/// A call slower than this is not analysed, and is judged on fewer sets of values.
 const DEAR_MS: f64 = 1500.0;
 
 impl Lab<'_> {
@@ -43,6 +48,9 @@ impl Lab<'_> {
             ));
             let left = budget.mul_f64(SHARED_BUDGET).saturating_sub(started.elapsed());
             let timeout = self.options.call_timeout(left.mul_f64((4.0 / (queue.len() - at) as f64).min(0.5)));
+            let is_hopeless = self.usual_ms(admitted.cost) > HOPELESS * milliseconds(timeout);
+            let is_hurried = is_hopeless && self.options.statement_timeout.is_none();
+            let timeout = if is_hurried { (timeout / 3).max(Duration::from_secs(1)) } else { timeout };
             match self.subject(admitted, timeout).await {
                 Ok(subject) => self.subjects.push(subject),
                 Err(error) if is_statements_fault(&error) => {
@@ -50,6 +58,51 @@ impl Lab<'_> {
                 }
                 Err(error) => return Err(error),
             }
+        }
+        Ok(())
+    }
+
+    /// The least time that a plan of this cost would take, going by the statements so far.
+    fn usual_ms(&self, cost: f64) -> f64 {
+        let finished =
+            self.subjects.iter().map(|subject| &subject.cases[0]).filter(|case| !case.is_endless());
+        let rates = finished.map(|case| case.base_ms() / case.routes[0].cost);
+        cost * rates.reduce(f64::min).unwrap_or(0.0)
+    }
+
+    /// Where a statement that was cut off has been cured, the time that is left goes to running it as it was for
+    /// longer, which raises the lower bound on its gain.
+    pub async fn prolong_baselines(&mut self) -> Result<()> {
+        let is_cured = |subject: &Subject| {
+            let first = subject.outcome.as_ref().map(|outcome| &outcome.measurements[0]);
+            first.is_some_and(|first| first.lower_bound && !first.upper_bound) && !subject.is_write()
+        };
+        let cured: Vec<_> = (0..self.subjects.len()).filter(|at| is_cured(&self.subjects[*at])).collect();
+        for (position, at) in cured.iter().copied().enumerate() {
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            let timeout = self.options.call_timeout(left / (cured.len() - position) as u32);
+            let hidden = self.hidden(at, &Set::new());
+            let subject = &mut self.subjects[at];
+            let case = &subject.cases[0];
+            let is_as_it_was = case.routes[0].shape == case.today.shape;
+            if !is_as_it_was
+                || timeout < case.variant.call.timeout.mul_f64(1.5)
+                || self.options.stop.is_requested()
+            {
+                continue;
+            }
+            self.options.progress.step(format!("Measuring {} as it is, for longer", subject.entry.id));
+            let session = self.shelf.session(&subject.entry.application.role, &hidden).await?;
+            let timing =
+                match within_limit(session.time(&case.variant.call.clone().with_timeout(timeout)).await) {
+                    Err(error) if is_statements_fault(&error) => continue,
+                    timing => timing?,
+                };
+            let Some(outcome) = &mut subject.outcome else { continue };
+            let (before, measured) =
+                (timing.map_or(timeout, |timing| timing.elapsed), &mut outcome.measurements[0]);
+            *measured = compare_apart(&[milliseconds(before)], &measured.after_samples_ms, 0.95);
+            (measured.lower_bound, measured.confirmed) = (timing.is_none(), true);
         }
         Ok(())
     }
@@ -87,7 +140,7 @@ impl Lab<'_> {
         let is_bulk = is_bulk(&evidence.plan);
         let mut cases: Vec<Case> = Vec::new();
         for variant in variants {
-            match today(session, variant, is_bulk).await {
+            match today(session, &mut self.pace, variant, is_bulk).await {
                 Ok(case) if cases.is_empty() || !case.today.timed_out => cases.push(case),
                 Err(error) if cases.is_empty() || !is_statements_fault(&error) => return Err(error),
                 _ => {}
@@ -144,31 +197,35 @@ async fn is_spent(session: &dyn QueryExecutor, call: &Call, was_logged: bool) ->
     }
 }
 
-pub(super) async fn today(session: &dyn QueryExecutor, variant: Variant, is_bulk: bool) -> Result<Case> {
+pub(super) async fn today(
+    session: &dyn QueryExecutor,
+    pace: &mut Pace,
+    variant: Variant,
+    is_bulk: bool,
+) -> Result<Case> {
     let plan = session.explain(&variant.call).await?;
     let mut today = Today { shape: shape(&plan), ..Today::default() };
+    let (mut time, mut best_ms) = (Time::Unknown, f64::INFINITY);
     let spent = |today: &Today| today.samples_ms.iter().sum::<f64>();
     while !is_bulk
         && today.samples_ms.len() < 6
-        && spent(&today) < if today.samples_ms.len() < 2 { DEAR_MS } else { 100.0 }
+        && spent(&today) < if today.samples_ms.len() < 2 { ONCE_FROM_MS } else { 100.0 }
     {
-        match within_limit(session.time(&variant.call).await)? {
-            Some(timing) => today.samples_ms.push(milliseconds(timing.elapsed)),
-            None if today.samples_ms.is_empty() => {
-                (today.samples_ms, today.timed_out) = (vec![milliseconds(variant.call.timeout)], true);
-                break;
+        let Some(paced) = pace.time(session, &variant.call).await? else {
+            if today.samples_ms.is_empty() {
+                let limit_ms = milliseconds(variant.call.timeout);
+                (today.samples_ms, today.timed_out, time) = (vec![limit_ms], true, Time::AtLeast(limit_ms));
             }
-            None => break,
-        }
+            break;
+        };
+        today.samples_ms.push(paced.ms);
+        best_ms = best_ms.min(paced.steady_ms);
+        time = Time::Run(best_ms, 1);
     }
-    let time = match today.samples_ms.iter().copied().reduce(f64::min) {
-        Some(ms) if today.timed_out => Time::AtLeast(ms),
-        Some(ms) => Time::Best(ms, today.samples_ms.len() as u32),
-        None => Time::Unknown,
-    };
     if today.samples_ms.len() > 1 {
         today.samples_ms.remove(0);
     }
-    let route = Route { shape: today.shape, needs: Vec::new(), cost: plan.root.total_cost.max(0.01), time };
+    let cost = plan.root.total_cost.max(0.01);
+    let route = Route { shape: today.shape, needs: Vec::new(), under: Vec::new(), cost, time };
     Ok(Case { variant, today, routes: vec![route] })
 }

@@ -2,18 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use afs_bench::{Side, compare_apart, within_limit};
+use afs_bench::{Side, compare_apart, milliseconds, within_limit};
 use afs_core::{Gain, Measurement, Result, WritePrice};
 
 use super::lab::{Lab, Set};
-use super::subject::{TOLERANCE, Time};
+use super::subject::{CERTAIN, TOLERANCE, Time};
 use crate::parameters::is_statements_fault;
 
 const MAX_PAIRS: usize = 40;
 const ENOUGH_PAIRS: usize = 5;
 /// After this many mends, whatever still harms a statement is only dropped.
 const MENDS: usize = 4;
-/// A control slower than this is not run again for a plan that is far ahead of it.
+/// A control slower than this is never run again for a plan that is far ahead of it.
 const DEAR_MS: f64 = 1000.0;
 
 /// A statement measured afresh under some set.
@@ -27,7 +27,19 @@ pub(super) struct Outcome {
 }
 
 fn is_slower(measured: &Measurement, tolerance: f64) -> bool {
+    // A statement too slow to run often is judged together with its run in the search, which saw no harm.
+    let tolerance = match measured.after_samples_ms.len() {
+        _ if measured.upper_bound => tolerance,
+        1 => tolerance.max(1.25),
+        2 => tolerance.max(1.15),
+        _ => tolerance,
+    };
+    // Whatever else the machine does only adds to a time, so real harm shows in the best runs too.
+    let best = |samples: &[f64]| samples.iter().copied().fold(f64::INFINITY, f64::min);
+    let is_real = measured.gain == Gain::Slower
+        || best(&measured.after_samples_ms) > best(&measured.before_samples_ms) * tolerance;
     !measured.lower_bound
+        && is_real
         && measured.speedup * tolerance < 1.0
         && measured.after_ms > measured.before_ms + Gain::MIN_MS
 }
@@ -44,14 +56,24 @@ impl Lab<'_> {
         self.chosen.union(&self.pinned).copied().collect()
     }
 
-    /// About how long measuring every statement afresh takes.
-    pub fn checking_time(&self) -> Duration {
-        let cases = self.subjects.iter().flat_map(|subject| &subject.cases);
-        let ms: f64 = cases
-            .map(|case| 150.0 + if case.base_ms() > DEAR_MS { 2.0 * DEAR_MS } else { 6.0 * case.base_ms() })
-            .sum();
-        Duration::from_secs_f64(ms / 1000.0)
-            .clamp(self.options.time_budget / 25, self.options.time_budget / 5)
+    /// About how long it takes to measure every statement afresh under the chosen set, and to mend it once.
+    pub async fn checking_time(&mut self) -> Result<Duration> {
+        let all = self.plan_all(&self.chosen.clone()).await?;
+        let cases =
+            self.subjects.iter().zip(&all).flat_map(|(subject, routes)| subject.cases.iter().zip(routes));
+        let ms = cases.map(|(case, route)| {
+            let (before, after) = (case.base_ms(), case.ms(*route));
+            150.0
+                + match (case.is_endless(), after * 1.6 < before) {
+                    (true, true) => 2.0 * after,
+                    (true, false) => 0.0,
+                    (false, true) => 2.0 * (before.min(DEAR_MS) + after),
+                    (false, false) if *route == 0 => 2.0 * before,
+                    (false, false) => (12.0 * before).min(2.0 * (DEAR_MS + before)),
+                }
+        });
+        let budget = self.options.time_budget;
+        Ok(Duration::from_secs_f64(1.5 * ms.sum::<f64>() / 1000.0).clamp(budget / 12, budget / 3))
     }
 
     /// Measures the reads, and then the writes too if `with_writes`, until the set does no harm.
@@ -71,8 +93,9 @@ impl Lab<'_> {
                 break;
             }
             if mends < MENDS && !harmed.is_empty() && !self.options.stop.is_requested() {
-                self.options.progress.step("Mending a set that slows a statement");
-                self.mend().await?;
+                let ids: Vec<_> = harmed.iter().map(|at| self.subjects[*at].entry.id.as_str()).collect();
+                self.options.progress.step(format!("Mending a set that slows {}", ids.join(", ")));
+                self.mend(until).await?;
             }
             for at in harmed {
                 self.drop_culprit(at).await?;
@@ -172,11 +195,7 @@ impl Lab<'_> {
         let (control, candidate) =
             (Side { call: &call, hidden: &none }, Side { call: &call, hidden: &chosen });
         let cut_off = || {
-            let limit = afs_bench::milliseconds(if today.timed_out {
-                known.variant.call.timeout
-            } else {
-                call.timeout
-            });
+            let limit = milliseconds(if today.timed_out { known.variant.call.timeout } else { call.timeout });
             let before = if today.samples_ms.is_empty() { &[limit][..] } else { &today.samples_ms };
             let mut measured = compare_apart(before, &[limit], 0.0);
             (measured.lower_bound, measured.upper_bound) =
@@ -191,7 +210,19 @@ impl Lab<'_> {
         // New statistics cannot be hidden, so what they changed is compared with the samples from before.
         let has_moved =
             known.routes[bare].shape != today.shape && !(self.statistics.is_empty() && bare == route);
-        let is_far_ahead = known.base_ms() > DEAR_MS && after_ms * 3.0 < known.base_ms();
+        // Where the control would take more than the statement's share, its latest samples stand in for it.
+        let is_dear = known.base_ms() > milliseconds(allowance).clamp(DEAR_MS / 4.0, DEAR_MS);
+        let is_far_ahead = is_dear && after_ms * 2.0 < known.base_ms();
+        let is_untouched = is_same && !subject.is_write() && !today.samples_ms.is_empty();
+        if is_untouched && none == chosen {
+            return Ok(compare_apart(&today.samples_ms, &today.samples_ms, 0.0));
+        } else if is_untouched && is_dear && !subject.reach.hides_plans {
+            // One run shows that it still works, and is both sides' time.
+            return match within_limit(self.shelf.sample(role, candidate, after_ms).await)? {
+                Some(ms) => Ok(compare_apart(&[ms], &[ms], 0.0)),
+                None => Ok(cut_off()),
+            };
+        }
         let measured = if !today.samples_ms.is_empty() && (today.timed_out || has_moved || is_far_ahead) {
             let mut samples = Vec::new();
             loop {
@@ -199,7 +230,9 @@ impl Lab<'_> {
                     Ok(Some(ms)) => samples.push(ms),
                     other => break other.map(|_| cut_off()),
                 }
-                if samples.len() >= ENOUGH_PAIRS || samples.len() > 1 && started.elapsed() > allowance {
+                if samples.len() >= ENOUGH_PAIRS
+                    || (samples.len() > 1 || after_ms > DEAR_MS) && started.elapsed() > allowance
+                {
                     let mut measured = compare_apart(&today.samples_ms, &samples, 0.95);
                     (measured.lower_bound, measured.confirmed) = (today.timed_out, true);
                     break Ok(measured);
@@ -210,15 +243,18 @@ impl Lab<'_> {
             let is_enough = |measured: &Measurement| {
                 let (pairs, spent) = (measured.after_samples_ms.len(), started.elapsed());
                 let is_safe = measured.interval.is_some_and(|interval| interval.low * TOLERANCE > 1.0)
-                    || measured.speedup > 1.6
+                    || measured.speedup > if pairs > 1 { 1.3 } else { 1.6 }
                     || measured.after_ms < measured.before_ms + Gain::MIN_MS / 2.0
                         && measured.before_ms < 2.0
                     || is_same && !subject.reach.hides_plans && !is_slower(measured, 1.1);
                 let is_clear = measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
                 // Where it is in doubt whether a statement is harmed, it gets more than its share of the time.
-                let (wanted, patience) =
-                    if is_safe || is_clear { (ENOUGH_PAIRS, allowance) } else { (most, allowance * 3) };
-                pairs >= wanted.min(most) || spent > patience && (is_safe || pairs >= 3)
+                let (wanted, patience) = match is_safe || is_clear {
+                    true => (ENOUGH_PAIRS, if is_same { allowance / 4 } else { allowance / 2 }),
+                    false => (most, allowance * 3),
+                };
+                let is_unaffordable = spent > (allowance * 6).max(Duration::from_secs(3));
+                pairs >= wanted.min(most) || spent > patience && (is_safe || pairs >= 3 || is_unaffordable)
             };
             self.shelf.compare(role, [(control, known.base_ms()), (candidate, after_ms)], is_enough).await
         };
@@ -259,22 +295,31 @@ impl Lab<'_> {
             subject.cases.iter_mut().zip(&outcome.routes).zip(&outcome.measurements)
         {
             if subject.is_bulk {
-                case.routes[0].time = Time::Best(measured.before_ms, 1);
+                case.routes[0].time = Time::Run(measured.before_ms, 1);
+            }
+            if is_read
+                && !measured.lower_bound
+                && !measured.upper_bound
+                && case.routes[0].shape == case.today.shape
+            {
+                case.today.samples_ms.clone_from(&measured.before_samples_ms);
             }
             let is_telling =
                 (is_read || subject.is_bulk || is_slower(measured, 2.0)) && !measured.lower_bound;
             if is_telling && !case.routes[*route].needs.is_empty() && case.routes[0].shape == case.today.shape
             {
                 let ms = case.base_ms() / measured.speedup;
-                // Harm in the pairs has to be harm by the search's own times too.
-                let floor =
-                    if is_slower(measured, TOLERANCE) { case.base_ms() + 1.01 * Gain::MIN_MS } else { 0.0 };
-                case.routes[*route].time = Time::Best(ms.max(floor), u32::MAX / 2);
+                // The search's own times have to agree with the pairs on whether there is harm.
+                let ms = match is_slower(measured, TOLERANCE) {
+                    true => ms.max(case.base_ms() + 1.01 * Gain::MIN_MS),
+                    false => ms.min(case.base_ms() * TOLERANCE),
+                };
+                case.routes[*route].time = Time::Run(ms, CERTAIN);
             }
         }
     }
 
-    /// Where a statement is still harmed as it was, takes out the index without which it is fastest.
+    /// Where a statement is still harmed as it was, takes out the index at fault that is missed least.
     async fn drop_culprit(&mut self, at: usize) -> Result<()> {
         let set = self.advised();
         let (routes, visible) = (self.plan(at, &set).await?, self.visible(at, &set));
@@ -287,23 +332,30 @@ impl Lab<'_> {
             self.subjects[at].outcome = None;
             return Ok(());
         };
-        let needs = &subject.cases[case].routes[routes[case]].needs;
-        let mut best: Option<(f64, usize)> = None;
-        for suspect in if needs.is_empty() { visible } else { needs.clone() } {
-            let hidden = self.hidden(at, &set).into_iter().chain([suspect]).collect();
-            let subject = &self.subjects[at];
-            let side = Side { call: &subject.cases[case].variant.call, hidden: &hidden };
-            let sample =
-                self.shelf.sample(&subject.entry.application.role, side, subject.cases[case].base_ms()).await;
-            let ms = sample
-                .or_else(|error| if is_statements_fault(&error) { Ok(f64::MAX) } else { Err(error) })?;
-            best = best.filter(|(least, _)| *least <= ms).or(Some((ms, suspect)));
+        let needs = subject.cases[case].routes[routes[case]].needs.clone();
+        let mut merits = Vec::new();
+        for suspect in if needs.is_empty() { &visible } else { &needs } {
+            let rest = &set - &Set::from([*suspect]);
+            // Where no plan shows an index at work, only a run can tell which it is.
+            let merit = match needs.is_empty() {
+                true => -self.sample_under(at, case, &rest).await?,
+                false => self.score(&rest).await?,
+            };
+            merits.push((merit, *suspect));
         }
-        if let Some((_, culprit)) = best {
+        if let Some((_, culprit)) = merits.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
             self.ban(culprit);
         }
         self.subjects[at].outcome = None;
         Ok(())
+    }
+
+    async fn sample_under(&mut self, at: usize, case: usize, set: &Set) -> Result<f64> {
+        let (hidden, subject) = (self.hidden(at, set), &self.subjects[at]);
+        let side = Side { call: &subject.cases[case].variant.call, hidden: &hidden };
+        let sample =
+            self.shelf.sample(&subject.entry.application.role, side, subject.cases[case].base_ms()).await;
+        sample.or_else(|error| if is_statements_fault(&error) { Ok(f64::MAX) } else { Err(error) })
     }
 
     pub fn ban(&mut self, candidate: usize) {

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use afs_bench::{Built, Shelf, milliseconds, within_limit};
+use afs_bench::{Built, Shelf, milliseconds};
 use afs_consensus::selection::{Demand, Selection};
 use afs_core::{
-    Change, Index, Objective, Plan, Proposal, Result, SearchEffort, StatementKind, TunedStatement,
+    Change, Index, Objective, Plan, Proposal, Result, SearchEffort, StatementKind, TableName, TunedStatement,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::TuneOptions;
+use super::pace::Pace;
 use super::subject::{Route, Subject, Time};
 use super::survey::Survey;
 use crate::parameters::is_statements_fault;
@@ -19,6 +20,10 @@ pub(super) type Set = BTreeSet<usize>;
 
 /// Adding one entry to an index takes about this many times what a build spends on each row.
 const UPKEEP_OVER_BUILD: f64 = 8.0;
+/// A hopeful choice takes a plan that is wholly new to save this share of its estimate.
+const NOVEL_HOPE: f64 = 0.25;
+/// A plan slower than this is run once, since a first run's extra work is a small part of it.
+const ONCE_FROM_MS: f64 = 90.0;
 
 /// An index that was built on the fork.
 pub(super) struct Candidate {
@@ -32,6 +37,7 @@ pub(super) struct Candidate {
 
 pub(super) struct Lab<'a> {
     pub shelf: Shelf,
+    pub pace: Pace,
     pub survey: &'a Survey,
     pub options: &'a TuneOptions,
     pub objective: Objective,
@@ -154,7 +160,9 @@ impl Lab<'_> {
             let needs = visible.iter().copied().filter(is_used).collect();
             // The checks take every index that they can, so each more of those makes the plan preferred.
             let cost = plan.root.total_cost.max(0.01) * 0.99_f64.powi(unseen.len() as i32);
-            routes.push(case.record(Route { shape: shape(&plan), needs, cost, time: Time::Unknown }, hidden));
+            let route =
+                Route { shape: shape(&plan), needs, under: visible.to_vec(), cost, time: Time::Unknown };
+            routes.push(case.record(route, hidden));
         }
         subject.seen.insert(visible.to_vec(), routes.clone());
         Ok(routes)
@@ -176,21 +184,16 @@ impl Lab<'_> {
         }
         let session = self.shelf.session(&subject.entry.application.role, &hidden).await?;
         let case = &mut subject.cases[case];
-        let (mut best, mut runs) = match case.routes[route].time {
-            Time::Best(ms, runs) => (ms, runs),
-            _ => (f64::INFINITY, 0),
-        };
+        let mut best = f64::INFINITY;
         // A first run may find the index on disk, and its catalog entries unread.
-        let limit = Duration::from_secs_f64((limit_ms * 1.2 + 25.0) / 1000.0).min(case.variant.call.timeout);
-        let call = case.variant.call.clone().with_timeout(limit);
+        let limit_ms = limit_ms * 1.2 + 25.0;
+        let by_the_clock = Duration::from_secs_f64(limit_ms * self.pace.slowness(session).await? / 1000.0);
+        let call = case.variant.call.clone().with_timeout(by_the_clock.min(case.variant.call.timeout));
         let mut spent_ms = 0.0;
         for run in 1..=5 {
-            match within_limit(session.time(&call).await) {
-                Ok(Some(timing)) => {
-                    let ms = milliseconds(timing.elapsed);
-                    (best, runs, spent_ms) = (best.min(ms), runs + 1, spent_ms + ms);
-                }
-                Ok(None) => spent_ms += milliseconds(limit),
+            match self.pace.time(session, &call).await {
+                Ok(Some(paced)) => (best, spent_ms) = (best.min(paced.steady_ms), spent_ms + paced.ms),
+                Ok(None) => spent_ms += milliseconds(call.timeout),
                 // As when an index refuses a row that a write stores.
                 Err(error) if is_statements_fault(&error) => {
                     case.routes[route].time = Time::AtLeast(case.base_ms() * 10.0 + 1.0);
@@ -198,12 +201,17 @@ impl Lab<'_> {
                 }
                 Err(error) => return Err(error),
             }
-            if spent_ms > if run == 1 { 400.0 } else { 25.0 } {
+            if spent_ms > if run == 1 { ONCE_FROM_MS } else { 25.0 } {
                 break;
             }
         }
-        case.routes[route].time =
-            if runs > 0 { Time::Best(best, runs) } else { Time::AtLeast(milliseconds(limit)) };
+        let (limit_ms, time) =
+            (limit_ms.min(milliseconds(case.variant.call.timeout)), &mut case.routes[route].time);
+        *time = match *time {
+            _ if best.is_finite() => time.with_look(best),
+            Time::Run(..) => time.with_look(limit_ms),
+            _ => Time::AtLeast(limit_ms),
+        };
         Ok(())
     }
 
@@ -247,6 +255,24 @@ impl Lab<'_> {
         self.on_tables(at).filter_map(price).collect()
     }
 
+    /// How little a case's timed plans say about each of its plans, from 0 to 1. The planner's cost is a poor
+    /// guide to what an index gives, above all on the statement's largest table.
+    pub fn novelty(&self, at: usize, case: usize) -> Vec<f64> {
+        let subject = &self.subjects[at];
+        let (catalog, routes) = (&subject.evidence.catalog, &subject.cases[case].routes);
+        let rows =
+            |table: &TableName| catalog.table(table).and_then(|table| table.rows).unwrap_or(0.0).max(1.0);
+        let most = subject.reach.tables.iter().map(rows).fold(1.0, f64::max);
+        let timed = routes.iter().filter(|route| route.time != Time::Unknown);
+        let tried: Set = timed.flat_map(|route| &route.needs).copied().collect();
+        let novelty = |route: &Route| {
+            let untried = route.needs.iter().filter(|need| !tried.contains(need));
+            let shares = untried.map(|need| rows(&self.candidates[*need].index.table) / most);
+            shares.fold(0.0, f64::max).min(1.0).powf(0.3)
+        };
+        routes.iter().map(novelty).collect()
+    }
+
     /// Everything known, for choosing a set; or only the given routes, for judging the set that led to them.
     pub fn selection(&self, hope: f64, only: Option<&[Vec<usize>]>) -> Selection {
         let demand = |(at, subject): (usize, &Subject)| {
@@ -256,10 +282,10 @@ impl Lab<'_> {
                     Some(only) => only[at][case] == *route,
                     None => routes[*route].needs.iter().all(|need| !self.candidates[*need].is_out),
                 };
-                (
-                    subject.share(case),
-                    (0..routes.len()).filter(is_open).map(|route| subject.offer(case, route, hope)).collect(),
-                )
+                let novelty = if hope < 1.0 { self.novelty(at, case) } else { vec![0.0; routes.len()] };
+                let offer =
+                    |route: usize| subject.offer(case, route, hope * (1.0 - NOVEL_HOPE * novelty[route]));
+                (subject.share(case), (0..routes.len()).filter(is_open).map(offer).collect())
             };
             Demand {
                 calls: subject.entry.calls,

@@ -2,8 +2,11 @@
 
 mod baseline;
 mod check;
+mod decide;
+mod explore;
 mod lab;
 mod options;
+mod pace;
 mod report;
 mod search;
 mod singles;
@@ -21,14 +24,15 @@ use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuni
 
 use self::lab::{Lab, Set};
 pub use self::options::{TuneOptions, Workload};
-use self::search::Search;
 use self::survey::Survey;
 use crate::{StateDir, Target};
 
-/// The shares of the time budget for statistics, for single statements, and for deleting the fork.
-const STATISTICS: f64 = 0.06;
-const SINGLES: f64 = 0.3;
-const CLOSING: f64 = 0.04;
+/// The shares of the time budget for statistics, for single statements, for what is done after them, and for
+/// deleting the fork.
+const STATISTICS: f64 = 0.04;
+const SINGLES: f64 = 0.22;
+const RECHECK: f64 = 0.06;
+const CLOSING: f64 = 0.03;
 
 /// Finds what is slow in a workload, and the changes that help it most, by measuring on a fork.
 ///
@@ -115,6 +119,7 @@ impl<'a> Lab<'a> {
         Ok(Self {
             warnings: shelf.fork().warnings.clone(),
             shelf,
+            pace: pace::Pace::new()?,
             survey,
             options,
             objective,
@@ -138,15 +143,12 @@ impl<'a> Lab<'a> {
         }
         let has_singles = kinds.contains(&Kind::QueryRewrite) || kinds.contains(&Kind::Settings);
         let left = self.deadline.saturating_duration_since(Instant::now());
-        let checking = self.checking_time().min(left / 3);
-        let singles = (left - checking).mul_f64(if has_singles { SINGLES / (1.0 - STATISTICS) } else { 0.0 });
+        let until = self.deadline - left.mul_f64(if has_singles { SINGLES } else { 0.0 });
         let searches = kinds.iter().any(|kind| kind.is_index()) && !self.subjects.is_empty();
-        let until = Instant::now() + (left - checking - singles);
-        self.effort.ended = if searches { Search::run(self, until).await? } else { "converged" }.to_owned();
-        self.check(!has_singles, if has_singles { until + checking.mul_f64(0.8) } else { self.deadline })
-            .await?;
+        self.effort.ended = if searches { self.search(until).await? } else { "converged" }.to_owned();
+        self.check(!has_singles, until).await?;
         if has_singles {
-            self.try_singles(self.deadline.checked_sub(checking / 5).unwrap_or(self.deadline)).await?;
+            self.try_singles(self.deadline - left.mul_f64(RECHECK)).await?;
             loop {
                 self.check(true, self.deadline).await?;
                 let checked = self.advised();
@@ -156,6 +158,7 @@ impl<'a> Lab<'a> {
                 }
             }
         }
+        self.prolong_baselines().await?;
         if self.options.stop.is_requested() {
             "stopped".clone_into(&mut self.effort.ended);
         }

@@ -41,7 +41,7 @@ pub struct TuneOptions {
     pub(super) objective: Option<Objective>,
     pub(super) storage_budget: Option<u64>,
     pub(crate) time_budget: Duration,
-    statement_timeout: Option<Duration>,
+    pub(super) statement_timeout: Option<Duration>,
     pub(super) top: Option<usize>,
     pub(super) stop: Stop,
     pub(super) state: Option<StateDir>,

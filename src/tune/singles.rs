@@ -83,7 +83,7 @@ impl Lab<'_> {
             let ms = self.subjects[at].cases[0].ms(routes[0]);
             // A statement that takes next to none of the time is not worth a change to the application.
             if ms > 5.0 * Gain::MIN_MS && weights[at] > 0.05 && !self.subjects[at].is_bulk {
-                self.analyse(at).await?;
+                self.analyse(at, &self.chosen.clone()).await?;
                 let mut evidence = self.subjects[at].evidence.clone();
                 for index in self.chosen.iter().map(|at| &self.candidates[*at].index) {
                     let table = evidence.catalog.tables.iter_mut().find(|table| table.name == index.table);

@@ -83,7 +83,7 @@ impl Lab<'_> {
                     let enough =
                         if case.today.timed_out { case.base_ms() / 4.0 } else { case.base_ms() * 1.5 + 50.0 };
                     variant.call.timeout = Duration::from_secs_f64(enough / 1000.0);
-                    let new = today(session, variant, false).await?;
+                    let new = today(session, &mut self.pace, variant, false).await?;
                     if !case.today.timed_out && ratio(case, &new) > 1.05 {
                         return Ok(false);
                     }
@@ -115,7 +115,7 @@ impl Lab<'_> {
                     case.routes[0].cost = plan.root.total_cost.max(0.01);
                     continue;
                 }
-                let new = today(session, case.variant.clone(), subject.is_bulk).await?;
+                let new = today(session, &mut self.pace, case.variant.clone(), subject.is_bulk).await?;
                 if !subject.is_bulk && ratio(case, &new) > 1.1 {
                     return Ok(false);
                 }

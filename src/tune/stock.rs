@@ -1,15 +1,15 @@
 //! Which candidates to build next, from the plans that the best set so far leaves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use afs_bench::within_limit;
-use afs_core::{Evidence, Gain, Result, TableName};
+use afs_core::{Evidence, Gain, Index, Result};
 use afs_postgres::workload::Hypothetical;
 use afs_propose::SharedIndex;
 
 use super::lab::{Lab, Set};
-use super::subject::Time;
+use super::subject::{Route, Time};
 
 /// The fork holds candidates up to the size of the tables, or up to this.
 const ROOM_BYTES: u64 = 2 << 30;
@@ -21,18 +21,19 @@ const DEAR_MS: f64 = 2000.0;
 
 /// The candidates that have been built, or passed over.
 #[derive(Default)]
-pub(super) struct Stock(BTreeSet<(TableName, String)>);
+pub(super) struct Stock(Vec<Index>);
 
 impl Stock {
     /// Builds the most promising new candidates for about `allowance`, and returns whether there were any.
-    pub async fn add(&mut self, lab: &mut Lab<'_>, allowance: Duration, limit: Duration) -> Result<bool> {
-        let key = |offer: &SharedIndex| (offer.index.table.clone(), afs_sql::index_definition(&offer.index));
-        let mut offers = lab.offers().await?;
-        let budget = lab.options.storage_budget.map_or(u64::MAX, |budget| budget.saturating_add(budget / 4));
-        offers.retain(|offer| {
-            !self.0.contains(&key(offer)) && offer.draft.estimated_bytes.unwrap_or(0) <= budget
-        });
-        offers.truncate(2 * MAX_AT_ONCE);
+    /// They build on the chosen set's plans or, if `is_hopeful`, on each statement's fastest.
+    pub async fn add(
+        &mut self,
+        lab: &mut Lab<'_>,
+        is_hopeful: bool,
+        allowance: Duration,
+        limit: Duration,
+    ) -> Result<bool> {
+        let mut offers = lab.offers(&self.0, is_hopeful).await?;
         lab.screen(&mut offers, Instant::now() + allowance / 4).await?;
         let until = Instant::now() + allowance;
         let mut any = false;
@@ -40,7 +41,7 @@ impl Stock {
             if any && lab.is_past(until) || lab.options.stop.is_requested() || !lab.make_room().await? {
                 break;
             }
-            self.0.insert(key(&offer));
+            self.0.push(offer.index.clone());
             let evidence = &lab.subjects[offer.statement].evidence;
             let Ok(proposal) = afs_sql::gate(&offer.draft, &evidence.statement, &evidence.catalog) else {
                 continue;
@@ -54,16 +55,15 @@ impl Stock {
 }
 
 impl Lab<'_> {
-    /// Brings a statement's evidence up to the plan that it has under the chosen set.
-    pub async fn analyse(&mut self, at: usize) -> Result<()> {
-        let chosen = self.chosen.clone();
-        let (route, hidden) = (self.plan(at, &chosen).await?[0], self.hidden(at, &chosen));
+    /// Brings a statement's evidence up to the plan that it has under a set.
+    pub async fn analyse(&mut self, at: usize, set: &Set) -> Result<()> {
+        let (route, hidden) = (self.plan(at, set).await?[0], self.hidden(at, set));
         let subject = &mut self.subjects[at];
         if subject.analysed != route {
             let session = self.shelf.session(&subject.entry.application.role, &hidden).await?;
             let case = &subject.cases[0];
             let is_quick =
-                matches!(case.routes[route].time, Time::Best(ms, _) if ms < DEAR_MS) && !subject.is_bulk;
+                matches!(case.routes[route].time, Time::Run(ms, _) if ms < DEAR_MS) && !subject.is_bulk;
             let analysed =
                 if is_quick { within_limit(session.analyze(&case.variant.call).await)? } else { None };
             subject.evidence.plan = match analysed {
@@ -93,17 +93,34 @@ impl Lab<'_> {
         evidence
     }
 
-    async fn offers(&mut self) -> Result<Vec<SharedIndex>> {
+    async fn offers(&mut self, tried: &[Index], is_hopeful: bool) -> Result<Vec<SharedIndex>> {
         let routes = self.plan_all(&self.chosen.clone()).await?;
         let mut statements = Vec::new();
         for (at, weight) in self.weights(&routes).into_iter().enumerate() {
-            self.analyse(at).await?;
+            let faster = self.faster_set(at, routes[at][0]).filter(|_| is_hopeful);
+            self.analyse(at, &faster.unwrap_or_else(|| self.chosen.clone())).await?;
             let has_room = self.subjects[at].ms(&routes[at]) > 1.5 * Gain::MIN_MS;
             statements.push((if has_room { weight } else { 0.0 }, self.evidence_for_indexes(at)));
         }
-        let mut offers = afs_propose::shared_indexes(&statements);
-        offers.retain(|offer| offer.draft.promise > 1e-4);
+        let mut offers = afs_propose::shared_indexes(&statements, tried, self.options.storage_budget);
+        offers.retain(|offer| offer.draft.promise > 1e-5);
         Ok(offers)
+    }
+
+    /// What gives a statement its fastest affordable plan, where that is well ahead of the one that it has.
+    fn faster_set(&self, at: usize, current: usize) -> Option<Set> {
+        let case = &self.subjects[at].cases[0];
+        let is_open = |route: &&Route| {
+            let bytes = self.bytes(&route.needs.iter().copied().collect());
+            self.options.storage_budget.is_none_or(|budget| bytes <= budget / 2)
+                && route.under.iter().all(|seen| !self.candidates[*seen].is_out)
+        };
+        let timed = case.routes.iter().filter(is_open).filter_map(|route| match route.time {
+            Time::Run(ms, _) => Some((ms, route)),
+            _ => None,
+        });
+        let (ms, route) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (1.5 * ms < case.ms(current)).then(|| route.under.iter().copied().collect())
     }
 
     /// Where the fork has HypoPG, those that their own statement's plan would not take go further back.

@@ -12,8 +12,14 @@ use crate::parameters::Variant;
 
 /// A plan this much slower is taken to do harm. It is under a tenth, since the next measurement will differ.
 pub(super) const TOLERANCE: f64 = 1.06;
+/// One look at a plan is this far off too often, so that among many statements some would always seem harmed.
+const DOUBT: f64 = 0.12;
+/// The looks that a time from alternating pairs counts for.
+pub(super) const CERTAIN: u32 = 20;
 /// A plan has to save this share of the time, so that noise buys no index.
-const LEAST_GAIN: f64 = 0.06;
+const LEAST_GAIN: f64 = 0.08;
+/// A new plan that gains nothing may yet prove slower, so it counts as this much worse than the old one.
+const DISTURBANCE: f64 = 1.04;
 
 /// What is known of a plan's time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,14 +27,27 @@ pub(super) enum Time {
     Unknown,
     /// It was cut off.
     AtLeast(f64),
-    /// The best of some runs, since whatever else the machine does only adds to a time.
-    Best(f64, u32),
+    /// The mean of some looks at it. A look is the best of a few runs in a row, at a steady pace.
+    Run(f64, u32),
+}
+
+impl Time {
+    pub fn with_look(self, ms: f64) -> Self {
+        match self {
+            Self::Run(mean, looks) => {
+                Self::Run(mean * (ms / mean).powf(1.0 / f64::from(looks + 1)), looks + 1)
+            }
+            _ => Self::Run(ms, 1),
+        }
+    }
 }
 
 pub(super) struct Route {
     pub shape: u64,
     /// The candidates that it uses, in order.
     pub needs: Vec<usize>,
+    /// The fewest candidates under which it was seen. It can be run only under a set that leads to it.
+    pub under: Vec<usize>,
     pub cost: f64,
     pub time: Time,
 }
@@ -64,7 +83,7 @@ impl Case {
     pub fn ms(&self, at: usize) -> f64 {
         let route = &self.routes[at];
         match route.time {
-            Time::Best(ms, _) => ms,
+            Time::Run(ms, _) => ms,
             Time::AtLeast(ms) if route.time == self.routes[0].time => ms,
             Time::AtLeast(ms) => 1.3 * ms,
             Time::Unknown => {
@@ -83,9 +102,13 @@ impl Case {
     }
 
     pub fn is_harmful(&self, at: usize, is_write: bool) -> bool {
-        let (Time::Best(ms, _) | Time::AtLeast(ms)) = self.routes[at].time else { return false };
+        let (ms, doubt) = match self.routes[at].time {
+            Time::Unknown => return false,
+            Time::AtLeast(ms) => (ms, 0.0),
+            Time::Run(ms, looks) => (ms, if looks < CERTAIN { DOUBT / f64::from(looks) } else { 0.0 }),
+        };
         // A write's time holds its indexes' upkeep, which is weighed against the gains.
-        let tolerance = if is_write { 2.0 } else { TOLERANCE };
+        let tolerance = if is_write { 2.0 } else { TOLERANCE + doubt };
         !self.is_endless() && ms > self.base_ms() * tolerance && ms > self.base_ms() + Gain::MIN_MS
     }
 
@@ -94,7 +117,11 @@ impl Case {
         let known =
             self.routes.iter().position(|known| (known.shape, &known.needs) == (route.shape, &route.needs));
         let at = known.unwrap_or(self.routes.len());
-        self.routes.extend(known.is_none().then_some(route));
+        match self.routes.get_mut(at) {
+            Some(known) if route.under.len() < known.under.len() => known.under = route.under,
+            Some(_) => {}
+            None => self.routes.push(route),
+        }
         // The planner treats costs within a percent as equal, and an index can change an estimate without
         // being used. So a plan that it passed over is made to cost more.
         let taken = self.routes[at].cost;
@@ -160,12 +187,16 @@ impl Subject {
         let case = &self.cases[case];
         let (route, base) = (&case.routes[at], case.base_ms());
         let ms = case.ms(at) * if route.time == Time::Unknown { hope } else { 1.0 };
-        let is_noise = ms < base && (base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN));
+        let is_idle = base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN);
         selection::Route {
             needs: route.needs.clone(),
             cost: route.cost,
             // Among plans this quick, the smaller index should win and not the luckier run.
-            ms: if is_noise { base } else { ms.max((2.0 * Gain::MIN_MS).min(base / 2.0)) },
+            ms: match (route.needs.is_empty(), is_idle) {
+                (true, true) => ms.max(base),
+                (false, true) => ms.max(base * DISTURBANCE),
+                (_, false) => ms.max((2.0 * Gain::MIN_MS).min(base / 2.0)),
+            },
             harmful: case.is_harmful(at, self.is_write()),
         }
     }

@@ -46,6 +46,8 @@ pub enum Reach {
     Wide(u64),
     /// Only where that clearly pays, since each difference brings plans that nobody has timed.
     Near,
+    /// As little as ends the harm that it does, since each difference has to be measured again.
+    Least,
 }
 
 /// A workload with the changes that could serve it, which are known by their positions.

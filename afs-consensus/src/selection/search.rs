@@ -20,6 +20,7 @@ const CHARGE_WITHOUT_BUDGET: f64 = 0.25;
 /// More than any gain.
 const HARM: f64 = 1000.0;
 const CHARGE_FOR_STRAYING: f64 = 0.04;
+const CHARGE_FOR_ANY_DIFFERENCE: f64 = 0.3;
 const MOVES_FOR_EACH_PLAN: usize = 10;
 const MAX_MOVES: usize = 12_000;
 /// A plan is not worth a move where this many others are both faster and no larger.
@@ -325,16 +326,30 @@ pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, reach: Reac
             }
             (0, 2.0 * COLD)
         }
+        Reach::Least => {
+            for change in 0..state.has.len() {
+                let charge =
+                    if state.has[change] { -CHARGE_FOR_ANY_DIFFERENCE } else { CHARGE_FOR_ANY_DIFFERENCE };
+                state.prices[change] += charge;
+                state.charges += if state.has[change] { charge } else { 0.0 };
+            }
+            // Removals come first in a climb, and would end the harm before an addition had been weighed.
+            if state.harmed > 0 {
+                state.anneal(&bundles, &mut ChaCha8Rng::seed_from_u64(0), HOT);
+            }
+            (0, 2.0 * COLD)
+        }
     };
     state.climb(&bundles);
-    if reach != Reach::Near {
+    let is_wide = matches!(reach, Reach::Wide(_));
+    if is_wide {
         let mut afresh = State::new(selection, &BTreeSet::new());
         afresh.climb(&bundles);
         if afresh.score() > state.score() {
             state = afresh;
         }
     }
-    if reach != Reach::Near || state.harmed > 0 {
+    if is_wide || state.harmed > 0 {
         state.anneal(&bundles, &mut ChaCha8Rng::seed_from_u64(seed), heat);
         state.climb(&bundles);
     }

@@ -88,3 +88,16 @@ fn the_choice_is_close_to_the_best_of_all_sets_in_any_order_of_plans() {
     }
     assert!(best_found >= 25, "{best_found}");
 }
+
+#[test]
+fn a_mend_ends_the_harm_and_leaves_the_rest_alone() {
+    let demands = vec![
+        demand(1.0, &[(&[0], 1.0, 1.0)]),
+        demand(1.0, &[(&[0], 50.0, 130.0), (&[1], 40.0, 100.0)]),
+        demand(1.0, &[(&[2], 50.0, 50.0), (&[3], 40.0, 40.0)]),
+    ];
+    let selection = Selection::new(Objective::GeometricMean, vec![9; 4], None, 1 << 30, demands);
+    let start = BTreeSet::from([0, 2]);
+    assert_eq!(selection.choose(&start, Reach::Least), BTreeSet::from([0, 1, 2]));
+    assert_eq!(selection.choose(&start, Reach::Wide(1)), BTreeSet::from([0, 1, 3]));
+}

@@ -3,6 +3,7 @@
 //! Each one costs a real build, so the first round offers only the likeliest. The rest wait to see whether
 //! they are needed, and later rounds go on from the plans that the trials gave.
 
+pub(crate) mod covered;
 mod design;
 mod keys;
 mod references;
