@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use afs_bench::within_limit;
 use afs_core::{
-    Call, Catalog, Error, ErrorKind, ParameterSet, QueryExecutor, Result, RowSink, Rows, StatementKind,
-    TypeCategory,
+    Call, Catalog, Error, ErrorKind, ParameterSet, QueryExecutor, Reach, Result, RowSink, Rows,
+    StatementKind, TypeCategory,
 };
 use afs_sql::parameters::{Sampler, Slot, Template, Use};
 
@@ -29,13 +29,15 @@ const GENERIC_PLAN: (&str, &str) = ("plan_cache_mode", "force_generic_plan");
 pub(crate) struct Variant {
     pub call: Call,
     pub set: ParameterSet,
+    /// How common such calls are, beside the statement's other variants.
+    pub weight: f64,
 }
 
 impl Variant {
     pub fn new(call: Call, origin: &str) -> Self {
         let mut set = ParameterSet::default();
         (set.origin, set.values) = (origin.to_owned(), call.statement.params.clone());
-        Self { call, set }
+        Self { call, set, weight: 1.0 }
     }
 
     /// The same under the generic plan, which drivers that prepare their statements may get.
@@ -60,6 +62,30 @@ pub(crate) fn count(sql: &str) -> usize {
 pub(crate) fn is_statements_fault(error: &Error) -> bool {
     !matches!(error.kind(), ErrorKind::Connection | ErrorKind::Fork | ErrorKind::Io)
         && error.sqlstate() != Some("53100")
+}
+
+/// `None` in place of a failure that is the statement's own.
+pub(crate) fn or_nothing<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if is_statements_fault(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A fork may share its server with the source, so a statement that could act on that is not run.
+pub(crate) fn refuse_server_wide(reach: &Reach) -> Result<()> {
+    /// The server's own functions that do nothing outside the fork.
+    const HARMLESS: &[&str] = &["pg_sleep", "advisory", "pg_notify", "_size"];
+    let acts_on_server = |name: &&String| {
+        name.rsplit('.').next().is_some_and(|name| name.starts_with("pg_"))
+            && !HARMLESS.iter().any(|part| name.contains(part))
+    };
+    match reach.volatile_functions.iter().find(acts_on_server) {
+        Some(function) => {
+            Err(Error::refused(format!("it calls {function}, which may act on the whole server")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// A statement in a form that the server takes, with a stand-in for each value.

@@ -199,7 +199,7 @@ impl Trial<'_> {
             return Err(Error::input(NEEDS_NEW_TEXT));
         }
         let (mut before, mut after) = (Vec::new(), Vec::new());
-        for Variant { call, set } in self.variants(&impact.query_id).await? {
+        for Variant { call, set, .. } in self.variants(&impact.query_id).await? {
             let literal = |value: &Option<String>| value.as_deref().map_or("NULL".to_owned(), quote_literal);
             let values: Vec<_> = set.values.iter().map(literal).collect();
             after.push(match rewritten {
@@ -220,14 +220,20 @@ impl Trial<'_> {
         let query = query.ok_or_else(|| Error::input("its text is not in the input"))?;
         let (session, call) = (&*self.changed, plain_call(&query.sql_text)?);
         if parameters::count(&call.statement.sql) == 0 {
+            parameters::refuse_server_wide(&session.reach(&call).await?)?;
             return Ok(vec![Variant::new(call, "given")]);
         }
         let form = Form::new(session, &call).await?;
-        let catalog = session.catalog(Some(&session.reach(&form.stand_in()?).await?.tables)).await?;
+        let reach = session.reach(&form.stand_in()?).await?;
+        parameters::refuse_server_wide(&reach)?;
+        let catalog = session.catalog(Some(&reach.tables)).await?;
         form.draw(session, &catalog, query.avg_rows, true).await
     }
 
     async fn compare(&self, calls: &Calls) -> Result<Measurement> {
+        if let Some(call) = calls.after.first() {
+            parameters::refuse_server_wide(&self.changed.reach(call).await?)?;
+        }
         let changed = (&*self.changed, &calls.after);
         Ok(match &self.control {
             Some(control) => {

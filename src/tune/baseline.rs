@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use afs_bench::{compare_apart, milliseconds, within_limit};
-use afs_core::{Call, Error, Evidence, Plan, QueryExecutor, Result};
+use afs_core::{Call, Error, Evidence, Gain, Plan, QueryExecutor, Result};
 
 use super::lab::{Lab, Set, shape};
 use super::pace::Pace;
@@ -18,6 +18,7 @@ const MOST_OF_BUDGET: f64 = 0.45;
 const SHARED_BUDGET: f64 = 0.3;
 /// A statement that is expected to take this many times its limit is at first given a third of it.
 const HOPELESS: f64 = 3.0;
+const DRAWN: [&str; 3] = ["typical", "common", "rare"];
 const BULK_ROWS: f64 = 500.0;
 /// A call slower than this is run only once.
 const ONCE_FROM_MS: f64 = 500.0;
@@ -115,10 +116,12 @@ impl Lab<'_> {
         let first = call(entry.samples[0].clone());
         let usual_rows = entry.rows.map(|rows| rows / entry.calls.max(1.0));
         let mut notes = admitted.notes.clone();
-        let known =
-            entry.samples.iter().filter(|sample| parameters::count(&sample.sql) <= sample.params.len());
         let origin = if entry.counted { "logged" } else { "given" };
-        let mut variants: Vec<_> = known.map(|sample| Variant::new(call(sample.clone()), origin)).collect();
+        let known = entry.samples.iter().zip(&entry.shares);
+        let mut variants: Vec<_> = known
+            .filter(|(sample, _)| parameters::count(&sample.sql) <= sample.params.len())
+            .map(|(sample, share)| Variant { weight: *share, ..Variant::new(call(sample.clone()), origin) })
+            .collect();
         if let Some(sets) = self.options.params.get(&entry.id) {
             let form = Form::new(session, &first).await?;
             variants = sets.iter().map(|values| form.given(values)).collect::<Result<_>>()?;
@@ -140,14 +143,29 @@ impl Lab<'_> {
         let is_bulk = is_bulk(&evidence.plan);
         let mut cases: Vec<Case> = Vec::new();
         for variant in variants {
-            match today(session, &mut self.pace, variant, is_bulk).await {
-                Ok(case) if cases.is_empty() || !case.today.timed_out => cases.push(case),
-                Err(error) if cases.is_empty() || !is_statements_fault(&error) => return Err(error),
-                _ => {}
-            }
-            if cases[0].base_ms() > DEAR_MS && cases.len() >= if cases[0].today.timed_out { 1 } else { 2 } {
-                break;
-            }
+            let origin = variant.set.origin.clone();
+            let is_dear =
+                |first: &Case| first.today.timed_out || first.base_ms() > DEAR_MS && cases.len() >= 2;
+            let left_out = match cases.first().is_some_and(is_dear) {
+                true => "the statement is too slow to run with more".to_owned(),
+                false => match today(session, &mut self.pace, variant, is_bulk).await {
+                    Ok(case) if cases.is_empty() || !case.today.timed_out => {
+                        cases.push(case);
+                        continue;
+                    }
+                    Ok(_) => "it was cut off".to_owned(),
+                    Err(error) if cases.is_empty() || !is_statements_fault(&error) => return Err(error),
+                    Err(_) => "it failed".to_owned(),
+                },
+            };
+            notes.push(format!("A {origin} set of values was left out: {left_out}."));
+        }
+        // Drawn values that take ten times the recorded mean can be no more than a tenth of the calls.
+        let mean_ms = entry.total_ms.map_or(f64::INFINITY, |ms| ms / entry.calls.max(1.0));
+        for case in
+            cases.iter_mut().filter(|case| !is_bulk && DRAWN.contains(&case.variant.set.origin.as_str()))
+        {
+            case.variant.weight = ((mean_ms + Gain::MIN_MS) / case.base_ms()).min(1.0);
         }
         let call = &cases.first().ok_or_else(|| Error::input("it was given no set of values"))?.variant.call;
         if !is_bulk && cases[0].base_ms() < DEAR_MS.min(milliseconds(timeout) / 2.0) {

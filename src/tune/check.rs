@@ -7,7 +7,7 @@ use afs_core::{Gain, Measurement, Result, WritePrice};
 
 use super::lab::{Lab, Set};
 use super::subject::{CERTAIN, TOLERANCE, Time};
-use crate::parameters::is_statements_fault;
+use crate::parameters::{is_statements_fault, or_nothing};
 
 const MAX_PAIRS: usize = 40;
 const ENOUGH_PAIRS: usize = 5;
@@ -161,10 +161,11 @@ impl Lab<'_> {
             };
             let cases = all[at].len();
             let allowance = left.mul_f64(0.6) / ((due.len() - position + 1) * cases) as u32;
-            if writes {
+            let mut price = None;
+            if writes && !self.subjects[at].cases[0].is_endless() {
                 self.make_room_on_pages(at).await?;
+                price = self.write_price(at, &set).await?;
             }
-            let price = if writes { self.write_price(at, &set).await? } else { None };
             let mut measurements = Vec::new();
             for case in 0..cases {
                 measurements
@@ -261,7 +262,15 @@ impl Lab<'_> {
         match measured {
             Err(error) if is_statements_fault(&error) => {
                 tracing::debug!(%error, statement = subject.entry.id, "a statement failed under the chosen set");
-                Ok(cut_off())
+                let mut measured = cut_off();
+                // A bulk write has not been run before, so it is not yet known which side is at fault.
+                if today.samples_ms.is_empty()
+                    && let Some(ms) = or_nothing(self.shelf.sample(role, control, DEAR_MS).await)?
+                {
+                    measured = compare_apart(&[ms], &measured.after_samples_ms, 0.0);
+                    measured.upper_bound = true;
+                }
+                Ok(measured)
             }
             measured => measured,
         }
@@ -271,12 +280,13 @@ impl Lab<'_> {
     fn harmed_case(&self, at: usize) -> Option<usize> {
         let subject = &self.subjects[at];
         let outcome = subject.outcome.as_ref().filter(|outcome| !outcome.visible.is_empty())?;
+        let has_upkeep = self.upkeep(at).iter().any(|(candidate, _)| outcome.visible.contains(candidate));
         (0..subject.cases.len()).find(|case| {
             let (measured, route) =
                 (&outcome.measurements[*case], &subject.cases[*case].routes[outcome.routes[*case]]);
             let is_clear =
                 measured.upper_bound || measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
-            match (subject.is_write(), route.needs.is_empty()) {
+            match (has_upkeep, route.needs.is_empty()) {
                 (true, true) => measured.upper_bound && !measured.lower_bound,
                 (true, false) => is_slower(measured, 2.0),
                 // With the same plan, only planning or a function's own queries can have become slower.
@@ -353,9 +363,8 @@ impl Lab<'_> {
     async fn sample_under(&mut self, at: usize, case: usize, set: &Set) -> Result<f64> {
         let (hidden, subject) = (self.hidden(at, set), &self.subjects[at]);
         let side = Side { call: &subject.cases[case].variant.call, hidden: &hidden };
-        let sample =
-            self.shelf.sample(&subject.entry.application.role, side, subject.cases[case].base_ms()).await;
-        sample.or_else(|error| if is_statements_fault(&error) { Ok(f64::MAX) } else { Err(error) })
+        let sample = self.shelf.sample(&subject.entry.application.role, side, subject.cases[case].base_ms());
+        Ok(or_nothing(sample.await)?.unwrap_or(f64::MAX))
     }
 
     pub fn ban(&mut self, candidate: usize) {

@@ -229,7 +229,8 @@ impl Lab<'_> {
             .children
             .last()
             .map(|input| input.actual_rows.unwrap_or(input.estimated_rows));
-        let rows = subject.entry.rows.map(|rows| rows / subject.entry.calls).or(changed).unwrap_or(1.0);
+        let rows =
+            subject.entry.rows.map(|rows| rows / subject.entry.calls.max(1.0)).or(changed).unwrap_or(1.0);
         let updated = afs_sql::updated_columns(&statement.sql);
         let holds_updated = |index: &Index| {
             let names = afs_sql::names_in(&afs_sql::index_definition(index)).unwrap_or_default();

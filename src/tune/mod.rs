@@ -74,9 +74,15 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
             result.fork = Some(lab.shelf.fork().clone());
             lab.report(&mut result);
         }
+        let is_only_fork = lab.shelf.fork().method == "existing";
         result.warnings.extend(lab.close().await);
         if is_sound {
             break;
+        } else if is_only_fork {
+            return Err(Error::refused(
+                "new statistics slowed a statement, and stay on the fork that was given",
+            )
+            .with_hint("make that fork again, and leave `statistics` out of --kinds"));
         }
         with_statistics = false;
         result

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::{
     AdvisedChange, Catalog, Change, Gain, Needless, NeedlessIndex, Objective, Proposal, StatementStatus,
-    StoragePoint, TunedStatement, Tuning, units,
+    StoragePoint, TableName, TunedStatement, Tuning, units,
 };
 use afs_sql::Mode;
 
@@ -12,6 +12,8 @@ use super::lab::{Lab, Set};
 use super::subject::{Subject, Time};
 use super::survey::row;
 use crate::table_digests::table_digests;
+
+const MAX_NAMED: usize = 8;
 
 impl Lab<'_> {
     pub fn report(&self, result: &mut Tuning) {
@@ -26,6 +28,7 @@ impl Lab<'_> {
             let candidate = &self.candidates[at];
             let served =
                 (0..self.subjects.len()).filter(|subject| self.subjects[*subject].uses().contains(&at));
+            let served = served.filter(|subject| !self.subjects[*subject].never_finished());
             let mut advice =
                 self.advice(result.advice.len(), &candidate.proposal, candidate.built, served.collect());
             let maintains = |subject: &usize| self.upkeep(*subject).iter().any(|(found, _)| *found == at);
@@ -84,7 +87,39 @@ impl Lab<'_> {
         result.search = self.effort.clone();
         result.search.plans_seen = routes().count();
         result.search.plans_timed = routes().filter(|route| route.time != Time::Unknown).count();
-        result.warnings.extend(self.warnings.iter().cloned());
+        result.warnings.extend(self.warnings.iter().cloned().chain(self.unchecked(&tables)));
+    }
+
+    /// Warnings of the statements that the advice may have slowed unseen.
+    fn unchecked(&self, advised: &[TableName]) -> Vec<String> {
+        let replanned =
+            self.subjects.iter().filter(|subject| subject.never_finished() && !subject.uses().is_empty());
+        let names_one = |row: &&TunedStatement| {
+            let names = afs_sql::names_in(&row.statement.sql).unwrap_or_default();
+            advised.iter().any(|table| names.contains(&table.name))
+        };
+        let skipped = self.survey.skipped.iter().chain(&self.skipped).filter(names_one);
+        let warn = |ids: Vec<&str>, what: &str| {
+            let more = if ids.len() > MAX_NAMED {
+                format!(" and {} more", ids.len() - MAX_NAMED)
+            } else {
+                String::new()
+            };
+            (!ids.is_empty())
+                .then(|| format!("{what}: {}{more}.", ids[..ids.len().min(MAX_NAMED)].join(", ")))
+        };
+        let warnings = [
+            warn(
+                replanned.map(|subject| subject.entry.id.as_str()).collect(),
+                "These get another plan and were cut off under both, so they may be slower; raise \
+                 --statement-timeout to find out",
+            ),
+            warn(
+                skipped.map(|row| row.id.as_str()).collect(),
+                "These were skipped, so nothing shows that the changes to their tables do not slow them",
+            ),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 
     fn advice(
@@ -149,6 +184,11 @@ impl Lab<'_> {
 }
 
 impl Subject {
+    fn never_finished(&self) -> bool {
+        let first = self.outcome.as_ref().map(|outcome| &outcome.measurements[0]);
+        first.is_some_and(|first| first.lower_bound && first.upper_bound) && self.tweak.is_none()
+    }
+
     /// The candidates that its plans use.
     fn uses(&self) -> Set {
         let own = self.outcome.iter().flat_map(|outcome| self.needs(&outcome.routes));
@@ -161,7 +201,7 @@ impl Subject {
         let Some(outcome) = &self.outcome else { return row };
         let measured = &outcome.measurements;
         let before_ms = self.mean(|case| measured[case].before_ms);
-        if measured[0].lower_bound && measured[0].upper_bound && self.tweak.is_none() {
+        if self.never_finished() {
             row.reason =
                 Some(format!("it was cut off after {}, with and without the advice", units::time(before_ms)));
             // It counts as no gain, as in any benchmark with a time limit.
@@ -186,8 +226,7 @@ impl Subject {
             .filter(|advice| advice.serves.contains(&row.id))
             .map(|advice| advice.id.clone())
             .collect();
-        let pays = advice.iter().any(|advice| advice.maintained_by.contains(&row.id))
-            && measured.iter().any(|one| one.gain == Gain::Slower);
+        let pays = self.is_write() && measured.iter().any(|one| one.gain == Gain::Slower);
         let gains =
             after_ms <= before_ms * (1.0 - Gain::MIN_PERCENT / 100.0) && after_ms + Gain::MIN_MS <= before_ms;
         row.status = match (!row.uses.is_empty() || self.tweak.is_some()) && gains {

@@ -8,10 +8,10 @@ use afs_core::{Call, Change, Evidence, Gain, Measurement, Proposal, Result, Tria
 use afs_verify::Check;
 
 use super::lab::{Lab, Set, shape};
-use super::subject::{Case, TOLERANCE};
+use super::subject::{Case, TOLERANCE, Time};
 use crate::OptimizeOptions;
 use crate::optimize::Field;
-use crate::parameters::is_statements_fault;
+use crate::parameters::or_nothing;
 
 const ROUNDS: u32 = 4;
 /// The share of the time that goes to screening; the rest is for checking the leaders.
@@ -56,13 +56,6 @@ fn tweaked(case: &Case, first: &Case, proposal: &Proposal) -> Call {
         call.statement.sql.clone_from(query);
     }
     call
-}
-
-fn or_nothing<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if is_statements_fault(&error) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 impl Lab<'_> {
@@ -282,7 +275,7 @@ impl Lab<'_> {
             };
             let measured = if call == case.variant.call {
                 compare_apart(&[ms], &[ms], 0.0)
-            } else if ms > 1000.0 {
+            } else if let Time::AtLeast(ms) = case.routes[*route].time {
                 let after = [
                     self.shelf.sample(role, candidate, ms).await?,
                     self.shelf.sample(role, candidate, ms).await?,

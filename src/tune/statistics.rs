@@ -54,8 +54,10 @@ impl Lab<'_> {
 
     fn touched_by(&self, proposal: &Proposal) -> Vec<usize> {
         let tables: Vec<_> = proposal.changes.iter().filter_map(|change| change.table()).collect();
-        let is_touched =
-            |at: &usize| self.subjects[*at].reach.tables.iter().any(|table| tables.contains(&table));
+        let is_touched = |at: &usize| {
+            let reach = &self.subjects[*at].reach;
+            !reach.complete || reach.tables.iter().any(|table| tables.contains(&table))
+        };
         (0..self.subjects.len()).filter(is_touched).collect()
     }
 
@@ -76,7 +78,8 @@ impl Lab<'_> {
             let mut gains = false;
             for subject in subjects.into_iter().filter(|subject| !subject.is_bulk) {
                 for case in &subject.cases {
-                    if shape(&session.explain(&case.variant.call).await?) == case.routes[0].shape {
+                    let is_same = shape(&session.explain(&case.variant.call).await?) == case.routes[0].shape;
+                    if is_same && !subject.reach.hides_plans {
                         continue;
                     }
                     let mut variant = case.variant.clone();
@@ -84,7 +87,8 @@ impl Lab<'_> {
                         if case.today.timed_out { case.base_ms() / 4.0 } else { case.base_ms() * 1.5 + 50.0 };
                     variant.call.timeout = Duration::from_secs_f64(enough / 1000.0);
                     let new = today(session, &mut self.pace, variant, false).await?;
-                    if !case.today.timed_out && ratio(case, &new) > 1.05 {
+                    // A plan that only may have changed is allowed the noise of two runs apart.
+                    if !case.today.timed_out && ratio(case, &new) > if is_same { 1.3 } else { 1.05 } {
                         return Ok(false);
                     }
                     gains |= !new.today.timed_out && ratio(case, &new) * LEAST_SPEEDUP < 1.0;

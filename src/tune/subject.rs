@@ -166,8 +166,8 @@ impl Subject {
 
     /// Each case's share of the statement's time. The generic plan only has to come to no harm.
     pub fn share(&self, case: usize) -> f64 {
-        let counted = self.cases.iter().filter(|case| !case.variant.is_generic()).count();
-        if self.cases[case].variant.is_generic() { 0.0 } else { 1.0 / counted as f64 }
+        let weight = |case: &Case| if case.variant.is_generic() { 0.0 } else { case.variant.weight };
+        weight(&self.cases[case]) / self.cases.iter().map(weight).sum::<f64>()
     }
 
     pub fn mean(&self, ms: impl Fn(usize) -> f64) -> f64 {

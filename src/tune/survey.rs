@@ -19,8 +19,8 @@ const MAX_LISTED: usize = 500;
 const MAX_SCHEMAS: usize = 4;
 const NO_TABLE: &str = "it uses no table of this database";
 const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
-/// The server's own functions that do nothing outside the fork.
-const HARMLESS: &[&str] = &["pg_sleep", "advisory", "pg_notify", "_size"];
+/// Writes are cheap and would fall beyond the top, so this many on each table are measured all the same.
+const WRITES_FOR_EACH_TABLE: usize = 3;
 
 /// A statement that the source can plan.
 #[derive(Clone)]
@@ -81,8 +81,8 @@ impl Survey {
             if let Some(reason) = entry.skipped.take() {
                 survey.skip(&entry, reason);
             } else if entry.counted
-                && (taken >= top
-                    || at >= top.saturating_mul(3).max(MAX_LISTED)
+                && ((taken >= top || at >= top.saturating_mul(3).max(MAX_LISTED))
+                    && !survey.needs_write(&entry)
                     || options.stop.is_requested())
             {
                 if entry.samples[0].kind.is_write() {
@@ -104,12 +104,31 @@ impl Survey {
                 weight(b).total_cmp(&weight(a))
             });
             for admitted in survey.admitted.split_off(top) {
-                survey.recorded_ms -= admitted.entry.total_ms.unwrap_or(0.0);
-                survey.skip(&admitted.entry, BEYOND_TOP.to_owned());
+                if survey.needs_write(&admitted.entry) {
+                    survey.admitted.push(admitted);
+                } else {
+                    survey.recorded_ms -= admitted.entry.total_ms.unwrap_or(0.0);
+                    survey.skip(&admitted.entry, BEYOND_TOP.to_owned());
+                }
             }
         }
         survey.warn_of_missing_writes(is_captured, &written);
         Ok(survey)
+    }
+
+    /// Whether this is a write that names a table in use, on which few writes have been taken.
+    fn needs_write(&self, entry: &Entry) -> bool {
+        let statement = &entry.samples[0];
+        let names = || afs_sql::names_in(&statement.sql).unwrap_or_default();
+        let is_unguarded = |name: &String| {
+            let count = |pick: fn(&Reach) -> &Vec<TableName>| {
+                let has_it =
+                    |admitted: &&Admitted| pick(&admitted.reach).iter().any(|table| table.name == *name);
+                self.admitted.iter().filter(has_it).count()
+            };
+            count(|reach| &reach.tables) > 0 && count(|reach| &reach.written) < WRITES_FOR_EACH_TABLE
+        };
+        statement.kind.is_write() && names().iter().any(is_unguarded)
     }
 
     fn skip(&mut self, entry: &Entry, reason: String) {
@@ -276,14 +295,7 @@ impl Reader<'_> {
         if !inventory.iter().any(|object| reach.tables.contains(&object.name)) {
             return Err(Error::input(NO_TABLE));
         }
-        // A fork may share its server with the source.
-        let acts_on_server = |name: &&String| {
-            name.rsplit('.').next().is_some_and(|name| name.starts_with("pg_"))
-                && !HARMLESS.iter().any(|part| name.contains(part))
-        };
-        if let Some(function) = reach.volatile_functions.iter().find(acts_on_server) {
-            return Err(Error::refused(format!("it calls {function}, which may act on the whole server")));
-        }
+        parameters::refuse_server_wide(&reach)?;
         let cost = if has_values { session.explain(&call).await?.root.total_cost } else { 0.0 };
         let is_same = |(application, tables, _): &&(_, _, _)| {
             (application, tables) == (&entry.application, &reach.tables)

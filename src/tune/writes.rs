@@ -1,14 +1,12 @@
 //! What writes pay for the indexes, and whether the workload still gains.
 
-use std::time::Duration;
-
-use afs_core::{Objective, Result, StatementKind, WritePrice, quote_literal};
+use afs_core::{Call, Gain, Objective, Result, StatementKind, WritePrice, quote_literal};
 use afs_postgres::workload::trace_write;
 
+use super::check::Outcome;
 use super::lab::{Lab, Set};
-use crate::parameters::is_statements_fault;
+use crate::parameters::{is_statements_fault, or_nothing};
 
-const LIMIT: Duration = Duration::from_secs(30);
 const COMMITTED_REPEATS: usize = 2;
 const TRACES: usize = 3;
 
@@ -34,7 +32,7 @@ impl Lab<'_> {
         };
         let settings: String = settings.map(set).collect();
         let session = self.shelf.release().await?;
-        for statement in subject.cases.iter().map(|case| &case.variant.call.statement) {
+        for Call { statement, timeout, .. } in subject.cases.iter().map(|case| &case.variant.call) {
             let Some(idle) = afs_sql::parameters::idle_update(&statement.sql) else { continue };
             let values: Vec<_> = statement
                 .params
@@ -43,11 +41,8 @@ impl Lab<'_> {
                 .collect();
             let sql = settings.clone() + &afs_sql::bind(&idle, &values)?;
             for _ in 0..COMMITTED_REPEATS {
-                match session.execute(&sql, LIMIT).await {
-                    Err(error) if is_statements_fault(&error) => {
-                        tracing::debug!(%error, "rows stay on their pages")
-                    }
-                    outcome => outcome?,
+                if or_nothing(session.execute(&sql, *timeout).await)?.is_none() {
+                    break;
                 }
             }
         }
@@ -118,7 +113,23 @@ impl Lab<'_> {
             .copied()
             .filter(|at| upkeep[*at] > 0.0)
             .max_by(|a, b| upkeep[*a].total_cmp(&upkeep[*b]));
-        let Some(dearest) = dearest else { return Ok(false) };
+        // With no upkeep to blame, it is an index in sight of the statement that loses most.
+        let loss = |at: &usize| {
+            let subject = &self.subjects[*at];
+            let lost = |outcome: &Outcome| {
+                subject
+                    .mean(|case| outcome.measurements[case].after_ms - outcome.measurements[case].before_ms)
+            };
+            subject.entry.calls * subject.outcome.as_ref().map_or(0.0, lost)
+        };
+        let is_slowed = |at: &usize| {
+            let outcome = self.subjects[*at].outcome.iter();
+            self.subjects[*at].is_write()
+                && outcome.flat_map(|it| &it.measurements).any(|it| it.gain == Gain::Slower)
+        };
+        let loser = (0..self.subjects.len()).filter(is_slowed).max_by(|a, b| loss(a).total_cmp(&loss(b)));
+        let in_sight = loser.and_then(|at| self.visible(at, &before).pop());
+        let Some(dearest) = dearest.or(in_sight) else { return Ok(false) };
         if may_choose {
             // Only removals: an addition would have to be measured on a fork that the writes have changed.
             for candidate in self.chosen.clone().into_iter().filter(|at| upkeep[*at] > 0.0) {

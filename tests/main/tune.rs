@@ -203,3 +203,61 @@ async fn optimize_draws_values_and_judges_on_several_sets() {
     let sets = result.winner.unwrap().parameter_sets;
     assert!(sets.len() >= 2 && sets.iter().any(|set| set.origin == "generic" && set.measurement.is_some()));
 }
+
+const NOTES: &str = "
+    CREATE TABLE note AS SELECT n AS id, n % 3 AS kind, md5(n::text) AS body FROM generate_series(1, 40000) n;
+    ALTER TABLE note ADD PRIMARY KEY (id); UPDATE note SET kind = 9 WHERE id = 40000; VACUUM ANALYZE note;";
+const BY_BODY: &str = "SELECT id FROM note WHERE body = md5('7')";
+
+async fn from_file(database: &TestDatabase, name: &str, text: &str, options: TuneOptions) -> Tuning {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), text).unwrap();
+    std::fs::write(folder.path().join("rotated.log"), "").unwrap();
+    run(database, Workload::default().path(folder.path()), options).await
+}
+
+#[tokio::test]
+async fn an_index_that_slows_a_trigger_or_refuses_a_bulk_write_is_not_advised() {
+    let database = TestDatabase::new(&format!(
+        "{NOTES} CREATE TABLE flag AS SELECT 1 AS id;
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN PERFORM id FROM note WHERE kind * 0 <> 0 ORDER BY body LIMIT 1; RETURN NULL; END';
+         CREATE TRIGGER look AFTER DELETE ON flag FOR EACH ROW EXECUTE FUNCTION look();"
+    ));
+    let long = "(SELECT string_agg(md5(m::text), '') FROM generate_series(1, 400) m)";
+    let bulk = format!(
+        "INSERT INTO note SELECT -n, 0, CASE n WHEN 9 THEN {long} END FROM generate_series(1, 600) n"
+    );
+    for write in ["DELETE FROM flag WHERE id = 1", &bulk] {
+        let result =
+            run(&database, Workload::default().sql("read", BY_BODY).sql("write", write), options()).await;
+        let is_harmless = |sql: &String| sql.contains("USING hash");
+        assert!(result.setup.iter().all(is_harmless), "{write}: {:?}", result.setup);
+    }
+}
+
+#[tokio::test]
+async fn one_slow_call_in_a_log_counts_as_one_call() {
+    let record = |ms: f64, sql: &str| {
+        format!("2025-01-02 03:04:05 UTC [7] LOG:  duration: {ms} ms  statement: {sql}\n")
+    };
+    let call = |ms: f64, kind: i32| record(ms, &format!("SELECT id FROM note WHERE kind = {kind} LIMIT 1"));
+    let log = record(0.1, "SELECT userid, query, calls, rows FROM pg_stat_statements")
+        + &(0..3000).map(|n| call(0.02, n % 3)).collect::<String>()
+        + &call(5.0, 9);
+    let result = from_file(&TestDatabase::new(NOTES), "server.log", &log, options()).await;
+    let row = with(&result, "FROM note");
+    assert_eq!((row.calls, row.status), (3001.0, StatementStatus::Unchanged));
+}
+
+#[tokio::test]
+async fn writes_beyond_the_top_are_measured_and_other_statements_there_are_named() {
+    let export = format!(
+        "query,calls,total_exec_time,rows\n{BY_BODY},900,9000,900\nSELECT count(*) FROM note,1,5,1\n\
+         UPDATE note SET kind = 1 WHERE id = 5,9,1,9\nUPDATE note SET body = 'x' WHERE id = 6,0,0,0\n"
+    );
+    let result = from_file(&TestDatabase::new(NOTES), "top.csv", &export, options().top(1)).await;
+    assert!(!result.setup.is_empty() && with(&result, "SET kind").write.is_some());
+    let unchecked = &with(&result, "count(*)").id;
+    assert!(result.warnings.iter().any(|warning| warning.contains(unchecked)), "{:?}", result.warnings);
+}

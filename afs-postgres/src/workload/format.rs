@@ -52,7 +52,13 @@ impl Collector {
             .filter_entry(is_shown)
         {
             let entry = entry.map_err(|cause| unreadable(&cause))?;
-            if entry.file_type().is_file() && IN_FOLDERS.contains(&extension(entry.path()).as_str()) {
+            // Rotation leaves empty logs.
+            let is_empty =
+                || entry.metadata().is_ok_and(|file| file.len() == 0) && extension(entry.path()) != "sql";
+            if entry.file_type().is_file()
+                && !is_empty()
+                && IN_FOLDERS.contains(&extension(entry.path()).as_str())
+            {
                 files.push(entry.into_path());
             }
         }
@@ -141,7 +147,7 @@ fn detect(head: &str, named_sql: bool) -> Option<Format> {
             _ => first.is_some_and(|first| first != Captured::Unparsable),
         }
     };
-    (head.lines().take(TITLE_LINES).enumerate().find_map(export))
-        .or_else(|| head.lines().find_map(log))
-        .or_else(|| is_sql().then_some(Format::Sql))
+    // Whichever comes first, since a log's statement can look like a header, and an export's like a record.
+    let told = |(at, line)| log(line).or_else(|| export((at, line)).filter(|_| at < TITLE_LINES));
+    head.lines().enumerate().find_map(told).or_else(|| is_sql().then_some(Format::Sql))
 }

@@ -7,10 +7,11 @@ use afs_core::{Application, Statement};
 use super::{Capture, Entry};
 
 const SAMPLES: usize = 3;
+const BANDS: usize = 24;
 /// Past this much text, the lighter half of the groups is let go.
 const MAX_HELD_BYTES: usize = 24 << 20;
 /// What a group takes besides its text.
-const GROUP_BYTES: usize = 600;
+const GROUP_BYTES: usize = 850;
 
 pub(super) const UTILITY: &str = "a utility statement";
 pub(super) const TRUNCATED: &str = "its text is cut short";
@@ -48,6 +49,15 @@ struct Group {
     entry: Entry,
     order: usize,
     slowest_ms: f64,
+    /// The band of each sample's time.
+    sampled: [usize; SAMPLES],
+    /// The calls in each band of time.
+    calls: [f64; BANDS],
+}
+
+/// Each band is twice as slow as the one before, from a sixteenth of a millisecond.
+fn band(ms: f64) -> usize {
+    ((ms * 16.0).log2() as usize).min(BANDS - 1)
 }
 
 impl Group {
@@ -67,14 +77,34 @@ impl Group {
         let is_slowest = ms > self.slowest_ms;
         self.slowest_ms = self.slowest_ms.max(ms);
         let samples = &mut self.entry.samples;
-        if samples.contains(&statement) {
-        } else if samples.len() < SAMPLES {
-            samples.push(statement);
-        } else if is_slowest {
-            samples[1] = statement;
-        } else if (calls_before as u64).is_power_of_two() {
-            samples[2] = statement;
+        let at = match samples.len() {
+            _ if samples.contains(&statement) => return,
+            held if held < SAMPLES => held,
+            _ if is_slowest => 1,
+            _ if (calls_before as u64).is_power_of_two() => 2,
+            _ => return,
+        };
+        self.sampled[at] = band(ms);
+        match samples.get_mut(at) {
+            Some(held) => *held = statement,
+            None => samples.push(statement),
         }
+    }
+
+    /// Each sample stands for the calls whose times are nearest to its own, so the slowest may count for little.
+    fn finish(mut self) -> Entry {
+        let sampled = &self.sampled[..self.entry.samples.len()];
+        let mut shares = vec![f64::EPSILON; sampled.len()];
+        for (band, calls) in self.calls.iter().enumerate() {
+            let least = sampled.iter().map(|own| own.abs_diff(band)).min();
+            let nearest: Vec<_> =
+                (0..sampled.len()).filter(|at| Some(sampled[*at].abs_diff(band)) == least).collect();
+            for at in &nearest {
+                shares[*at] += calls / nearest.len() as f64 / self.entry.calls.max(1.0);
+            }
+        }
+        self.entry.shares = shares;
+        self.entry
     }
 }
 
@@ -102,7 +132,7 @@ impl Collector {
             entry.constants = afs_sql::parameters::literals(&seen.statement.sql);
             entry.counted = seen.file.is_none();
             entry.id = seen.file.map_or_else(|| captured_id(&key), |(_, id)| id);
-            Group { entry, order: self.made, slowest_ms: 0.0 }
+            Group { entry, order: self.made, slowest_ms: 0.0, sampled: [0; SAMPLES], calls: [0.0; BANDS] }
         });
         self.made += usize::from(is_new);
         self.held_bytes -= if is_new { 0 } else { group.bytes() };
@@ -113,9 +143,11 @@ impl Collector {
         }
         // Only the statistics count rows, and they hold each statement once.
         group.entry.has_twin |= seen.rows.is_some() && group.entry.samples.contains(&seen.statement);
+        let ms = seen.ms.unwrap_or(0.0) / seen.calls.max(1.0);
+        group.calls[band(ms)] += seen.calls;
         // A call's values mean nothing under another tenant's settings.
         if group.entry.application == *seen.application {
-            group.sample(seen.statement, seen.ms.unwrap_or(0.0), group.entry.calls);
+            group.sample(seen.statement, ms, group.entry.calls);
         }
         group.entry.calls += seen.calls;
         add_to(&mut group.entry.total_ms, seen.ms);
@@ -193,7 +225,7 @@ impl Collector {
             if names.contains(database) && key.database.is_some_and(|name| name != database) {
                 self.count(ELSEWHERE, group.entry.calls as u64);
             } else {
-                self.capture.entries.push(group.entry);
+                self.capture.entries.push(group.finish());
             }
         }
         self.capture.entries.extend(skipped);

@@ -30,6 +30,8 @@ pub struct Entry {
     pub application: Application,
     /// A few different calls, with their values where those are known. There is at least one.
     pub samples: Vec<Statement>,
+    /// The share of the calls that each sample stands for.
+    pub shares: Vec<f64>,
     /// The literals that were the same in every call.
     pub constants: Vec<String>,
     /// How often it came up.

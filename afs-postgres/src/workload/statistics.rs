@@ -115,7 +115,8 @@ impl Collector {
             ));
         }
         let (mut cursors, mut fetches) = (HashMap::new(), Vec::new());
-        for row in statistics.rows {
+        // A statement that was planned and never finished has an entry with no calls.
+        for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0) {
             let mut application = Application::default();
             application.role.clone_from(&row.role);
             let sighting = |statement| Sighting {
