@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use afs_bench::{compare_apart, milliseconds, within_limit};
 use afs_core::{Call, Error, Evidence, Gain, Plan, QueryExecutor, Result};
 
-use super::lab::{Lab, Set, shape};
+use super::lab::{Lab, Set};
+use super::outline::{outline, shape};
 use super::pace::Pace;
 use super::subject::{Case, Route, Subject, Time, Today};
 use super::survey::{Admitted, row};
@@ -244,6 +245,13 @@ pub(super) async fn today(
         today.samples_ms.remove(0);
     }
     let cost = plan.root.total_cost.max(0.01);
-    let route = Route { shape: today.shape, needs: Vec::new(), under: Vec::new(), cost, time };
+    let route = Route {
+        shape: today.shape,
+        outline: outline(&plan),
+        needs: Vec::new(),
+        under: Vec::new(),
+        cost,
+        time,
+    };
     Ok(Case { variant, today, routes: vec![route] })
 }

@@ -6,11 +6,13 @@ use afs_bench::{Side, compare_apart, milliseconds, within_limit};
 use afs_core::{Gain, Measurement, Result, WritePrice};
 
 use super::lab::{Lab, Set};
-use super::subject::{CERTAIN, TOLERANCE, Time};
+use super::subject::{CERTAIN, Subject, TOLERANCE, Time};
 use crate::parameters::{is_statements_fault, or_nothing};
 
 const MAX_PAIRS: usize = 40;
 const ENOUGH_PAIRS: usize = 5;
+/// A machine may run this much slower than it did a while ago.
+const DRIFT: f64 = 1.6;
 /// After this many mends, whatever still harms a statement is only dropped.
 const MENDS: usize = 4;
 /// A control slower than this is never run again for a plan that is far ahead of it.
@@ -26,12 +28,13 @@ pub(super) struct Outcome {
     pub price: Option<WritePrice>,
 }
 
-fn is_slower(measured: &Measurement, tolerance: f64) -> bool {
+fn is_slower(measured: &Measurement, tolerance: f64, least_ms: f64) -> bool {
     // A statement too slow to run often is judged together with its run in the search, which saw no harm.
     let tolerance = match measured.after_samples_ms.len() {
         _ if measured.upper_bound => tolerance,
         1 => tolerance.max(1.25),
         2 => tolerance.max(1.15),
+        3 | 4 => tolerance.max(1.1),
         _ => tolerance,
     };
     // Whatever else the machine does only adds to a time, so real harm shows in the best runs too.
@@ -41,7 +44,7 @@ fn is_slower(measured: &Measurement, tolerance: f64) -> bool {
     !measured.lower_bound
         && is_real
         && measured.speedup * tolerance < 1.0
-        && measured.after_ms > measured.before_ms + Gain::MIN_MS
+        && measured.after_ms > measured.before_ms + least_ms
 }
 
 /// A few pairs give a wide interval, so a large gain counts without one.
@@ -68,7 +71,7 @@ impl Lab<'_> {
                     (true, true) => 2.0 * after,
                     (true, false) => 0.0,
                     (false, true) => 2.0 * (before.min(DEAR_MS) + after),
-                    (false, false) if *route == 0 => 2.0 * before,
+                    (false, false) if *route == 0 || case.is_like(*route, 0) => 2.0 * before,
                     (false, false) => (12.0 * before).min(2.0 * (DEAR_MS + before)),
                 }
         });
@@ -136,6 +139,20 @@ impl Lab<'_> {
     async fn measure_all(&mut self, writes: bool, until: Instant) -> Result<Vec<usize>> {
         let set = self.advised();
         let (all, bare) = (self.plan_all(&set).await?, self.plan_all(&Set::new()).await?);
+        // A slow plan that a mend has changed only in small parts keeps its measurement.
+        for (at, routes) in all.iter().enumerate() {
+            let is_harmed = self.harmed_case(at).is_some();
+            let Subject { cases, outcome, .. } = &mut self.subjects[at];
+            let Some(outcome) = outcome.as_mut().filter(|_| !is_harmed) else { continue };
+            if cases
+                .iter()
+                .zip(routes)
+                .zip(&outcome.routes)
+                .all(|((case, new), old)| case.is_like(*new, *old))
+            {
+                outcome.routes.clone_from(routes);
+            }
+        }
         let is_due = |at: &usize| {
             let subject = &self.subjects[*at];
             let sees_all = subject.is_write() || subject.reach.hides_plans;
@@ -161,6 +178,12 @@ impl Lab<'_> {
             };
             let cases = all[at].len();
             let allowance = left.mul_f64(0.6) / ((due.len() - position + 1) * cases) as u32;
+            for (case, route) in all[at].iter().copied().enumerate() {
+                let known = &self.subjects[at].cases[case];
+                if known.is_endless() && known.routes[route].time == Time::Unknown {
+                    self.settle(at, case, route, &set, known.base_ms()).await?;
+                }
+            }
             let mut price = None;
             if writes && !self.subjects[at].cases[0].is_endless() {
                 self.make_room_on_pages(at).await?;
@@ -191,7 +214,7 @@ impl Lab<'_> {
         let (none, chosen) = (self.hidden(at, &Set::new()), self.hidden(at, set));
         let subject = &self.subjects[at];
         let (role, known) = (&subject.entry.application.role, &subject.cases[case]);
-        let (today, after_ms) = (&known.today, known.ms(route));
+        let (today, after_ms, least_ms) = (&known.today, known.ms(route), subject.least_loss_ms());
         let call = known.variant.call.clone().with_timeout(known.variant.call.timeout * 2);
         let (control, candidate) =
             (Side { call: &call, hidden: &none }, Side { call: &call, hidden: &chosen });
@@ -207,6 +230,7 @@ impl Lab<'_> {
             return Ok(cut_off());
         }
         let is_same = known.routes[route].shape == today.shape && known.routes[route].needs.is_empty();
+        let is_alike = is_same || known.is_like(route, 0) && known.routes[0].shape == today.shape;
         let started = Instant::now();
         // New statistics cannot be hidden, so what they changed is compared with the samples from before.
         let has_moved =
@@ -214,15 +238,18 @@ impl Lab<'_> {
         // Where the control would take more than the statement's share, its latest samples stand in for it.
         let is_dear = known.base_ms() > milliseconds(allowance).clamp(DEAR_MS / 4.0, DEAR_MS);
         let is_far_ahead = is_dear && after_ms * 2.0 < known.base_ms();
-        let is_untouched = is_same && !subject.is_write() && !today.samples_ms.is_empty();
+        let is_untouched = is_alike && !subject.is_write() && !today.samples_ms.is_empty();
         if is_untouched && none == chosen {
             return Ok(compare_apart(&today.samples_ms, &today.samples_ms, 0.0));
         } else if is_untouched && is_dear && !subject.reach.hides_plans {
             // One run shows that it still works, and is both sides' time.
-            return match within_limit(self.shelf.sample(role, candidate, after_ms).await)? {
-                Some(ms) => Ok(compare_apart(&[ms], &[ms], 0.0)),
-                None => Ok(cut_off()),
-            };
+            match within_limit(self.shelf.sample(role, candidate, after_ms).await)? {
+                Some(ms) if is_same || ms < DRIFT * known.base_ms() => {
+                    return Ok(compare_apart(&[ms], &[ms], 0.0));
+                }
+                Some(_) => {}
+                None => return Ok(cut_off()),
+            }
         }
         let measured = if !today.samples_ms.is_empty() && (today.timed_out || has_moved || is_far_ahead) {
             let mut samples = Vec::new();
@@ -247,11 +274,11 @@ impl Lab<'_> {
                     || measured.speedup > if pairs > 1 { 1.3 } else { 1.6 }
                     || measured.after_ms < measured.before_ms + Gain::MIN_MS / 2.0
                         && measured.before_ms < 2.0
-                    || is_same && !subject.reach.hides_plans && !is_slower(measured, 1.1);
+                    || is_alike && !subject.reach.hides_plans && !is_slower(measured, 1.1, least_ms);
                 let is_clear = measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
                 // Where it is in doubt whether a statement is harmed, it gets more than its share of the time.
                 let (wanted, patience) = match is_safe || is_clear {
-                    true => (ENOUGH_PAIRS, if is_same { allowance / 4 } else { allowance / 2 }),
+                    true => (ENOUGH_PAIRS, if is_alike { allowance / 4 } else { allowance / 2 }),
                     false => (most, allowance * 3),
                 };
                 let is_unaffordable = spent > (allowance * 6).max(Duration::from_secs(3));
@@ -280,18 +307,20 @@ impl Lab<'_> {
     fn harmed_case(&self, at: usize) -> Option<usize> {
         let subject = &self.subjects[at];
         let outcome = subject.outcome.as_ref().filter(|outcome| !outcome.visible.is_empty())?;
+        let least_ms = subject.least_loss_ms();
         let has_upkeep = self.upkeep(at).iter().any(|(candidate, _)| outcome.visible.contains(candidate));
         (0..subject.cases.len()).find(|case| {
             let (measured, route) =
                 (&outcome.measurements[*case], &subject.cases[*case].routes[outcome.routes[*case]]);
             let is_clear =
                 measured.upper_bound || measured.interval.is_some_and(|interval| interval.high * 1.1 < 1.0);
-            match (has_upkeep, route.needs.is_empty()) {
+            let is_alike = route.needs.is_empty() || subject.cases[*case].is_like(outcome.routes[*case], 0);
+            match (has_upkeep, is_alike) {
                 (true, true) => measured.upper_bound && !measured.lower_bound,
-                (true, false) => is_slower(measured, 2.0),
+                (true, false) => is_slower(measured, 2.0, least_ms),
                 // With the same plan, only planning or a function's own queries can have become slower.
-                (false, true) => is_slower(measured, 1.1) && is_clear,
-                (false, false) => is_slower(measured, TOLERANCE),
+                (false, true) => is_slower(measured, 1.1, least_ms) && is_clear,
+                (false, false) => is_slower(measured, TOLERANCE, least_ms),
             }
         })
     }
@@ -300,7 +329,7 @@ impl Lab<'_> {
     fn learn(&mut self, at: usize) {
         let subject = &mut self.subjects[at];
         let Some(outcome) = &subject.outcome else { return };
-        let is_read = !subject.is_write();
+        let (is_read, least_ms) = (!subject.is_write(), subject.least_loss_ms());
         for ((case, route), measured) in
             subject.cases.iter_mut().zip(&outcome.routes).zip(&outcome.measurements)
         {
@@ -315,13 +344,13 @@ impl Lab<'_> {
                 case.today.samples_ms.clone_from(&measured.before_samples_ms);
             }
             let is_telling =
-                (is_read || subject.is_bulk || is_slower(measured, 2.0)) && !measured.lower_bound;
+                (is_read || subject.is_bulk || is_slower(measured, 2.0, least_ms)) && !measured.lower_bound;
             if is_telling && !case.routes[*route].needs.is_empty() && case.routes[0].shape == case.today.shape
             {
                 let ms = case.base_ms() / measured.speedup;
                 // The search's own times have to agree with the pairs on whether there is harm.
-                let ms = match is_slower(measured, TOLERANCE) {
-                    true => ms.max(case.base_ms() + 1.01 * Gain::MIN_MS),
+                let ms = match is_slower(measured, TOLERANCE, least_ms) {
+                    true => ms.max(case.base_ms() + 1.01 * least_ms),
                     false => ms.min(case.base_ms() * TOLERANCE),
                 };
                 case.routes[*route].time = Time::Run(ms, CERTAIN);

@@ -30,6 +30,11 @@ impl Lab<'_> {
         limit_ms: f64,
     ) -> Result<()> {
         let known = &mut self.subjects[at].cases[case];
+        let was = known.routes[route].time;
+        known.borrow_time(route);
+        if known.routes[route].time != was {
+            return Ok(());
+        }
         let endless = Time::AtLeast(known.base_ms());
         let failed: Vec<_> =
             known.routes.iter().filter(|other| other.time == endless).map(|other| other.cost).collect();
@@ -64,7 +69,7 @@ impl Lab<'_> {
                     Time::AtLeast(ms) => ms < known.base_ms(),
                     // One slow run may have been the machine's doing.
                     Time::Run(ms, looks) => {
-                        looks < 3 && ms < 1.5 * known.base_ms() && known.is_harmful(route, subject.is_write())
+                        looks < 3 && ms < 1.5 * known.base_ms() && subject.is_harmed(case, route)
                     }
                 };
                 open.extend(is_open.then(|| (known.ms(route), at, case, route)));
@@ -149,7 +154,10 @@ impl Lab<'_> {
                 for (timed, under) in [(route, set), (0, &Set::new())] {
                     let known = &self.subjects[at].cases[case];
                     let base_ms = known.base_ms();
-                    let is_doubtful = route != 0 && 2.0 * known.ms(route) > base_ms && base_ms < dear_ms;
+                    let is_doubtful = route != 0
+                        && !known.is_like(route, 0)
+                        && 2.0 * known.ms(route) > base_ms
+                        && base_ms < dear_ms;
                     if is_doubtful
                         && matches!(known.routes[timed].time, Time::Run(_, 1))
                         && !self.is_past(until)
@@ -172,7 +180,7 @@ impl Lab<'_> {
         for (at, routes) in self.plan_all(set).await?.into_iter().enumerate() {
             for (case, route) in routes.into_iter().enumerate() {
                 let subject = &self.subjects[at];
-                if !subject.cases[case].is_harmful(route, subject.is_write()) {
+                if !subject.is_harmed(case, route) {
                     continue;
                 }
                 let mut suspects = subject.cases[case].routes[route].needs.clone();

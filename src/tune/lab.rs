@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use afs_bench::{Built, Shelf, milliseconds};
 use afs_consensus::selection::{Demand, Selection};
 use afs_core::{
-    Change, Index, Objective, Plan, Proposal, Result, SearchEffort, StatementKind, TableName, TunedStatement,
+    Change, Index, Objective, Proposal, Result, SearchEffort, StatementKind, TableName, TunedStatement,
 };
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::TuneOptions;
+use super::outline::{outline, shape};
 use super::pace::Pace;
 use super::subject::{Route, Subject, Time};
 use super::survey::Survey;
@@ -54,10 +54,6 @@ pub(super) struct Lab<'a> {
     pub pinned: Set,
     pub effort: SearchEffort,
     pub warnings: Vec<String>,
-}
-
-pub(super) fn shape(plan: &Plan) -> u64 {
-    xxh3_64(plan.shape().as_bytes())
 }
 
 impl Lab<'_> {
@@ -160,8 +156,14 @@ impl Lab<'_> {
             let needs = visible.iter().copied().filter(is_used).collect();
             // The checks take every index that they can, so each more of those makes the plan preferred.
             let cost = plan.root.total_cost.max(0.01) * 0.99_f64.powi(unseen.len() as i32);
-            let route =
-                Route { shape: shape(&plan), needs, under: visible.to_vec(), cost, time: Time::Unknown };
+            let route = Route {
+                shape: shape(&plan),
+                outline: outline(&plan),
+                needs,
+                under: visible.to_vec(),
+                cost,
+                time: Time::Unknown,
+            };
             routes.push(case.record(route, hidden));
         }
         subject.seen.insert(visible.to_vec(), routes.clone());

@@ -6,6 +6,7 @@ mod decide;
 mod explore;
 mod lab;
 mod options;
+mod outline;
 mod pace;
 mod report;
 mod search;

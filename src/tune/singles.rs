@@ -7,7 +7,8 @@ use afs_bench::{Side, compare_apart, milliseconds, within_limit};
 use afs_core::{Call, Change, Evidence, Gain, Measurement, Proposal, Result, Trial, TrialStatus, Verdict};
 use afs_verify::Check;
 
-use super::lab::{Lab, Set, shape};
+use super::lab::{Lab, Set};
+use super::outline::shape;
 use super::subject::{Case, TOLERANCE, Time};
 use crate::OptimizeOptions;
 use crate::optimize::Field;

@@ -7,7 +7,8 @@ use afs_core::{Gain, Kind, Proposal, Result};
 use afs_sql::Mode;
 
 use super::baseline::today;
-use super::lab::{Lab, Set, shape};
+use super::lab::{Lab, Set};
+use super::outline::shape;
 use super::subject::Case;
 use crate::OptimizeOptions;
 use crate::optimize::Field;

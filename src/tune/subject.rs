@@ -7,6 +7,7 @@ use afs_core::{Evidence, Gain, Reach, TableName};
 use afs_postgres::workload::Entry;
 
 use super::check::Outcome;
+use super::outline::SMALL_PART;
 use super::singles::Tweak;
 use crate::parameters::Variant;
 
@@ -19,7 +20,11 @@ pub(super) const CERTAIN: u32 = 20;
 /// A plan has to save this share of the time, so that noise buys no index.
 const LEAST_GAIN: f64 = 0.08;
 /// A new plan that gains nothing may yet prove slower, so it counts as this much worse than the old one.
-const DISTURBANCE: f64 = 1.04;
+const DISTURBANCE: f64 = 1.02;
+/// From this time on, a plan takes as long as one that differs from it only in small parts.
+const ALIKE_FROM_MS: f64 = 200.0;
+/// Where calls are not known, nothing suggests that a statement runs so often that less than this is a loss.
+const LEAST_UNCOUNTED_LOSS_MS: f64 = 0.7;
 
 /// What is known of a plan's time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +49,7 @@ impl Time {
 
 pub(super) struct Route {
     pub shape: u64,
+    pub outline: u64,
     /// The candidates that it uses, in order.
     pub needs: Vec<usize>,
     /// The fewest candidates under which it was seen. It can be run only under a set that leads to it.
@@ -101,7 +107,26 @@ impl Case {
         }
     }
 
-    pub fn is_harmful(&self, at: usize, is_write: bool) -> bool {
+    /// Whether a plan differs from a slow one that has been run only in small parts.
+    pub fn is_like(&self, at: usize, timed: usize) -> bool {
+        let (route, timed) = (&self.routes[at], &self.routes[timed]);
+        let is_slow = match timed.time {
+            Time::Run(ms, _) => ms > ALIKE_FROM_MS,
+            cut_off => self.is_endless() && cut_off == self.routes[0].time,
+        };
+        is_slow && route.outline == timed.outline && (route.cost / timed.cost - 1.0).abs() < 1.5 * SMALL_PART
+    }
+
+    /// Gives a plan that has not been run the time of one like it.
+    pub fn borrow_time(&mut self, at: usize) {
+        if self.routes[at].time == Time::Unknown
+            && let Some(like) = (0..self.routes.len()).find(|timed| self.is_like(at, *timed))
+        {
+            self.routes[at].time = self.routes[like].time;
+        }
+    }
+
+    fn is_harmful(&self, at: usize, is_write: bool, least_ms: f64) -> bool {
         let (ms, doubt) = match self.routes[at].time {
             Time::Unknown => return false,
             Time::AtLeast(ms) => (ms, 0.0),
@@ -109,7 +134,7 @@ impl Case {
         };
         // A write's time holds its indexes' upkeep, which is weighed against the gains.
         let tolerance = if is_write { 2.0 } else { TOLERANCE + doubt };
-        !self.is_endless() && ms > self.base_ms() * tolerance && ms > self.base_ms() + Gain::MIN_MS
+        !self.is_endless() && ms > self.base_ms() * tolerance && ms > self.base_ms() + least_ms
     }
 
     /// Adds a plan that was seen with `hidden` missing, and returns its position.
@@ -122,6 +147,7 @@ impl Case {
             Some(_) => {}
             None => self.routes.push(route),
         }
+        self.borrow_time(at);
         // The planner treats costs within a percent as equal, and an index can change an estimate without
         // being used. So a plan that it passed over is made to cost more.
         let taken = self.routes[at].cost;
@@ -164,6 +190,15 @@ impl Subject {
         self.changes_rows
     }
 
+    /// A call that is slower by less than this has come to no harm.
+    pub fn least_loss_ms(&self) -> f64 {
+        if self.entry.counted { Gain::MIN_MS } else { LEAST_UNCOUNTED_LOSS_MS }
+    }
+
+    pub fn is_harmed(&self, case: usize, route: usize) -> bool {
+        self.cases[case].is_harmful(route, self.is_write(), self.least_loss_ms())
+    }
+
     /// Each case's share of the statement's time. The generic plan only has to come to no harm.
     pub fn share(&self, case: usize) -> f64 {
         let weight = |case: &Case| if case.variant.is_generic() { 0.0 } else { case.variant.weight };
@@ -184,7 +219,7 @@ impl Subject {
 
     /// A route as the choice sees it. One that has not been run counts at `hope` times its estimate.
     pub fn offer(&self, case: usize, at: usize, hope: f64) -> selection::Route {
-        let case = &self.cases[case];
+        let (harmful, case) = (self.is_harmed(case, at), &self.cases[case]);
         let (route, base) = (&case.routes[at], case.base_ms());
         let ms = case.ms(at) * if route.time == Time::Unknown { hope } else { 1.0 };
         let is_idle = base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN);
@@ -192,12 +227,12 @@ impl Subject {
             needs: route.needs.clone(),
             cost: route.cost,
             // Among plans this quick, the smaller index should win and not the luckier run.
-            ms: match (route.needs.is_empty(), is_idle) {
+            ms: match (route.needs.is_empty() || case.is_like(at, 0), is_idle) {
                 (true, true) => ms.max(base),
                 (false, true) => ms.max(base * DISTURBANCE),
                 (_, false) => ms.max((2.0 * Gain::MIN_MS).min(base / 2.0)),
             },
-            harmful: case.is_harmful(at, self.is_write()),
+            harmful,
         }
     }
 }
