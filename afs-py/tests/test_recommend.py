@@ -131,7 +131,7 @@ def test_a_recommendation_is_measured_beside_its_estimate(database):
     def promotion(**options):
         result = afs.recommend(db=shop.url, snapshot_duration_hours=0.01, **options)
         changes = [*result.recommendations, *result.rejected]
-        return next(one for one in changes if one.cost_analysis.change.change_type == "PROMOTE_FIELDS")
+        return next(one for one in changes if one.cost_analysis.change.type == "PROMOTE_FIELDS")
 
     cost = promotion().cost_analysis
     query = cost.performance_impact.affected_query_details[0].query_id

@@ -55,7 +55,7 @@ def rewritten(result: Any) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for change in result["recommendations"] + result["rejected"]:
         cost = change["cost_analysis"]
-        for start, sql in REWRITTEN.get(cost["change"]["change_type"], {}).items():
+        for start, sql in REWRITTEN.get(cost["change"]["type"], {}).items():
             for query in cost["performance_impact"]["affected_query_details"]:
                 if query["sql_preview"].startswith(start):
                     found[cost["change_id"]][query["query_id"]] = sql
@@ -89,7 +89,7 @@ def main() -> None:
         result = afs(*command, "--measure", "--rewritten", texts.name)
     kinds = defaultdict(list)
     for change in result["recommendations"] + result["rejected"]:
-        kinds[change["cost_analysis"]["change"]["change_type"]].append(change["measured"])
+        kinds[change["cost_analysis"]["change"]["type"]].append(change["measured"])
     print(
         "| Change | Tried | Storage | Build time | Statements' time after | Time saved a day |\n"
         + "|---" * 6

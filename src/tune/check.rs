@@ -11,6 +11,8 @@ use crate::parameters::{is_statements_fault, or_nothing};
 
 const MAX_PAIRS: usize = 40;
 const ENOUGH_PAIRS: usize = 5;
+/// A statement that may be harmed gets this many even when time is up, unless it is very slow.
+const DOUBTFUL_PAIRS: usize = 7;
 /// A machine may run this much slower than it did a while ago.
 const DRIFT: f64 = 1.6;
 /// After this many mends, whatever still harms a statement is only dropped.
@@ -34,13 +36,12 @@ fn is_slower(measured: &Measurement, tolerance: f64, least_ms: f64) -> bool {
         _ if measured.upper_bound => tolerance,
         1 => tolerance.max(1.25),
         2 => tolerance.max(1.15),
-        3 | 4 => tolerance.max(1.1),
         _ => tolerance,
     };
     // Whatever else the machine does only adds to a time, so real harm shows in the best runs too.
     let best = |samples: &[f64]| samples.iter().copied().fold(f64::INFINITY, f64::min);
     let is_real = measured.gain == Gain::Slower
-        || best(&measured.after_samples_ms) > best(&measured.before_samples_ms) * tolerance;
+        || best(&measured.after_samples_ms) > best(&measured.before_samples_ms) * tolerance.sqrt();
     !measured.lower_bound
         && is_real
         && measured.speedup * tolerance < 1.0
@@ -76,7 +77,7 @@ impl Lab<'_> {
                 }
         });
         let budget = self.options.time_budget;
-        Ok(Duration::from_secs_f64(1.5 * ms.sum::<f64>() / 1000.0).clamp(budget / 12, budget / 3))
+        Ok(Duration::from_secs_f64(2.0 * ms.sum::<f64>() / 1000.0).clamp(budget / 12, budget / 3))
     }
 
     /// Measures the reads, and then the writes too if `with_writes`, until the set does no harm.
@@ -282,7 +283,8 @@ impl Lab<'_> {
                     false => (most, allowance * 3),
                 };
                 let is_unaffordable = spent > (allowance * 6).max(Duration::from_secs(3));
-                pairs >= wanted.min(most) || spent > patience && (is_safe || pairs >= 3 || is_unaffordable)
+                pairs >= wanted.min(most)
+                    || spent > patience && (is_safe || pairs >= DOUBTFUL_PAIRS || is_unaffordable)
             };
             self.shelf.compare(role, [(control, known.base_ms()), (candidate, after_ms)], is_enough).await
         };

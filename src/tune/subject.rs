@@ -19,8 +19,8 @@ const DOUBT: f64 = 0.12;
 pub(super) const CERTAIN: u32 = 20;
 /// A plan has to save this share of the time, so that noise buys no index.
 const LEAST_GAIN: f64 = 0.08;
-/// A new plan that gains nothing may yet prove slower, so it counts as this much worse than the old one.
-const DISTURBANCE: f64 = 1.02;
+/// A new plan that gains little may yet prove slower, so it counts as this much worse until pairs have timed it.
+const DISTURBANCE: f64 = 1.1;
 /// From this time on, a plan takes as long as one that differs from it only in small parts.
 const ALIKE_FROM_MS: f64 = 200.0;
 /// Where calls are not known, nothing suggests that a statement runs so often that less than this is a loss.
@@ -222,17 +222,14 @@ impl Subject {
         let (harmful, case) = (self.is_harmed(case, at), &self.cases[case]);
         let (route, base) = (&case.routes[at], case.base_ms());
         let ms = case.ms(at) * if route.time == Time::Unknown { hope } else { 1.0 };
+        let is_safe = route.needs.is_empty()
+            || case.is_like(at, 0)
+            || base < 5.0 * self.least_loss_ms()
+            || matches!(route.time, Time::Run(_, CERTAIN..));
         let is_idle = base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN);
-        selection::Route {
-            needs: route.needs.clone(),
-            cost: route.cost,
-            // Among plans this quick, the smaller index should win and not the luckier run.
-            ms: match (route.needs.is_empty() || case.is_like(at, 0), is_idle) {
-                (true, true) => ms.max(base),
-                (false, true) => ms.max(base * DISTURBANCE),
-                (_, false) => ms.max((2.0 * Gain::MIN_MS).min(base / 2.0)),
-            },
-            harmful,
-        }
+        // Among plans this quick, the smaller index should win and not the luckier run.
+        let counted = ms.max(if is_idle { base } else { (2.0 * Gain::MIN_MS).min(base / 2.0) });
+        let risk = if is_safe || ms < 0.75 * base { 1.0 } else { DISTURBANCE };
+        selection::Route { needs: route.needs.clone(), cost: route.cost, ms: counted * risk, harmful }
     }
 }
