@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use afs_core::{Evidence, LlmClient, ModelUse, Prompt, Proposer};
+use afs_core::{Engine, Evidence, LlmClient, ModelUse, Prompt, Proposer};
 use afs_recommend::RecommendationResult;
 
 use crate::agent::{Agent, first_prompt};
 use crate::meter::Meter;
-use crate::strategy::STRATEGIES;
+use crate::strategy::Strategy;
 use crate::synthesis;
 
 /// Language models, with a cap on their tokens. With no model, nothing is asked of anyone.
@@ -53,11 +53,12 @@ impl Squad {
         self.models.is_empty()
     }
 
-    /// The agents of one run.
-    pub fn muster(&self) -> Muster {
+    /// The agents of one run, with the strategies that suit its engine.
+    pub fn muster(&self, engine: Engine) -> Muster {
+        let strategies = Strategy::all(engine);
         let meter = Arc::new(Meter::new(&self.models, self.token_cap));
-        let count = if self.is_empty() { 0 } else { self.models.len().max(STRATEGIES.len()) };
-        let seats = (1..).zip(STRATEGIES.iter().cycle().zip((0..self.models.len()).cycle())).take(count);
+        let count = if self.is_empty() { 0 } else { self.models.len().max(strategies.len()) };
+        let seats = (1..).zip(strategies.iter().cycle().zip((0..self.models.len()).cycle())).take(count);
         let agents = seats.map(|(worker, (strategy, model))| {
             Arc::new(Agent::new(worker, strategy, Arc::clone(&meter), model)) as Arc<dyn Proposer>
         });
@@ -67,7 +68,7 @@ impl Squad {
     /// What each strategy is sent in the first round.
     pub fn first_prompts(&self, evidence: &Evidence) -> Vec<Prompt> {
         (1..)
-            .zip(&STRATEGIES)
+            .zip(Strategy::all(evidence.engine))
             .map(|(worker, strategy)| first_prompt(worker, strategy, evidence, self.token_cap))
             .collect()
     }

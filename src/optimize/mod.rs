@@ -57,7 +57,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
             options.memory.background(state, &result.database, &result.statement, &mut result.warnings).await;
     }
 
-    let muster = options.squad.muster();
+    let muster = options.squad.muster(survey.evidence.engine);
     let field = Field::new(options, muster.agents());
     if options.estimate_only {
         estimate(&mut result, &survey, field).await;
