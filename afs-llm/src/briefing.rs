@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use afs_core::{Column, Draft, Evidence, Plan, PlanNode, Table, TableKind, quote_ident, units};
+use afs_core::{Column, Draft, Engine, Evidence, Plan, PlanNode, Table, TableKind, quote_ident, units};
 use serde_json::json;
 
 const MOST_TABLES: usize = 30;
@@ -41,12 +41,15 @@ pub(crate) fn idea(draft: &Draft) -> String {
 fn tables(evidence: &Evidence) -> String {
     let catalog = &evidence.catalog;
     let text = evidence.statement.sql.to_lowercase();
-    let is_named_view =
-        |table: &&Table| table.kind == TableKind::View && text.contains(&table.name.name.to_lowercase());
+    // A plan names no view. DuckDB's also leaves out files, and tables that their statistics rule out.
+    let is_named = |table: &&Table| {
+        (table.kind == TableKind::View || evidence.engine == Engine::DuckDb)
+            && text.contains(&table.name.name.to_lowercase())
+    };
     let read =
         evidence.plan.tables().into_iter().filter_map(|name| catalog.table(name)).map(|t| catalog.root(t));
     let mut seen = BTreeSet::new();
-    let mut tables: Vec<_> = read.chain(catalog.tables.iter().filter(is_named_view)).collect();
+    let mut tables: Vec<_> = read.chain(catalog.tables.iter().filter(is_named)).collect();
     if evidence.statement.kind.is_write() {
         let pointing =
             tables.iter().flat_map(|table| catalog.references_to(&table.name)).map(|(child, _)| child);
@@ -57,15 +60,18 @@ fn tables(evidence: &Evidence) -> String {
 }
 
 fn table(table: &Table, statement: &str) -> String {
+    let is_wanted =
+        |c: &&Column| table.columns.len() <= MOST_COLUMNS || statement.contains(&c.name.to_lowercase());
+    let columns = table.columns.iter().filter(is_wanted).map(column);
     if let Some(query) = table.definition.as_ref().filter(|_| table.kind == TableKind::View) {
-        return format!("view {}: {}", table.name, query.trim());
+        // DuckDB keeps a view's `*` as it was written.
+        let head = format!("view {}: {}", table.name, query.trim());
+        return std::iter::once(head).chain(columns).collect::<Vec<_>>().join("\n  ");
     }
     let list = |names: &[String]| names.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ");
     let rows = table.rows.map_or_else(|| "never counted".to_owned(), |rows| format!("about {rows:.0} rows"));
     let mut lines = vec![format!("table {} ({rows})", table.name)];
-    let is_wanted =
-        |c: &&Column| table.columns.len() <= MOST_COLUMNS || statement.contains(&c.name.to_lowercase());
-    lines.extend(table.columns.iter().filter(is_wanted).map(column));
+    lines.extend(columns);
     lines.extend(table.unique_keys.iter().map(|key| {
         format!("{} ({})", if key.primary { "PRIMARY KEY" } else { "UNIQUE" }, list(&key.columns))
     }));
@@ -131,4 +137,26 @@ fn step(node: &PlanNode) -> String {
         let _ = write!(line, ", spilled {kb} kB");
     }
     line
+}
+
+#[cfg(test)]
+mod tests {
+    use afs_core::TableName;
+
+    use super::*;
+
+    #[test]
+    fn on_duckdb_a_relation_that_the_plan_leaves_out_is_shown_with_its_columns() {
+        for kind in [TableKind::Table, TableKind::View] {
+            let mut fare = Column::default();
+            (fare.name, fare.type_name) = ("fare".to_owned(), "DOUBLE".to_owned());
+            let mut trips = Table::default();
+            (trips.name, trips.kind, trips.columns) = (TableName::new("main", "trips"), kind, vec![fare]);
+            trips.definition = Some("SELECT * FROM 'trips.parquet'".to_owned());
+            let mut evidence = Evidence::default();
+            (evidence.engine, evidence.statement.sql) = (Engine::DuckDb, "FROM trips".to_owned());
+            evidence.catalog.tables.push(trips);
+            assert!(tables(&evidence).contains("fare DOUBLE"));
+        }
+    }
 }
