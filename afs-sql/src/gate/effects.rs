@@ -18,17 +18,35 @@ const ACTING_FUNCTIONS: &str = "dblink lo_create lo_export lo_import lo_unlink n
 /// Those of them whose effects end with a fork.
 const CONFINED_FUNCTIONS: &str =
     "lo_create lo_unlink nextval setval pg_advisory pg_notify pg_sleep pg_try_advisory";
+/// More that reach past a fork. A proposal cannot call them either, since the catalog has them as volatile.
+const SERVER_FUNCTIONS: &str = "pg_backup_ pg_copy_ pg_log_ pg_logical_ pg_replication_origin_ \
+    pg_replication_slot_advance pg_rotate_ pg_start_backup pg_stat_file pg_stat_statements_reset \
+    pg_stop_backup pg_wal_replay_";
+/// These run SQL that is given as text. They are matched whole, since a column may be called `ts_status`.
+const TEXT_RUNNERS: [&str; 2] = ["ts_rewrite", "ts_stat"];
 
 /// Refuses a statement that calls a built-in function whose effects reach past a fork, to its server or machine.
 /// This is for statements that come from another program; a person's own run as they are.
 pub fn check_stays_on_fork(sql: &str) -> Result<()> {
     let tokens = tokenize(sql)?;
     let is_among = |list: &str, name: &str| list.split(' ').any(|start| name.starts_with(start));
-    let reaches_out = |name: &String| is_among(ACTING_FUNCTIONS, name) && !is_among(CONFINED_FUNCTIONS, name);
+    if (0..tokens.len()).any(|at| has_escapes(&tokens, at)) {
+        return Err(Error::refused("a name with Unicode escapes is not allowed here"));
+    }
+    let reaches_out = |name: &String| {
+        (is_among(ACTING_FUNCTIONS, name) && !is_among(CONFINED_FUNCTIONS, name))
+            || is_among(SERVER_FUNCTIONS, name)
+            || TEXT_RUNNERS.contains(&name.as_str())
+    };
     match tokens.iter().filter_map(Token::name).find(reaches_out) {
         Some(name) => Err(Error::refused(format!("{name} is not allowed here: it can act outside the fork"))),
         None => Ok(()),
     }
+}
+
+/// Whether the token is the quoted part of `U&"..."`, which can spell any name.
+fn has_escapes(tokens: &[Token], at: usize) -> bool {
+    tokens[at].kind == TokenKind::QuotedName && at > 1 && tokens[at - 2].is("u") && tokens[at - 1].is("&")
 }
 
 impl Gate<'_> {
@@ -49,9 +67,7 @@ impl Gate<'_> {
                 TokenKind::Word if token.text.contains(crate::pasted::is_typographic) => {
                     "a typographic quote or space"
                 }
-                TokenKind::QuotedName if at > 1 && tokens[at - 2].is("u") && tokens[at - 1].is("&") => {
-                    "a name with Unicode escapes"
-                }
+                _ if has_escapes(tokens, at) => "a name with Unicode escapes",
                 TokenKind::String if old_escapes && token.text.contains("\\'") => {
                     "a backslash before a quote"
                 }

@@ -267,3 +267,11 @@ fn duckdb_refuses_what_changes_answers_or_is_not_its_own() {
     }
     assert!(gate_for(QUERY, &draft(&["SET threads = 1"], None)).is_err());
 }
+
+#[test]
+fn another_programs_statement_stays_on_the_fork() {
+    for call in ["pg_stat_file('a')", "pg_stat_statements_reset()", "ts_stat('a')", r#"U&"l\006fwer"('a')"#] {
+        assert!(crate::check_stays_on_fork(&format!("SELECT {call}")).is_err(), "{call}");
+    }
+    crate::check_stays_on_fork("SELECT ts_status, nextval('a') FROM sale").unwrap();
+}
