@@ -41,7 +41,7 @@ struct Optimize {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Idea {
-    /// CREATE INDEX, CREATE STATISTICS or ANALYZE statements.
+    /// CREATE INDEX, CREATE STATISTICS or ANALYZE statements; on DuckDB, only CREATE TABLE ... AS.
     setup: Vec<String>,
     /// A rewrite of the statement.
     query: Option<String>,
@@ -64,7 +64,7 @@ struct Verify {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Tune {
-    /// The workload's statements; by default those in pg_stat_statements.
+    /// The workload's statements, one to an item; by default those in pg_stat_statements.
     #[serde(default)]
     statements: Vec<String>,
     /// As for optimize.
@@ -111,10 +111,13 @@ pub(super) fn list() -> Vec<Tool> {
             "verify",
             "Checks that a rewrite keeps a statement's answer, and returns generated rows that break it.",
         ),
-        tool::<Tune>("tune", "Chooses the set of changes that helps a whole workload most, by measuring."),
+        tool::<Tune>(
+            "tune",
+            "Chooses the set of changes that helps a whole workload most, by measuring. PostgreSQL only.",
+        ),
         tool::<Recommend>(
             "recommend",
-            "Recommends schema changes from the database's workload. Its figures are estimates.",
+            "Recommends schema changes from the database's workload. Its figures are estimates. PostgreSQL only.",
         ),
         tool::<Search>("search_blackboard", "Finds earlier optimisation attempts, winners and losers."),
     ]
@@ -138,7 +141,7 @@ impl Tools {
     }
 
     async fn optimize(&self, call: Optimize, progress: Progress) -> Result<Value> {
-        afs_sql::check_stays_on_fork(&call.sql)?;
+        admit(&call.sql)?;
         let gave_values = !call.params.is_empty();
         let mut options = OptimizeOptions::default()
             .application(self.application.clone())
@@ -156,8 +159,8 @@ impl Tools {
     }
 
     async fn verify(&self, call: Verify, progress: Progress) -> Result<Value> {
-        afs_sql::check_stays_on_fork(&call.original)?;
-        afs_sql::check_stays_on_fork(&call.rewrite)?;
+        admit(&call.original)?;
+        admit(&call.rewrite)?;
         let options = VerifyOptions::default().application(self.application.clone()).params(call.params);
         let result =
             afs::verify(&call.original, &call.rewrite, &self.target, &options.progress(progress)).await?;
@@ -165,7 +168,7 @@ impl Tools {
     }
 
     async fn tune(&self, call: Tune, progress: Progress) -> Result<Value> {
-        call.statements.iter().try_for_each(|sql| afs_sql::check_stays_on_fork(sql))?;
+        call.statements.iter().map(String::as_str).try_for_each(admit)?;
         let mut options = TuneOptions::default()
             .application(self.application.clone())
             .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
@@ -196,10 +199,34 @@ impl Tools {
     }
 }
 
+/// The pipelines obey a `SET` before a statement, which would let the caller choose its own role or tenant.
+fn admit(sql: &str) -> Result<()> {
+    afs_sql::check_stays_on_fork(sql)?;
+    let pasted = afs_sql::read_statement(sql)?;
+    if pasted.role.is_some() || !pasted.settings.is_empty() {
+        return Err(Error::refused("SET is not allowed here: the role and settings were fixed at the start")
+            .with_hint("to try a planner setting, give it to optimize as a proposal"));
+    }
+    Ok(())
+}
+
 fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T> {
     T::deserialize(arguments).map_err(|cause| Error::input(cause.to_string()))
 }
 
 fn seconds(seconds: Option<u32>) -> impl Iterator<Item = Duration> {
     seconds.map(|seconds| Duration::from_secs(seconds.into())).into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_chooses_no_role_and_no_setting() {
+        for sql in ["SET ROLE owner; SELECT 1", "SET app.tenant = '2'; SELECT 1"] {
+            assert!(admit(sql).unwrap_err().message().contains("SET is not allowed"), "{sql}");
+        }
+        admit("UPDATE ride SET dock = 1").unwrap();
+    }
 }
