@@ -16,7 +16,9 @@ WRONG = "SELECT count(*) AS n FROM sale"
 def shop(monkeypatch):
     monkeypatch.delenv("AFS_DUCKDB_LIBRARY", raising=False)
     with duckdb.connect("shop.duckdb") as connection:
-        connection.execute("COPY (SELECT range AS id, range % 50 AS kiosk FROM range(200000)) TO 'sale.parquet'")
+        connection.execute(
+            "COPY (SELECT range AS id, range % 50 AS kiosk FROM range(200000)) TO 'sale.parquet'"
+        )
         connection.execute("CREATE VIEW sale AS FROM 'sale.parquet'")
         connection.execute("CREATE TABLE kiosk AS SELECT range AS id FROM range(50)")
     return Path("shop.duckdb")

@@ -60,9 +60,7 @@ def compare_speedups(attempts: list[Any]) -> None:
         and attempt["found"]
         and attempt["found"]["speedup"]
     ]
-    best = {
-        attempt["query"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])
-    }
+    best = {attempt["query"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])}
     groups = {
         "all labelled valid": timed,
         "recorded from 1.1x": [attempt for attempt in timed if attempt["recorded"]["speedup"] >= 1.1],
@@ -85,13 +83,26 @@ def compare_speedups(attempts: list[Any]) -> None:
         and attempt["found"]["speedup"] >= CLEAR_GAIN
         and attempt["found"]["data"] == "equal"
     }
-    print(f"\n{len(clear)} queries return rows and have a rewrite from {CLEAR_GAIN}x: {' '.join(sorted(clear))}")
+    print(
+        f"\n{len(clear)} queries return rows and have a rewrite from {CLEAR_GAIN}x: {' '.join(sorted(clear))}"
+    )
 
 
 def run(pairs: Path, db: str, folder: Path, options: list[str]) -> None:
     imported = afs("blackboard", "import", pairs.resolve(), "--blackboard", folder)
     print(f"Imported {imported['imported']}; {len(imported['problems'])} unusable", file=sys.stderr)
-    command = [AFS, "blackboard", "replay", "--db", db, "--blackboard", folder, "--resume", "--json", *options]
+    command = [
+        AFS,
+        "blackboard",
+        "replay",
+        "--db",
+        db,
+        "--blackboard",
+        folder,
+        "--resume",
+        "--json",
+        *options,
+    ]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     (folder.parent / "replay.json").write_text(printed)
     result = json.loads(printed)
@@ -108,7 +119,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to afs blackboard replay.")
     parser.add_argument("pairs", type=Path)
     parser.add_argument("db")
-    parser.add_argument("--keep", type=Path, help="a folder for the blackboard and replay.json; a second run resumes")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the blackboard and replay.json; a second run resumes"
+    )
     arguments, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         run(arguments.pairs, arguments.db, (arguments.keep or Path(scratch)).resolve() / "blackboard", others)

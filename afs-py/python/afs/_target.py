@@ -36,7 +36,9 @@ def target(db: StrPath | None, options: TargetOptions) -> dict[str, object]:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     if not isinstance(db, str | os.PathLike | None):
         # The object itself is not shown: it may hold a password.
-        raise InputError(f"db must be a URL or a key=value string, or a DuckDB file's path, not a {type(db).__name__}")
+        raise InputError(
+            f"db must be a URL or a key=value string, or a DuckDB file's path, not a {type(db).__name__}"
+        )
     settings = options.get("settings") or {}
     return {
         **options,
