@@ -119,13 +119,13 @@ def test_a_database_without_the_extension_says_how_to_turn_it_on(database):
         afs.recommend(db=database("CREATE TABLE t (a int)").url)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_recommendation_is_measured_beside_its_estimate(database):
     shop = database("""
         CREATE EXTENSION pg_stat_statements;
         CREATE TABLE meter (id int PRIMARY KEY, doc jsonb NOT NULL);
         INSERT INTO meter SELECT n, jsonb_build_object('kwh', n) FROM generate_series(1, 5000) n;
         ANALYZE;
+        SELECT pg_stat_statements_reset();
         SELECT 'SELECT sum((doc ->> ''kwh'')::numeric) FROM meter' FROM generate_series(1, 20) \\gexec""")
 
     def promotion(**options):
@@ -143,6 +143,7 @@ def test_a_recommendation_is_measured_beside_its_estimate(database):
         promotion(rewritten=rewritten)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_it_works_in_a_forked_process():
     expected = afs.recommend(EXAMPLE)
     with multiprocessing.get_context("fork").Pool(1) as pool:

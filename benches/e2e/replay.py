@@ -91,7 +91,7 @@ def compare_speedups(attempts: list[Any]) -> None:
 def run(pairs: Path, db: str, folder: Path, options: list[str]) -> None:
     imported = afs("blackboard", "import", pairs.resolve(), "--blackboard", folder)
     print(f"Imported {imported['imported']}; {len(imported['problems'])} unusable", file=sys.stderr)
-    command = [
+    command: list[str | Path] = [
         AFS,
         "blackboard",
         "replay",

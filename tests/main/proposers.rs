@@ -229,3 +229,26 @@ async fn statistics_mend_the_estimate_that_is_wrong() {
     let right = lab.evidence("SELECT * FROM tree WHERE family = 3", Kind::Statistics, true).await;
     assert_eq!(proposals(&right).await, []);
 }
+
+#[tokio::test]
+async fn a_workload_gets_one_index_for_like_statements_and_no_copies_before_another_ones_first() {
+    let rows = "CREATE TABLE till AS SELECT (n * 7919) % 1000 AS day, n % 50 AS shop, n % 97 AS units, n % 13 AS tax,
+        n AS slip, repeat(md5(n::text), 8) AS note FROM generate_series(1, 30000) n; VACUUM ANALYZE till;";
+    let lab = Lab::on(TestDatabase::new(rows)).await;
+    let mut statements = Vec::new();
+    for sql in [
+        "SELECT shop, sum(units) FROM till WHERE day BETWEEN 10 AND 90 GROUP BY 1",
+        "SELECT shop, sum(tax) FROM till WHERE day BETWEEN 10 AND 90 GROUP BY 1 ORDER BY sum(tax) LIMIT 3",
+        "SELECT * FROM till WHERE slip = 7",
+    ] {
+        statements.push((1.0, lab.evidence(sql, Kind::Index, false).await));
+    }
+    let offers = afs_propose::shared_indexes(&statements, &[], None);
+    let texts: Vec<_> = offers.iter().map(|offer| afs_sql::index_definition(&offer.index)).collect();
+    let is_shared = |text: &String| ["(day", "units", "tax"].iter().all(|part| text.contains(part));
+    assert!(texts[..3].iter().any(is_shared), "{texts:#?}");
+    assert!(texts[..3].iter().any(|text| text.contains("(slip")), "{texts:#?}");
+    assert!(!texts.iter().any(|text| text.contains("sum(")), "{texts:#?}");
+    let later = afs_propose::shared_indexes(&statements, &[offers[0].index.clone()], None);
+    assert!(later.iter().all(|offer| offer.index != offers[0].index));
+}

@@ -158,22 +158,6 @@ async fn candidates_are_screened_where_the_fork_has_hypopg_and_found_without_it(
 }
 
 #[tokio::test]
-async fn one_covering_index_serves_the_reports_that_scan_one_range() {
-    let database = TestDatabase::new(
-        "CREATE TABLE sale AS SELECT (n * 7919) % 1000 AS day, n % 50 AS shop, n % 97 AS units, n % 13 AS tax,
-             repeat(md5(n::text), 8) AS note FROM generate_series(1, 100000) n;
-         VACUUM ANALYZE sale;",
-    );
-    let report =
-        |what: &str| format!("SELECT shop, sum({what}) FROM sale WHERE day BETWEEN 10 AND 90 GROUP BY 1");
-    let workload = Workload::default().sql("units", report("units")).sql("tax", report("tax"));
-    let result = run(&database, workload, options().storage_budget(4 << 20)).await;
-    let [advice] = &result.advice[..] else { panic!("{:?}", result.setup) };
-    assert!(advice.title.contains("units") && advice.title.contains("tax"), "{}", advice.title);
-    assert!(result.statements.iter().all(|row| row.status == StatementStatus::Improved));
-}
-
-#[tokio::test]
 async fn stale_statistics_and_settings_are_advised() {
     let database = TestDatabase::new(
         "CREATE TABLE job AS SELECT n AS id, 'old' AS state FROM generate_series(1, 3000) n; ANALYZE job;

@@ -11,6 +11,7 @@ const SETUP: &str = "
     CREATE TABLE reading (id int PRIMARY KEY, taken int NOT NULL, doc jsonb NOT NULL);
     INSERT INTO reading SELECT n, n % 4, jsonb_build_object('kwh', n % 97) FROM generate_series(1, 8000) n;
     VACUUM ANALYZE;
+    SELECT pg_stat_statements_reset(0, (SELECT oid FROM pg_database WHERE datname = current_database()), 0);
     SELECT format('SELECT sum((doc ->> ''kwh'')::numeric) FROM reading WHERE taken = %s', g % 4)
         FROM generate_series(1, 40) g \\gexec";
 
