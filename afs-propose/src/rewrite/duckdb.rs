@@ -14,7 +14,7 @@ use sqlparser::ast::{
     Statement, TableAlias, TableFactor, Value, VisitorMut,
 };
 
-use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, parse_statement};
+use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, call, parse_statement};
 
 /// Words that start a clause in DuckDB, and that the parser may take for a table's alias.
 const CLAUSE_WORDS: &[&str] = &["anti", "asof", "at", "pivot", "positional", "qualify", "semi", "unpivot"];
@@ -103,8 +103,14 @@ impl VisitorMut for Plain {
 
     /// `name.upper()` is a call on a column, not in a schema.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        only_if(!matches!(expr, Expr::Function(function) if function.name.0.len() > 1))
+        let is_dotted = matches!(expr, Expr::Function(function) if function.name.0.len() > 1);
+        only_if(!is_dotted && !lists_extremes(expr))
     }
+}
+
+/// `max(x, 3)` lists the three greatest values, so repeated rows change it, unlike the `max` that rules know.
+fn lists_extremes(expr: &Expr) -> bool {
+    call(expr).is_some_and(|it| it.args.len() > 1 && ["min", "max"].contains(&&*it.name.to_ascii_lowercase()))
 }
 
 fn is_one_column(item: &SelectItem) -> bool {
