@@ -17,6 +17,7 @@ use afs_core::{
 };
 
 pub(crate) use self::field::Field;
+pub(crate) use self::options::LONGEST;
 pub use self::options::OptimizeOptions;
 use self::search::Search;
 use self::survey::Survey;

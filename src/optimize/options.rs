@@ -60,7 +60,7 @@ impl fmt::Debug for OptimizeOptions {
 }
 
 /// Longer than any run, and short enough to add to a clock and to give a server as a timeout.
-const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
+pub(crate) const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
 
 impl OptimizeOptions {
     /// The role and settings that the statement runs under.

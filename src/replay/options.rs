@@ -5,8 +5,7 @@ use std::time::Duration;
 use afs_blackboard::Filter;
 use afs_core::{Application, Progress};
 
-/// Longer than any attempt, and short enough to add to a clock.
-const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
+use crate::optimize::LONGEST;
 
 /// The options of [`replay`](crate::replay()).
 #[derive(Clone, Debug)]

@@ -351,13 +351,13 @@ impl Lab<'_> {
             {
                 let ms = case.base_ms() / measured.speedup;
                 // The search's own times have to agree with the pairs on whether there is harm.
-                let ms = match is_slower(measured, TOLERANCE, least_ms) {
+                let is_harm = is_slower(measured, TOLERANCE, least_ms);
+                let ms = match is_harm {
                     true => ms.max(case.base_ms() + 1.01 * least_ms),
                     false => ms.min(case.base_ms() * TOLERANCE),
                 };
                 case.routes[*route].time = Time::Run(ms, CERTAIN);
                 // Or a mend would swap one small index after another, and meet the same harm each time.
-                let is_harm = is_slower(measured, TOLERANCE, least_ms);
                 for other in 1..case.routes.len() {
                     if is_harm && case.is_like(other, *route) && !case.is_like(other, 0) {
                         case.routes[other].time = Time::Run(ms, CERTAIN);

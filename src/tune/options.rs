@@ -7,6 +7,7 @@ use std::time::Duration;
 use afs_core::{Application, Error, Kind, Objective, Progress, Result, Stop};
 use serde_json::Value;
 
+use crate::optimize::LONGEST;
 use crate::{OptimizeOptions, StateDir};
 
 /// Where the statements come from. With no source given, they come from the database's `pg_stat_statements`.
@@ -65,9 +66,6 @@ impl Default for TuneOptions {
         }
     }
 }
-
-/// Longer than any run, and short enough to add to a clock and to give a server as a timeout.
-const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
 
 impl TuneOptions {
     /// A role and settings for every statement, over those that its source gives.

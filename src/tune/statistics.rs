@@ -12,7 +12,7 @@ use super::outline::shape;
 use super::subject::Case;
 use crate::OptimizeOptions;
 use crate::optimize::Field;
-use crate::parameters::is_statements_fault;
+use crate::parameters::or_nothing;
 
 /// `ANALYZE` samples at random, so that a small gain may not come again.
 const LEAST_SPEEDUP: f64 = 1.5;
@@ -102,13 +102,12 @@ impl Lab<'_> {
         };
         let outcome: Result<bool> = trial.await;
         session.rollback().await?;
-        outcome.or_else(|error| if is_statements_fault(&error) { Ok(false) } else { Err(error) })
+        Ok(or_nothing(outcome)?.unwrap_or(false))
     }
 
     async fn keep(&mut self, proposal: Proposal) -> Result<bool> {
-        let built = match self.shelf.commit(&proposal.changes, LIMIT).await {
-            Err(error) if is_statements_fault(&error) => return Ok(true),
-            built => built?,
+        let Some(built) = or_nothing(self.shelf.commit(&proposal.changes, LIMIT).await)? else {
+            return Ok(true);
         };
         let mut served = Vec::new();
         for at in self.touched_by(&proposal) {
