@@ -2,12 +2,13 @@
 
 use afs_bench::pitr::{self, PitrValidation};
 use afs_core::{FORMAT_VERSION, ForkInfo, Progress, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
 
 /// Some of the forks that AFS made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ForkList {
     /// See [`FORMAT_VERSION`].

@@ -10,13 +10,14 @@ use afs_core::{
     QueryExecutor, Result,
 };
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(60);
 const FORK_TARGET_MS: u64 = 10_000;
 
 /// What [`validate`] found. Whatever was not shown to work is false.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PitrValidation {
     /// See [`FORMAT_VERSION`].

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::{At, Flaw, Problem, Result};
@@ -13,7 +14,7 @@ use crate::scan::Standing;
 use crate::{Blackboard, FORMAT_VERSION, lines};
 
 /// What a blackboard holds, and what is wrong with it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CheckReport {
     /// The version of this document's shape.
@@ -29,7 +30,7 @@ pub struct CheckReport {
 }
 
 /// What one file holds.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FileSummary {
     /// Its path.

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// The result of a blackboard operation.
@@ -30,7 +31,7 @@ pub enum Error {
 }
 
 /// A line or record that could not be used. The rest of its file is still read.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Problem {
     /// The file, as it is shown to people.

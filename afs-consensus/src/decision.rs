@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use afs_core::{Contender, Error, Result, Scorer, Scores, Standing, Weights, units};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::eligibility::{adds_nothing_to, obstacle, outpaces};
@@ -55,7 +56,7 @@ impl Policy {
 }
 
 /// Who won, where everyone stands, and why.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// The winner's id.

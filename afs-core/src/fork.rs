@@ -1,6 +1,7 @@
 //! Disposable copies of a source database.
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Application, Database, Progress, Result, TableName};
@@ -20,7 +21,7 @@ pub struct ForkRequest {
 }
 
 /// Whether anything still uses a fork.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ForkState {
@@ -32,7 +33,7 @@ pub enum ForkState {
 }
 
 /// A fork as people see it. It holds no password.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ForkInfo {

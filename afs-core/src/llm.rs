@@ -1,12 +1,13 @@
 //! Language models, as AFS asks them.
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Draft, Result};
 
 /// One question to a model.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Prompt {
     /// Who is asking, such as `agent 1 (indexes)`. This is not sent.
@@ -20,7 +21,7 @@ pub struct Prompt {
 }
 
 /// A model's answer.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Reply {
@@ -55,7 +56,7 @@ pub trait LlmClient: Send + Sync {
 }
 
 /// What one model was asked for in a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ModelUse {
@@ -74,7 +75,7 @@ pub struct ModelUse {
 }
 
 /// Which agent wrote a proposal, and what it had been shown.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Authorship {
@@ -93,7 +94,7 @@ pub struct Authorship {
 }
 
 /// An earlier attempt on some other statement.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Example {
@@ -108,7 +109,7 @@ pub struct Example {
 }
 
 /// What the blackboard knows that might help a model.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Background {

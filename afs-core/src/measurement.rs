@@ -1,11 +1,12 @@
 //! Times, gains and sizes, each saying how it is known.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::PlanSummary;
 
 /// A confidence interval.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     /// The lower bound.
     pub low: f64,
@@ -14,7 +15,7 @@ pub struct Interval {
 }
 
 /// What paired samples say about a change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Gain {
@@ -37,7 +38,7 @@ impl Gain {
 }
 
 /// A statement timed with and without a change, in alternating pairs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Measurement {
@@ -71,7 +72,7 @@ impl Measurement {
 }
 
 /// The space that a change takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Storage {
     /// The change in size of every relation, each counted once.
     pub bytes: i64,
@@ -80,7 +81,7 @@ pub struct Storage {
 }
 
 /// One query of the suite on one side of a change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct BenchmarkResult {
@@ -105,7 +106,7 @@ pub struct BenchmarkResult {
 }
 
 /// One of the suite's four tests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct SuiteTest {
@@ -120,7 +121,7 @@ pub struct SuiteTest {
 }
 
 /// How a change does on the user's statement and on three variations of it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Suite {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Application, DatabaseInfo, ForkInfo, ModelUse, Plan, Prompt, Statement, Trial, Weights};
@@ -10,7 +11,7 @@ use crate::{Application, DatabaseInfo, ForkInfo, ModelUse, Plan, Prompt, Stateme
 pub const FORMAT_VERSION: u32 = 1;
 
 /// The statement as it runs today.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Baseline {
@@ -25,7 +26,7 @@ pub struct Baseline {
 }
 
 /// Everything that one run tried, found and decided. It holds SQL with its literals, and no table's rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Optimization {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::TableName;
 
 /// Pages touched by a node and everything below it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Buffers {
     /// Pages found in the server's cache.
@@ -28,7 +29,7 @@ impl Buffers {
 
 /// One step of a plan. Conditions and keys are in the server's spelling, with names resolved through views.
 /// Rows and times are for one loop, as the server gives them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct PlanNode {
@@ -152,7 +153,7 @@ impl PlanNode {
 }
 
 /// Time spent in one trigger or foreign-key check, whose own plan the server does not show.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TriggerTime {
     /// The trigger's name.
@@ -168,7 +169,7 @@ pub struct TriggerTime {
 }
 
 /// A statement's plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Plan {
@@ -258,7 +259,7 @@ impl Plan {
 }
 
 /// A plan in a few figures. Those that need a run are absent when it was only planned.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PlanSummary {
     /// Time spent planning.

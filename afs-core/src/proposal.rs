@@ -1,11 +1,12 @@
 //! An idea as its proposer offers it, and the same idea once the gate has classified it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Authorship, Change, Kind, Settings};
 
 /// An idea from a rule, a model or a person. Nothing in it is trusted.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Draft {
@@ -36,7 +37,7 @@ pub struct Draft {
 }
 
 /// A draft that has been through the gate.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Proposal {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Session settings by name, with unquoted values.
 pub type Settings = BTreeMap<String, String>;
 
 /// What a statement does to the data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StatementKind {
@@ -36,7 +37,7 @@ impl StatementKind {
 }
 
 /// One statement, in the user's own spelling.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Statement {
     /// The text, with no final semicolon. It may end in a line comment.
@@ -62,7 +63,7 @@ impl Statement {
 }
 
 /// Who runs the user's statements. Row-level security and the search path depend on it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Application {
     /// The role; the login role when absent. The role's own settings apply too.

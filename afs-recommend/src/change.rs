@@ -1,5 +1,6 @@
 //! The changes that can be proposed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::input::Field;
@@ -7,7 +8,7 @@ use crate::schema::{ColumnId, TableId, TableInfo, Tables};
 use crate::workload::JoinKey;
 
 /// One way to answer a pattern.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ProposedChange {
     /// Unique within a result.
@@ -37,7 +38,7 @@ pub struct ProposedChange {
 }
 
 /// The strategies. Among changes of equal priority, the earlier one here wins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum ChangeType {

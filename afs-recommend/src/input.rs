@@ -3,13 +3,14 @@
 use std::fmt;
 
 use afs_core::{Engine, Error, Result};
+use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use crate::number;
 
 /// A schema with the statements that ran against it. Unknown JSON fields are ignored.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object with `schema` and `workload`")]
 #[non_exhaustive]
 pub struct Input {
@@ -57,7 +58,7 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
 }
 
 /// The tables of a database.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object with `tables`")]
 #[non_exhaustive]
 pub struct Schema {
@@ -70,7 +71,7 @@ pub struct Schema {
 }
 
 /// A stored query.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a view")]
 #[non_exhaustive]
 pub struct View {
@@ -84,7 +85,7 @@ pub struct View {
 }
 
 /// One table. Names are as the catalog stores them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a table")]
 #[non_exhaustive]
 pub struct Table {
@@ -125,7 +126,7 @@ pub struct Table {
 }
 
 /// One column.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a column")]
 #[non_exhaustive]
 pub struct Column {
@@ -157,7 +158,7 @@ pub struct Column {
 }
 
 /// A scalar field of a JSON document.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Field {
     /// The keys that lead to it from the top of the document.
@@ -168,7 +169,7 @@ pub struct Field {
 }
 
 /// A reference to another table's key.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ForeignKey {
     /// The referring columns.
@@ -183,7 +184,7 @@ pub struct ForeignKey {
 }
 
 /// The statements that ran during the snapshot.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object with `queries`")]
 #[non_exhaustive]
 pub struct Workload {
@@ -198,7 +199,7 @@ pub struct Workload {
 }
 
 /// One statement with its counters.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a query")]
 #[non_exhaustive]
 pub struct Query {
@@ -238,7 +239,7 @@ pub struct Query {
 }
 
 /// A join between two tables of a statement.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "a join")]
 #[non_exhaustive]
 pub struct Join {

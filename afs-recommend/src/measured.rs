@@ -1,9 +1,10 @@
 //! What a change did on a fork, beside what was estimated.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One figure, estimated and measured.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Figure {
     /// What the cost model said.
@@ -23,7 +24,7 @@ impl Figure {
 }
 
 /// One statement with a change in place.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MeasuredQuery {
     /// Its id in the input.
@@ -37,7 +38,7 @@ pub struct MeasuredQuery {
 }
 
 /// A change as it was tried on a fork.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MeasuredChange {
     /// The growth of all relations.

@@ -1,13 +1,14 @@
 //! The result of the whole analysis.
 
 use afs_core::{Engine, ModelUse};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advice::FinalRecommendation;
 use crate::detect::DetectedPattern;
 
 /// What was found, what to do about it, and what was left out. Every gain and cost in it is an estimate.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RecommendationResult {
     /// The version of this shape.
@@ -42,7 +43,7 @@ pub struct RecommendationResult {
 }
 
 /// A part of the input that was left out.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Skipped {
     /// What sort of thing it is.
@@ -60,7 +61,7 @@ impl Skipped {
 }
 
 /// What was left out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SkippedKind {

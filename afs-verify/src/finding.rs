@@ -1,12 +1,13 @@
 //! What a check found.
 
 use afs_core::{TableName, Verdict};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Row;
 
 /// The outcome of a check.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Finding {
     /// Whether the candidate keeps the answer.
@@ -46,7 +47,7 @@ impl Finding {
 }
 
 /// How the comparison on the fork's own rows ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DataOutcome {
@@ -68,7 +69,7 @@ pub enum DataOutcome {
 }
 
 /// The comparison on the fork's own rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DataComparison {
     /// How it ended.
@@ -80,7 +81,7 @@ pub struct DataComparison {
 }
 
 /// Rows from two answers, side by side.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Difference {
     /// The table that a write left these rows in; absent for returned rows.
@@ -100,7 +101,7 @@ pub struct Difference {
 }
 
 /// How hard the search for a counterexample looked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Effort {
     /// The seed. The same one tries the same databases in the same order.

@@ -2,13 +2,14 @@
 
 use afs_core::{Application, Catalog, Change, Error, FORMAT_VERSION, Result};
 use afs_sql::{Framework, MigrationFile};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::advice::Advice;
 use crate::Target;
 
 /// A migration, as `--json` prints it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Emitted {
     /// See [`FORMAT_VERSION`].

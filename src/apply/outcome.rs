@@ -2,10 +2,11 @@
 
 use afs_core::{DatabaseInfo, PlanSummary, Settings};
 use afs_postgres::online::Action;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where a change stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ApplyStatus {
@@ -19,7 +20,7 @@ pub enum ApplyStatus {
 }
 
 /// A statement on the source, before and after the change. Times are measured; a write has none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Validation {
     /// Its name within a workload.
@@ -43,7 +44,7 @@ pub struct Validation {
 }
 
 /// Advice that only the application can follow. AFS never makes a rewrite or a setting global.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Handover {
     /// The statement's name within a workload.
@@ -55,7 +56,7 @@ pub struct Handover {
 }
 
 /// The result of [`apply`](super::apply) or [`rollback`](super::rollback).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Applied {
     /// See [`FORMAT_VERSION`](afs_core::FORMAT_VERSION).

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use afs_blackboard::{Entry, Status};
 use afs_core::{DatabaseInfo, Interval, Verdict};
 use afs_verify::DataOutcome;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The result of [`replay`](crate::replay()).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Replay {
     /// The version of this shape.
@@ -30,7 +31,7 @@ pub struct Replay {
 }
 
 /// One stored attempt. It has either `found` or `skipped`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Attempt {
     /// See [`Entry::attempt_id`].
@@ -50,7 +51,7 @@ pub struct Attempt {
 }
 
 /// An attempt's outcome before a replay.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Recorded {
     /// Such as `WIN`.
@@ -60,7 +61,7 @@ pub struct Recorded {
 }
 
 /// An attempt's outcome after a replay.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Found {
@@ -84,7 +85,7 @@ pub struct Found {
 pub type Crossing = BTreeMap<String, BTreeMap<String, usize>>;
 
 /// The attempts of a replay, counted.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Summary {
     /// Those that have a new outcome, from this replay or a resumed one.

@@ -11,6 +11,7 @@ use afs_core::{
 };
 use afs_verify::Check;
 pub use afs_verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
@@ -86,7 +87,7 @@ impl VerifyOptions {
 }
 
 /// The result of [`verify`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Verification {
     /// The version of this shape.

@@ -2,10 +2,11 @@
 
 use afs_core::{Catalog, Change, Index, IndexPartition, Table, TableName, quote_ident, quote_literal};
 use afs_sql::{Mode, script};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a statement's locks mean for the application.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Blocking {
@@ -20,7 +21,7 @@ pub enum Blocking {
 }
 
 /// SQL that runs as one unit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Action {
     /// The statements, as a person would run them.
@@ -76,7 +77,7 @@ pub(super) struct Proof {
 }
 
 /// One step of an online change. It is self-contained, so that a journal of steps is enough to undo them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Step {
     /// What it does.

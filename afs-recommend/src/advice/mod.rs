@@ -2,6 +2,7 @@
 
 mod guide;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advisor::Advisor;
@@ -20,7 +21,7 @@ const MEDIUM_PRIORITY: f64 = 20.0;
 const NO_SQL: &str = "-- No SQL can be written until the prerequisites are met.\n";
 
 /// One change, with all that is needed to make it, test it and take it back.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FinalRecommendation {
     /// Unique within a result.
@@ -59,7 +60,7 @@ pub struct FinalRecommendation {
 }
 
 /// How to make a change.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Implementation {
     /// A script for psql or SQL*Plus. It removes nothing, and existing statements keep working.
@@ -75,7 +76,7 @@ pub struct Implementation {
 }
 
 /// How to take a change back.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RollbackPlan {
     /// A script that brings the first schema back with every row. It refuses to run after a cutover.
@@ -87,7 +88,7 @@ pub struct RollbackPlan {
 }
 
 /// How to tell whether a change worked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TestingApproach {
     /// The order of the rollout.

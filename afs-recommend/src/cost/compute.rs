@@ -1,6 +1,7 @@
 //! What the server spends on keeping a change true.
 
 use afs_core::units::MB;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advisor::Advisor;
@@ -9,7 +10,7 @@ use crate::change::{Change, ChangeType};
 const DAY_MS: f64 = 24.0 * 3_600_000.0;
 
 /// A change's estimated upkeep by the server.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ComputeCost {

@@ -1,12 +1,13 @@
 //! What a change asks of the people who run the database.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::change::ChangeType;
 use crate::detect::Level;
 
 /// A change's estimated upkeep by people.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MaintenanceBurden {
     /// From 1 to 10.
@@ -25,7 +26,7 @@ pub struct MaintenanceBurden {
 }
 
 /// How hard a change is to take back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RollbackComplexity {
     /// Drop what was made.

@@ -11,6 +11,7 @@ pub use compute::ComputeCost;
 pub use maintenance::{MaintenanceBurden, RollbackComplexity};
 pub(crate) use performance::object_read_saving;
 pub use performance::{ImpactType, PerformanceImpact, QueryImpact};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use storage::StorageCost;
 
@@ -23,7 +24,7 @@ const BUILD_MS_PER_ROW: f64 = 0.01;
 const BUILD_BYTES_PER_MS: f64 = 50.0 * afs_core::units::MB / 1000.0;
 
 /// What the second stage returns.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Costs {
     /// The version of this shape.
@@ -35,7 +36,7 @@ pub struct Costs {
 }
 
 /// The four calculators' estimates for one change.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CostAnalysis {
     /// The change's id.

@@ -1,5 +1,6 @@
 //! How a change moves each statement's time.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advisor::Advisor;
@@ -35,7 +36,7 @@ const DOCUMENT_FIELD_COST: f64 = 0.2;
 const DOCUMENT_SCAN_COST: f64 = 0.5;
 
 /// A change's estimated effect on the workload's time.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct PerformanceImpact {
@@ -56,7 +57,7 @@ pub struct PerformanceImpact {
 }
 
 /// A change's estimated effect on one statement.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct QueryImpact {
     /// The statement's id.
@@ -76,7 +77,7 @@ pub struct QueryImpact {
 }
 
 /// Which way a statement's time moves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum ImpactType {
     /// Faster.

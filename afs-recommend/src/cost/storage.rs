@@ -1,6 +1,7 @@
 //! How much space a change takes.
 
 use afs_core::units::MB;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advisor::Advisor;
@@ -17,7 +18,7 @@ const NUMBER_FIELD_BYTES: f64 = 8.0;
 const TEXT_FIELD_BYTES: f64 = 16.0;
 
 /// A change's estimated size.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct StorageCost {

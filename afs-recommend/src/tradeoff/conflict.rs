@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PrioritizedRecommendation, Tradeoff};
@@ -12,7 +13,7 @@ use crate::change::ChangeType;
 use crate::schema::{TableId, Tables};
 
 /// A conflict between two changes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Conflict {
     /// The pattern of the change with the higher priority.
@@ -30,7 +31,7 @@ pub struct Conflict {
 }
 
 /// How two changes conflict.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ConflictType {
     /// They pull a table in opposite directions. The lesser is rejected.

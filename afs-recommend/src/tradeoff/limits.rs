@@ -1,5 +1,6 @@
 //! The six thresholds: five that reject a change, and one that warns.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PrioritizedRecommendation, Tradeoff};
@@ -7,7 +8,7 @@ use crate::number::{duration, share, tidy};
 use crate::options::Constraints;
 
 /// A constraint that a change does not keep.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct BrokenLimit {
     /// The name of the field in [`Constraints`].

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 pub use conflict::{Conflict, ConflictType};
 pub use limits::BrokenLimit;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::advisor::Advisor;
@@ -19,7 +20,7 @@ use crate::detect::DetectedPattern;
 const MARGINAL_PERCENTAGE: f64 = 5.0;
 
 /// A change with its rank and the decision on it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PrioritizedRecommendation {
     /// The pattern that it answers.
@@ -48,7 +49,7 @@ pub struct PrioritizedRecommendation {
 }
 
 /// Something given up for a change.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Tradeoff {
     /// What it is.

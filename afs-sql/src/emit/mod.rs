@@ -9,6 +9,7 @@ mod tests;
 use std::str::FromStr;
 
 use afs_core::{Change, Error, Index, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::digest;
@@ -18,7 +19,7 @@ use crate::script::{Mode, describe, script};
 const LOCK_TIMEOUT: &str = "lock_timeout = '1s'";
 
 /// A migration's format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -45,7 +46,7 @@ impl FromStr for Framework {
 }
 
 /// A migration file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MigrationFile {
     /// Its format.
