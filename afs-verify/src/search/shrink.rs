@@ -1,12 +1,13 @@
 //! From a database on which the answers differ to the smallest and plainest one that can be found.
 
+use std::cmp::Reverse;
 use std::time::Instant;
 
 use afs_core::Result;
 
 use super::sample::Sample;
 use super::stage::{Extras, Outcome, Stage};
-use super::values::{NULL, Value};
+use super::values::{Domain, NULL, Value};
 
 /// Values are made plainer only in a database that a person would read.
 const READABLE_ROWS: usize = 30;
@@ -30,9 +31,13 @@ impl Shrinker<'_> {
                 self.simplify_values().await?;
             }
             if self.best == before {
-                return Ok(self.best);
+                break;
             }
         }
+        if self.best.rows() <= READABLE_ROWS {
+            self.leave_the_clock().await?;
+        }
+        Ok(self.best)
     }
 
     /// Takes `other` as the best so far if the answers differ on it too.
@@ -118,5 +123,54 @@ impl Shrinker<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A moment a tick from `now()` shows the difference for a tick. Another of that day may show it for hours.
+    async fn leave_the_clock(&mut self) -> Result<()> {
+        let (schema, values) = (self.stage.schema, self.stage.values);
+        for (field, domain) in values.domains.iter().enumerate() {
+            let (table, at) = (schema.fields[field].table, schema.offset(field));
+            for row in 0..self.best.tables[table].len() {
+                let Some(old) = domain.text(self.best.tables[table][row][at]) else { continue };
+                for new in lasting_moments(old, domain) {
+                    let mut other = self.best.clone();
+                    other.tables[table][row][at] = new;
+                    if self.adopt(other).await? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The values of the same day that were not read off a clock, the latest first, if `moment` was.
+fn lasting_moments(moment: &str, domain: &Domain) -> Vec<Value> {
+    let Some(day) = clock_day(moment) else { return Vec::new() };
+    let lasts = |text: &str| text.starts_with(day) && clock_day(text).is_none();
+    let mut lasting: Vec<_> =
+        domain.choices.iter().copied().filter(|&value| domain.text(value).is_some_and(lasts)).collect();
+    lasting.sort_by_key(|&value| Reverse(domain.text(value)));
+    lasting
+}
+
+/// The day of a moment that has a fraction of a second, unless it is a tick from a whole minute.
+fn clock_day(text: &str) -> Option<&str> {
+    let (day, time) = text.split_once(' ').filter(|(day, _)| day.parse::<jiff::civil::Date>().is_ok())?;
+    let seconds = time.get(6..)?.split(['+', '-']).next()?;
+    (seconds.contains('.') && !["59.999999", "00.000001", "59.5"].contains(&seconds)).then_some(day)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clocks_reading_is_told_from_the_edge_of_a_day() {
+        assert_eq!(clock_day("2026-11-25 19:25:11.768812+00"), Some("2026-11-25"));
+        for lasting in ["2026-11-25 23:59:59.999999-05", "2026-11-25 12:00:00", "2026-11-25", "a 1234567.5"] {
+            assert_eq!(clock_day(lasting), None, "{lasting}");
+        }
     }
 }
