@@ -19,7 +19,11 @@ pub(super) fn ranked(
 
     let (mut width, mut keys) = (columns.len(), Vec::new());
     for key in sort_keys(query) {
-        let position = output_position(&key.expr, columns, engine);
+        let position = match output_positions(&key.expr, columns, engine)[..] {
+            [_, _, ..] if engine == Engine::DuckDb => Some(last_alias(&key.expr, query, columns.len())?),
+            // PostgreSQL allows a shared name only for equal expressions.
+            ref positions => positions.first().copied(),
+        };
         if is_volatile(&key.expr, position, query, volatile) {
             break;
         }
@@ -62,17 +66,38 @@ pub(super) fn ranked(
     ))
 }
 
-/// The result column that a sort key names. A bare name means a result column before it means a table's.
-fn output_position(key: &Expr, columns: &[ResultColumn], engine: Engine) -> Option<usize> {
+/// The result columns that a sort key names. A bare name means a result column before it means a table's.
+fn output_positions(key: &Expr, columns: &[ResultColumn], engine: Engine) -> Vec<usize> {
     match bare(key) {
         Expr::Identifier(name) => {
-            columns.iter().position(|column| same_name(&column.name, &fold(name), engine))
+            (0..columns.len()).filter(|&at| same_name(&columns[at].name, &fold(name), engine)).collect()
         }
         Expr::Value(value) => match &value.value {
-            Value::Number(number, _) => number.parse::<usize>().ok()?.checked_sub(1),
-            _ => None,
+            Value::Number(number, _) => {
+                number.parse::<usize>().ok().and_then(|number| number.checked_sub(1)).into_iter().collect()
+            }
+            _ => Vec::new(),
         },
-        _ => None,
+        _ => Vec::new(),
+    }
+}
+
+/// Of columns that share a name, DuckDB sorts by the last that got it through `AS`. `None` where a star hides
+/// which that is.
+fn last_alias(key: &Expr, query: &Query, width: usize) -> Option<usize> {
+    let (Expr::Identifier(name), SetExpr::Select(select)) = (bare(key), &*query.body) else { return None };
+    let items = &select.projection;
+    let at = items.iter().rposition(|item| {
+        matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value.eq_ignore_ascii_case(&name.value))
+    })?;
+    let is_one_column = |item: &SelectItem| {
+        matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. })
+            && !contains(item, |expr| matches!(expr, Expr::Function(it) if function_name(it) == "columns"))
+    };
+    if items[..at].iter().all(is_one_column) {
+        Some(at)
+    } else {
+        width.checked_sub(items.len() - at).filter(|_| items[at..].iter().all(is_one_column))
     }
 }
 
