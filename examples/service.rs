@@ -26,7 +26,7 @@ fn start(db: Option<&str>, sql: &str) -> (JoinHandle<Result<Optimization>>, Unbo
     let options = OptimizeOptions::default()
         .policy(Policy::default().scorer(Arc::new(Thrifty)))
         .progress(Progress::new(move |event| drop(sender.send(event.clone()))))
-        .state(None);
+        .state_dir(None);
     let (target, sql) = (Target::new(db), sql.to_owned());
     (tokio::spawn(async move { afs::optimize(&sql, &target, &options).await }), events)
 }

@@ -1,7 +1,7 @@
 //! Listing forks, removing those that a killed run left behind, and checking that a provider can go back in time.
 
 use afs_bench::pitr::{self, PitrValidation};
-use afs_core::{FORMAT_VERSION, ForkInfo, Progress, Result};
+use afs_core::{Error, FORMAT_VERSION, ForkInfo, Progress, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,11 @@ pub async fn clean_forks(target: &Target) -> Result<ForkList> {
     }
     let forks = outcomes.into_iter().collect::<Result<Vec<_>>>()?.concat();
     Ok(ForkList { format_version: FORMAT_VERSION, command: "forks clean".into(), forks })
+}
+
+/// The warning of a run that could not delete its fork.
+pub(crate) fn left_behind(error: &Error) -> String {
+    format!("A fork may be left; `afs forks clean` removes it. {}", error.message())
 }
 
 /// Checks that the provider, Tiger Cloud by default, forks the source and can fork it as it was a moment ago.

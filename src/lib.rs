@@ -1,10 +1,15 @@
 //! AFS makes SQL faster and shows the evidence.
 //!
 //! Each pipeline is one call. Dropping its future cancels the running statement and deletes the fork.
+//!
+//! A pipeline's call, options and result are here at the top, beside the vocabulary that they share. The parts of
+//! one pipeline's result are in the module of its name. To plug in an engine or a fork provider, implement
+//! [`Database`] or [`ForkProvider`], check it with [`conformance`], and give it to [`Target::custom`].
 
 #[cfg(feature = "postgres")]
-mod apply;
+pub mod apply;
 pub mod blackboard;
+mod bounds;
 #[cfg(feature = "postgres")]
 mod demo;
 mod forks;
@@ -18,24 +23,35 @@ mod state;
 mod table_digests;
 mod target;
 #[cfg(feature = "postgres")]
-mod tune;
+pub mod tune;
 pub mod verify;
 
+pub use afs_bench::conformance;
 pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
-pub use afs_core::*;
+pub use afs_core::{
+    Application, Authorship, Background, Baseline, BenchmarkResult, Buffers, Call, Catalog, Change, Column,
+    ColumnStatistics, Confirm, Contender, Database, DatabaseInfo, Description, Draft, Engine, Error,
+    ErrorKind, Event, Evidence, Example, ExtendedStatistics, FORMAT_VERSION, ForeignKey, Fork, ForkInfo,
+    ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition, Interval, Kind, Lesson,
+    LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective, Optimization, ParameterSet,
+    Partitioning, Plan, PlanNode, PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach,
+    ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink, Rows, Sandbox, Scene, Scorer, Scores,
+    Settings, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind,
+    TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility,
+    Weights, async_trait, quote_ident, quote_literal, units, without_values,
+};
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;
 #[cfg(feature = "models")]
 pub use afs_llm::{Model, ModelOptions};
 pub use afs_llm::{Squad, synthesis_prompt};
+#[cfg(feature = "postgres")]
+pub use afs_postgres::Postgres;
 pub use afs_report::Report;
 pub use afs_sql::{Framework, MigrationFile};
 #[cfg(feature = "postgres")]
-pub use apply::{
-    Action, Advice, Applied, ApplyOptions, ApplyStatus, Blocking, Emitted, Handover, Validation, apply, emit,
-    rollback,
-};
+pub use apply::{Advice, Applied, ApplyOptions, ApplyStatus, Migration, apply, emit, rollback};
 #[cfg(feature = "postgres")]
 pub use demo::demo;
 pub use forks::{ForkList, clean_forks, list_forks, validate_pitr};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use afs_core::{Error, Result};
+use afs_core::{Error, Optimization, Result, Tuning};
 use serde::Serialize;
 
 /// The folder that holds what AFS remembers; `.afs` in the working folder by default.
@@ -30,7 +30,7 @@ impl StateDir {
 
     /// Makes a folder inside it. What AFS keeps holds SQL with its literals, so a new state folder is
     /// hidden from git.
-    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.0.join(name);
         let is_new = fs::read_dir(&self.0).map_or(true, |mut entries| entries.next().is_none());
         let failed = |cause| Error::io(format_args!("make {}", folder.display()), cause);
@@ -42,27 +42,58 @@ impl StateDir {
         Ok(folder)
     }
 
-    /// Where the run of this name is saved.
-    pub fn run_path(&self, run_id: &str) -> PathBuf {
-        self.0.join("runs").join(format!("{run_id}.json"))
+    /// Saves a result under `runs`, whole or not at all. If that fails the result still stands, with a warning.
+    pub(crate) fn save(&self, result: &mut impl Saved) {
+        let path = self.0.join("runs").join(format!("{}.json", result.run_id()));
+        *result.saved_to() = Some(path.display().to_string());
+        if let Err(error) = self.write_run(&path, &*result) {
+            *result.saved_to() = None;
+            result.warn(format!("The result was not saved: {}", error.message()));
+        }
     }
 
-    /// Saves a result at [`run_path`](Self::run_path), whole or not at all.
-    pub fn save_run(&self, run_id: &str, result: &impl Serialize) -> Result<PathBuf> {
-        let (folder, path) = (self.folder("runs")?, self.run_path(run_id));
+    fn write_run(&self, path: &Path, result: &impl Serialize) -> Result<()> {
+        let folder = self.folder("runs")?;
         let write = || -> std::io::Result<()> {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             writeln!(file, "{}", serde_json::to_string_pretty(result)?)?;
-            file.persist(&path)?;
+            file.persist(path)?;
             Ok(())
         };
-        write().map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
-        Ok(path)
+        write().map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))
     }
 
     /// A name for a new run, which sorts by time.
-    pub fn new_run_id() -> String {
+    pub(crate) fn new_run_id() -> String {
         let random = uuid::Uuid::new_v4().simple().to_string();
         format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), &random[..6])
     }
 }
+
+/// A result that is kept, and says where.
+pub(crate) trait Saved: Serialize {
+    fn run_id(&self) -> &str;
+    fn saved_to(&mut self) -> &mut Option<String>;
+    fn warn(&mut self, warning: String);
+}
+
+macro_rules! saved {
+    ($result:ty) => {
+        impl Saved for $result {
+            fn run_id(&self) -> &str {
+                &self.run_id
+            }
+
+            fn saved_to(&mut self) -> &mut Option<String> {
+                &mut self.saved_to
+            }
+
+            fn warn(&mut self, warning: String) {
+                self.warnings.push(warning);
+            }
+        }
+    };
+}
+
+saved!(Optimization);
+saved!(Tuning);

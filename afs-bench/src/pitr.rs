@@ -22,6 +22,9 @@ const FORK_TARGET_MS: u64 = 10_000;
 pub struct PitrValidation {
     /// See [`FORMAT_VERSION`].
     pub format_version: u32,
+    /// Always `validate-pitr`.
+    #[serde(default)]
+    pub command: String,
     /// How long an ordinary fork took to get ready; absent when none was made.
     pub fork_create_duration_ms: Option<u64>,
     /// Whether that was at most 10 seconds. A slower fork still passes.
@@ -49,7 +52,11 @@ pub async fn validate(
     forks: &dyn ForkProvider,
     progress: &Progress,
 ) -> PitrValidation {
-    let found = PitrValidation { format_version: FORMAT_VERSION, ..PitrValidation::default() };
+    let found = PitrValidation {
+        format_version: FORMAT_VERSION,
+        command: "validate-pitr".to_owned(),
+        ..PitrValidation::default()
+    };
     let markers = Markers { session: None, made: Vec::new() };
     let mut check =
         Check { source, forks, progress, found, markers, earlier_forks: None, leftovers: Vec::new() };

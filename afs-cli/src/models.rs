@@ -33,7 +33,7 @@ impl ModelArgs {
         // Beside a local model, one that names its provider is meant to go there.
         let names_provider = |name: &String| name.contains("::");
         let is_mixed = !self.models.iter().all(names_provider);
-        let squad = self.max_tokens.into_iter().fold(Squad::default(), Squad::token_cap);
+        let squad = self.max_tokens.into_iter().fold(Squad::default(), Squad::max_tokens);
         self.models.iter().filter(|_| !self.show_prompt).try_fold(squad, |squad, name| {
             let options = if is_mixed && names_provider(name) { &options } else { &addressed };
             Ok(squad.model(Arc::new(Model::new(name, options)?)))

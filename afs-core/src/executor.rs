@@ -82,11 +82,19 @@ pub trait RowSink: Send {
 
 /// One timed call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Timing {
     /// From sending the statement to its last row and the end of its deferred checks.
     pub elapsed: Duration,
     /// The rows that it returned or changed.
     pub rows: u64,
+}
+
+impl Timing {
+    /// A call that took this long, and returned or changed this many rows.
+    pub fn new(elapsed: Duration, rows: u64) -> Self {
+        Self { elapsed, rows }
+    }
 }
 
 /// What running a statement can touch.

@@ -43,7 +43,7 @@ impl Squad {
 
     /// The most tokens, in and out, that one run may use; 200,000 by default.
     #[must_use]
-    pub fn token_cap(mut self, tokens: u64) -> Self {
+    pub fn max_tokens(mut self, tokens: u64) -> Self {
         self.token_cap = tokens;
         self
     }
@@ -54,6 +54,7 @@ impl Squad {
     }
 
     /// The agents of one run, with the strategies that suit its engine.
+    #[doc(hidden)]
     pub fn muster(&self, engine: Engine) -> Muster {
         let strategies = Strategy::all(engine);
         let meter = Arc::new(Meter::new(&self.models, self.token_cap));
@@ -66,6 +67,7 @@ impl Squad {
     }
 
     /// What each strategy is sent in the first round.
+    #[doc(hidden)]
     pub fn first_prompts(&self, evidence: &Evidence) -> Vec<Prompt> {
         (1..)
             .zip(Strategy::all(evidence.engine))

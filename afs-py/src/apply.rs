@@ -35,7 +35,7 @@ impl Request {
             ("wait", &self.wait, ApplyOptions::wait as fn(_, _) -> _),
             ("deadline", &self.deadline, ApplyOptions::deadline),
             ("lock_timeout", &self.lock_timeout, ApplyOptions::lock_timeout),
-            ("statement_timeout", &self.statement_timeout, ApplyOptions::timeout),
+            ("statement_timeout", &self.statement_timeout, ApplyOptions::statement_timeout),
         ];
         for (name, text, set) in times {
             options = target::duration(name, text.as_deref())?.into_iter().fold(options, set);

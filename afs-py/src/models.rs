@@ -23,7 +23,7 @@ pub(crate) struct Models(Vec<Choice>, Option<u64>);
 
 impl Models {
     pub(crate) fn squad(self) -> PyResult<Squad> {
-        let squad = self.1.into_iter().fold(Squad::default(), Squad::token_cap);
+        let squad = self.1.into_iter().fold(Squad::default(), Squad::max_tokens);
         self.0.into_iter().try_fold(squad, |squad, choice| match choice {
             Choice::Function(name, function) => Ok(squad.model(Arc::new(Extension::new(name, function)))),
             Choice::Served(name, url, key, timeout) => {

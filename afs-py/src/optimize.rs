@@ -45,7 +45,7 @@ impl Request {
             .estimate_only(self.estimate_only)
             .show_prompt(self.show_prompt)
             .max_forks(self.max_forks)
-            .state(Some(self.target.state()))
+            .state_dir(self.target.state())
             .memory(memory)
             .kinds_named(&self.kinds)
             .map_err(raise)?;

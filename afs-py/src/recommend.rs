@@ -83,7 +83,7 @@ pub(crate) fn calculate_costs(
 
 #[pyfunction]
 pub(crate) fn estimate_change(py: Python<'_>, input: &str, options: &str, change: &str) -> PyResult<String> {
-    advise(py, input, options, |advisor| advisor.estimate(&read("change", change)?))
+    advise(py, input, options, |advisor| advisor.estimate_change(&read("change", change)?))
 }
 
 #[pyfunction]

@@ -29,7 +29,7 @@ struct Request {
 impl Request {
     fn options(&self) -> PyResult<TuneOptions> {
         let options = TuneOptions::default().application(self.target.application());
-        let mut options = options.state(Some(self.target.state())).kinds_named(&self.kinds).map_err(raise)?;
+        let mut options = options.state_dir(self.target.state()).kinds_named(&self.kinds).map_err(raise)?;
         for (id, sets) in &self.params {
             options = sets.iter().fold(options, |options, values| options.params(id, values.clone()));
         }

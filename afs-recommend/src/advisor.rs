@@ -136,7 +136,7 @@ impl<'a> Advisor<'a> {
     }
 
     /// The second stage for one change of the caller's own.
-    pub fn estimate(&self, change: &ProposedChange) -> Result<CostAnalysis> {
+    pub fn estimate_change(&self, change: &ProposedChange) -> Result<CostAnalysis> {
         let resolved = Change::resolve(change, &self.tables).map_err(Error::input)?;
         Ok(cost::analyse(self, &resolved, change.clone()))
     }
@@ -173,6 +173,7 @@ impl<'a> Advisor<'a> {
         let net = |advice: &FinalRecommendation| advice.cost_analysis.performance_impact.net_time_ms_per_day;
         let mut result = RecommendationResult {
             format_version: FORMAT_VERSION,
+            command: "recommend".to_owned(),
             engine: self.tables.engine,
             summary: String::new(),
             patterns: patterns.to_vec(),

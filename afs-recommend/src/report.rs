@@ -13,6 +13,9 @@ use crate::detect::DetectedPattern;
 pub struct RecommendationResult {
     /// The version of this shape.
     pub format_version: u32,
+    /// Always `recommend`.
+    #[serde(default)]
+    pub command: String,
     /// The engine that the SQL is written for.
     pub engine: Engine,
     /// The outcome in a few sentences.

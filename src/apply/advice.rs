@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use afs_core::{
     Application, Catalog, Change, DatabaseInfo, Draft, Error, FORMAT_VERSION, Optimization, Result, Settings,
-    Statement, StatementKind,
+    Statement, StatementKind, Tuning,
 };
 use afs_sql::{Mode, gate, script};
 use serde::Deserialize;
@@ -44,32 +44,6 @@ struct Header {
     command: String,
 }
 
-/// As much of a workload's result as applying needs.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Workload {
-    run_id: String,
-    database: DatabaseInfo,
-    table_digests: BTreeMap<String, String>,
-    changes: Vec<Change>,
-    setup: Vec<String>,
-    undo: Vec<String>,
-    guessed: bool,
-    statements: Vec<WorkloadStatement>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WorkloadStatement {
-    id: String,
-    statement: Option<Statement>,
-    application: Application,
-    query: Option<String>,
-    settings: Settings,
-    uses: Vec<serde::de::IgnoredAny>,
-    after_ms: Option<f64>,
-}
-
 fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|cause| {
         Error::input(format!("this is not a result of AFS: {cause}"))
@@ -82,13 +56,13 @@ impl Advice {
     pub fn from_json(json: &str) -> Result<Self> {
         let json = json.trim_start_matches('\u{feff}');
         let Header { format_version, command } = read(json)?;
-        if format_version != FORMAT_VERSION {
+        if format_version > FORMAT_VERSION {
             return Err(Error::input(format!("the result has format_version {format_version}"))
-                .with_hint("apply it with the version of AFS that made it"));
+                .with_hint("apply it with the AFS that made it, or a later one"));
         }
         match command.as_str() {
             "optimize" => Self::from_optimization(&read(json)?),
-            "tune" => Self::from_workload(read(json)?),
+            "tune" => Self::from_tuning(&read(json)?),
             other => Err(Error::input(format!("a result of {other:?} has nothing measured to apply"))
                 .with_hint("give a result of `afs optimize` or `afs tune`")),
         }
@@ -122,22 +96,19 @@ impl Advice {
         })
     }
 
-    fn from_workload(result: Workload) -> Result<Self> {
+    /// All that a tuning advises.
+    pub fn from_tuning(result: &Tuning) -> Result<Self> {
         check_unedited(&result.changes, &result.setup, &result.undo)?;
         let mut statements = Vec::new();
-        for WorkloadStatement { id, statement, application, query, settings, uses, after_ms } in
-            result.statements
-        {
-            let advised = !uses.is_empty() || query.is_some() || !settings.is_empty();
-            if let Some(statement) = statement.filter(|_| advised) {
-                let (id, statement) = (Some(id), reread(&statement)?);
+        for row in &result.statements {
+            if !row.uses.is_empty() || row.query.is_some() || !row.settings.is_empty() {
                 statements.push(Beneficiary {
-                    id,
-                    statement,
-                    application,
-                    query,
-                    settings,
-                    predicted_ms: after_ms,
+                    id: Some(row.id.clone()),
+                    statement: reread(&row.statement)?,
+                    application: row.application.clone(),
+                    query: row.query.clone(),
+                    settings: row.settings.clone(),
+                    predicted_ms: row.after_ms,
                 });
             }
         }
@@ -146,11 +117,11 @@ impl Advice {
         }
         let guessed = "Some of this advice rests on parameter values that AFS guessed.";
         Ok(Self {
-            run_id: result.run_id,
-            database: result.database,
-            table_digests: result.table_digests,
-            changes: result.changes,
-            setup: result.setup,
+            run_id: result.run_id.clone(),
+            database: result.database.clone(),
+            table_digests: result.table_digests.clone(),
+            changes: result.changes.clone(),
+            setup: result.setup.clone(),
             statements,
             warnings: result.guessed.then(|| guessed.to_owned()).into_iter().collect(),
             build_ms: None,

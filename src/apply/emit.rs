@@ -3,19 +3,23 @@
 use afs_core::{Application, Catalog, Change, Error, FORMAT_VERSION, Result};
 use afs_sql::{Framework, MigrationFile};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
+use super::outcome::ApplyStatus;
 use crate::Target;
 
 /// A migration, as `--json` prints it.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
-pub struct Emitted {
+pub struct Migration {
     /// See [`FORMAT_VERSION`].
     pub format_version: u32,
+    /// Always `apply --emit`.
+    #[serde(default)]
+    pub command: String,
     /// Always `planned`: nothing has been changed.
-    pub status: &'static str,
+    pub status: ApplyStatus,
     /// The file.
     #[serde(flatten)]
     pub file: MigrationFile,
@@ -30,7 +34,7 @@ pub async fn emit(
     target: Option<&Target>,
     framework: Framework,
     after: Option<&str>,
-) -> Result<Emitted> {
+) -> Result<Migration> {
     target.map_or(Ok(()), |target| target.require_postgres("apply --emit"))?;
     let changes = match target {
         _ if advice.changes.is_empty() => Vec::new(),
@@ -57,7 +61,12 @@ pub async fn emit(
         );
     }
     let file = afs_sql::emit(&changes, framework, after, &notes)?;
-    Ok(Emitted { format_version: FORMAT_VERSION, status: "planned", file })
+    Ok(Migration {
+        format_version: FORMAT_VERSION,
+        command: "apply --emit".to_owned(),
+        status: ApplyStatus::Planned,
+        file,
+    })
 }
 
 /// The advice may have been applied to this database already, and the migration is for the next one.

@@ -17,7 +17,7 @@ pub use afs_postgres::online::{Action, Blocking};
 
 pub use self::advice::Advice;
 use self::checks::{Survey, same_database};
-pub use self::emit::{Emitted, emit};
+pub use self::emit::{Migration, emit};
 use self::journal::{Journal, Phase, Shelf};
 pub use self::options::ApplyOptions;
 pub use self::outcome::{Applied, ApplyStatus, Handover, Validation};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use afs_core::{Confirm, Progress};
 use afs_postgres::online::OnlineOptions;
 
-use crate::StateDir;
+use crate::{StateDir, bounds};
 
 /// How to apply or roll back. By default nobody consents, so the change is only planned.
 #[derive(Clone, Debug)]
@@ -82,8 +82,8 @@ impl ApplyOptions {
 
     /// The time limit on one run of a statement; 60 seconds by default.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    pub fn statement_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: bounds::timeout(timeout), ..self }
     }
 
     /// Where the journal is kept; `.afs` by default.

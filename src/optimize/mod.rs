@@ -17,10 +17,10 @@ use afs_core::{
 };
 
 pub(crate) use self::field::Field;
-pub(crate) use self::options::LONGEST;
 pub use self::options::OptimizeOptions;
 use self::search::Search;
 use self::survey::Survey;
+use crate::forks::left_behind;
 use crate::{StateDir, Target, request};
 
 /// Looks for a way to make one statement faster, and returns the evidence.
@@ -74,7 +74,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
     options.memory.record(state, &mut result).await;
     if let Some(state) = state {
-        save(&mut result, state);
+        state.save(&mut result);
     }
     Ok(result)
 }
@@ -132,11 +132,7 @@ async fn measure(
     options.progress.step("Deleting the fork");
     for bench in benches {
         result.warnings.extend(bench.warnings().iter().cloned());
-        if let Err(error) = bench.close().await {
-            result
-                .warnings
-                .push(format!("A fork is left; `afs forks clean` removes it. {}", error.message()));
-        }
+        result.warnings.extend(bench.close().await.err().map(|error| left_behind(&error)));
     }
     let (decision, field) = (decision?, search.field);
     result.rationale = conclusion::rationale(&decision, &field, &survey.evidence);
@@ -170,13 +166,4 @@ async fn tables_of_given_rewrites(
         }
     }
     Ok(Some(tables))
-}
-
-/// A result that cannot be saved is still returned.
-fn save(result: &mut Optimization, state: &StateDir) {
-    result.saved_to = Some(state.run_path(&result.run_id).display().to_string());
-    if let Err(error) = state.save_run(&result.run_id, result) {
-        result.saved_to = None;
-        result.warnings.push(format!("The result was not saved: {}", error.message()));
-    }
 }

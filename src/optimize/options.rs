@@ -8,7 +8,7 @@ use afs_consensus::Policy;
 use afs_core::{Application, Draft, Kind, Progress, Proposer, Result};
 use afs_llm::Squad;
 
-use crate::{Memory, StateDir};
+use crate::{Memory, StateDir, bounds};
 
 /// The options of [`optimize`](crate::optimize).
 #[derive(Clone)]
@@ -58,9 +58,6 @@ impl fmt::Debug for OptimizeOptions {
         options.field("kinds", &self.kinds).field("time_budget", &self.time_budget).finish_non_exhaustive()
     }
 }
-
-/// Longer than any run, and short enough to add to a clock and to give a server as a timeout.
-pub(crate) const LONGEST: Duration = Duration::from_secs(4 * 24 * 3600);
 
 impl OptimizeOptions {
     /// The role and settings that the statement runs under.
@@ -148,14 +145,14 @@ impl OptimizeOptions {
     /// tried, and a leader is always measured again and checked, so a short budget can be overrun.
     #[must_use]
     pub fn time_budget(mut self, budget: Duration) -> Self {
-        self.time_budget = budget.min(LONGEST);
+        self.time_budget = bounds::budget(budget);
         self
     }
 
     /// When to cut off one run of the statement; by default a quarter of the time budget, and at least 2 s.
     #[must_use]
     pub fn statement_timeout(mut self, timeout: Duration) -> Self {
-        self.statement_timeout = Some(timeout.clamp(Duration::from_millis(1), LONGEST));
+        self.statement_timeout = Some(bounds::timeout(timeout));
         self
     }
 
@@ -175,8 +172,8 @@ impl OptimizeOptions {
 
     /// Where the result is saved; `None` writes nothing.
     #[must_use]
-    pub fn state(mut self, state: Option<StateDir>) -> Self {
-        self.state = state;
+    pub fn state_dir(mut self, state: impl Into<Option<StateDir>>) -> Self {
+        self.state = state.into();
         self
     }
 

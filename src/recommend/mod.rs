@@ -8,7 +8,14 @@ mod collect;
 mod measure;
 
 use afs_core::Result;
-pub use afs_recommend::*;
+pub use afs_recommend::{
+    Advisor, BrokenLimit, ChangeType, Column, ComputeCost, Conflict, ConflictType, Constraints, CostAnalysis,
+    Costs, DetectedPattern, Detection, Field, Figure, FinalRecommendation, ForeignKey, ImpactType,
+    Implementation, Input, Join, Level, MaintenanceBurden, MeasuredChange, MeasuredQuery, Options,
+    PatternType, PerformanceImpact, PrioritizedRecommendation, ProposedChange, Query, QueryImpact,
+    RecommendationResult, RollbackComplexity, RollbackPlan, Schema, Skipped, SkippedKind, StorageCost, Table,
+    TestingApproach, Thresholds, Tradeoff, View, Workload, from_json,
+};
 #[cfg(feature = "postgres")]
 pub use collect::collect;
 pub use measure::{MeasureOptions, measure};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use afs_blackboard::Filter;
 use afs_core::{Application, Progress};
 
-use crate::optimize::LONGEST;
+use crate::bounds::LONGEST;
 
 /// The options of [`replay`](crate::replay()).
 #[derive(Clone, Debug)]

@@ -21,11 +21,16 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use afs_bench::Shelf;
+pub use afs_core::{
+    AdvisedChange, Needless, NeedlessIndex, SearchEffort, StatementStatus, StoragePoint, TunedStatement,
+    WritePrice,
+};
 use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuning};
 
 use self::lab::{Lab, Set};
 pub use self::options::{TuneOptions, Workload};
 use self::survey::Survey;
+use crate::forks::left_behind;
 use crate::{StateDir, Target};
 
 /// The shares of the time budget for statistics, for single statements, for what is done after them, and for
@@ -92,11 +97,7 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     }
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
     if let Some(state) = &options.state {
-        result.saved_to = Some(state.run_path(&result.run_id).display().to_string());
-        if let Err(error) = state.save_run(&result.run_id, &result) {
-            result.saved_to = None;
-            result.warnings.push(format!("The result was not saved: {}", error.message()));
-        }
+        state.save(&mut result);
     }
     Ok(result)
 }
@@ -137,7 +138,7 @@ impl<'a> Lab<'a> {
             statistics: Vec::new(),
             chosen: Set::new(),
             pinned: Set::new(),
-            effort: afs_core::SearchEffort::default(),
+            effort: SearchEffort::default(),
         })
     }
 
@@ -175,7 +176,6 @@ impl<'a> Lab<'a> {
     /// Deletes the fork, or returns a warning.
     async fn close(self) -> Option<String> {
         self.options.progress.step("Deleting the fork");
-        let error = self.shelf.close().await.err()?;
-        Some(format!("A fork may be left; `afs forks clean` removes it. {}", error.message()))
+        self.shelf.close().await.err().map(|error| left_behind(&error))
     }
 }

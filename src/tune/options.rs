@@ -7,8 +7,7 @@ use std::time::Duration;
 use afs_core::{Application, Error, Kind, Objective, Progress, Result, Stop};
 use serde_json::Value;
 
-use crate::optimize::LONGEST;
-use crate::{OptimizeOptions, StateDir};
+use crate::{OptimizeOptions, StateDir, bounds};
 
 /// Where the statements come from. With no source given, they come from the database's `pg_stat_statements`.
 #[derive(Clone, Debug, Default)]
@@ -131,7 +130,7 @@ impl TuneOptions {
     /// measured afresh, so a budget too short for those is overrun.
     #[must_use]
     pub fn time_budget(mut self, budget: Duration) -> Self {
-        self.time_budget = budget.min(LONGEST);
+        self.time_budget = bounds::budget(budget);
         self
     }
 
@@ -139,7 +138,7 @@ impl TuneOptions {
     /// and less where many statements have to share a short one.
     #[must_use]
     pub fn statement_timeout(mut self, timeout: Duration) -> Self {
-        self.statement_timeout = Some(timeout.clamp(Duration::from_millis(1), LONGEST));
+        self.statement_timeout = Some(bounds::timeout(timeout));
         self
     }
 
@@ -159,8 +158,8 @@ impl TuneOptions {
 
     /// Where the result is saved; `None` writes nothing.
     #[must_use]
-    pub fn state(mut self, state: Option<StateDir>) -> Self {
-        self.state = state;
+    pub fn state_dir(mut self, state: impl Into<Option<StateDir>>) -> Self {
+        self.state = state.into();
         self
     }
 

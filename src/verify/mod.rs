@@ -14,7 +14,7 @@ pub use afs_verify::{DataComparison, DataOutcome, Difference, Effort, Finding, R
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Target;
+use crate::{Target, bounds, forks};
 
 /// How to verify a rewrite.
 #[derive(Clone, Debug)]
@@ -70,13 +70,13 @@ impl VerifyOptions {
     /// When the search stops even if it has not tried that many; 20 s by default.
     #[must_use]
     pub fn time_budget(self, time_budget: Duration) -> Self {
-        Self { time_budget, ..self }
+        Self { time_budget: bounds::budget(time_budget), ..self }
     }
 
     /// The time limit of one statement on the fork's own rows; 60 s by default.
     #[must_use]
     pub fn statement_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { timeout: bounds::timeout(timeout), ..self }
     }
 
     /// Where to say what is being done.
@@ -125,18 +125,13 @@ pub async fn verify(
     let mut request = ForkRequest::default();
     request.tables = pair.tables(&*target.source()?).await?;
     (request.application, request.progress) = (pair.application.clone(), options.progress.clone());
-    options.progress.step("Forking the database");
     let fork = target.forks()?.create(&request).await?;
 
     let finding = pair.check(&*fork, options).await;
     let info = fork.info().clone();
     let deleted = fork.delete().await;
     let mut result = pair.result(finding?);
-    result.warnings.extend(
-        deleted
-            .err()
-            .map(|error| format!("A fork is left; `afs forks clean` removes it. {}", error.message())),
-    );
+    result.warnings.extend(deleted.err().map(|error| forks::left_behind(&error)));
     result.fork = Some(info);
     Ok(result)
 }

@@ -100,7 +100,7 @@ const SALES: &str =
     "CREATE TABLE sale AS SELECT range AS id, range % 50 AS kiosk, range % 977 AS cents FROM range(300000)";
 
 async fn optimize(file: &TestFile, sql: &str, drafts: &[(&[&str], &str)]) -> afs::Optimization {
-    let mut options = OptimizeOptions::default().state(None).kinds([]);
+    let mut options = OptimizeOptions::default().state_dir(None).kinds([]);
     for (setup, query) in drafts {
         let mut draft = Draft::default();
         (draft.setup, draft.query) =

@@ -23,7 +23,7 @@ const NEW_SALE: &str = "INSERT INTO sale (buyer_id, day, cents) VALUES (5, '2024
 
 async fn run(database: &TestDatabase, sql: &str, kind: Kind, params: &[&str]) -> Optimization {
     let params = params.iter().map(|value| Some((*value).to_owned())).collect();
-    let options = OptimizeOptions::default().state(None).kinds([kind]).params(params);
+    let options = OptimizeOptions::default().state_dir(None).kinds([kind]).params(params);
     afs::optimize(sql, &Target::new(Some(&database.url())), &options).await.unwrap()
 }
 

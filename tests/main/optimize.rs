@@ -20,7 +20,7 @@ const FINGERPRINT: &str = "
     WHERE relnamespace = 'public'::regnamespace;";
 
 fn indexes() -> OptimizeOptions {
-    OptimizeOptions::default().state(None).kinds_named("index").unwrap()
+    OptimizeOptions::default().state_dir(None).kinds_named("index").unwrap()
 }
 
 fn only(proposals: &[&str]) -> OptimizeOptions {
@@ -51,7 +51,7 @@ async fn the_winner_runs_as_printed_and_the_source_is_untouched() {
         let before = database.psql(FINGERPRINT);
         let folder = tempfile::tempdir().unwrap();
         let state = StateDir::new(folder.path().join("state"));
-        let result = run(&database, BY_DOCK, indexes().state(Some(state.clone()))).await;
+        let result = run(&database, BY_DOCK, indexes().state_dir(state.clone())).await;
         assert_eq!(database.psql(FINGERPRINT), before);
 
         let best = winner(&result);
@@ -299,7 +299,7 @@ async fn an_earlier_rewrite_with_its_index_is_the_first_trial_under_other_litera
     );
     let folder = tempfile::tempdir().unwrap();
     let options =
-        indexes().kinds_named("index,query_rewrite").unwrap().state(Some(StateDir::new(folder.path())));
+        indexes().kinds_named("index,query_rewrite").unwrap().state_dir(StateDir::new(folder.path()));
     let on = |day: &str| format!("SELECT id FROM pass WHERE at::date = date '{day}'");
     let first = run(&database, &on("2025-03-10"), options.clone()).await;
     let second = run(&database, &on("2025-04-20"), options).await;

@@ -99,7 +99,7 @@ async fn the_trials_of_an_earlier_run_keep_their_identity_and_their_setup() {
     let database = TestDatabase::new(&format!("{SALES}; ANALYZE"));
     let (folder, target) = (tempfile::tempdir().unwrap(), Target::new(Some(&database.url())));
     let options =
-        afs::OptimizeOptions::default().state(None).memory(afs::Memory::default().folder(folder.path()));
+        afs::OptimizeOptions::default().state_dir(None).memory(afs::Memory::default().folder(folder.path()));
     let options =
         options.kinds([]).proposal_json("mine", r#"{"setup": ["CREATE INDEX ON sale (id)"]}"#).unwrap();
     afs::optimize("SELECT * FROM sale WHERE id = 7", &target, &options).await.unwrap().winner.unwrap();

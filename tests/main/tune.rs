@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use afs::{
-    Needless, OptimizeOptions, StatementStatus, Stop, Target, TuneOptions, TunedStatement, Tuning, Workload,
-};
+use afs::tune::{Needless, StatementStatus, TunedStatement};
+use afs::{OptimizeOptions, Stop, Target, TuneOptions, Tuning, Workload};
 use afs_postgres::testing::TestDatabase;
 
 const CLINIC: &str = "
@@ -19,7 +18,7 @@ const CLINIC: &str = "
     VACUUM ANALYZE;";
 
 fn options() -> TuneOptions {
-    TuneOptions::default().state(None).time_budget(Duration::from_secs(40)).kinds_named("index").unwrap()
+    TuneOptions::default().state_dir(None).time_budget(Duration::from_secs(40)).kinds_named("index").unwrap()
 }
 
 async fn run(database: &TestDatabase, workload: Workload, options: TuneOptions) -> Tuning {
@@ -66,6 +65,7 @@ async fn statistics_alone_give_values_advice_and_the_price_of_writes() {
     assert_eq!(indexes(), "3");
     database.psql(&(result.setup.join(";\n") + ";\n" + &result.undo.join(";\n")));
     assert_eq!(indexes(), "3");
+    afs::Advice::from_tuning(&result).unwrap();
     afs::Advice::from_json(&serde_json::to_string(&result).unwrap()).unwrap();
 }
 
@@ -181,7 +181,7 @@ async fn optimize_draws_values_and_judges_on_several_sets() {
     let database = TestDatabase::new(CLINIC);
     let sql =
         "SELECT v.fee FROM visit v JOIN patient p ON p.id = v.patient_id WHERE p.email = $1 AND v.state = $2";
-    let options = OptimizeOptions::default().state(None).kinds_named("index").unwrap();
+    let options = OptimizeOptions::default().state_dir(None).kinds_named("index").unwrap();
     let result = afs::optimize(sql, &Target::new(Some(&database.url())), &options).await.unwrap();
     assert!(result.baseline.rows > Some(0));
     let sets = result.winner.unwrap().parameter_sets;

@@ -66,7 +66,7 @@ impl Args {
             console.file(&emitted, &emitted.file.text)?;
             return Ok(Exit::Done);
         }
-        let options = self.common.options(console).timeout(self.statement_timeout);
+        let options = self.common.options(console).statement_timeout(self.statement_timeout);
         let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
         console.result(&outcome, render)?;
         Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })

@@ -1,6 +1,7 @@
 //! The outcome of `apply` or `rollback`, for people.
 
-use afs::{Action, Applied, ApplyStatus, Blocking, Handover, Validation, quote_literal, units};
+use afs::apply::{Action, Blocking, Handover, Validation};
+use afs::{Applied, ApplyStatus, quote_literal, units};
 
 pub(super) fn render(outcome: &Applied) -> String {
     let (database, undone) = (&outcome.database.name, outcome.status == ApplyStatus::RolledBack);

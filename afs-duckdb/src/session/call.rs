@@ -136,7 +136,7 @@ impl Link {
         self.with_text(call, |connection, sql, _| {
             let started = Instant::now();
             let rows = stream(connection, sql, &mut |_| Ok(()))?;
-            Ok(Timing { elapsed: started.elapsed(), rows })
+            Ok(Timing::new(started.elapsed(), rows))
         })
     }
 

@@ -147,7 +147,7 @@ impl Postgres {
 
     /// The variables that take a libpq program such as `pg_dump` to this database, with the password among
     /// them. Clear the program's other `PG*` variables: an inherited `PGSERVICE` would override these.
-    pub fn libpq_environment(&self) -> Vec<(&'static str, String)> {
+    pub(crate) fn libpq_environment(&self) -> Vec<(&'static str, String)> {
         let (parameters, route) = (&self.shared.parameters, self.route());
         let mut variables = vec![
             ("PGHOST", route.endpoint.host.clone()),

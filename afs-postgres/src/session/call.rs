@@ -169,7 +169,7 @@ pub(super) async fn time(session: &Session, call: &Call) -> Result<Timing> {
         let started = Instant::now();
         // Both are sent at once, so that the deferred checks add no round trip.
         let (rows, deferred) = join(statement, scope.check_deferred(call)).await;
-        let timing = Timing { elapsed: started.elapsed(), rows: rows? };
+        let timing = Timing::new(started.elapsed(), rows?);
         deferred.map(|()| timing)
     };
     scope.run(2, work).await

@@ -33,6 +33,7 @@ pub struct Conflict {
 /// How two changes conflict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
 pub enum ConflictType {
     /// They pull a table in opposite directions. The lesser is rejected.
     MutuallyExclusive,

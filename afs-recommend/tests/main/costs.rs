@@ -81,7 +81,7 @@ fn a_callers_own_change_is_costed_or_refused() {
     let advisor = Advisor::new(&input, &Options::default()).unwrap();
     let index = |columns| {
         let change = json!({"type": "CREATE_INDEX", "table_name": "STOCK", "index_columns": columns});
-        advisor.estimate(&from_json::<ProposedChange>(&change.to_string()).unwrap())
+        advisor.estimate_change(&from_json::<ProposedChange>(&change.to_string()).unwrap())
     };
     assert_near(index(json!(["SKU_ID"])).unwrap().storage_cost.percentage_increase, 40.0);
     assert_eq!(index(json!([])).unwrap_err().message(), "a CREATE_INDEX needs columns");

@@ -74,7 +74,7 @@ impl Site {
     /// A real run's result with a winner of the test's choosing, so that no test depends on what wins a race.
     async fn result(&self, sql: &str, setup: &[&str], query: Option<&str>) -> Optimization {
         let options = OptimizeOptions::default().kinds_named("index").unwrap().estimate_only(true);
-        let options = options.state(None);
+        let options = options.state_dir(None);
         let mut result = afs::optimize(sql, &self.target(), &options).await.unwrap();
         let mut draft = Draft::default();
         (draft.setup, draft.query) = (setup.iter().map(|sql| (*sql).into()).collect(), query.map(Into::into));

@@ -8,10 +8,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use afs::conformance::{FIXTURE, check_executor, check_provider, check_source};
 use afs::{
     Advice, Application, ApplyOptions, Call, Database, ErrorKind, Result, Statement, StatementKind, Target,
 };
-use afs_bench::conformance::{FIXTURE, check_executor, check_provider, check_source};
 use afs_postgres::testing::{self, TestDatabase};
 use afs_postgres::{ForkOptions, LocalForks, Postgres};
 use tempfile::TempDir;
