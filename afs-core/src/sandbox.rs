@@ -1,6 +1,6 @@
 //! The SQL that puts generated rows in place of a fork's own.
 
-use crate::{Column, Table, TableName};
+use crate::{Column, Table, TableName, TypeCategory, quote_literal};
 
 /// Rows to put into one table.
 #[derive(Clone, Debug)]
@@ -42,8 +42,23 @@ pub trait Sandbox: Send + Sync {
     /// A statement that brings a materialized view up to date.
     fn refresh(&self, view: &TableName) -> Option<String>;
 
-    /// A value of the column, as SQL.
-    fn literal(&self, column: &Column, value: Option<&str>) -> String;
+    /// Text as a string literal; by default as PostgreSQL reads one.
+    fn quote(&self, text: &str) -> String {
+        quote_literal(text)
+    }
+
+    /// A value of the column, as SQL. Numbers and truth values go without quotes.
+    fn literal(&self, column: &Column, value: Option<&str>) -> String {
+        let Some(value) = value else { return "NULL".to_owned() };
+        let bare = match column.category {
+            TypeCategory::Integer | TypeCategory::Decimal | TypeCategory::Float => {
+                value.parse::<f64>().is_ok_and(f64::is_finite)
+            }
+            TypeCategory::Boolean => value == "true" || value == "false",
+            _ => false,
+        };
+        if bare { value.to_owned() } else { self.quote(value) }
+    }
 
     /// An expression that reads `text`, itself an expression, as the column's type. Arrays come as `{1,2}`.
     /// For text that is no such value it fails or, which is quicker, gives NULL.

@@ -38,16 +38,8 @@ impl Sandbox for DuckDbSandbox {
         None
     }
 
-    fn literal(&self, column: &Column, value: Option<&str>) -> String {
-        let Some(value) = value else { return "NULL".to_owned() };
-        let bare = match column.category {
-            TypeCategory::Integer | TypeCategory::Decimal | TypeCategory::Float => {
-                value.parse::<f64>().is_ok_and(f64::is_finite)
-            }
-            TypeCategory::Boolean => value == "true" || value == "false",
-            _ => false,
-        };
-        if bare { value.to_owned() } else { literal(value) }
+    fn quote(&self, text: &str) -> String {
+        literal(text)
     }
 
     fn read_as(&self, column: &Column, text: &str) -> String {

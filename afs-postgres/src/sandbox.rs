@@ -70,18 +70,6 @@ impl Sandbox for PostgresSandbox {
     fn refresh(&self, view: &TableName) -> Option<String> {
         Some(format!("REFRESH MATERIALIZED VIEW {view}"))
     }
-
-    fn literal(&self, column: &Column, value: Option<&str>) -> String {
-        let Some(value) = value else { return "NULL".to_owned() };
-        let bare = match column.category {
-            TypeCategory::Integer | TypeCategory::Decimal | TypeCategory::Float => {
-                value.parse::<f64>().is_ok_and(f64::is_finite)
-            }
-            TypeCategory::Boolean => value == "true" || value == "false",
-            _ => false,
-        };
-        if bare { value.to_owned() } else { quote_literal(value) }
-    }
 }
 
 impl PostgresSandbox {
