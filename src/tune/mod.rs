@@ -1,5 +1,6 @@
 //! Tuning a workload: the set of changes that helps most within a storage budget, and slows nothing.
 
+mod afresh;
 mod baseline;
 mod check;
 mod decide;
@@ -9,6 +10,7 @@ mod options;
 mod outline;
 mod pace;
 mod report;
+mod sampling;
 mod search;
 mod singles;
 mod statistics;

@@ -32,7 +32,7 @@ impl Workload {
     }
 }
 
-/// The options of [`tune`](crate::tune).
+/// The options of [`tune`](crate::tune()).
 #[derive(Clone, Debug)]
 pub struct TuneOptions {
     pub(crate) application: Application,

@@ -6,7 +6,7 @@ use afs_consensus::selection;
 use afs_core::{Evidence, Gain, Reach, TableName};
 use afs_postgres::workload::Entry;
 
-use super::check::Outcome;
+use super::afresh::Outcome;
 use super::outline::SMALL_PART;
 use super::singles::Tweak;
 use crate::parameters::Variant;

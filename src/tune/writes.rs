@@ -3,7 +3,7 @@
 use afs_core::{Call, Gain, Objective, Result, StatementKind, WritePrice, quote_literal};
 use afs_postgres::workload::trace_write;
 
-use super::check::Outcome;
+use super::afresh::Outcome;
 use super::lab::{Lab, Set};
 use crate::parameters::{is_statements_fault, or_nothing};
 
