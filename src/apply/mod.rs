@@ -6,13 +6,14 @@ mod emit;
 mod journal;
 mod options;
 mod outcome;
+mod undo;
 mod validation;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
-use afs_core::{Catalog, Change, Database, Error, ErrorKind, Event, FORMAT_VERSION, Progress, Result, units};
-use afs_postgres::online::{self, Online, Presence, Step};
+use afs_core::{Change, Database, Error, ErrorKind, Event, FORMAT_VERSION, Progress, Result, units};
+use afs_postgres::online::{self, Online, Step};
 pub use afs_postgres::online::{Action, Blocking};
 
 pub use self::advice::Advice;
@@ -267,97 +268,6 @@ impl<'a> Run<'a> {
         self.outcome.pitr_timestamp.clone_from(&journal.pitr_timestamp);
         self.outcome.journal = (status == ApplyStatus::Applied).then(|| journal.path.display().to_string());
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        if let Some(mut journal) = self.shelf.find(&self.online).await? {
-            return self.undo_with_consent(&mut journal).await;
-        }
-        same_database(self.advice, self.online.database(), self.options.allow_other_database)?;
-        let steps = online::steps(&self.advice.changes, &Catalog::default(), "none");
-        if let Some(stranger) = self.stranger(&steps).await? {
-            let folder = self.shelf.folder();
-            return Err(Error::refused(format!("{stranger}, but no journal in {} shows that an apply of this result did that", folder.display()))
-                .with_hint("run this in the folder where it was applied; or, if you are sure, run the result's undo yourself"));
-        }
-        self.outcome.status = ApplyStatus::RolledBack;
-        self.outcome.reason = Some("there was nothing to undo".into());
-        if steps.iter().any(Step::is_analyze) {
-            self.outcome.warnings.push("ANALYZE has no undo: the fresh statistics stay.".into());
-        }
-        Ok(())
-    }
-
-    /// A sign that the advice was followed by other means, so that "rolled back" would be untrue.
-    async fn stranger(&self, steps: &[Step]) -> Result<Option<String>> {
-        for step in steps.iter().filter(|step| step.table().is_some()) {
-            if self.online.presence(step).await? == Presence::Taken {
-                return Ok(step.creates().map(|name| format!("{name} exists")));
-            }
-        }
-        let nameless = steps.iter().any(|step| step.undo.is_some() && step.creates().is_none());
-        if nameless && self.advice.database.identity == self.online.database().identity {
-            return Ok(Survey::take(self.advice, &*self.source).await?.differences.into_iter().next());
-        }
-        Ok(None)
-    }
-
-    async fn undo_with_consent(&mut self, journal: &mut Journal) -> Result<()> {
-        for step in journal.steps.iter().rev() {
-            if let Some(undo) = self.online.planned_undo(step).await? {
-                self.list(step, &undo);
-            }
-        }
-        if !self.consent("Roll back").await? {
-            return Ok(());
-        }
-        if self.outcome.command == "rollback" && self.advice.statements.iter().any(|one| one.is_rewritten()) {
-            self.outcome
-                .warnings
-                .push("Put the application's original text and settings back yourself.".into());
-        }
-        let reason = match &journal.phase {
-            Phase::RollingBack(reason) => reason.clone(),
-            _ => None,
-        };
-        self.undo(journal, reason).await
-    }
-
-    async fn undo(&mut self, journal: &mut Journal, reason: Option<String>) -> Result<()> {
-        if let Some(reason) = &reason {
-            self.progress().note(format!("Rolling back, because {reason}."));
-        }
-        journal.phase = Phase::RollingBack(reason.clone());
-        let mut steps = std::mem::take(&mut journal.steps);
-        let notice = Unfinished(self.progress(), "run `afs rollback` to finish undoing it");
-        let undone = match journal.save(&steps) {
-            Ok(()) => self.online.undo(&mut steps, &|steps| journal.save(steps)).await,
-            Err(error) => Err(error),
-        };
-        std::mem::forget(notice);
-        let left = undone.map_err(|error| undo_failed(error, reason.as_deref(), journal))?;
-        journal.remove()?;
-        self.outcome.warnings.retain(|warning| !left.contains(warning));
-        self.outcome.warnings.extend(left);
-        self.outcome.reason = reason;
-        self.note_journal(journal, ApplyStatus::RolledBack);
-        Ok(())
-    }
-}
-
-/// A restore loses every later write, so it is only ever advice.
-fn undo_failed(error: Error, reason: Option<&str>, journal: &Journal) -> Error {
-    let at = journal.pitr_timestamp.as_deref().unwrap_or("an unknown time");
-    let first =
-        error.hint().map_or_else(|| "remove the cause".into(), |hint| hint.trim_end_matches('.').to_owned());
-    let hint = format!(
-        "{first}, then run `afs rollback` again.\n\
-         As a last resort, restore to {at}, just before the change; that loses all later writes. On Tiger Cloud, \
-         fork from then and inspect the fork first:\n  tiger service fork SERVICE_ID --to-timestamp {at} --no-set-default\n\
-         A provider's window for point-in-time recovery may be as short as 24 hours."
-    );
-    let doing =
-        reason.map_or_else(|| "the undo failed".into(), |reason| format!("{reason}; then the undo failed"));
-    error.context(doing).with_kind(ErrorKind::Database).with_hint(hint)
 }
 
 /// Says what to do next if the future is dropped while this lives, as on Ctrl-C.

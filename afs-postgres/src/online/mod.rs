@@ -3,24 +3,25 @@
 //! A step is known to be done by what the catalog holds, never by a note that it was. So after a crash at any
 //! point, the same steps can be run or undone again.
 
+mod lock;
 mod patience;
+mod presence;
 mod step;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use afs_core::{
     Application, Database, DatabaseInfo, Error, ErrorKind, Progress, QueryExecutor, Result, TableName,
-    quote_ident, quote_literal,
+    quote_ident,
 };
 
 use self::patience::{Obstacle, Wait, Work};
+pub use self::presence::Presence;
 pub use self::step::{Action, Blocking, Step, steps};
 use self::step::{Subject, oid_of};
 
 /// The time limit of a question to the catalog.
 const LIMIT: Duration = Duration::from_secs(30);
-/// The two keys of the advisory lock, which spell "afs" and "aply". The server scopes it to the database.
-const LOCK_KEYS: (u32, u32) = (0x0061_6673, 0x6170_6c79);
 /// How long to wait for others when tidying up after the deadline has already passed.
 const LAST_TRY: Duration = Duration::from_secs(1);
 
@@ -32,9 +33,6 @@ const SESSION_SETTINGS: &str = "SELECT set_config(name, value, false) FROM (VALU
     ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '4'),
     ('client_connection_check_interval', CASE WHEN version() ILIKE '%linux%' THEN '250' ELSE '0' END)
 ) wanted (name, value) JOIN pg_catalog.pg_settings USING (name)";
-
-/// Text that names one backend for good, since process numbers are used again.
-const BACKEND: &str = "concat(pid, ' ', extract(epoch FROM backend_start))";
 
 /// Records the steps durably. Nothing that it has not recorded is sent to the server.
 pub type Record<'a> = &'a (dyn Fn(&[Step]) -> Result<()> + Sync);
@@ -56,19 +54,6 @@ impl Default for OnlineOptions {
         let (lock_timeout, deadline) = (Duration::from_millis(200), Duration::from_secs(600));
         Self { lock_timeout, deadline, progress: Progress::default() }
     }
-}
-
-/// Whether a step's work is in the database.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    /// It is not.
-    Absent,
-    /// Its index was begun.
-    Begun,
-    /// It is there, and this step made it.
-    Ours,
-    /// Its name belongs to something that this step did not make.
-    Taken,
 }
 
 /// Two sessions on a primary: one holds the lock and does the work, and one watches it.
@@ -126,145 +111,6 @@ impl Online {
     pub async fn now(&self) -> Result<String> {
         let sql = r#"SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"#;
         Ok(value(&*self.worker, sql).await?.unwrap_or_default())
-    }
-
-    /// What [`end_orphan`](Self::end_orphan) needs to find this session again.
-    pub async fn backend(&self) -> Result<String> {
-        let sql = format!("SELECT {BACKEND} FROM pg_catalog.pg_stat_activity WHERE pid = pg_backend_pid()");
-        Ok(value(&*self.worker, &sql).await?.unwrap_or_default())
-    }
-
-    /// Ends the session of an earlier run that is known to be dead, if the server has not noticed yet.
-    pub async fn end_orphan(&self, backend: &str) -> Result<()> {
-        let sql = format!(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_catalog.pg_stat_activity
-             WHERE {BACKEND} = {} AND usename = session_user AND pid IN ({})",
-            quote_literal(backend),
-            lock_holder()
-        );
-        self.worker.execute(&sql, LIMIT).await
-    }
-
-    /// Takes the database's one lock for applying, which lasts as long as this value.
-    pub async fn lock(&self, patience: Duration) -> Result<()> {
-        let (started, mut said) = (Instant::now(), false);
-        let attempt = format!("SELECT pg_try_advisory_lock({}, {})", LOCK_KEYS.0, LOCK_KEYS.1);
-        // By polling: a session that waits for the lock holds a snapshot, which the holder's build waits for.
-        while value(&*self.worker, &attempt).await?.as_deref() != Some("t") {
-            let Some(holder) = value(&*self.worker, &lock_holder()).await? else { continue };
-            let other = format!("another apply or rollback on this database, in connection {holder}");
-            if started.elapsed() >= patience {
-                return Err(Error::new(ErrorKind::Timeout, format!("there is {other}"))
-                    .with_hint("run again when it has ended, or wait for it with --wait 10m"));
-            }
-            if !std::mem::replace(&mut said, true) {
-                self.options.progress.step(format!("Waiting for {other}"));
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Ok(())
-    }
-
-    /// The identities of the catalog rows that the step wrote, and whether there are any others.
-    async fn find(&self, step: &Step) -> Result<(Vec<String>, bool)> {
-        let Some(probe) = step.probe() else { return Ok((Vec::new(), false)) };
-        let rows = self.worker.query(&probe, LIMIT).await?;
-        let is_ours = |row: &&Vec<Option<String>>| match step.proof.made.as_slice() {
-            [] => row[1].is_some() && row[1] == step.proof.transaction,
-            made => row[0].as_ref().is_some_and(|identity| made.contains(identity)),
-        };
-        let ours: Vec<_> = rows.iter().filter(is_ours).filter_map(|row| row[0].clone()).collect();
-        let others = rows.len() > ours.len();
-        Ok((ours, others))
-    }
-
-    /// Whether the index is valid; absent if there is none.
-    async fn validity(&self, index: &TableName) -> Result<Option<bool>> {
-        let sql = format!("SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = {}", oid_of(index));
-        Ok(value(&*self.worker, &sql).await?.map(|valid| valid == "t"))
-    }
-
-    /// Whether the step's work is in the database.
-    pub async fn presence(&self, step: &Step) -> Result<Presence> {
-        let (ours, others) = self.find(step).await?;
-        Ok(match &step.subject {
-            _ if !ours.is_empty() => Presence::Ours,
-            Subject::Index { draft, .. } if self.validity(draft).await?.is_some() => Presence::Begun,
-            _ if others && step.creates().is_some() => Presence::Taken,
-            _ => Presence::Absent,
-        })
-    }
-
-    /// Whether the step still has to be run.
-    pub async fn is_pending(&self, step: &Step) -> Result<bool> {
-        Ok(if step.is_analyze() { !step.proof.done } else { self.presence(step).await? != Presence::Ours })
-    }
-
-    /// Fails if a step that is still to run lacks a privilege or a free name.
-    pub async fn check(&self, steps: &mut [Step]) -> Result<()> {
-        for step in steps {
-            if !self.is_pending(step).await? {
-                continue;
-            }
-            if let Some(name) = step.creates()
-                && self.find(step).await?.1
-            {
-                return Err(Error::refused(format!(
-                    "the name {name} is taken by something that this apply did not make"
-                ))
-                .with_hint(
-                    "if it was made by hand from this advice, there is nothing to do; else optimise again",
-                ));
-            }
-            self.check_privileges(step).await?;
-            if step.subject == Subject::PartitionedTable && step.proof.attached.is_empty() {
-                step.proof.attached = self.attached(step).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Beforehand, because an `ANALYZE` without the privilege only warns, and half a change is worse than none.
-    async fn check_privileges(&self, step: &Step) -> Result<()> {
-        let mut lacks = Vec::new();
-        if let Some(table) = &step.table {
-            let database_owner = "(SELECT datdba FROM pg_database WHERE datname = current_database())";
-            let or_else = if step.is_analyze() { database_owner } else { "relowner" };
-            lacks.push(format!(
-                "SELECT format('own %s, which belongs to %s', oid::regclass, relowner::regrole) FROM pg_class
-                 WHERE oid = {} AND NOT pg_has_role(relowner, 'USAGE') AND NOT pg_has_role({or_else}, 'USAGE')",
-                oid_of(table)
-            ));
-        }
-        let schema = match &step.subject {
-            Subject::Statistics { name } => Some(name),
-            Subject::Attachment { .. }
-            | Subject::StatisticsTarget { .. }
-            | Subject::Sample
-            | Subject::Columns => None,
-            _ => step.table.as_ref(),
-        };
-        lacks.extend(schema.map(|name| {
-            let (shown, schema) = (quote_literal(&quote_ident(&name.schema)), quote_literal(&name.schema));
-            format!("SELECT 'have CREATE on schema ' || {shown} WHERE NOT has_schema_privilege({schema}, 'CREATE')")
-        }));
-        if matches!(step.subject, Subject::Extension { .. }) {
-            let allowed = "has_database_privilege(current_database(), 'CREATE')";
-            lacks.push(format!("SELECT 'have CREATE on the database, for an extension' WHERE NOT {allowed}"));
-        }
-        match value(&*self.worker, &lacks.join(" UNION ALL ")).await? {
-            Some(lack) => {
-                Err(Error::new(ErrorKind::Database, format!("permission denied: this login does not {lack}"))
-                    .with_sqlstate("42501")
-                    .with_hint("log in as the tables' owner, or as a member of that role"))
-            }
-            None => Ok(()),
-        }
-    }
-
-    async fn attached(&self, step: &Step) -> Result<Vec<String>> {
-        let Some(sql) = step.attachments() else { return Ok(Vec::new()) };
-        Ok(self.worker.query(&sql, LIMIT).await?.into_iter().flatten().flatten().collect())
     }
 
     /// Notes what a step made, if a crash or a later step has not let that be noted yet.
@@ -338,24 +184,6 @@ impl Online {
             self.watched(&format!("DROP INDEX CONCURRENTLY {draft}"), wait).await?;
         }
         Ok(())
-    }
-
-    /// Why what the steps should have made is not all there and valid, if it is not.
-    pub async fn flaw(&self, steps: &[Step]) -> Result<Option<String>> {
-        for step in steps {
-            let Some(name) = step.creates() else { continue };
-            // An extension that somebody else installed meanwhile serves just as well.
-            let shared = matches!(step.subject, Subject::Extension { .. });
-            if !shared && self.presence(step).await? != Presence::Ours {
-                return Ok(Some(format!("{name} is missing")));
-            }
-            if let Subject::Index { name, .. } | Subject::PartitionedIndex { name } = &step.subject
-                && self.validity(name).await? != Some(true)
-            {
-                return Ok(Some(format!("the index {name} is not valid")));
-            }
-        }
-        Ok(None)
     }
 
     /// What would take the step's work back, as things stand.
@@ -433,15 +261,6 @@ fn work<'a>(step: &'a Step, action: &'a Action) -> Work<'a> {
         lockable,
         guard: step.guard(),
     }
-}
-
-fn lock_holder() -> String {
-    format!(
-        "SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
-           AND classid = {} AND objid = {}
-           AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())",
-        LOCK_KEYS.0, LOCK_KEYS.1
-    )
 }
 
 fn headline(action: &Action) -> String {

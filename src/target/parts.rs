@@ -1,0 +1,119 @@
+//! From a target's options to the adapters that serve it.
+
+use std::sync::Arc;
+
+use afs_core::{Database, Error, ForkProvider, Result};
+
+use super::{ForkMethod, Target};
+
+/// A source database with its forks.
+#[derive(Clone)]
+pub(super) struct Parts {
+    pub source: Arc<dyn Database>,
+    pub writable: Arc<dyn Database>,
+    pub forks: Arc<dyn ForkProvider>,
+}
+
+impl Target {
+    pub(super) fn parts(&self) -> Result<&Parts> {
+        if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
+            return Ok(parts);
+        }
+        let parts = match (self.file(), self.method()?) {
+            (Some(file), None | Some(ForkMethod::Copy)) if self.fork_server.is_none() => {
+                Self::build_file(&file)?
+            }
+            (Some(_), _) => {
+                return Err(Error::input("a DuckDB file is forked only by copying it")
+                    .with_hint("leave out --fork and the options that go with it"));
+            }
+            (None, method) => self.build(method)?,
+        };
+        Ok(self.built.get_or_init(|| parts))
+    }
+
+    /// The method that was given or that another option implies.
+    pub(super) fn method(&self) -> Result<Option<ForkMethod>> {
+        let options = [
+            (self.fork_server.is_some(), ForkMethod::Copy, "--fork-server goes with --fork copy"),
+            (self.fork_db.is_some(), ForkMethod::Existing, "--fork-db goes with --fork existing"),
+        ];
+        let mut method = self.method;
+        for (_, implied, rule) in options.into_iter().filter(|(given, ..)| *given) {
+            if *method.get_or_insert(implied) != implied {
+                return Err(Error::input(rule).with_hint("choose one way of forking"));
+            }
+        }
+        if method != Some(ForkMethod::Tiger) && (self.fork_from.is_some() || self.fork_timeout.is_some()) {
+            return Err(Error::input("--fork-from and --fork-timeout go with --fork tiger"));
+        }
+        Ok(method)
+    }
+
+    #[cfg(feature = "duckdb")]
+    fn build_file(path: &str) -> Result<Parts> {
+        let source = afs_duckdb::DuckDb::new(path);
+        let forks = Arc::new(afs_duckdb::FileForks::new(source.clone()));
+        Ok(Parts { writable: Arc::new(source.clone()), source: Arc::new(source), forks })
+    }
+
+    #[cfg(not(feature = "duckdb"))]
+    fn build_file(_: &str) -> Result<Parts> {
+        Err(Error::unsupported("DuckDB, without the feature `duckdb`"))
+    }
+
+    #[cfg(feature = "postgres")]
+    fn build(&self, method: Option<ForkMethod>) -> Result<Parts> {
+        use afs_postgres::{ForkOptions, LocalForks, Postgres};
+
+        let source = Postgres::new(self.db.as_deref())?;
+        // An empty string, such as an unset shell variable, would mean whichever database PG* names.
+        let other = |flag: &str, url: &str| match url.trim() {
+            "" => Err(Error::input(format!("{flag} is empty"))),
+            url => Postgres::new(Some(url)).map_err(|error| error.context(flag)),
+        };
+        let local = |options: ForkOptions| -> Arc<dyn ForkProvider> {
+            Arc::new(LocalForks::new(source.clone(), options.confirm(self.confirm.clone())))
+        };
+        let forks = match (method, &self.fork_server, &self.fork_db) {
+            (None, ..) => local(ForkOptions::default()),
+            (Some(ForkMethod::Template), ..) => local(ForkOptions::template()),
+            (Some(ForkMethod::Copy), None, _) => local(ForkOptions::copy()),
+            (Some(ForkMethod::Copy), Some(url), _) => {
+                local(ForkOptions::copy_to(other("--fork-server", url)?))
+            }
+            (Some(ForkMethod::Existing), _, Some(url)) => {
+                local(ForkOptions::existing(other("--fork-db", url)?))
+            }
+            (Some(ForkMethod::Existing), _, None) => {
+                return Err(
+                    Error::input("--fork existing needs a clone").with_hint("give its URL with --fork-db")
+                );
+            }
+            #[cfg(feature = "tiger")]
+            (Some(ForkMethod::Tiger), ..) => self.tiger(source.clone())?,
+            #[cfg(not(feature = "tiger"))]
+            (Some(ForkMethod::Tiger), ..) => {
+                return Err(Error::unsupported("Tiger Cloud, without the feature `tiger`"));
+            }
+        };
+        Ok(Parts { writable: Arc::new(source.writable()), source: Arc::new(source), forks })
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    fn build(&self, _: Option<ForkMethod>) -> Result<Parts> {
+        Err(Error::unsupported("PostgreSQL, without the feature `postgres`"))
+    }
+
+    #[cfg(feature = "tiger")]
+    fn tiger(&self, source: afs_postgres::Postgres) -> Result<Arc<dyn ForkProvider>> {
+        let mut options = afs_tiger::TigerOptions::from_env()?;
+        if let Some(origin) = &self.fork_from {
+            options = options.origin(origin.parse()?);
+        }
+        if let Some(timeout) = self.fork_timeout {
+            options = options.ready_timeout(timeout);
+        }
+        Ok(Arc::new(afs_tiger::TigerForks::new(source, options, self.state.folder(super::JOURNAL)?)?))
+    }
+}
