@@ -1,18 +1,16 @@
 //! Verifying and optimising on DuckDB files, with each witness replayed.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use afs::{Draft, OptimizeOptions, Target, TrialStatus, Verdict, VerifyOptions};
 use afs_duckdb::testing::TestFile;
 
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
-}
+use crate::fixtures::{self, Pair};
 
 /// Checks the verdict, and that DuckDB shows a difference on the witness in `empty`.
-async fn judge(name: &str, expected: Verdict, pair: [&str; 2], file: &TestFile, empty: &TestFile) {
+async fn judge(pair: &Pair, file: &TestFile, empty: &TestFile) {
+    let (name, expected, pair) = (&pair.name, pair.expected, pair.texts());
     let databases = if expected == Verdict::Different { 3000 } else { 120 };
     let options = VerifyOptions::default().databases(databases).time_budget(Duration::from_secs(600));
     let finding = afs::verify(pair[0], pair[1], &Target::new(Some(&file.db())), &options).await;
@@ -58,41 +56,21 @@ fn trap_schema(setup: &str) -> String {
 
 #[tokio::test]
 async fn the_traps_get_their_verdicts_from_the_schema_alone() {
-    let folders: Vec<_> =
-        fs::read_dir(fixture("traps")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(folders.len(), 16);
-    for folder in folders {
-        let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
-        let is_right = read("about.txt").starts_with("equivalent: yes");
-        let (expected, empty) = (
-            if is_right { Verdict::Tested } else { Verdict::Different },
-            TestFile::new(&trap_schema(&read("setup.sql"))),
-        );
-        judge(
-            &folder.display().to_string(),
-            expected,
-            [&read("original.sql"), &read("rewrite.sql")],
-            &empty,
-            &empty,
-        )
-        .await;
+    for (setup, pair) in fixtures::traps() {
+        let empty = TestFile::new(&trap_schema(&setup));
+        judge(&pair, &empty, &empty).await;
     }
 }
 
-/// Each `-- VERDICT: name` of the file, which starts with its schema and rows.
 #[tokio::test]
 async fn duckdbs_own_syntax_types_and_files() {
-    let text = fs::read_to_string(fixture("rewrites/duckdb.sql")).unwrap();
-    let mut blocks = text.split("\n\n-- ");
-    let setup = blocks.next().unwrap();
+    let (setup, pairs) = fixtures::pairs("rewrites/duckdb.sql");
     let schema: Vec<_> =
         setup.lines().filter(|line| line.starts_with("CREATE") && !line.contains("FOLDER")).collect();
     let empty = TestFile::new(&format!("{} CREATE TABLE archive (id int, cents int)", schema.concat()));
-    let file = TestFile::new(setup);
-    for block in blocks {
-        let (title, body) = block.split_once('\n').unwrap();
-        let verdict = serde_json::from_value(title.split(':').next().into()).unwrap();
-        judge(title, verdict, afs_sql::split(body).unwrap().try_into().unwrap(), &file, &empty).await;
+    let file = TestFile::new(&setup);
+    for pair in pairs {
+        judge(&pair, &file, &empty).await;
     }
 }
 

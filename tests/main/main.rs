@@ -3,6 +3,7 @@
 mod apply;
 mod connections;
 mod duckdb;
+mod fixtures;
 mod heavy;
 mod optimize;
 mod proposers;

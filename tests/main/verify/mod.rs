@@ -3,16 +3,11 @@
 mod behaviour;
 mod proposals;
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use afs::verify::Finding;
 use afs::{Target, Verdict, VerifyOptions, quote_literal};
 use afs_postgres::testing::TestDatabase;
 
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
-}
+use crate::fixtures::{self, Pair};
 
 /// Few databases, and no clock: what is found must not depend on the machine.
 fn quick() -> VerifyOptions {
@@ -33,13 +28,8 @@ fn schema_only(script: &str) -> String {
 }
 
 /// Checks the verdict, and that psql shows a difference on the witness.
-async fn judge(
-    name: &str,
-    expected: Verdict,
-    pair: [&str; 2],
-    database: &TestDatabase,
-    empty: &TestDatabase,
-) {
+async fn judge(pair: &Pair, database: &TestDatabase, empty: &TestDatabase) {
+    let (name, expected, pair) = (&pair.name, pair.expected, pair.texts());
     let options = if expected == Verdict::Different { quick().databases(3000) } else { quick() };
     let finding = verify(database, pair[0], pair[1], &options).await;
     assert_eq!(finding.verdict, expected, "{name}: {finding:#?}");
@@ -64,43 +54,19 @@ async fn judge(
     assert_ne!(original, rewrite, "{name}: {witness}");
 }
 
-/// Judges each `-- VERDICT: name` of a file, which starts with its schema and rows.
 async fn judge_file(name: &str, open: fn(&str) -> TestDatabase) {
-    let text = fs::read_to_string(fixture(name)).unwrap();
-    let mut blocks = text.split("\n\n-- ");
-    let setup = blocks.next().unwrap();
-    let (database, empty) = (open(setup), open(&schema_only(setup)));
-    let mut judged = 0;
-    for block in blocks {
-        let (title, body) = block.split_once('\n').unwrap();
-        let verdict = serde_json::from_value(title.split(':').next().into()).unwrap();
-        judge(title, verdict, afs_sql::split(body).unwrap().try_into().unwrap(), &database, &empty).await;
-        judged += 1;
+    let (setup, pairs) = fixtures::pairs(name);
+    let (database, empty) = (open(&setup), open(&schema_only(&setup)));
+    for pair in pairs {
+        judge(&pair, &database, &empty).await;
     }
-    assert!(judged > 0);
 }
 
 #[tokio::test]
 async fn the_traps_get_their_verdicts_from_the_schema_alone() {
-    let folders: Vec<_> =
-        fs::read_dir(fixture("traps")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(folders.len(), 16);
-    for folder in folders {
-        let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
-        let expected = if read("about.txt").starts_with("equivalent: yes") {
-            Verdict::Tested
-        } else {
-            Verdict::Different
-        };
-        let empty = TestDatabase::new(&schema_only(&read("setup.sql")));
-        judge(
-            &folder.display().to_string(),
-            expected,
-            [&read("original.sql"), &read("rewrite.sql")],
-            &empty,
-            &empty,
-        )
-        .await;
+    for (setup, pair) in fixtures::traps() {
+        let empty = TestDatabase::new(&schema_only(&setup));
+        judge(&pair, &empty, &empty).await;
     }
 }
 
