@@ -252,7 +252,12 @@ fn footer(result: &Optimization) -> String {
         )
     });
     let warnings = result.warnings.iter().map(|warning| format!("Warning: {warning}"));
-    let saved = result.saved_to.iter().map(|path| format!("Saved as {path}"));
+    let can_apply = result.database.engine == Engine::PostgreSql
+        && result.winner.as_ref().is_some_and(|winner| !winner.proposal.setup.is_empty());
+    let saved = result.saved_to.iter().map(|path| match can_apply {
+        true => format!("Saved as {path}\nTo apply: afs apply {path} --db URL"),
+        false => format!("Saved as {path}"),
+    });
     warnings
         .chain(result.model_use.iter().map(models::usage))
         .chain(fork)

@@ -11,13 +11,13 @@ use serde_json::value::RawValue;
 
 use crate::mask::{HIDDEN, Mask};
 use crate::page::Page;
-use crate::views::{apply, optimize, pitr, recommend, tune, verify};
+use crate::views::{apply, optimize, pitr, recommend, replay, tune, verify};
 use crate::{html, markdown};
 
 /// Below the depth at which the JSON reader gives up.
 const MAX_DEPTH: usize = 120;
-const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, recommend, apply, rollback or validate-pitr \
-                            printed with --json, or a file of .afs/runs";
+const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, recommend, apply, rollback, validate-pitr or \
+                            blackboard replay printed with --json, or a file of .afs/runs";
 
 /// A result as HTML or Markdown, with no table's values in it.
 ///
@@ -47,11 +47,12 @@ enum Subject {
     Recommendation(Box<RecommendationResult>),
     Applied(Box<apply::Applied>),
     Pitr(pitr::Validation),
+    Replay(Box<replay::Replay>),
 }
 
 impl Report {
-    /// The report of what `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback` or `validate_pitr`
-    /// returned. Anything else is an error.
+    /// The report of what `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback`, `validate_pitr` or
+    /// `replay` returned. Anything else is an error.
     pub fn new(result: &impl Serialize) -> Result<Self> {
         Self::from_json(&serde_json::to_string(result).map_err(|cause| Error::input(cause.to_string()))?)
     }
@@ -73,6 +74,7 @@ impl Report {
             Some("tune") => Subject::Tuning(read(&value)?),
             Some("verify") => Subject::Verification(read(&value)?),
             Some("apply" | "rollback") if value.get("status").is_some() => Subject::Applied(read(&value)?),
+            Some("blackboard replay") => Subject::Replay(read(&value)?),
             _ if value.get("recommendations").is_some() => Subject::Recommendation(read(&value)?),
             _ if value.get("rollback_ok").is_some() => Subject::Pitr(read(&value)?),
             _ => return Err(unknown()),
@@ -110,6 +112,7 @@ impl Report {
             Subject::Recommendation(result) => recommend::page(result, mask),
             Subject::Applied(result) => apply::page(result, mask),
             Subject::Pitr(result) => pitr::page(result, &mask),
+            Subject::Replay(result) => replay::page(result, &mask),
         };
         page.footer.push(if self.redact {
             format!(
@@ -198,6 +201,45 @@ mod tests {
         assert_eq!(markdown(&result).matches("zq").count(), 3);
         result["witness_has_real_values"] = true.into();
         assert!(!markdown(&result).contains("zq"));
+    }
+
+    #[test]
+    fn an_answer_on_generated_rows_shows_nothing_of_the_servers_own_tables() {
+        let shown = |sql: &str| {
+            markdown(&json!({
+                "format_version": 1, "command": "verify", "verdict": "different", "reason": "rows differ",
+                "original": {"sql": sql, "kind": "select"},
+                "witness": ["INSERT INTO t VALUES ('made');"], "witness_params": [],
+                "witness_answers": {
+                    "columns": ["a", "b", "c"], "original": [["MADE", "4711", "boss"]], "rewrite": [],
+                    "original_count": 1, "rewrite_count": 0
+                },
+                "witness_has_real_values": false, "data": {"outcome": "equal"}, "undetermined": [], "warnings": [],
+                "elapsed_ms": 1
+            }))
+        };
+        let text = shown("SELECT * FROM t, view_of_roles");
+        assert!(text.contains("| MADE | 4711 | ‹hidden› |"), "{text}");
+        let text = shown("SELECT * FROM t, pg_catalog.pg_roles");
+        assert!(text.contains("| ‹hidden› | ‹hidden› | ‹hidden› |"), "{text}");
+    }
+
+    #[test]
+    fn a_replay_shows_its_counts_and_none_of_its_reasons() {
+        let text = markdown(&json!({
+            "format_version": 1, "command": "blackboard replay",
+            "summary": {"replayed": 2, "recorded_gains": 2, "gains_that_held": 1, "statuses": {"WIN": {"ERROR": 1, "WIN": 1}}},
+            "attempts": [
+                {"query": "q1", "recorded": {"status": "WIN", "speedup": 3}, "found": {"status": "WIN", "speedup": 2.5}},
+                {"query": "q2", "recorded": {"status": "WIN"}, "found": {"status": "ERROR", "reason": "zq is no number"}},
+                {"query": "q3", "recorded": {}, "skipped": "invalid input: zq"}
+            ]
+        }));
+        assert!(
+            text.starts_with("## 1 of 2 recorded gains held") && text.contains("| WIN | 1 | 1 |"),
+            "{text}"
+        );
+        assert!(text.contains("| q1 | WIN · 3.00x | WIN · 2.50x |") && !text.contains("zq"), "{text}");
     }
 
     #[test]

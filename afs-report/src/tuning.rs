@@ -45,7 +45,7 @@ pub fn tuning(result: &Tuning) -> String {
         .flat_map(|advice| advice.warnings.iter().map(|warning| format!("{}: {warning}", advice.id)));
     section("Warnings", lines(&mut result.warnings.iter().cloned().chain(hazards)));
     parts.extend(result.saved_to.as_ref().map(|path| match result.setup.is_empty() {
-        true => format!("Saved to {path}"),
+        true => format!("Saved as {path}"),
         false => format!("To apply: afs apply {path} --db URL"),
     }));
     parts.join("\n\n")

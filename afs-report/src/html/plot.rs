@@ -74,8 +74,8 @@ fn mark(mark: &Mark, ink: Ink, n: usize, scale: &Scale) -> String {
 /// Steps, since a part of an index gains nothing.
 pub(super) fn curve(points: &[CurvePoint]) -> String {
     let largest = points.iter().map(|point| point.bytes).fold(0.0, f64::max);
-    let unit =
-        [1024.0 * units::MB, units::MB].into_iter().find(|unit| largest >= 5.0 * unit).unwrap_or(1024.0);
+    let larger = [(1024.0 * units::MB, "GB"), (units::MB, "MB")];
+    let (unit, unit_name) = larger.into_iter().find(|(unit, _)| largest >= *unit).unwrap_or((1024.0, "kB"));
     let across = Scale::linear([0.0, 1.06 * largest / unit].into_iter());
     let up = Scale::logarithmic(points.iter().map(|point| point.speedup).chain([1.0]));
     let place = |bytes: f64, speedup| (across.percent(bytes / unit), 100.0 - up.percent(speedup));
@@ -86,7 +86,7 @@ pub(super) fn curve(points: &[CurvePoint]) -> String {
             + &format!("<text class=\"afs-left\" x=\"-8\" y=\"{y:.1}%\" dy=\"4\">{label}</text>")
     });
     svg += &each(across.ticks(), |tick| {
-        let label = if tick == 0.0 { "0".to_owned() } else { round(&units::size(tick * unit)) };
+        let label = if tick == 0.0 { "0".to_owned() } else { round(&format!("{tick:.2} {unit_name}")) };
         format!("<text x=\"{:.1}%\" y=\"100%\" dy=\"18\">{label}</text>", across.percent(tick))
     });
     let (mut last, mut labelled) = (place(0.0, 1.0), (f64::MIN, f64::MIN));

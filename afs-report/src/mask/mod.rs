@@ -5,12 +5,15 @@
 //! or a failure.
 
 mod failure;
+mod generated;
 mod prose;
 
 use std::collections::BTreeSet;
 
 use afs_core::{Change, ParameterSet};
 use afs_sql::{Piece, pieces};
+
+pub(crate) use self::generated::Generated;
 
 /// Stands for a value. It is no literal, so SQL that holds it fails and does not do something else.
 pub(crate) const HIDDEN: &str = "‹hidden›";

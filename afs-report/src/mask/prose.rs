@@ -37,6 +37,8 @@ impl Mask {
             let (length, hides) = if first == '\'' && !is_apostrophe || rest.starts_with("E'") {
                 let (_, literal) = afs_sql::pieces(rest).next().unwrap_or((afs_sql::Piece::Unclosed, rest));
                 (literal.len(), self.hides_quoted(&super::value(literal)))
+            } else if let Some(length) = self.quoted_name(rest) {
+                (length, false)
             } else if is_in_word(first) {
                 let (word, after) = rest.split_at(word_length(rest));
                 let is_compared = shown.trim_end_matches([' ', '-']).ends_with(['=', '<', '>']);
@@ -52,6 +54,12 @@ impl Mask {
             rest = &rest[length..];
         }
         shown
+    }
+
+    /// The length of the quoted name that starts a text, if it is one of the result's. It may look like a literal.
+    fn quoted_name(&self, text: &str) -> Option<usize> {
+        let (name, _) = text.strip_prefix('"')?.split_once('"')?;
+        self.names.contains(&name.to_lowercase()).then_some(name.len() + 2)
     }
 
     /// For values that a sentence names without quotes.
@@ -115,6 +123,12 @@ mod tests {
             ),
             "The tables' rows with s = 'open', m < ‹hidden› and k >= ‹hidden› are ‹hidden›'s: ‹hidden›, in 250 ms."
         );
+    }
+
+    #[test]
+    fn a_name_is_no_literal() {
+        let mask = drawn(true, r#"SELECT 1 FROM "f(1) = 'x'""#, &[]);
+        assert_eq!(mask.prose(r#"on "f(1) = 'x'" or "g(1)""#), r#"on "f(1) = 'x'" or "g(‹hidden›)""#);
     }
 
     #[test]

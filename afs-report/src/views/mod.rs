@@ -7,6 +7,7 @@ pub(crate) mod pitr;
 mod plan;
 mod proposals;
 pub(crate) mod recommend;
+pub(crate) mod replay;
 mod timing;
 pub(crate) mod tune;
 pub(crate) mod verify;

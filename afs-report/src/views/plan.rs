@@ -54,9 +54,13 @@ pub(super) fn plan(title: &str, plan: &Plan, mask: &Mask) -> Block {
         .then(|| Block::Text(format!("{} more steps are in the result's file.", all - steps.len())));
     let compiled =
         plan.jit_ms.map(|ms| Block::Text(format!("Compiling it just in time took {}.", units::time(ms))));
-    let basis = plan
-        .execution_ms
-        .map_or("estimated, not run".to_owned(), |ms| format!("{} in one instrumented run", units::time(ms)));
+    let basis = match plan.execution_ms {
+        Some(ms) => {
+            let whole = ms + plan.planning_ms.unwrap_or(0.0);
+            format!("{} in one instrumented run, with its planning", units::time(whole))
+        }
+        None => "estimated, not run".to_owned(),
+    };
     Block::titled(
         format!("{title}: {basis}"),
         [Block::Plan(steps)].into_iter().chain(left_out).chain(compiled),

@@ -37,10 +37,10 @@ pub(super) fn decision(result: &Optimization, mask: &Mask) -> [Block; 2] {
 
     let weights = result.weights;
     let parts = [
-        ("speed", weights.performance),
+        ("performance", weights.performance),
         ("storage", weights.storage),
-        ("simplicity", weights.complexity),
-        ("safety", weights.risk),
+        ("complexity", weights.complexity),
+        ("risk", weights.risk),
     ];
     let row = |trial: &Trial| {
         let standing = trial.score.as_ref().filter(|_| trial.gain().is_some())?;
@@ -72,7 +72,12 @@ pub(super) fn decision(result: &Optimization, mask: &Mask) -> [Block; 2] {
     let rows = best_first(result).into_iter().filter_map(row).take(SCORES_SHOWN).collect();
     [
         Block::List(rationale.lines().map(|line| mask.prose(line)).collect()),
-        Block::Plot(Plot { header: ["Proposal", "Weighted score"], axis: Axis::Score, legend, rows }),
+        Block::Plot(Plot {
+            header: ["Proposal", "Weighted score, where more is better"],
+            axis: Axis::Score,
+            legend,
+            rows,
+        }),
     ]
 }
 

@@ -5,7 +5,7 @@ use afs_verify::{DataOutcome, Difference, Finding, Row};
 use serde::Deserialize;
 
 use super::{change, count, number, sentence, timing};
-use crate::mask::{HIDDEN, Mask};
+use crate::mask::{Generated, HIDDEN, Mask};
 use crate::page::{Block, Page, Table, Tone};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -37,7 +37,7 @@ pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
     page.warnings = result.warnings.iter().map(|warning| mask.prose(warning)).collect();
     figures(&mut page, finding);
 
-    page.section("The counterexample", counterexample(finding, mask));
+    page.section("The counterexample", counterexample(result, mask));
     let sql = &|sql: &str| mask.sql(sql);
     let both = [("Original", original), ("Rewrite", rewrite)]
         .map(|(title, text)| Block::titled(title, [change::statement(text, sql)]));
@@ -105,7 +105,8 @@ pub(super) fn witness(statements: &[String], mask: &Mask) -> Block {
     )
 }
 
-fn counterexample(finding: &Finding, mask: &Mask) -> Vec<Block> {
+fn counterexample(result: &Verification, mask: &Mask) -> Vec<Block> {
+    let finding = &result.finding;
     let Some(statements) = &finding.witness else { return Vec::new() };
     // Borrowed values cannot be told from made ones, so all of them go.
     let everything = Mask::new(true);
@@ -124,22 +125,25 @@ fn counterexample(finding: &Finding, mask: &Mask) -> Vec<Block> {
         )));
     }
     if let Some(answers) = &finding.witness_answers {
+        let given = finding.witness_params.iter().flatten().chain(statements);
+        let generated = Generated::new([&result.original.sql, &result.rewrite.sql], given);
+        let shows = |value: &str| !mask.redacts() && generated.explains(value);
         let rewrite = match &answers.error {
             Some(error) => Block::titled("The rewrite fails", [Block::Text(mask.failure(error))]),
-            None => answer("The rewrite", &answers.rewrite, answers.rewrite_count, answers, mask),
+            None => answer("The rewrite", &answers.rewrite, answers.rewrite_count, answers, &shows),
         };
         blocks.push(Block::beside([
-            answer("The original", &answers.original, answers.original_count, answers, mask),
+            answer("The original", &answers.original, answers.original_count, answers, &shows),
             rewrite,
         ]));
     }
     blocks
 }
 
-fn answer(side: &str, rows: &[Row], all: u64, answers: &Difference, mask: &Mask) -> Block {
+fn answer(side: &str, rows: &[Row], all: u64, answers: &Difference, shows: &dyn Fn(&str) -> bool) -> Block {
     let cell = |value: &Option<String>| match value.as_deref() {
         None => "NULL".to_owned(),
-        Some(_) if mask.redacts() => HIDDEN.to_owned(),
+        Some(text) if !shows(text) => HIDDEN.to_owned(),
         Some(text) if text.is_empty() || text.trim() != text || text == "NULL" => quote_literal(text),
         Some(text) => text.to_owned(),
     };
