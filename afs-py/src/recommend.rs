@@ -58,8 +58,10 @@ pub(crate) fn measure_recommendations(
     let trying: Trying = bridge::read(trying)?;
     let (input, mut result) =
         (Input::from_json(input).map_err(raise)?, read("result", result).map_err(raise)?);
-    let options =
-        MeasureOptions::default().with_rejected(trying.with_rejected).progress(target::progress(progress));
+    let options = MeasureOptions::default()
+        .application(trying.target.application())
+        .with_rejected(trying.with_rejected)
+        .progress(target::progress(progress));
     let (options, target) =
         (options.rewritten_json(&trying.rewritten).map_err(raise)?, trying.target.target()?);
     bridge::wait(py, async || afs::recommend::measure(&mut result, &input, &target, &options).await)?;

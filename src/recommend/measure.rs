@@ -25,12 +25,20 @@ const NEEDS_NEW_TEXT: &str = "it gains only once it is rewritten for the change,
 /// The options of [`measure`].
 #[derive(Clone, Debug, Default)]
 pub struct MeasureOptions {
+    application: Application,
     rewritten: BTreeMap<String, BTreeMap<String, String>>,
     with_rejected: bool,
     progress: Progress,
 }
 
 impl MeasureOptions {
+    /// The role and settings that the statements run under. The changes' scripts run as the login role.
+    #[must_use]
+    pub fn application(mut self, application: Application) -> Self {
+        self.application = application;
+        self
+    }
+
     /// How the application would write a statement once a change is in place. It takes the same `$n`.
     #[must_use]
     pub fn rewritten(mut self, change_id: &str, query_id: &str, sql: impl Into<String>) -> Self {
@@ -94,7 +102,7 @@ pub async fn measure(
     options.check_ids(result, input)?;
     let rejected = result.rejected.iter_mut().filter(|_| options.with_rejected);
     let (provider, mut request) = (target.forks()?, ForkRequest::default());
-    request.progress = options.progress.clone();
+    (request.application, request.progress) = (options.application.clone(), options.progress.clone());
     let mut control: Option<Box<dyn Fork>> = None;
     for recommendation in result.recommendations.iter_mut().chain(rejected) {
         // A rollback leaves a table larger than it was, so each change has a fork of its own.
@@ -107,9 +115,9 @@ pub async fn measure(
         }
         options.progress.step(format!("Trying {}", recommendation.title));
         let trial = Trial {
-            changed: fork.connect(&Application::default()).await?,
+            changed: fork.connect(&options.application).await?,
             control: match &control {
-                Some(control) => Some(control.connect(&Application::default()).await?),
+                Some(control) => Some(control.connect(&options.application).await?),
                 None => None,
             },
             rewritten: options.rewritten.get(&recommendation.cost_analysis.change_id),

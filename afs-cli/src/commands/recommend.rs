@@ -6,6 +6,7 @@ use afs::recommend::{self, Constraints, Input, MeasureOptions, Options};
 use afs::{Engine, Error, Result};
 
 use crate::Exit;
+use crate::application::RoleArgs;
 use crate::console::Console;
 use crate::input::read_text;
 use crate::models::ModelArgs;
@@ -32,8 +33,8 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "input", ignore_case = true, value_parser = ["oracle", "postgresql"])]
     engine: Option<String>,
     /// How many hours the counts cover, in place of what the input or the server says
-    #[arg(long, value_name = "HOURS")]
-    snapshot_hours: Option<f64>,
+    #[arg(long, value_name = "HOURS", alias = "snapshot-hours")]
+    snapshot_duration_hours: Option<f64>,
     /// Set a detector's threshold, such as lob_inline_limit_bytes=8000; repeatable
     #[arg(long = "threshold", value_name = "NAME=VALUE", value_parser = threshold)]
     thresholds: Vec<(String, f64)>,
@@ -45,6 +46,8 @@ pub(crate) struct Arguments {
     fail_on_advice: bool,
     #[command(flatten)]
     target: TargetArgs,
+    #[command(flatten)]
+    who: RoleArgs,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -79,16 +82,22 @@ struct Limits {
 
 impl Arguments {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        let application = self.who.application();
+        if !self.measure && application != afs::Application::default() {
+            return Err(Error::input(
+                "--role and --set go with --measure, and nothing else runs a statement",
+            ));
+        }
         let (options, squad) = (self.options()?, self.models.squad()?);
         let target = self.target.target(console);
         let mut input = match &self.input {
             Some(path) => {
                 let text = read_text(path, INPUT_LIMIT).await?;
-                Input::from_json(&text).map_err(|error| error.context(path.display()))?
+                Input::from_json(&text).map_err(|error| with_next_step(error).context(path.display()))?
             }
             None => recommend::collect(&target).await?,
         };
-        input.snapshot_duration_hours = self.snapshot_hours.or(input.snapshot_duration_hours);
+        input.snapshot_duration_hours = self.snapshot_duration_hours.or(input.snapshot_duration_hours);
         if let Some(name) = &self.engine {
             input.engine =
                 Some(if name.eq_ignore_ascii_case("oracle") { Engine::Oracle } else { Engine::PostgreSql });
@@ -98,7 +107,10 @@ impl Arguments {
         }
         let mut result = afs::recommend(&input, &options)?;
         if self.measure {
-            let mut trying = MeasureOptions::default().with_rejected(self.all).progress(console.progress());
+            let mut trying = MeasureOptions::default()
+                .application(application)
+                .with_rejected(self.all)
+                .progress(console.progress());
             if let Some(path) = &self.rewritten {
                 let text = read_text(path, INPUT_LIMIT).await?;
                 trying = trying.rewritten_json(&text).map_err(|error| error.context(path.display()))?;
@@ -136,6 +148,15 @@ impl Arguments {
         settings.try_fold(Options::default().constraints(constraints), |options, (name, value)| {
             options.set(name, value)
         })
+    }
+}
+
+fn with_next_step(error: Error) -> Error {
+    match error.hint() {
+        Some(_) => error,
+        None => error.with_hint(
+            "give a JSON file with `schema` and `workload`, such as --save-input writes, or use --db",
+        ),
     }
 }
 

@@ -25,5 +25,6 @@ pub async fn collect(target: &Target) -> Result<Input> {
     input.engine = Some(Engine::PostgreSql);
     workload::read(&*session, &mut input).await?;
     tables::read(&*session, &mut input).await?;
+    workload::drop_catalog_queries(&mut input);
     Ok(input)
 }

@@ -1,5 +1,7 @@
 //! The statements that ran, from `pg_stat_statements`.
 
+use std::collections::HashSet;
+
 use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result, Statement, StatementKind};
 use afs_postgres::workload::{Collector, read_statistics};
 use afs_recommend::{Input, Query};
@@ -53,6 +55,25 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
         input.workload.queries.push(query);
     }
     Ok(())
+}
+
+/// Leaves out monitoring and AFS's own questions to the catalog, which would each be listed for its unknown tables.
+pub(super) fn drop_catalog_queries(input: &mut Input) {
+    let tables = input.schema.tables.iter().map(|table| table.name.as_str());
+    let own: HashSet<&str> = tables.chain(input.schema.views.iter().map(|view| view.name.as_str())).collect();
+    let is_about_catalog = |query: &Query| {
+        let names = afs_sql::names_in(&query.sql_text).unwrap_or_default();
+        names.iter().any(|name| name.starts_with("pg_") || name == "information_schema")
+            && !names.iter().any(|name| own.contains(name.as_str()))
+    };
+    let before = input.workload.queries.len();
+    input.workload.queries.retain(|query| !is_about_catalog(query));
+    let dropped = before - input.workload.queries.len();
+    if dropped > 0 {
+        input
+            .collection_notes
+            .push(format!("Left out of the workload: {dropped} (only about the server itself)."));
+    }
 }
 
 /// The plan for no particular parameters, if it has a join. The statement does not run.

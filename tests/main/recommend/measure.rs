@@ -1,7 +1,7 @@
 //! Trying recommendations on a fork.
 
 use afs::recommend::{ChangeType, Constraints, MeasureOptions, Options, RecommendationResult, measure};
-use afs::{ErrorKind, Target};
+use afs::{Application, ErrorKind, Target};
 use afs_postgres::testing::TestDatabase;
 
 use super::collect_from;
@@ -43,4 +43,27 @@ async fn a_gain_that_needs_new_text_is_measured_only_with_that_text() {
     assert!(moved.queries[0].skipped.as_ref().unwrap().contains("rewritten"), "{moved:?}");
     assert!(moved.storage_mb.unwrap().measured > 0.2 && moved.net_time_ms_per_day.is_none());
     assert_eq!(database.psql("SELECT count(*) FROM pg_attribute WHERE attname = 'doc_kwh'").trim(), "0");
+}
+
+#[tokio::test]
+async fn statements_are_measured_as_the_application() {
+    let database = TestDatabase::new(SETUP);
+    let (input, target) = (collect_from(&database.url()).await, Target::new(Some(&database.url())));
+    let mut result =
+        afs::recommend(&input, &Options::default().constraints(Constraints::unlimited())).unwrap();
+    let promotion = change(&result, ChangeType::PromoteFields).clone();
+    let cost = promotion.cost_analysis.clone();
+    let query = &cost.performance_impact.affected_query_details[0].query_id;
+    (result.recommendations, result.rejected) = (vec![promotion], Vec::new());
+
+    let role = format!("{}_stranger", database.name());
+    database.psql(&format!("CREATE ROLE {role}"));
+    let mut stranger = Application::default();
+    stranger.role = Some(role);
+    let sql = "SELECT sum(doc_kwh) FROM reading WHERE taken = $2";
+    let options = MeasureOptions::default().application(stranger).rewritten(&cost.change_id, query, sql);
+    measure(&mut result, &input, &target, &options).await.unwrap();
+    let measured = result.recommendations[0].measured.as_ref().unwrap();
+    assert!(measured.error.is_none() && measured.queries[0].after_ms.is_none(), "{measured:?}");
+    assert!(measured.queries[0].skipped.is_some(), "{measured:?}");
 }
