@@ -16,7 +16,7 @@ pub(crate) fn read(
     if !params.is_empty() && pasted.parameters != params.len() {
         let (needed, count) = (pasted.parameters, params.len());
         return Err(Error::input(format!("the statement needs {needed} parameter values, and got {count}"))
-            .with_hint("give one --param for each of $1, $2 and so on, or none to have them drawn"));
+            .with_hint("give one value (--param) for each of $1, $2 and so on, or none to have them drawn"));
     }
     let mut statement = pasted.statement;
     statement.params = params.to_vec();

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub fn duration(text: &str) -> Result<Duration, String> {
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string()),
-        Err(_) => humantime::parse_duration(text).map_err(|cause| cause.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|_| "write a time such as 90s or 2m".to_owned()),
     }
 }
 
@@ -22,6 +22,14 @@ pub fn size(text: &str) -> Result<u64, String> {
         .map_err(|_| "write a size such as 100MB".to_owned())
 }
 
+/// Like [`size`]. A bare number of bytes that is less than one page has most likely lost its unit.
+pub(crate) fn budget(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<u64>() {
+        Ok(bytes @ 1..8192) => Err(format!("that is {bytes} bytes; write its unit, such as {bytes}MB")),
+        _ => size(text),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -32,6 +40,12 @@ mod tests {
             assert_eq!(size(text), Ok(100 << 20), "{text}");
         }
         assert!(size("lots").is_err());
+    }
+
+    #[test]
+    fn a_small_budget_needs_its_unit() {
+        assert!(budget("100").is_err());
+        assert_eq!(["0", "100B", "1048576"].map(budget), [Ok(0), Ok(100), Ok(1 << 20)]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use afs::{Confirm, Error, Event, Progress, Result, Stop};
@@ -77,12 +77,16 @@ impl Console {
         if self.quiet {
             return Progress::default();
         }
-        let console = self.clone();
+        let (console, last) = (self.clone(), Mutex::new(String::new()));
+        let is_repeat = move |message: &str| {
+            last.lock().is_ok_and(|mut last| std::mem::replace(&mut *last, message.to_owned()) == message)
+        };
         Progress::new(move |event| match event {
             Event::Step { message } if !console.spinner.is_hidden() => {
                 console.spinner.enable_steady_tick(Duration::from_millis(200));
                 console.spinner.set_message(printable(message).replace('\n', " "));
             }
+            Event::Step { message } if is_repeat(message) => {}
             Event::Step { message } | Event::Note { message } => console.note(message),
             _ => {}
         })
@@ -111,7 +115,7 @@ impl Console {
         let _ = self.spinner.suspend(|| writeln!(io::stderr(), "{}", printable(message)));
     }
 
-    pub(crate) fn error(&self, error: &Error) {
+    pub(crate) fn error(&self, error: &str) {
         self.end_progress();
         self.note(&format!("error: {error}"));
     }

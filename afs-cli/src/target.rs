@@ -9,7 +9,7 @@ use crate::console::Console;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Database and fork")]
 pub(crate) struct TargetArgs {
-    /// The source: a PostgreSQL URL or key=value string, or a DuckDB file [default: DATABASE_URL, then the PG* variables]
+    /// The source: a PostgreSQL URL or key=value string; to optimize, verify or replay, also a DuckDB file [default: DATABASE_URL, then the PG* variables]
     #[arg(long, value_name = "URL")]
     db: Option<String>,
     /// template, copy, existing or tiger [default: template where this machine's server allows it, else copy]

@@ -43,10 +43,8 @@ impl FromStr for Objective {
         match text.trim().to_lowercase().replace('-', "_").as_str() {
             "total_time" | "total" => Ok(Self::TotalTime),
             "geometric_mean" | "geomean" => Ok(Self::GeometricMean),
-            _ => {
-                Err(Error::input(format!("unknown objective {text:?}"))
-                    .with_hint("use total-time or geomean"))
-            }
+            _ => Err(Error::input(format!("unknown objective {text:?}"))
+                .with_hint("use total_time or geometric_mean")),
         }
     }
 }

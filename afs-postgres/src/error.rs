@@ -52,7 +52,10 @@ fn rejected(error: &DbError, place: Option<(usize, usize)>) -> Error {
         (_, "42601") if place == Some((1, 1)) => {
             (ErrorKind::Input, "give one SELECT, INSERT, UPDATE, DELETE or MERGE statement")
         }
-        (_, "42601") => (ErrorKind::Input, "correct the statement, and try it in psql"),
+        (_, "42601") => (
+            ErrorKind::Input,
+            "correct the statement, and try it in psql; parameters are written $1, $2 and so on",
+        ),
         (_, "42P01" | "3F000") => (
             ErrorKind::Input,
             "check the name and the database; for another schema, qualify the name or set search_path",

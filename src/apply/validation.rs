@@ -11,6 +11,8 @@ use super::outcome::Validation;
 
 /// How far the time may lie from the fork's before that is worth a warning.
 const TOLERATED_DEVIATION_PERCENT: f64 = 20.0;
+/// A smaller difference is worth none, whatever its share.
+const TOLERATED_DEVIATION_MS: f64 = 1.0;
 const SAMPLES: usize = 7;
 /// No further sample is begun after this long: the source has other work to do.
 const SAMPLING_BUDGET: Duration = Duration::from_secs(2);
@@ -238,7 +240,10 @@ impl Validator<'_> {
                     .warnings
                     .push(format!("The time limit cut {} off both before and after.", one.name()));
             }
-            (_, Some((time, predicted))) if validation.within_prediction == Some(false) => {
+            (_, Some((time, predicted)))
+                if validation.within_prediction == Some(false)
+                    && (time.ms - predicted).abs() >= TOLERATED_DEVIATION_MS =>
+            {
                 findings.warnings.push(format!(
                     "Here {} takes {}, which is more than {TOLERATED_DEVIATION_PERCENT}% from the fork's {}.",
                     one.name(),

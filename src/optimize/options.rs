@@ -92,7 +92,10 @@ impl OptimizeOptions {
                 "all" => kinds.extend(all),
                 "light" => kinds.extend(all.filter(|kind| !kind.is_heavy())),
                 "index" => kinds.extend(all.filter(|kind| kind.is_index())),
-                name => kinds.push(name.parse()?),
+                name => kinds.push(name.parse::<Kind>().map_err(|error| {
+                    let hint = format!("{}, or light, all or none", error.hint().unwrap_or_default());
+                    error.with_hint(hint)
+                })?),
             }
         }
         Ok(self.kinds(kinds))

@@ -173,7 +173,7 @@ impl Pair {
             return Err(Error::input(format!(
                 "the original takes {needed} parameter values, and got {given}"
             ))
-            .with_hint("give one --param for each of $1, $2 and so on, or none at all"));
+            .with_hint("give one value (--param) for each of $1, $2 and so on, or none at all"));
         }
         let mut application = options.application.clone();
         application.role = application.role.or(ours.role);

@@ -68,7 +68,7 @@ impl Args {
         }
         let options = self.common.options(console).statement_timeout(self.statement_timeout);
         let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
-        console.result(&outcome, render)?;
+        console.result(&outcome, |outcome| render(outcome, &self.common.result))?;
         Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })
     }
 }
@@ -76,7 +76,7 @@ impl Args {
 impl RollbackArgs {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let outcome = afs::rollback(&self.advice().await?, &self.target()?, &self.options(console)).await?;
-        console.result(&outcome, render)?;
+        console.result(&outcome, |outcome| render(outcome, &self.result))?;
         Ok(Exit::Done)
     }
 

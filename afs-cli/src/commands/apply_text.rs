@@ -1,9 +1,12 @@
 //! The outcome of `apply` or `rollback`, for people.
 
+use std::path::Path;
+
 use afs::apply::{Action, Blocking, Handover, Validation};
 use afs::{Applied, ApplyStatus, quote_literal, units};
 
-pub(super) fn render(outcome: &Applied) -> String {
+/// `result` is the file that the advice came from.
+pub(super) fn render(outcome: &Applied, result: &Path) -> String {
     let (database, undone) = (&outcome.database.name, outcome.status == ApplyStatus::RolledBack);
     let headline = match outcome.status {
         ApplyStatus::Applied => format!("Applied to {database}"),
@@ -25,8 +28,9 @@ pub(super) fn render(outcome: &Applied) -> String {
     }
     sections.extend(section("Note:", outcome.warnings.iter().cloned()));
     if let (Some(journal), Some(at)) = (&outcome.journal, &outcome.pitr_timestamp) {
+        let result = result.display();
         sections.push(format!(
-            "To undo it, run `afs rollback` with the same result in this folder.\n\
+            "To undo it, in this folder: afs rollback {result} --db URL\n\
              The journal is {journal}; the time just before the change was {at}."
         ));
     }

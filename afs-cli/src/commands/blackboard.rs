@@ -18,6 +18,7 @@ use crate::escapes::SpelledOut;
 
 /// How many bad lines are named before the rest are only counted.
 const PROBLEMS_SHOWN: usize = 20;
+const STATUSES: [&str; 6] = ["WIN", "IMPROVED", "NEUTRAL", "REGRESSION", "FAIL", "ERROR"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -139,7 +140,14 @@ impl Conditions {
     }
 
     fn select(self, board: &Blackboard, console: &Console) -> Result<Selection> {
+        let is_known =
+            |status: &String| STATUSES.iter().any(|known| known.eq_ignore_ascii_case(status.trim()));
+        let has_strange_status = !self.status.iter().all(is_known);
         let found = board.query(&self.filter())?;
+        // Other tools have statuses of their own, so this is no error.
+        if found.is_empty() && has_strange_status {
+            console.note(&format!("The statuses that AFS writes are {}.", STATUSES.join(", ")));
+        }
         warn(found.problems(), console);
         Ok(found)
     }

@@ -48,7 +48,7 @@ pub(crate) struct Args {
     #[arg(long, default_value = "interpolated", help_heading = "Scoring")]
     scorer: Curve,
     /// The most space that the winner may take, such as 100MB
-    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::size, help_heading = "Scoring")]
+    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::budget, help_heading = "Scoring")]
     storage_budget: Option<u64>,
     #[command(flatten)]
     memory: MemoryArgs,

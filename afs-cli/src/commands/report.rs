@@ -55,6 +55,9 @@ impl Args {
             return Err(Error::input(format!("{} is the result itself", path.display()))
                 .with_hint("write the report to another file"));
         }
+        if self.format.or(named).is_none() && path.extension().is_some_and(|extension| extension != "htm") {
+            console.note("The report is HTML, whatever its name; the other format is markdown.");
+        }
         std::fs::write(&path, text)
             .map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
         outcome["file"] = path.display().to_string().into();

@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "KIND,...", default_value = "light")]
     kinds: Vec<String>,
     /// The most space that the changes may take together, such as 100MB
-    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::size)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::budget)]
     storage_budget: Option<u64>,
     /// How long the run may take. Ctrl-C ends the search early with its best set so far
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::amounts::duration)]
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// Cut off one run of a statement after this long [default: up to 10s]
     #[arg(long, value_name = "TIME", value_parser = crate::amounts::duration)]
     statement_timeout: Option<Duration>,
-    /// total-time or geomean [default: total-time where calls are known]
+    /// total_time or geometric_mean [default: total_time where calls are known]
     #[arg(long)]
     objective: Option<Objective>,
     /// Measure only the N costliest statements [default: 200, and all in SQL files]

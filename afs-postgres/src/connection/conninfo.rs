@@ -64,7 +64,13 @@ pub(super) fn keyword(name: &str) -> Option<&'static str> {
 /// Reads a URL, a key-value string or a database's name.
 pub(super) fn parse(text: &str) -> Result<Keywords> {
     let text = text.trim();
-    if let Some(rest) = text.strip_prefix("postgresql://").or_else(|| text.strip_prefix("postgres://")) {
+    // SQLAlchemy names its driver after a plus.
+    let is_ours = |scheme: &str| {
+        let (name, driver) = scheme.split_once('+').unwrap_or((scheme, ""));
+        matches!(name, "postgresql" | "postgres")
+            && driver.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    if let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| is_ours(scheme)) {
         return parse_url(rest);
     }
     let first_key = text.split('=').next().unwrap_or_default();
@@ -203,10 +209,15 @@ mod tests {
     }
 
     #[test]
+    fn a_url_may_name_a_driver() {
+        assert_eq!(read("postgresql+psycopg2://a@h/d"), read("postgresql://a@h/d"));
+    }
+
+    #[test]
     fn a_mistyped_string_is_never_repeated() {
         for text in [
             "mysql://a:hunter2@h/d",
-            "postgresql+psycopg://a:hunter2@h/d?sslmode=require",
+            "mysql+pymysql://a:hunter2@h/d?sslmode=require",
             "postgres:/a:hunter2@h",
             "a:hunter2@h/d",
             "postgres://a:12/hunter2@h/d",

@@ -109,6 +109,10 @@ impl Route {
                 "check that sslrootcert signed the server's certificate, and that the certificate names this host"
             }
             None if message.contains("TLS") => "check sslmode, and that the server has ssl = on",
+            None if self.endpoint.is_socket() => {
+                "this is the socket of a server on this machine; if none runs here, give --db a URL or a DuckDB \
+                 file's path, or set DATABASE_URL. A bare word is a database's name"
+            }
             None => "check the host and the port, and that the server is running",
         };
         let error = Error::new(ErrorKind::Connection, message).with_hint(hint);
