@@ -9,6 +9,7 @@ mod input;
 mod mcp;
 mod memory;
 mod models;
+mod secrets;
 mod target;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::commands::Command;
 use crate::console::Console;
+use crate::secrets::without_secrets;
 
 /// Makes SQL faster and shows the evidence.
 #[derive(Parser)]
@@ -49,22 +51,23 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
     let arguments = match Arguments::try_parse_from(&args) {
         Ok(arguments) => arguments,
-        // The complaint quotes the argument, which may be a file's name that a pattern matched.
-        Err(usage)
-            if usage.use_stderr()
-                && args.iter().any(|arg| arg.to_string_lossy().contains(afs_report::drives_terminal)) =>
-        {
-            Console::new(false, true).note(usage.to_string().trim_end());
-            return Exit::BadInput as u8;
-        }
         Err(usage) => {
+            // The complaint quotes the argument, which may hold a password, or be a file's name that a pattern matched.
+            let complaint = usage.to_string();
+            let safe = without_secrets(complaint.clone(), &args);
+            let has_escapes =
+                args.iter().any(|arg| arg.to_string_lossy().contains(afs_report::drives_terminal));
+            if usage.use_stderr() && (has_escapes || safe != complaint) {
+                Console::new(false, true).note(safe.trim_end());
+                return Exit::BadInput as u8;
+            }
             let _ = usage.print();
             return if usage.use_stderr() { Exit::BadInput } else { Exit::Done } as u8;
         }
     };
     let console = Console::new(arguments.json, arguments.quiet);
     let exit = until_interrupted(arguments.command, &console).unwrap_or_else(|error| {
-        console.error(&error);
+        console.error(&without_secrets(error.to_string(), &args));
         match error.kind() {
             ErrorKind::Input | ErrorKind::Refused => Exit::BadInput,
             _ => Exit::Failed,

@@ -88,3 +88,39 @@ pub(super) fn entries(entries: &[Entry]) -> Value {
                  config/settings principle/what outcome/status outcome/speedup tags";
     json!({"entries": entries.iter().map(|entry| pick(entry, shown)).collect::<Vec<_>>()})
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verified(witness_has_real_values: bool) -> String {
+        let rows = json!({
+            "columns": ["m"], "original": [["row"]], "rewrite": [], "original_count": 1, "rewrite_count": 0
+        });
+        let result = json!({
+            "format_version": 1, "command": "verify", "verdict": "different", "reason": "they differ",
+            "witness": ["INSERT INTO t VALUES ('zq1')"], "witness_params": ["zq2"], "witness_answers": rows,
+            "witness_has_real_values": witness_has_real_values, "data": {"outcome": "different", "difference": rows},
+            "undetermined": [], "warnings": [], "elapsed_ms": 1
+        });
+        verification(serde_json::from_value(result).unwrap()).to_string()
+    }
+
+    #[test]
+    fn a_witness_is_passed_on_only_where_it_borrows_no_value() {
+        let (made, borrowed) = (verified(false), verified(true));
+        assert!(made.contains("zq1") && made.contains("zq2") && !made.contains("row"), "{made}");
+        assert!(!borrowed.contains("zq") && !borrowed.contains("row"), "{borrowed}");
+    }
+
+    #[test]
+    fn a_witness_around_drawn_values_stays_behind() {
+        let result = json!({
+            "statement": {"sql": "SELECT 1 FROM t WHERE m = $1", "kind": "select", "params": ["zq"]},
+            "proposals": [{"id": "p1", "witness": ["INSERT INTO t VALUES ('zq')"]}]
+        });
+        let result: Optimization = serde_json::from_value(result).unwrap();
+        assert!(optimization(result.clone(), true).to_string().contains("zq"));
+        assert!(!optimization(result, false).to_string().contains("zq"));
+    }
+}
