@@ -48,9 +48,6 @@ async fn a_read_only_role_sees_sizes_keys_fields_and_plans_but_no_rows() {
         );
         assert_eq!(table(&input, "port").columns[1].data_type, "character varying(30)");
         assert_eq!((table(&input, "trip").num_rows, input.schema.tables.len()), (Some(2000), 3));
-        assert!(
-            input.workload.queries.iter().all(|query| !query.sql_text.contains("pg_stat_statements_reset"))
-        );
         let saved = serde_json::to_string(&input).unwrap();
         assert!(!saved.contains("hunter2") && !saved.contains("private1") && !saved.contains("port 1"));
         assert_eq!(Input::from_json(&saved).unwrap(), input);

@@ -51,6 +51,7 @@ async fn statements_are_measured_as_the_application() {
     let (input, target) = (collect_from(&database.url()).await, Target::new(Some(&database.url())));
     let mut result =
         afs::recommend(&input, &Options::default().constraints(Constraints::unlimited())).unwrap();
+    assert!(input.workload.queries.iter().all(|query| !query.sql_text.contains("pg_stat_statements")));
     let promotion = change(&result, ChangeType::PromoteFields).clone();
     let cost = promotion.cost_analysis.clone();
     let query = &cost.performance_impact.affected_query_details[0].query_id;
