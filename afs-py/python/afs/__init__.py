@@ -8,6 +8,7 @@ from afs._afs import __version__
 from afs._apply import Applied, ApplyOptions, apply, rollback
 from afs._blackboard import (
     Blackboard,
+    Conditions,
     Entries,
     derive_engine_profile,
     get_benchmarks_for_engine,
@@ -31,7 +32,7 @@ from afs._errors import (
     StatementTimeoutError,
     UnsupportedError,
 )
-from afs._forks import Fork, ForkList, PitrValidation, clean_forks, list_forks, validate_pitr
+from afs._forks import ForkInfo, ForkList, PitrValidation, clean_forks, list_forks, validate_pitr
 from afs._models import LlmClient, Model, Prompt
 from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
 from afs._recommend import (
@@ -49,8 +50,8 @@ from afs._recommendation import (
     Costs,
     DetectedPattern,
     Detection,
+    FinalRecommendation,
     PrioritizedRecommendation,
-    Recommendation,
     RecommendationResult,
 )
 from afs._record import Record
@@ -67,6 +68,7 @@ __all__ = [
     "Blackboard",
     "BlackboardWarning",
     "CheckReport",
+    "Conditions",
     "ConnectionFailedError",
     "Contender",
     "CostAnalysis",
@@ -80,8 +82,9 @@ __all__ = [
     "Evidence",
     "ExtensionError",
     "FileError",
-    "Fork",
+    "FinalRecommendation",
     "ForkError",
+    "ForkInfo",
     "ForkList",
     "ImportReport",
     "InputError",
@@ -95,7 +98,6 @@ __all__ = [
     "Profile",
     "Prompt",
     "Proposer",
-    "Recommendation",
     "RecommendationResult",
     "Record",
     "RefusedError",

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Literal, TypedDict
 
 from afs import _afs
 from afs._errors import InputError
-from afs._record import Record, StrPath, load, result_json
+from afs._files import document
+from afs._record import Record, StrPath, load
 from afs._report import Reportable
 from afs._target import Duration, duration, target
 
@@ -93,7 +94,7 @@ def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: boo
     ]
     request = {
         "undo": undo,
-        "result": result_json(result),
+        "result": document(result, "the result"),
         "target": target(db, {"state_dir": options.get("state_dir")}),
         **{flag: given.get(flag, False) for flag in _FLAGS},
         **dict(zip(_TIMES, map(duration, times), strict=True)),

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast, overload
 
 from afs import _afs, _html
 from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
@@ -17,6 +17,26 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _BATCH = 1000
+
+
+class Conditions(TypedDict, total=False):
+    """Which entries to take. Each is the command line's flag of that name."""
+
+    query: str | None
+    fingerprint: str | None
+    tag: str | Iterable[str] | None
+    """All of these."""
+    status: str | Iterable[str] | None
+    """Any of these."""
+    transform: str | None
+    run: str | None
+    min_speedup: float | None
+    max_speedup: float | None
+    limit: int | None
+
+
+class ReplayOptions(Conditions, TargetOptions):
+    """Which attempts to replay, and where."""
 
 
 # Not a `Sequence`: Polars would then walk it row by row, and never ask for the Arrow stream.
@@ -128,33 +148,14 @@ class Blackboard:
         engine: str | None = None,
         benchmark: str | None = None,
         *,
-        query: str | None = None,
-        fingerprint: str | None = None,
-        tag: str | Iterable[str] | None = None,
-        status: str | Iterable[str] | None = None,
-        transform: str | None = None,
-        run: str | None = None,
-        min_speedup: float | None = None,
-        max_speedup: float | None = None,
         include_superseded: bool = False,
-        limit: int | None = None,
+        **conditions: "Unpack[Conditions]",
     ) -> Entries:
-        """The entries that meet every condition: all of the tags, and any of the statuses."""
-        conditions = {
-            "engine": engine,
-            "benchmark": benchmark,
-            "query": query,
-            "fingerprint": fingerprint,
-            "tags": listed(tag),
-            "statuses": listed(status),
-            "transform": transform,
-            "run": run,
-            "min_speedup": min_speedup,
-            "max_speedup": max_speedup,
-            "include_superseded": include_superseded,
-            "limit": limit,
-        }
-        found = Entries(self._board.query(conditions))
+        """The entries that meet all of the `Conditions`."""
+        if unknown := sorted(conditions.keys() - Conditions.__annotations__.keys()):
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+        scope = {"engine": engine, "benchmark": benchmark, "include_superseded": include_superseded}
+        found = Entries(self._board.query(scope | _native(conditions)))
         _warn(found.problems)
         return found
 
@@ -173,20 +174,11 @@ class Blackboard:
         db: StrPath | None = None,
         *,
         benchmark: str | None = None,
-        query: str | None = None,
-        fingerprint: str | None = None,
-        tag: str | Iterable[str] | None = None,
-        status: str | Iterable[str] | None = None,
-        transform: str | None = None,
-        run: str | None = None,
-        min_speedup: float | None = None,
-        max_speedup: float | None = None,
-        limit: int | None = None,
         time_limit: Duration | None = None,
         search_budget: Duration | None = None,
         resume: bool = False,
         progress: Callable[[str], object] | None = None,
-        **options: "Unpack[TargetOptions]",
+        **options: "Unpack[ReplayOptions]",
     ) -> Replay:
         """Measures and verifies attempts again on a fork, and supersedes each with what it finds.
 
@@ -198,23 +190,13 @@ class Blackboard:
             search_budget: How long to search for a counterexample to a faster rewrite; 0.5 s by default.
             resume: Passes over the attempts that were already replayed on this database and version.
             progress: Called with a few words at each attempt; `print` will do.
-            options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
+            options: `Conditions`; and `fork`, `role`, `settings` and the rest of `TargetOptions`.
         """
+        others = {name: value for name, value in options.items() if name not in Conditions.__annotations__}
         request = {
             "blackboard": str(self.path),
-            "conditions": {
-                "benchmark": benchmark,
-                "query": query,
-                "fingerprint": fingerprint,
-                "tags": listed(tag),
-                "statuses": listed(status),
-                "transform": transform,
-                "run": run,
-                "min_speedup": min_speedup,
-                "max_speedup": max_speedup,
-                "limit": limit,
-            },
-            "target": target(db, options),
+            "conditions": {"benchmark": benchmark, **_native(options)},
+            "target": target(db, cast("TargetOptions", others)),
             "time_limit": duration(time_limit),
             "search_budget": duration(search_budget),
             "resume": resume,
@@ -259,6 +241,13 @@ def derive_engine_profile(engine: str, blackboard: StrPath | None = None) -> Pro
 def tags_for(entry: object) -> list[str]:
     """The tags that an entry has, followed by those that its transforms, query, settings and outcome earn."""
     return _afs.tags_for(dump(entry))
+
+
+def _native(conditions: Conditions) -> dict[str, object]:
+    lists = {"tags": listed(conditions.get("tag")), "statuses": listed(conditions.get("status"))}
+    return {
+        name: conditions.get(name) for name in Conditions.__annotations__.keys() - {"tag", "status"}
+    } | lists
 
 
 def _warn(problems: list[Problem]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from afs import _afs
-from afs._record import Record, dump, load
+from afs._files import document
+from afs._record import Record, StrPath, load
 
 
 class Migration(Record):
@@ -17,7 +18,7 @@ class Migration(Record):
 
 
 def emit(
-    result: Mapping[str, object],
+    result: Mapping[str, object] | StrPath,
     framework: Literal["sql", "django", "alembic", "rails"],
     db: str | None = None,
     *,
@@ -26,9 +27,9 @@ def emit(
     """A result's changes and their undo, as a migration. Nothing is changed or written.
 
     Args:
-        result: What `optimize` or `tune` returned, or its JSON as a dict.
+        result: What `optimize` or `tune` returned, or the file that it saved.
         framework: The migration's format.
         db: The database against whose catalog the statements are checked again.
         after: The migration before this one: `app.0007_name` for Django, a revision for Alembic.
     """
-    return load(Migration, _afs.emit(dump(result), framework, db, after))
+    return load(Migration, _afs.emit(document(result, "the result"), framework, db, after))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Fork(Record):
+class ForkInfo(Record):
     """A fork that AFS made."""
 
     id: str
@@ -25,9 +25,9 @@ class Fork(Record):
 class ForkList(Record):
     """The forks that were found, or those that were removed."""
 
-    forks: list[Fork]
+    forks: list[ForkInfo]
 
-    _nested: ClassVar = {"forks": Fork}
+    _nested: ClassVar = {"forks": ForkInfo}
 
 
 class PitrValidation(Reportable):

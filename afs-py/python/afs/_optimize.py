@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from afs import _afs
 from afs._decide import ScorerChoice, Standing, Weights, scoring
 from afs._errors import InputError
+from afs._files import SQL_LIMIT_MB, document, sql_text
 from afs._models import ModelChoice, Prompt, squad
 from afs._record import Record, StrPath, dump, listed, load, parse, plain
 from afs._report import Reportable
@@ -95,7 +96,7 @@ ProposerChoice = Proposer | Callable[[Evidence, list[Trial]], Iterable[object] |
 
 
 def optimize(
-    sql: str,
+    sql: str | os.PathLike[str],
     db: StrPath | None = None,
     *,
     params: Iterable[object] | None = None,
@@ -121,7 +122,7 @@ def optimize(
     """Looks for a way to make one statement faster. The database is only read: every trial runs on a fork.
 
     Args:
-        sql: The statement's text.
+        sql: The statement's text, or a `Path` to its file.
         db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         params: The values of `$1`, `$2` and so on.
         kinds: What the built-in proposers try, such as `["index", "settings"]`, `"all"` or `"none"`.
@@ -143,7 +144,7 @@ def optimize(
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
     request = {
-        "sql": sql,
+        "sql": sql_text(sql, "the statement"),
         "target": target(db, options),
         "params": parameters(params),
         "kinds": ",".join(listed(kinds)) or "none",
@@ -174,14 +175,8 @@ def _several(value: object) -> list[object]:
 
 
 def _proposal(number: int, idea: object) -> tuple[str, str]:
-    if not isinstance(idea, str | os.PathLike):
-        return f"proposal {number}", dump(idea)
-    try:
-        return Path(idea).name, Path(idea).read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as cause:
-        raise InputError(
-            f"proposal {number} is not a dict, and cannot be read as a JSON file: {cause}"
-        ) from cause
+    name = Path(idea).name if isinstance(idea, str | os.PathLike) else f"proposal {number}"
+    return name, document(idea, f"proposal {number}", SQL_LIMIT_MB)
 
 
 def _over_json(proposer: object) -> tuple[str, Callable[[str], str]]:

@@ -1,12 +1,11 @@
 """Schema recommendations from a workload, whole or a stage at a time."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from afs import _afs
 from afs._errors import InputError
+from afs._files import document
 from afs._models import ModelChoice, Prompt, squad
 from afs._recommendation import (
     CostAnalysis,
@@ -54,7 +53,7 @@ def recommend(
         measure: Try each recommendation on a fork of `db`, and with `"all"` the rejected changes too.
         rewritten: For measuring, statements as they would be written for a change, by change id and query id.
         progress: Called with a few words at each step of measuring.
-        options: For measuring, `fork` and the rest of `TargetOptions`.
+        options: For measuring, `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
     in_parts = schema is not None or workload is not None
     if measure and (input is not None or in_parts):
@@ -127,12 +126,7 @@ def build_recommendations(input: object, patterns: object, ranked: object) -> Re
 
 
 def _document(input: object) -> str:
-    if not isinstance(input, str | os.PathLike):
-        return dump(input)
-    try:
-        return Path(input).read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as cause:
-        raise InputError(f"cannot read the input file: {cause}") from cause
+    return document(input, "the input")
 
 
 def _with_fields(text: str, fields: Mapping[str, object]) -> str:

@@ -77,7 +77,7 @@ class PrioritizedRecommendation(_Decided):
     accept_decision: bool
 
 
-class Recommendation(_Decided):
+class FinalRecommendation(_Decided):
     """One change, with all that is needed to make it, test it and take it back."""
 
     recommendation_id: str
@@ -95,16 +95,16 @@ class RecommendationResult(Reportable):
 
     _nested: ClassVar[Mapping[str, type[Record]]] = {
         "patterns": DetectedPattern,
-        "recommendations": Recommendation,
-        "rejected": Recommendation,
+        "recommendations": FinalRecommendation,
+        "rejected": FinalRecommendation,
     }
 
     format_version: int
     engine: str
     summary: str
     patterns: list[DetectedPattern]
-    recommendations: list[Recommendation]
-    rejected: list[Recommendation]
+    recommendations: list[FinalRecommendation]
+    rejected: list[FinalRecommendation]
     patterns_detected: int
     recommendations_accepted: int
     total_estimated_benefit_ms_per_day: float

@@ -7,7 +7,6 @@ import enum
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from afs import _html
@@ -85,16 +84,6 @@ def dump(value: object) -> str:
         return json.dumps(value, default=_simplify)
     except (TypeError, ValueError, RecursionError) as cause:
         raise InputError(f"cannot be written as JSON: {cause}") from cause
-
-
-def result_json(result: object) -> str:
-    """The JSON of a result, or of the file that holds it."""
-    if not isinstance(result, str | os.PathLike):
-        return dump(result)
-    try:
-        return Path(result).read_text(encoding="utf-8")
-    except (OSError, ValueError) as cause:
-        raise InputError(f"the result is not a dict, and cannot be read as a file: {cause}") from cause
 
 
 def plain(value: object) -> Any:

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from afs import _html
 from afs._record import Record
+from afs._report import Reportable
 
 
 class ReplayedAttempt(Record):
@@ -22,7 +22,7 @@ class ReplayedAttempt(Record):
     _nested: ClassVar = dict.fromkeys(["recorded", "found"], Record)
 
 
-class Replay(Record):
+class Replay(Reportable):
     """Stored attempts, as they were recorded and as they measure now."""
 
     run_id: str
@@ -33,16 +33,6 @@ class Replay(Record):
 
     _nested: ClassVar = {"database": Record, "summary": Record, "attempts": ReplayedAttempt}
 
-    def _repr_html_(self) -> str:
-        summary = self.summary
-        statuses = sorted({status for counts in summary.statuses.values() for status in counts})
-        rows = [
-            [recorded, *(counts.get(status, 0) for status in statuses)]
-            for recorded, counts in summary.statuses.items()
-        ]
-        headline = (
-            f"Replayed {summary.replayed} of {len(self.attempts)} attempts."
-            f" {summary.gains_that_held} of {summary.recorded_gains} recorded gains held."
-        )
-        table = _html.table(["recorded", *statuses], rows)
-        return "".join([_html.text(headline), table, *map(_html.text, self.warnings)])
+    def __repr__(self) -> str:
+        # A notebook saves this beside the report, and a reason may quote a row.
+        return f"<Replay {self.run_id}: {len(self.attempts)} attempts>"

@@ -6,7 +6,8 @@ from typing import Literal
 
 from afs import _afs
 from afs._errors import FileError
-from afs._record import Record, StrPath, result_json
+from afs._files import document
+from afs._record import Record, StrPath
 
 
 def report(
@@ -19,15 +20,17 @@ def report(
     """A result as one self-contained page, or as Markdown. It holds no table's rows.
 
     Args:
-        result: What `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback` or `validate_pitr` returned,
-            or a file with its JSON.
+        result: What `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback`, `validate_pitr` or a replay
+            returned, or a file with its JSON.
         output: A file to write it to as well.
         format: By default Markdown for an `output` that ends in `.md`, else HTML. A fragment has no document
             around it, and no script.
         redact: Hide every literal and comment too, in SQL and in prose.
     """
     is_markdown = output is not None and Path(output).suffix.lower() in (".md", ".markdown")
-    text = _afs.report(result_json(result), format or ("markdown" if is_markdown else "html"), redact)
+    text = _afs.report(
+        document(result, "the result"), format or ("markdown" if is_markdown else "html"), redact
+    )
     if output is not None:
         try:
             Path(output).write_text(text, encoding="utf-8")

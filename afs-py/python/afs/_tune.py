@@ -81,7 +81,7 @@ def tune(
         storage_budget: The most that the changes may take together: bytes, or text such as `"100MB"`.
         time_budget: How long the run may take; 10 minutes by default.
         statement_timeout: When to cut off one run of a statement.
-        objective: `"total_time"` or `"geomean"`; by default the first where calls are known.
+        objective: `"total_time"` or `"geometric_mean"`; by default the first where calls are known.
         top: Measure only this many statements, the costliest.
         params: Sets of values by statement id, in place of logged or drawn ones.
         progress: Called with a few words at each step; `print` will do.

@@ -1,10 +1,12 @@
 """Checking that a rewrite keeps the answer."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from afs import _afs
 from afs._errors import InputError
+from afs._files import sql_text
 from afs._record import Record, StrPath, load
 from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, target
@@ -38,11 +40,11 @@ class Verification(Reportable):
 
 
 def verify(
-    original: str,
-    rewrite: str,
+    original: str | os.PathLike[str],
+    rewrite: str | os.PathLike[str],
     db: StrPath | None = None,
     *,
-    schema: str | None = None,
+    schema: str | os.PathLike[str] | None = None,
     params: Iterable[object] | None = None,
     seed: int = 0,
     databases: int | None = None,
@@ -54,7 +56,7 @@ def verify(
     """Compares two statements on a fork, and searches for a few generated rows on which they differ.
 
     Args:
-        original: The statement's text.
+        original: The statement's text, or a `Path` to its file, as the rewrite and the schema may be too.
         rewrite: The text that should give the same answer.
         db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         schema: In place of `db`, the text of a script that is run on a private server.
@@ -69,10 +71,10 @@ def verify(
     if schema is not None and (db is not None or any(name.startswith("fork") for name in options)):
         raise InputError("schema takes the place of db and its fork: give one or the other")
     request = {
-        "original": original,
-        "rewrite": rewrite,
+        "original": sql_text(original, "the original"),
+        "rewrite": sql_text(rewrite, "the rewrite"),
         "target": target(db, options),
-        "schema": schema,
+        "schema": None if schema is None else sql_text(schema, "the schema"),
         "params": parameters(params),
         "seed": seed,
         "databases": databases,
