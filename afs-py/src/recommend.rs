@@ -58,8 +58,10 @@ pub(crate) fn measure_recommendations(
     let trying: Trying = bridge::read(trying)?;
     let (input, mut result) =
         (Input::from_json(input).map_err(raise)?, read("result", result).map_err(raise)?);
-    let options =
-        MeasureOptions::default().with_rejected(trying.with_rejected).progress(target::progress(progress));
+    let options = MeasureOptions::default()
+        .application(trying.target.application())
+        .with_rejected(trying.with_rejected)
+        .progress(target::progress(progress));
     let (options, target) =
         (options.rewritten_json(&trying.rewritten).map_err(raise)?, trying.target.target()?);
     bridge::wait(py, async || afs::recommend::measure(&mut result, &input, &target, &options).await)?;
@@ -83,7 +85,7 @@ pub(crate) fn calculate_costs(
 
 #[pyfunction]
 pub(crate) fn estimate_change(py: Python<'_>, input: &str, options: &str, change: &str) -> PyResult<String> {
-    advise(py, input, options, |advisor| advisor.estimate(&read("change", change)?))
+    advise(py, input, options, |advisor| advisor.estimate_change(&read("change", change)?))
 }
 
 #[pyfunction]
