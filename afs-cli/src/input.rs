@@ -4,30 +4,51 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use afs::{Error, Result, units};
+use afs::{Error, Result};
 
-/// The most that is read of a file of SQL or a proposal.
-pub(crate) const SQL_LIMIT: u64 = 16 << 20;
-/// The most that is read of a result.
-pub(crate) const RESULT_LIMIT: u64 = 256 << 20;
+/// The most that is read of a file of SQL, a proposal or parameter values.
+pub(crate) const SQL_LIMIT: u64 = afs_sql::MAX_SQL_BYTES as u64;
+/// The most that is read of a result or of an input for recommendations.
+pub(crate) const JSON_LIMIT: u64 = 128 << 20;
 
 /// Reads a file of UTF-8 text, or standard input for `-`, refusing more than `limit` bytes.
 pub(crate) async fn read_text(path: &Path, limit: u64) -> Result<String> {
     let owned = path.to_owned();
     // Off the command's thread, so that Ctrl-C is heard while standard input is awaited.
-    let read = tokio::task::spawn_blocking(move || {
-        let source: Box<dyn Read> =
-            if owned == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(owned)?) };
-        let mut bytes = Vec::new();
-        source.take(limit + 1).read_to_end(&mut bytes)?;
-        Ok::<_, io::Error>(bytes)
-    });
-    let unreadable =
-        |cause: &dyn std::fmt::Display| Error::input(format!("cannot read {}: {cause}", path.display()));
-    let bytes = read.await.map_err(|cause| unreadable(&cause))?.map_err(|cause| unreadable(&cause))?;
-    if bytes.len() as u64 > limit {
-        return Err(unreadable(&format_args!("it is over the limit of {}", units::size(limit as f64))));
-    }
-    let text = String::from_utf8(bytes).map_err(|cause| unreadable(&cause).with_hint("save it as UTF-8"))?;
+    let read = tokio::task::spawn_blocking(move || read_within(&owned, limit));
+    let text = read.await.map_err(io::Error::other).flatten().map_err(|cause| unreadable(path, &cause))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+fn read_within(path: &Path, limit: u64) -> io::Result<String> {
+    let admit = |bytes: u64| match bytes > limit {
+        true => Err(io::Error::other(format!("it is over the limit of {} MB", limit >> 20))),
+        false => Ok(()),
+    };
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        let file = File::open(path)?;
+        admit(file.metadata()?.len())?;
+        Box::new(file)
+    };
+    // A pipe does not tell its length.
+    let mut bytes = Vec::new();
+    admit(source.take(limit + 1).read_to_end(&mut bytes)? as u64)?;
+    String::from_utf8(bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    let error = Error::unreadable(path, cause);
+    match cause.kind() {
+        _ if error.hint().is_some() => error,
+        io::ErrorKind::InvalidData => error.with_hint("save it as UTF-8"),
+        io::ErrorKind::IsADirectory => error.with_hint("give one file; `afs tune` takes a folder of SQL"),
+        io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename
+            if path.to_string_lossy().contains(char::is_whitespace) =>
+        {
+            error.with_hint("give a file's name, or - to read standard input")
+        }
+        _ => error,
+    }
 }

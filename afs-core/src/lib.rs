@@ -10,6 +10,7 @@ mod draft_json;
 mod error;
 mod executor;
 mod fork;
+mod json_depth;
 mod llm;
 mod measurement;
 mod name;
@@ -38,6 +39,7 @@ pub use executor::{
     RowSink, Rows, Timing,
 };
 pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
+pub use json_depth::within_json_depth;
 pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};
 pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};
 pub use name::{TableName, quote_ident, quote_literal};

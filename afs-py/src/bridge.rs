@@ -16,6 +16,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// Reads a Python value into a Rust one. A mismatch is the caller's bad input, and names the field.
 pub(crate) fn read<T: DeserializeOwned>(value: &Bound<'_, PyAny>) -> PyResult<T> {
+    crate::limits::check_size(value)?;
     serde_path_to_error::deserialize(&mut pythonize::Depythonizer::from_object(value))
         .map_err(|cause| raise(Error::input(cause.to_string())))
 }

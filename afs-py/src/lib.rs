@@ -10,6 +10,7 @@ mod decide;
 mod emit;
 mod extension;
 mod forks;
+mod limits;
 mod models;
 mod optimize;
 mod recommend;
@@ -51,6 +52,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(forks::clean_forks, module)?)?;
     module.add_function(wrap_pyfunction!(forks::list_forks, module)?)?;
     module.add_function(wrap_pyfunction!(forks::validate_pitr, module)?)?;
+    module.add_function(wrap_pyfunction!(limits::check_size, module)?)?;
     module.add_function(wrap_pyfunction!(models::comment, module)?)?;
     module.add_function(wrap_pyfunction!(models::synthesis_prompt, module)?)?;
     module.add_function(wrap_pyfunction!(optimize::optimize, module)?)?;

@@ -1,21 +1,16 @@
 //! Any result, as a page to share.
 
-use std::collections::BTreeMap;
-
-use afs_core::{Error, FORMAT_VERSION, Optimization, Result, Tuning};
+use afs_core::{Error, FORMAT_VERSION, Optimization, Result, Tuning, within_json_depth};
 use afs_recommend::RecommendationResult;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::mask::{HIDDEN, Mask};
 use crate::page::Page;
 use crate::views::{apply, optimize, pitr, recommend, tune, verify};
 use crate::{html, markdown};
 
-/// Below the depth at which the JSON reader gives up.
-const MAX_DEPTH: usize = 120;
 const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, recommend, apply, rollback or validate-pitr \
                             printed with --json, or a file of .afs/runs";
 
@@ -58,7 +53,7 @@ impl Report {
 
     /// The same from its JSON.
     pub fn from_json(json: &str) -> Result<Self> {
-        let value = parse(json.trim_start_matches('\u{feff}'))
+        let value: Value = serde_json::from_str(&within_json_depth(json.trim_start_matches('\u{feff}')))
             .map_err(|cause| Error::input(format!("it is not JSON: {cause}")).with_hint(WHAT_TO_GIVE))?;
         let unknown = || Error::input("it is not a result that has a report").with_hint(WHAT_TO_GIVE);
         let version = value["format_version"].as_u64().ok_or_else(unknown)?;
@@ -125,27 +120,6 @@ impl Report {
 fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
     serde_path_to_error::deserialize(value)
         .map_err(|cause| Error::input(format!("it is not as AFS wrote it: {cause}")).with_hint(WHAT_TO_GIVE))
-}
-
-fn parse(json: &str) -> serde_json::Result<Value> {
-    serde_json::from_str(json).or_else(|_| shallow(serde_json::from_str(json)?, 0))
-}
-
-/// A plan can nest deeper than the reader goes. Its lowest steps are then left out, and count as their parent's.
-fn shallow(json: &RawValue, depth: usize) -> serde_json::Result<Value> {
-    let json = json.get();
-    match json.as_bytes().first() {
-        Some(b'[') if depth >= MAX_DEPTH => Ok(Value::Array(Vec::new())),
-        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(json)?
-            .into_iter()
-            .map(|item| shallow(item, depth + 1))
-            .collect(),
-        Some(b'{') if depth <= MAX_DEPTH => {
-            let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?;
-            fields.into_iter().map(|(name, field)| Ok((name, shallow(field, depth + 1)?))).collect()
-        }
-        _ => serde_json::from_str(json),
-    }
 }
 
 #[cfg(test)]

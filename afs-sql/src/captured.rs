@@ -4,7 +4,9 @@ use afs_core::{Result, Statement};
 
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
+use crate::limits::check_length;
 use crate::pasted::kind_of;
+use crate::pieces::{Piece, pieces};
 use crate::text::statements;
 
 /// One statement out of a log or the server's statistics.
@@ -38,6 +40,8 @@ pub enum Captured {
     Utility,
     /// It ends inside brackets, a string or a comment.
     Truncated,
+    /// It is longer, or nests deeper, than is read.
+    OverLimit,
     /// It starts with no command that PostgreSQL has.
     Unparsable,
 }
@@ -49,7 +53,10 @@ const COMMANDS: &str = "abort alter analyse analyze begin call checkpoint close 
 
 /// Tells apart the statements in some text. `values` are those of its parameters, where they were logged.
 pub fn read_captured(text: &str, values: &[Option<String>]) -> Vec<Captured> {
-    let Ok(mut tokens) = tokenize(text) else { return vec![Captured::Truncated] };
+    let Ok(mut tokens) = tokenize(text) else {
+        let is_cut = check_length(text).is_ok() && pieces(text).any(|(piece, _)| piece == Piece::Unclosed);
+        return vec![if is_cut { Captured::Truncated } else { Captured::OverLimit }];
+    };
     for token in tokens.iter_mut().filter(|token| token.kind == TokenKind::Command) {
         (token.kind, token.text) = (TokenKind::Symbol, ";");
     }
@@ -172,6 +179,7 @@ mod tests {
             ("select a from t where b in (1, 2", Captured::Truncated),
             ("select 'abc", Captured::Truncated),
             ("selec 1", Captured::Unparsable),
+            ("(".repeat(2000).as_str(), Captured::OverLimit),
         ] {
             assert_eq!(read_captured(text, &[Some("7".into())]), [expected], "{text}");
         }

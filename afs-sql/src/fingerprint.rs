@@ -11,8 +11,8 @@ const VALUE: &str = "? ";
 /// Sixteen hex digits that stay the same for other literals and parameters, spacing, comments, the case of
 /// unquoted words, and lists of values of any length.
 pub fn fingerprint(sql: &str) -> String {
-    let shape = tokenize(sql).map_or_else(|_| sql.to_owned(), |tokens| shape(&tokens));
-    format!("{:016x}", xxh3_64(shape.as_bytes()))
+    let shape = tokenize(sql).map(|tokens| shape(&tokens));
+    format!("{:016x}", xxh3_64(shape.as_deref().unwrap_or(sql).as_bytes()))
 }
 
 /// What is known about the inside of one pair of brackets.

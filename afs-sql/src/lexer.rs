@@ -2,10 +2,7 @@
 
 use afs_core::{Error, Result};
 
-/// The longest text that is read at all.
-const MAX_BYTES: usize = 8 << 20;
-/// The deepest brackets that are read at all.
-const MAX_NESTING: usize = 1000;
+use crate::limits::{MAX_BRACKETS, check_depth, check_length, too_deep};
 
 const OPERATOR_BYTES: &[u8] = b"+-*/<>=~!@#%^&|`?";
 
@@ -80,10 +77,7 @@ pub(crate) fn span<'a>(sql: &'a str, tokens: &[Token]) -> &'a str {
 
 /// Every token but comments and spacing.
 pub(crate) fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
-    if sql.len() > MAX_BYTES {
-        return Err(Error::input(format!("the SQL is longer than the limit of {} MB", MAX_BYTES >> 20))
-            .with_hint("pass long lists of values as one array parameter"));
-    }
+    check_length(sql)?;
     let mut tokens = Vec::new();
     let mut start = if sql.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
     let mut depth = 0_usize;
@@ -98,13 +92,13 @@ pub(crate) fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
             depth = depth.saturating_sub(usize::from(matches!(text, ")" | "]")));
             tokens.push(Token { kind, text, start, depth });
             depth += usize::from(matches!(text, "(" | "["));
-            if depth > MAX_NESTING {
-                return Err(Error::input(format!("the SQL nests deeper than the limit of {MAX_NESTING}"))
-                    .with_hint("flatten its brackets and subqueries"));
+            if depth > MAX_BRACKETS {
+                return Err(too_deep(MAX_BRACKETS, "brackets and subqueries"));
             }
         }
         start += length;
     }
+    check_depth(&tokens)?;
     Ok(tokens)
 }
 

@@ -4,6 +4,7 @@ use afs_core::{Error, Result, Settings, Statement, StatementKind};
 
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
+use crate::limits::check_length;
 use crate::text::statements;
 use crate::writes::writes;
 
@@ -30,11 +31,14 @@ pub struct Pasted {
     pub role: Option<String>,
     /// The highest `$n` in it.
     pub parameters: usize,
+    /// The lines above it, and the characters before it on its first line.
+    offset: (usize, usize),
 }
 
 /// Finds the one statement in pasted text, past comments, a byte-order mark, `SET`s, `EXPLAIN` and a
 /// surrounding transaction. Its grammar is left for the server to judge.
 pub fn read_statement(text: &str) -> Result<Pasted> {
+    check_length(text)?;
     if text.contains('\0') {
         return Err(
             Error::input("the SQL holds a NUL character").with_hint("save the file as UTF-8, not UTF-16")
@@ -88,11 +92,40 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
         }
     };
     pasted.statement = Statement::new(span(&text, tokens), kind_of(tokens)?);
+    let before = text[..tokens[0].start].trim_start_matches('\u{feff}');
+    pasted.offset = (before.matches('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count());
     pasted.parameters = tokens.iter().filter_map(Token::parameter).max().unwrap_or(0);
     if pasted.parameters > MAX_PARAMETERS {
         return Err(Error::input(format!("a statement takes at most {MAX_PARAMETERS} parameters")));
     }
     Ok(pasted)
+}
+
+/// Makes the `(line 2, column 7)` in a server's complaint about a statement count from the start of `text`,
+/// from which [`read_statement`] took it.
+pub fn place_in(text: &str, error: Error) -> Error {
+    let placed = || {
+        let (cause, rest) = error.message().rsplit_once(" (line ")?;
+        let (place, detail) = rest.split_once(')')?;
+        let (lines, columns) = read_statement(text).ok()?.offset;
+        let moved = |number: &str, by: usize| number.parse::<usize>().ok()?.checked_add(by);
+        let place = match place.split_once(", column ") {
+            Some(("1", column)) => format!("{}, column {}", lines + 1, moved(column, columns)?),
+            Some((line, column)) => format!("{}, column {column}", moved(line, lines)?),
+            None => moved(place, lines)?.to_string(),
+        };
+        let placed = Error::new(error.kind(), format!("{cause} (line {place}){detail}"));
+        let placed = error.sqlstate().into_iter().fold(placed, Error::with_sqlstate);
+        Some(error.hint().into_iter().fold(placed, Error::with_hint))
+    };
+    placed().unwrap_or(error)
+}
+
+/// Names the first line of a script that has a typographic quote or space outside its strings and comments.
+pub fn check_typography(script: &str) -> Result<()> {
+    let tokens = tokenize(script)?;
+    let mut words = tokens.iter().filter(|token| token.kind == TokenKind::Word);
+    words.try_for_each(|word| check_typed(script, word))
 }
 
 /// The start of some SQL, on one line and safe to print.
@@ -262,6 +295,30 @@ mod tests {
         ] {
             assert_eq!(read_statement(sql).unwrap().statement.kind, kind, "{sql}");
         }
+    }
+
+    #[test]
+    fn a_complaint_counts_from_the_start_of_the_text() {
+        let text = "\u{feff}-- slow\r\nSET jit = off;\r\nEXPLAIN SELECT a,\r\n  b FROM";
+        for (said, placed) in [
+            ("no a (line 1, column 8)", "no a (line 3, column 16)"),
+            ("no b (line 2, column 3): why", "no b (line 4, column 3): why"),
+            ("no b (line 2)", "no b (line 4)"),
+            ("no (line of sight)", "no (line of sight)"),
+        ] {
+            let error = place_in(text, Error::input(said).with_sqlstate("42703").with_hint("look"));
+            assert_eq!(
+                (error.message(), error.sqlstate(), error.hint()),
+                (placed, Some("42703"), Some("look"))
+            );
+        }
+    }
+
+    #[test]
+    fn a_script_s_typography_counts_only_in_its_words() {
+        check_typography("\\restrict x\nSELECT '\u{a0}’', \"’\"; -- it’s").unwrap();
+        let error = check_typography("SELECT 1;\nSELECT\u{a0}2").unwrap_err();
+        assert_eq!(error.message(), "line 2 holds a typographic quote or space (U+00A0)");
     }
 
     #[test]

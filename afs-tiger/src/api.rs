@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use crate::options::{Origin, TigerOptions, is_loopback};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(60);
+/// A list of some thousand services fits.
+const MAX_REPLY_BYTES: usize = 16 << 20;
 const RETRIES: usize = 6;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -207,14 +209,21 @@ impl Api {
             .request(method, url)
             .basic_auth(public_key.expose_secret(), Some(secret_key.expose_secret()));
         let request = body.into_iter().fold(request, |request, body| request.json(body));
-        let response = request.send().await.map_err(|cause| self.unanswered(&cause))?;
+        let mut response = request.send().await.map_err(|cause| self.unanswered(&cause))?;
         let status = response.status();
         let retry_after =
             response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds).min(LONGEST_PAUSE));
-        let text = response.text().await.map_err(|cause| self.unanswered(&cause))?;
+        // A reply that is cut off here is unreadable below.
+        let mut reply = Vec::new();
+        while reply.len() <= MAX_REPLY_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(|cause| self.unanswered(&cause))?
+        {
+            reply.extend_from_slice(&chunk);
+        }
+        let text = String::from_utf8_lossy(&reply);
         let error = if status.is_success() {
-            match serde_json::from_str(if text.trim().is_empty() { "null" } else { &text }) {
+            match serde_json::from_str(if text.trim().is_empty() { "null" } else { &*text }) {
                 Ok(answer) => return Ok(answer),
                 // The parser's message could quote a password.
                 Err(_) => Error::new(

@@ -71,7 +71,7 @@ struct WorkloadStatement {
 }
 
 fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|cause| {
+    serde_json::from_str(&afs_core::within_json_depth(json)).map_err(|cause| {
         Error::input(format!("this is not a result of AFS: {cause}"))
             .with_hint("give a file from .afs/runs, or what `afs optimize --json` printed")
     })

@@ -38,14 +38,17 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
 
     options.progress.step("Reading the source's plan and catalog");
     let timeout = options.call_timeout();
-    let variants =
-        request::variants(&*target.source()?, &result.application, &result.statement, timeout).await?;
+    let variants = request::variants(&*target.source()?, &result.application, &result.statement, timeout)
+        .await
+        .map_err(|error| afs_sql::place_in(sql, error))?;
     result.parameter_sets = variants.iter().map(|variant| variant.set.clone()).collect();
     let mut variants = variants.into_iter();
     result.statement = variants.next().map_or(result.statement, |main| main.call.statement);
     let call = Call::new(result.statement.clone(), timeout);
     let mut survey =
-        Survey::take(&*target.source()?, &result.application, &call, takes_outside_ideas(options)).await?;
+        Survey::take(&*target.source()?, &result.application, &call, takes_outside_ideas(options))
+            .await
+            .map_err(|error| afs_sql::place_in(sql, error))?;
     survey.others = variants.collect();
     survey.evidence.kinds.clone_from(&options.kinds);
     result.database = survey.database.clone();

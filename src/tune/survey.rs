@@ -263,7 +263,7 @@ async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capt
     }
     let read = tokio::task::spawn_blocking(move || {
         workload.paths.iter().try_for_each(|path| collector.add_path(path))?;
-        workload.texts.iter().for_each(|(name, text)| collector.add_sql(name, text));
+        workload.texts.iter().try_for_each(|(name, text)| collector.add_sql(name, text))?;
         Ok(collector.finish(&database))
     });
     read.await.map_err(|cause| Error::io("read the workload", cause))?

@@ -123,7 +123,8 @@ pub async fn verify(
 ) -> Result<Verification> {
     let pair = Pair::read(original, rewrite, options)?;
     let mut request = ForkRequest::default();
-    request.tables = pair.tables(&*target.source()?).await?;
+    request.tables =
+        pair.tables(&*target.source()?).await.map_err(|error| afs_sql::place_in(original, error))?;
     (request.application, request.progress) = (pair.application.clone(), options.progress.clone());
     options.progress.step("Forking the database");
     let fork = target.forks()?.create(&request).await?;
@@ -158,7 +159,8 @@ pub async fn verify_on_schema(
     let database = Postgres::new(Some(&server.url("postgres")))?.writable();
     options.progress.step("Loading the schema");
     let warnings = schema::load(&database, &statements).await?;
-    Ok(Verification { warnings, ..pair.result(pair.check(&database, options).await?) })
+    let finding = pair.check(&database, options).await.map_err(|error| afs_sql::place_in(original, error))?;
+    Ok(Verification { warnings, ..pair.result(finding) })
 }
 
 /// The two statements, and who runs them.

@@ -23,6 +23,7 @@ pub(super) fn statements(script: &str) -> Result<Vec<Step<'_>>> {
             Error::input("the schema file holds COPY data").with_hint("dump it with pg_dump --schema-only")
         );
     }
+    afs_sql::check_typography(script).map_err(|error| error.context("the schema"))?;
     let (mut steps, mut line, mut counted) = (Vec::new(), 1, 0);
     for mut sql in afs_sql::split(script).map_err(|error| error.context("the schema"))? {
         while let Some(command) = sql.strip_prefix('\\') {

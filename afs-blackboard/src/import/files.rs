@@ -11,7 +11,7 @@ use crate::json;
 use crate::lines::{self, Lines};
 
 /// A document is parsed whole, unlike a file of lines, which may be of any size.
-const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+const MAX_DOCUMENT_BYTES: u64 = 128 << 20;
 
 /// Takes a line number, and the value that starts there or what is wrong.
 type Accept<'a> = &'a mut dyn FnMut(u64, Result<Value, Flaw>) -> Result<()>;
@@ -21,7 +21,7 @@ pub(super) fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::Invalid(format!("cannot read {}: {cause}", path.display()))
+            Error::Invalid(afs_core::Error::unreadable(path, cause).message().to_owned())
         };
         if path == Path::new("-") || !path.metadata().map_err(|error| unreadable(&error))?.is_dir() {
             files.push(path.to_owned());
@@ -48,11 +48,9 @@ pub(super) fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
 }
 
 pub(super) fn read(path: &Path, accept: Accept) -> Result<()> {
-    let mut reader: Box<dyn BufRead> = if path == Path::new("-") {
-        Box::new(io::stdin().lock())
-    } else {
-        Box::new(BufReader::new(File::open(path).at(path)?))
-    };
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path).at(path)?) };
+    let mut reader = BufReader::with_capacity(1 << 16, source);
     // A whole object on one line, early in the file, marks a file of lines even if the first of them is torn.
     let mut start = Vec::new();
     while start.len() as u64 <= MAX_DOCUMENT_BYTES {
@@ -70,7 +68,7 @@ pub(super) fn read(path: &Path, accept: Accept) -> Result<()> {
     accept(
         1,
         Err(Flaw::Broken(format!(
-            "a JSON document may have {limit} MB; give one record on each line instead"
+            "the JSON document is over the limit of {limit} MB; give one record on each line instead"
         ))),
     )
 }

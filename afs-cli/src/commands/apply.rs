@@ -9,7 +9,7 @@ use super::apply_text::render;
 use crate::Exit;
 use crate::amounts::duration;
 use crate::console::Console;
-use crate::input::{RESULT_LIMIT, read_text};
+use crate::input::{JSON_LIMIT, read_text};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -81,7 +81,7 @@ impl RollbackArgs {
     }
 
     async fn advice(&self) -> Result<Advice> {
-        let json = read_text(&self.result, RESULT_LIMIT).await?;
+        let json = read_text(&self.result, JSON_LIMIT).await?;
         Advice::from_json(&json).map_err(|error| error.context(self.result.display()))
     }
 

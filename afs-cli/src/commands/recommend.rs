@@ -7,12 +7,9 @@ use afs::{Engine, Error, Result};
 
 use crate::Exit;
 use crate::console::Console;
-use crate::input::read_text;
+use crate::input::{JSON_LIMIT, read_text};
 use crate::models::ModelArgs;
 use crate::target::TargetArgs;
-
-/// Ten times what 100,000 statements on 5,000 tables take.
-const INPUT_LIMIT: u64 = 512 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -83,7 +80,7 @@ impl Arguments {
         let target = self.target.target(console);
         let mut input = match &self.input {
             Some(path) => {
-                let text = read_text(path, INPUT_LIMIT).await?;
+                let text = read_text(path, JSON_LIMIT).await?;
                 Input::from_json(&text).map_err(|error| error.context(path.display()))?
             }
             None => recommend::collect(&target).await?,
@@ -100,7 +97,7 @@ impl Arguments {
         if self.measure {
             let mut trying = MeasureOptions::default().with_rejected(self.all).progress(console.progress());
             if let Some(path) = &self.rewritten {
-                let text = read_text(path, INPUT_LIMIT).await?;
+                let text = read_text(path, JSON_LIMIT).await?;
                 trying = trying.rewritten_json(&text).map_err(|error| error.context(path.display()))?;
             }
             recommend::measure(&mut result, &input, &target, &trying).await?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::Exit;
 use crate::console::Console;
-use crate::input::{RESULT_LIMIT, read_text};
+use crate::input::{JSON_LIMIT, read_text};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,7 +35,7 @@ enum Format {
 
 impl Args {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
-        let json = read_text(&self.result, RESULT_LIMIT).await?;
+        let json = read_text(&self.result, JSON_LIMIT).await?;
         let report = Report::from_json(&json).map_err(|error| error.context(self.result.display()))?;
         let output = self.output.filter(|path| path != Path::new("-"));
         let named = output

@@ -1,6 +1,7 @@
 //! `afs mcp`: the pipelines as tools for other agents, over standard input and output.
 
 mod answers;
+mod lines;
 mod tools;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use self::lines::Overrun;
 use self::tools::Tools;
 use crate::Exit;
 use crate::application::RoleArgs;
@@ -45,14 +47,17 @@ impl Args {
         };
         let failed = |cause: &dyn std::fmt::Display| Error::io("serve", cause);
         let (queue, jobs) = mpsc::unbounded_channel();
-        let serving =
-            Server { queue }.serve(rmcp::transport::stdio()).await.map_err(|cause| failed(&cause))?;
+        let ((input, output), overrun) = (rmcp::transport::stdio(), Overrun::default());
+        let serving = Server { queue }.serve((overrun.watch(input), output)).await;
+        overrun.check()?;
+        let serving = serving.map_err(|cause| failed(&cause))?;
         // The work is part of this future, and not of the library's tasks, so that a signal or the client's
         // leaving drops it and deletes its fork before the process ends.
         tokio::select! {
             ended = serving.waiting() => drop(ended.map_err(|cause| failed(&cause))?),
             () = work(&tools, jobs) => {}
         }
+        overrun.check()?;
         Ok(Exit::Done)
     }
 }

@@ -1,7 +1,7 @@
 //! Telling a file's format by its start.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use afs_core::{Error, Result};
@@ -12,8 +12,8 @@ use super::log::Log;
 use super::{records, statistics};
 
 const HEAD_BYTES: u64 = 256 << 10;
-/// The most that is read of a file of SQL or an export, which are held whole.
-const MAX_WHOLE_BYTES: u64 = 64 << 20;
+/// The most that is read of an export, which is held whole.
+const MAX_EXPORT_BYTES: usize = 64 << 20;
 /// How far down an export's header may stand.
 const TITLE_LINES: usize = 8;
 const FORMATS: &str = "give SQL files or folders of them, a CSV export of pg_stat_statements with query and \
@@ -36,8 +36,7 @@ impl Collector {
         if path == Path::new("-") {
             return self.add_file(io::stdin().lock(), Path::new("stdin"));
         }
-        let unreadable =
-            |cause: &dyn std::fmt::Display| Error::input(format!("cannot read {}: {cause}", path.display()));
+        let unreadable = |cause: &dyn std::fmt::Display| Error::unreadable(path, cause);
         if !path.is_dir() {
             return self.add_file(File::open(path).map_err(|cause| unreadable(&cause))?, path);
         }
@@ -81,8 +80,9 @@ impl Collector {
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
         let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
-        let format = detect(&String::from_utf8_lossy(head), extension(path) == "sql")
+        let format = detect(&with_line_feeds(&String::from_utf8_lossy(head)), extension(path) == "sql")
             .ok_or_else(|| Error::input("it is in no known format").with_hint(FORMATS))?;
+        let lacks_line_feeds = head.contains(&b'\r') && !head.contains(&b'\n');
         let mut input = BufReader::with_capacity(1 << 16, head.chain(input));
         let read_log = match format {
             Format::Stderr => records::stderr,
@@ -90,14 +90,20 @@ impl Collector {
             Format::JsonLog => records::jsonlog,
             Format::Sql => {
                 let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-                self.add_script(&path.to_string_lossy(), &stem, &whole(input)?);
-                return Ok(());
+                let text = whole(input, afs_sql::MAX_SQL_BYTES)?;
+                return self.add_script(&path.to_string_lossy(), &stem, &text);
             }
             Format::Export(delimiter, title_lines) => {
-                (0..title_lines).try_for_each(|_| input.skip_until(b'\n').map(drop)).map_err(unreadable)?;
-                return self.add_export(whole(input)?.as_bytes(), delimiter, title_lines as u64);
+                let text = with_line_feeds(&whole(input, MAX_EXPORT_BYTES)?);
+                let table = text.splitn(title_lines + 1, '\n').last().unwrap_or_default();
+                return self.add_export(table.as_bytes(), delimiter, title_lines as u64);
             }
         };
+        // In a log, a carriage return is as likely part of a statement.
+        if lacks_line_feeds {
+            return Err(Error::input("its lines end in carriage returns alone")
+                .with_hint("give the log as the server wrote it, or save it with LF line endings"));
+        }
         let mut log = Log::new(self);
         read_log(&mut input, &mut log).map_err(unreadable)?;
         log.finish();
@@ -109,17 +115,18 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn whole(input: impl Read) -> Result<String> {
-    let mut text = String::new();
-    input
-        .take(MAX_WHOLE_BYTES + 1)
-        .read_to_string(&mut text)
-        .map_err(|cause| Error::input(cause.to_string()).with_hint("save it as UTF-8"))?;
-    if text.len() as u64 > MAX_WHOLE_BYTES {
-        return Err(Error::input(format!("it is over the limit of {} MB", MAX_WHOLE_BYTES >> 20))
-            .with_hint("only a server log may be larger"));
+fn whole(input: impl Read, limit: usize) -> Result<String> {
+    let mut bytes = Vec::new();
+    input.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|cause| Error::input(cause.to_string()))?;
+    if bytes.len() > limit {
+        return Err(Error::input(format!("it is over the limit of {} MB", limit >> 20))
+            .with_hint("split it into several files; only a server log may be of any size"));
     }
-    Ok(text)
+    String::from_utf8(bytes).map_err(|cause| Error::input(cause.to_string()).with_hint("save it as UTF-8"))
+}
+
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn detect(head: &str, named_sql: bool) -> Option<Format> {

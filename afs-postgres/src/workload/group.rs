@@ -20,6 +20,7 @@ pub(super) const HIDDEN: &str = "another role's text is hidden";
 pub(super) const TEMPORARY: &str = "it uses a temporary table";
 pub(super) const NO_QUERY: &str = "it runs a cursor or prepared statement whose text was not captured";
 pub(super) const TOO_LONG: &str = "it is longer than 4 MB";
+pub(super) const OVER_LIMIT: &str = "it is too long, or nests too deeply";
 const CROWDED_OUT: &str = "it was among the lightest of too many different statements";
 const ELSEWHERE: &str = "it ran in another database";
 

@@ -211,6 +211,7 @@ impl<'c> Log<'c> {
                 group::UTILITY
             }
             Captured::Truncated => group::TRUNCATED,
+            Captured::OverLimit => group::OVER_LIMIT,
             Captured::Unparsable => group::UNPARSABLE,
             _ => group::UTILITY,
         };

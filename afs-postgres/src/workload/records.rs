@@ -9,6 +9,8 @@ use super::group;
 use super::log::{Log, Message};
 
 const MAX_RECORD: usize = 4 << 20;
+/// A longer record is passed over, but a line longer than this ends the reading: it may have no end.
+const MAX_LINE: u64 = 128 << 20;
 const LEVELS: &[&str] = &[
     "LOG",
     "DETAIL",
@@ -31,7 +33,13 @@ fn read_line(input: &mut dyn BufRead, record: &mut Vec<u8>) -> io::Result<bool> 
     let room = MAX_RECORD.saturating_sub(record.len());
     let read = Read::take(&mut *input, room as u64).read_until(b'\n', record)?;
     let whole = read > 0 && record.ends_with(b"\n");
-    let skipped = if whole { 0 } else { input.skip_until(b'\n')? };
+    let skipped = if whole { 0 } else { Read::take(&mut *input, MAX_LINE).skip_until(b'\n')? };
+    if skipped > 0 && (read + skipped) as u64 >= MAX_LINE {
+        return Err(io::Error::other(format!(
+            "a line is over the limit of {} MB; `cut -b -5000000` shortens it",
+            MAX_LINE >> 20
+        )));
+    }
     if whole && record.ends_with(b"\r\n") {
         record.remove(record.len() - 2);
     }

@@ -1,6 +1,6 @@
 //! Files of SQL.
 
-use afs_core::{Application, Statement};
+use afs_core::{Application, Result, Statement};
 use afs_sql::Captured;
 
 use super::group::{self, Collector, Sighting};
@@ -8,22 +8,40 @@ use super::log::Client;
 
 impl Collector {
     /// Adds the statements of some SQL text. A lone statement is named `name`, and others `name:1`, `name:2`.
-    pub fn add_sql(&mut self, name: &str, text: &str) {
-        self.add_script(name, name, text);
+    ///
+    /// Text that is past the limits on length or nesting is an error.
+    pub fn add_sql(&mut self, name: &str, text: &str) -> Result<()> {
+        self.add_script(name, name, text).map_err(|error| error.context(name))
     }
 
-    pub(super) fn add_script(&mut self, file: &str, name: &str, text: &str) {
-        let lone = afs_sql::read_statement(text);
-        if let Ok(pasted) = lone {
-            let mut application = Application::default();
-            (application.role, application.settings) = (pasted.role, pasted.settings);
-            return self.add_typed(pasted.statement, &application, (file, name.to_owned()));
-        }
+    pub(super) fn add_script(&mut self, file: &str, name: &str, text: &str) -> Result<()> {
+        let error = match afs_sql::read_statement(text) {
+            Ok(pasted) => {
+                let mut application = Application::default();
+                (application.role, application.settings) = (pasted.role, pasted.settings);
+                self.add_typed(pasted.statement, &application, (file, name.to_owned()));
+                return Ok(());
+            }
+            Err(error) if text.len() > afs_sql::MAX_SQL_BYTES => return Err(error),
+            Err(error) => error,
+        };
         let text = text.replace("\r\n", "\n");
         let all = afs_sql::read_captured(&text, &[]);
-        if let (Err(error), [] | [_]) = (lone, &all[..]) {
-            return self.skip(name.to_owned(), &text, error.message());
+        match &all[..] {
+            [Captured::OverLimit] => return Err(error),
+            [] | [_] => self.skip(name.to_owned(), &text, error.message()),
+            _ => {
+                // The statement will be skipped, for a reason that points at text that looks right.
+                if let Err(error) = afs_sql::check_typography(&text) {
+                    self.capture.warnings.push(format!("In {file}, {}: retype it.", error.message()));
+                }
+                self.add_several(file, name, all);
+            }
         }
+        Ok(())
+    }
+
+    fn add_several(&mut self, file: &str, name: &str, all: Vec<Captured>) {
         let mut client = Client::default();
         let mut number = 0;
         for captured in all {

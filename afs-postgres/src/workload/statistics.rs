@@ -138,6 +138,7 @@ impl Collector {
                 }
                 Some(Some(Captured::Fetch(name))) => fetches.push(((row.role, name), row.total_ms, row.rows)),
                 Some(Some(Captured::Truncated)) => self.ignore(group::TRUNCATED, row.total_ms),
+                Some(Some(Captured::OverLimit)) => self.ignore(group::OVER_LIMIT, row.total_ms),
                 Some(Some(Captured::Unparsable) | None) => self.ignore(group::UNPARSABLE, row.total_ms),
                 Some(Some(_)) => self.ignore(group::UTILITY, row.total_ms),
             }

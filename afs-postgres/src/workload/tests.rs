@@ -172,3 +172,39 @@ fn an_unknown_format_is_refused_with_the_known_ones() {
         assert!(error.hint().unwrap().contains("csvlog or jsonlog"));
     }
 }
+
+#[test]
+fn carriage_returns_alone_do_for_an_export_and_are_named_in_a_log() {
+    let capture = read("s.csv", "Top statements\rquery,calls\rSELECT a,4\rSELECT b,2\r").unwrap();
+    assert_eq!(capture.entries.iter().map(|entry| entry.calls).collect::<Vec<_>>(), [4.0, 2.0]);
+    let error = read("s.log", "LOG:  statement: SELECT a\rLOG:  statement: SELECT b\r").unwrap_err();
+    assert_eq!(error.message(), "s.log: its lines end in carriage returns alone");
+}
+
+#[test]
+fn a_no_break_space_in_a_script_is_named_with_its_line() {
+    let capture = read("day.sql", "SELECT a FROM t;\nSELECT b\u{a0}FROM t;").unwrap();
+    assert_eq!(
+        capture.warnings,
+        ["In day.sql, line 2 holds a typographic quote or space (U+00A0): retype it."]
+    );
+}
+
+#[test]
+fn too_deep_a_statement_is_refused_in_a_file_and_counted_in_a_log() {
+    let deep = format!("SELECT {}a", "NOT ".repeat(20_000));
+    let error = read("deep.sql", &deep).unwrap_err();
+    assert_eq!(error.message(), "deep.sql: the SQL nests deeper than the limit of 10000");
+    let capture = read("s.log", format!("LOG:  statement: {deep}\nLOG:  statement: SELECT b\n")).unwrap();
+    assert_eq!((capture.entries.len(), capture.ignored[group::OVER_LIMIT]), (1, 1));
+}
+
+#[test]
+fn a_long_record_is_passed_over_and_an_endless_line_is_refused() {
+    let start = "LOG:  statement: SELECT a".to_owned() + &"a".repeat(5 << 20);
+    let capture = read("s.log", format!("{start}\nLOG:  statement: SELECT b\n")).unwrap();
+    assert_eq!((capture.entries.len(), capture.ignored[group::TOO_LONG]), (1, 1));
+    let endless = std::io::Read::chain(start.as_bytes(), std::io::repeat(b'a'));
+    let error = Collector::default().add_file(endless, Path::new("s.log")).unwrap_err();
+    assert!(error.message().contains("a line is over the limit of 128 MB"), "{error}");
+}

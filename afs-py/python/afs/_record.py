@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from afs import _html
+from afs import _afs, _html
 from afs._errors import InputError
 
 R = TypeVar("R", bound="Record")
@@ -81,6 +81,7 @@ def load(kind: type[R], text: str) -> R:
 
 def dump(value: object) -> str:
     """JSON of dicts, dataclasses, and the values that analysis code puts in them."""
+    _afs.check_size(value)
     try:
         return json.dumps(value, default=_simplify)
     except (TypeError, ValueError, RecursionError) as cause:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
+from afs import _afs
 from afs._errors import InputError
 from afs._record import StrPath, dump
 
@@ -39,6 +40,7 @@ def target(db: StrPath | None, options: TargetOptions) -> dict[str, object]:
         raise InputError(
             f"db must be a URL or a key=value string, or a DuckDB file's path, not a {type(db).__name__}"
         )
+    _afs.check_size(options)
     settings = options.get("settings") or {}
     return {
         **options,
@@ -61,6 +63,7 @@ def duration(value: Duration | None) -> str | None:
 
 def parameters(values: Iterable[object] | None) -> list[str | None]:
     """The values of `$1`, `$2` and so on, as the server reads them."""
+    _afs.check_size(values)
     if isinstance(values, str | bytes | Mapping):
         raise InputError("params must be a list, with one value for each of $1, $2 and so on")
     return [None if value is None else _as_text(value) for value in (() if values is None else values)]

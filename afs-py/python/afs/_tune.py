@@ -87,6 +87,7 @@ def tune(
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
+    _afs.check_size(workload)
     paths, texts = _sources(workload)
     request = {
         "paths": paths,
