@@ -3,6 +3,7 @@
 mod apply;
 mod connections;
 mod duckdb;
+mod fuzz;
 mod heavy;
 mod optimize;
 mod proposers;

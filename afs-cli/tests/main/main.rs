@@ -4,6 +4,7 @@ mod apply;
 mod blackboard;
 mod duckdb;
 mod forks;
+mod limits;
 mod optimize;
 mod recommend;
 mod report;

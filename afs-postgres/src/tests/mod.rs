@@ -2,6 +2,7 @@
 
 mod calls;
 mod catalog;
+mod plan;
 mod reach;
 
 use std::time::Duration;
