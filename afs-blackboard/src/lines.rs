@@ -11,7 +11,7 @@ use crate::error::{At, Error, Flaw, Result};
 pub(crate) const MAX_LINE_BYTES: usize = 64 << 20;
 
 pub(crate) struct Lines<R> {
-    reader: R,
+    pub(crate) reader: R,
     line: Vec<u8>,
     /// Where the next line starts.
     pub(crate) offset: u64,

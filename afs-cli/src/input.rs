@@ -39,9 +39,8 @@ fn read_within(path: &Path, limit: u64) -> io::Result<String> {
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {
-    let error = Error::unreadable(path, cause);
+    let error = Error::input(format!("cannot read {}: {cause}", path.display()));
     match cause.kind() {
-        _ if error.hint().is_some() => error,
         io::ErrorKind::InvalidData => error.with_hint("save it as UTF-8"),
         io::ErrorKind::IsADirectory => error.with_hint("give one file; `afs tune` takes a folder of SQL"),
         io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename

@@ -64,16 +64,6 @@ impl Error {
         Self::new(ErrorKind::Io, format!("could not {action}: {cause}"))
     }
 
-    /// A file that the caller named cannot be read. A connection string in its place is not repeated.
-    pub fn unreadable(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
-        let name = path.to_string_lossy();
-        if name.contains("://") || name.contains("password=") {
-            return Self::input("a URL or a connection string stands where a file belongs")
-                .with_hint("name the database with --db");
-        }
-        Self::input(format!("cannot read {name}: {cause}"))
-    }
-
     /// Adds the next step.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {

@@ -23,7 +23,7 @@ pub struct Buffers {
 impl Buffers {
     /// Every table and index page that was looked at.
     pub fn pages(&self) -> u64 {
-        self.shared_hit + self.shared_read
+        self.shared_hit.saturating_add(self.shared_read)
     }
 }
 

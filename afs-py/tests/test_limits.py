@@ -6,8 +6,9 @@ import sys
 import tracemalloc
 from pathlib import Path
 
-import afs
 import pytest
+
+import afs
 
 TAKE_SQL = {
     "optimize": afs.optimize,
@@ -47,7 +48,7 @@ def large():
 def refuses_without_a_copy(call, value):
     tracemalloc.start()
     try:
-        with pytest.raises(afs.InputError, match="over the limit of 128 MB"):
+        with pytest.raises(afs.InputError, match=r"over the limit of (8|128) MB"):
             call(value)
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:

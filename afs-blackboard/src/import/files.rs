@@ -21,7 +21,7 @@ pub(super) fn expand(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::Invalid(afs_core::Error::unreadable(path, cause).message().to_owned())
+            Error::Invalid(format!("cannot read {}: {cause}", path.display()))
         };
         if path == Path::new("-") || !path.metadata().map_err(|error| unreadable(&error))?.is_dir() {
             files.push(path.to_owned());
@@ -78,9 +78,17 @@ fn opens_list(start: &[u8]) -> bool {
 }
 
 fn read_lines(reader: impl BufRead, path: &Path, accept: Accept) -> Result<()> {
-    let (mut lines, mut number) = (Lines::new(reader, 0), 0);
+    let (mut lines, mut number) = (Lines::new(reader.take(MAX_DOCUMENT_BYTES), 0), 0);
     while lines.advance().at(path)? {
         number += 1;
+        // Such a line may have no end.
+        if lines.reader.limit() == 0 {
+            let limit = MAX_DOCUMENT_BYTES >> 20;
+            let why =
+                format!("the line is over the limit of {limit} MB, so the rest of the file was not read");
+            return accept(number, Err(Flaw::Broken(why)));
+        }
+        lines.reader.set_limit(MAX_DOCUMENT_BYTES);
         match lines.text() {
             Ok("") => {}
             text => {

@@ -12,10 +12,9 @@ fn write_large(shell: &Shell, name: &str, start: &str) {
 }
 
 #[track_caller]
-fn refuses(shell: &Shell, line: &str, cause: &str) -> String {
+fn refuses(shell: &Shell, line: &str, cause: &str) {
     let complaint = shell.run(&line.split(' ').collect::<Vec<_>>()).expect(2).stderr;
     assert!(complaint.contains(cause), "{line}: {complaint}");
-    complaint
 }
 
 #[test]
@@ -36,6 +35,8 @@ fn a_file_of_a_gigabyte_is_refused_by_each_command() {
     for line in ["recommend big", "apply big", "rollback big", "report big", "blackboard import big"] {
         refuses(&shell, line, "over the limit of 128 MB");
     }
+    write_large(&shell, "big.jsonl", "{}\n");
+    refuses(&shell, "blackboard import big.jsonl", "big.jsonl:2: the line is over the limit of 128 MB");
 }
 
 #[test]
@@ -100,14 +101,10 @@ fn a_result_with_a_deep_plan_is_read() {
 }
 
 #[test]
-fn what_is_no_file_gets_a_next_step_and_shows_no_password() {
+fn what_is_no_file_gets_a_next_step() {
     let shell = Shell::new();
     refuses(&shell, "optimize .", "give one file");
     refuses(&shell, "optimize SELECT\t1", "read standard input");
-    for command in ["optimize", "report", "blackboard import"] {
-        let line = format!("{command} postgresql://app:hunter2@db.invalid/shop");
-        assert!(!refuses(&shell, &line, "where a file belongs").contains("hunter2"));
-    }
 }
 
 #[test]

@@ -36,7 +36,13 @@ impl Collector {
         if path == Path::new("-") {
             return self.add_file(io::stdin().lock(), Path::new("stdin"));
         }
-        let unreadable = |cause: &dyn std::fmt::Display| Error::unreadable(path, cause);
+        let unreadable = |cause: &dyn std::fmt::Display| match path.to_string_lossy() {
+            name if name.contains("://") || name.contains("password=") => {
+                Error::input("a connection string stands where the workload belongs")
+                    .with_hint("name the database with --db")
+            }
+            name => Error::input(format!("cannot read {name}: {cause}")),
+        };
         if !path.is_dir() {
             return self.add_file(File::open(path).map_err(|cause| unreadable(&cause))?, path);
         }

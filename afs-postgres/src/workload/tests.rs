@@ -208,3 +208,9 @@ fn a_long_record_is_passed_over_and_an_endless_line_is_refused() {
     let error = Collector::default().add_file(endless, Path::new("s.log")).unwrap_err();
     assert!(error.message().contains("a line is over the limit of 128 MB"), "{error}");
 }
+
+#[test]
+fn a_connection_string_in_place_of_a_file_is_not_repeated() {
+    let error = Collector::default().add_path(Path::new("postgresql://app:hunter2@db.invalid")).unwrap_err();
+    assert_eq!(error.message(), "a connection string stands where the workload belongs");
+}

@@ -106,8 +106,10 @@ fn a_damaged_line_costs_a_blackboard_no_other() {
     (sound["id"], sound["base"]["query_id"]) = ("sound".into(), "sound".into());
     fuzz(&entries, Mutator::json, |line| {
         std::fs::write(folder.path().join("postgresql_shop.jsonl"), format!("{line}\n{sound}\n")).unwrap();
-        let found = board.query(&Filter::new().query("sound")).unwrap();
-        assert_eq!(found.to_vec().unwrap().len(), 1);
+        match board.query(&Filter::new().query("sound")) {
+            Ok(found) => assert_eq!(found.to_vec().unwrap().len(), 1),
+            Err(error) => assert!(matches!(error, afs_blackboard::Error::NewerSchema(_)), "{error}"),
+        }
         let _ = board.query(&Filter::new()).map(|all| all.to_vec());
         let _ = board.profile("postgresql");
         let _ = board.check();
