@@ -4,6 +4,7 @@ mod apply;
 mod connections;
 mod duckdb;
 mod fixtures;
+mod fuzz;
 mod heavy;
 mod optimize;
 mod proposers;
