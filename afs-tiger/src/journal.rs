@@ -6,13 +6,15 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use afs_core::{Error, Result};
+use afs_core::{Error, FORMAT_VERSION, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// It holds no key and no password.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Record {
+    pub(crate) format_version: u32,
     pub(crate) api: String,
     pub(crate) project: String,
     /// The service that was forked.
@@ -64,8 +66,17 @@ impl Entry {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened.map_err(|cause| unreadable(&cause))?,
             };
-            let record =
+            let document: Value =
                 serde_json::from_reader(io::BufReader::new(&file)).map_err(|cause| unreadable(&cause))?;
+            let version = document["format_version"].as_u64().unwrap_or_default();
+            if version > u64::from(FORMAT_VERSION) {
+                return Err(Error::input(format!(
+                    "{} has format_version {version}, and this AFS reads {FORMAT_VERSION}",
+                    path.display()
+                ))
+                .with_hint("use the AFS that wrote it, or a later one"));
+            }
+            let record = Record::deserialize(document).map_err(|cause| unreadable(&cause))?;
             entries.push(Self { record, in_use: file.try_lock_shared().is_err(), path, _lock: file });
         }
         entries.sort_by_key(|entry| entry.record.asked_at);
@@ -77,5 +88,26 @@ impl Entry {
         if let Err(error) = fs::remove_file(&self.path) {
             tracing::debug!(%error, "a fork's record stays");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_record_is_read() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/stored/v1/tiger");
+        let entries = Entry::all(&folder).unwrap();
+        let Record { project, parent, name, .. } = &entries[0].record;
+        assert_eq!((project.as_str(), parent.as_str()), ("project", "library"));
+        assert_eq!(entries[0].path, folder.join(format!("{name}.json")));
+    }
+
+    #[test]
+    fn a_later_format_is_refused_whatever_its_shape() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("fork.json"), r#"{"format_version": 99}"#).unwrap();
+        assert!(Entry::all(folder.path()).unwrap_err().message().contains("format_version 99"));
     }
 }

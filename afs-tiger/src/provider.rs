@@ -130,7 +130,9 @@ impl ForkProvider for TigerForks {
         let parent = self.parent(&project).await?;
         let (asked_at, random) = (Timestamp::now(), uuid::Uuid::new_v4().simple().to_string());
         let name = format!("afs-{}-{}", asked_at.strftime("%Y%m%d-%H%M%S"), &random[20..]);
-        let record = Record { api: self.api.address().to_owned(), project, parent, name, asked_at };
+        let api = self.api.address().to_owned();
+        let record =
+            Record { format_version: afs_core::FORMAT_VERSION, api, project, parent, name, asked_at };
         let mut info = describe(&record, ForkState::InUse);
         let mut order = Order::new(self.api.clone(), Entry::write(&self.journal, record)?, None);
         request.progress.note(format!(

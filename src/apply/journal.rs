@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use afs_core::{Change, DatabaseInfo, Error, FORMAT_VERSION, Result};
 use afs_postgres::online::{Online, Presence, Step};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Advice;
@@ -42,6 +43,25 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause: io::Error| {
+            Error::io(format_args!("read the journal {}", path.display()), cause)
+                .with_hint("restore it, or remove it and run the result's undo by hand")
+        };
+        let document: Value =
+            fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(unreadable)?;
+        let version = document["format_version"].as_u64().unwrap_or_default();
+        if version > u64::from(FORMAT_VERSION) {
+            return Err(Error::input(format!(
+                "the journal {} has format_version {version}, and this AFS reads {FORMAT_VERSION}",
+                path.display()
+            ))
+            .with_hint("use the AFS that wrote it, or a later one"));
+        }
+        let journal = Self::deserialize(document).map_err(|cause| unreadable(cause.into()))?;
+        Ok(Self { path: path.to_owned(), ..journal })
+    }
+
     /// Writes it whole or not at all, and so that it outlasts a power cut.
     pub fn save(&self, steps: &[Step]) -> Result<()> {
         let write = || -> io::Result<()> {
@@ -111,13 +131,7 @@ impl Shelf {
             if !entry.file_name().to_string_lossy().starts_with(&self.prefix) {
                 continue;
             }
-            let path = entry.path();
-            let read = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice::<Journal>(&bytes)?));
-            let mut journal = read.map_err(|cause| {
-                Error::io(format_args!("read the journal {}", path.display()), cause)
-                    .with_hint("restore it, or remove it and run the result's undo by hand")
-            })?;
-            journal.path = path;
+            let journal = Journal::read(&entry.path())?;
             for step in &journal.steps {
                 if matches!(online.presence(step).await?, Presence::Ours | Presence::Begun) {
                     return Ok(Some(journal));
@@ -152,5 +166,42 @@ impl Shelf {
             file.write_all(backend.as_bytes()).map_err(failed)?;
         }
         Ok(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(name: &str) -> PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/v1").join(name)
+    }
+
+    fn stored_journal(stage: &str) -> PathBuf {
+        stored("journals").join(stage).read_dir().unwrap().next().unwrap().unwrap().path()
+    }
+
+    #[test]
+    fn the_first_releases_journals_are_found_by_name_and_read() {
+        let advice =
+            Advice::from_json(&fs::read_to_string(stored("results/optimize.json")).unwrap()).unwrap();
+        let shelf = Shelf::new(&StateDir::default(), &advice, &advice.database);
+        for (stage, phase) in [
+            ("interrupted", Phase::Applying),
+            ("applied", Phase::Applied),
+            ("rolling-back", Phase::RollingBack(None)),
+        ] {
+            let path = stored_journal(stage);
+            assert!(path.file_name().unwrap().to_string_lossy().starts_with(&shelf.prefix), "{stage}");
+            let journal = Journal::read(&path).unwrap();
+            assert_eq!((&journal.phase, &journal.changes, journal.steps.len()), (&phase, &advice.changes, 4));
+        }
+    }
+
+    #[test]
+    fn a_later_format_is_refused_whatever_its_shape() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(file.path(), r#"{"format_version": 99, "phase": 1}"#).unwrap();
+        assert!(Journal::read(file.path()).unwrap_err().message().contains("format_version 99"));
     }
 }
