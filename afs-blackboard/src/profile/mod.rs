@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::attempt::{Ending, Shared};
@@ -20,7 +20,7 @@ use crate::{Blackboard, FORMAT_VERSION, names, store};
 
 /// Where an engine's optimiser falls short, and where it should be left alone. It depends on which entries are
 /// current, not on their order.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Profile {
     /// The version of this document's shape.
@@ -43,7 +43,7 @@ pub struct Profile {
 }
 
 /// Something that the engine does not do by itself.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gap {
     /// The change made by the best attempt.
@@ -57,7 +57,7 @@ pub struct Gap {
 }
 
 /// A planner feature without which queries got slower.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Strength {
     /// What the worst regression showed.
@@ -67,7 +67,7 @@ pub struct Strength {
 }
 
 /// The figures behind a profile.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Current entries by benchmark.
@@ -81,7 +81,7 @@ pub struct Evidence {
 }
 
 /// How a group of attempts ended.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Tally {
     /// All of them.
@@ -101,7 +101,7 @@ pub struct Tally {
 }
 
 /// The regressions behind a strength.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StrengthEvidence {
     /// How many.
