@@ -9,6 +9,8 @@ mod input;
 mod mcp;
 mod memory;
 mod models;
+#[cfg(test)]
+mod surface;
 mod target;
 
 use std::ffi::OsString;
