@@ -14,6 +14,7 @@ mod parameters;
 pub mod recommend;
 pub mod replay;
 mod request;
+pub mod schema;
 mod state;
 mod table_digests;
 mod target;

@@ -158,7 +158,8 @@ section! {
 section! {
     /// What was measured.
     Outcome {
-        /// How the attempt ended.
+        /// `WIN`, `IMPROVED`, `NEUTRAL`, `REGRESSION`, `FAIL`, `ERROR`, or another tool's word.
+        #[schemars(with = "Option<String>")]
         status: Option<Status>,
         /// The original's time over the attempt's.
         speedup: Option<f64>,

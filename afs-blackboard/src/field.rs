@@ -105,9 +105,11 @@ impl Departures {
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Default, PartialEq)]
+        #[derive(Debug, Clone, Default, PartialEq, schemars::JsonSchema)]
+        #[schemars(default)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
+            #[schemars(skip)]
             departures: $crate::field::Departures,
         }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Buffers, Engine, ExtendedStatistics, Index, Settings, TableName};
@@ -10,7 +9,7 @@ use crate::{Buffers, Engine, ExtendedStatistics, Index, Settings, TableName};
 /// The part of a database's catalog that matters to a statement.
 ///
 /// Column statistics hold values from the tables, so a catalog is never written into a result.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Catalog {
@@ -69,7 +68,7 @@ impl Catalog {
 }
 
 /// How far a function's result is fixed by its arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Volatility {
     /// Always the same.
@@ -81,7 +80,7 @@ pub enum Volatility {
 }
 
 /// What sort of relation a [`Table`] is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TableKind {
@@ -99,7 +98,7 @@ pub enum TableKind {
 }
 
 /// A relation.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Table {
@@ -158,7 +157,7 @@ impl Table {
 }
 
 /// A partitioned table's key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Partitioning {
     /// The key as SQL, such as `RANGE (day)`.
@@ -168,7 +167,7 @@ pub struct Partitioning {
 }
 
 /// A family of types that behave alike. A domain has its base type's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -198,7 +197,7 @@ pub enum TypeCategory {
 }
 
 /// A column.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Column {
@@ -237,7 +236,7 @@ pub struct Column {
 }
 
 /// The planner's picture of a column. Values are text.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ColumnStatistics {
@@ -256,7 +255,7 @@ pub struct ColumnStatistics {
 }
 
 /// Columns whose values no two rows share.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct UniqueKey {
@@ -273,7 +272,7 @@ pub struct UniqueKey {
 }
 
 /// What happens to a row when the row that it points at goes or changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum ReferentialAction {
@@ -286,7 +285,7 @@ pub enum ReferentialAction {
 }
 
 /// A foreign key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ForeignKey {

@@ -49,7 +49,7 @@ pub struct DatabaseInfo {
 }
 
 /// A column of a result.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ResultColumn {
     /// Its name.
@@ -107,7 +107,7 @@ pub struct Reach {
 }
 
 /// What sort of thing an [`Object`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -126,7 +126,7 @@ pub enum ObjectKind {
 }
 
 /// One thing in a schema. Two inventories are compared to see what a setup or an undo really did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Object {
     /// What sort of thing it is.

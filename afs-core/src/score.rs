@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Interval, Kind, Result, Verdict};
 
 /// The facts about one proposal that a decision rests on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Contender {

@@ -16,9 +16,11 @@ use crate::number;
 pub struct Input {
     /// Oracle or PostgreSQL. When absent, the column types decide.
     #[serde(default, deserialize_with = "engine", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("examples" = ["oracle", "postgresql"]))]
     pub engine: Option<Engine>,
     /// How long the executions were counted for. A day when absent.
     #[serde(default, deserialize_with = "number::optional_amount")]
+    #[schemars(range(min = 0))]
     pub snapshot_duration_hours: Option<f64>,
     /// The schemas in which to look for a table name that several have.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
@@ -64,6 +66,7 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
 pub struct Schema {
     /// In JSON, a list or an object keyed by table name.
     #[serde(deserialize_with = "list_or_map")]
+    #[schemars(schema_with = "list_or_map_schema")]
     pub tables: Vec<Table>,
     /// A statement on one of these counts as a statement on its tables.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
@@ -99,6 +102,7 @@ pub struct Table {
     pub num_rows: Option<u64>,
     /// Bytes in an average row, large values included.
     #[serde(default, deserialize_with = "number::optional_amount")]
+    #[schemars(range(min = 0))]
     pub avg_row_len: Option<f64>,
     /// Its columns, in order.
     pub columns: Vec<Column>,
@@ -139,6 +143,7 @@ pub struct Column {
     pub nullable: Option<bool>,
     /// Bytes in an average stored value.
     #[serde(default, deserialize_with = "number::optional_amount")]
+    #[schemars(range(min = 0))]
     pub avg_size: Option<f64>,
     /// Whether a text column holds JSON. When absent, the workload's use of it decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -164,7 +169,7 @@ pub struct Field {
     /// The keys that lead to it from the top of the document.
     pub path: Vec<String>,
     /// Whether it holds numbers.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub numeric: bool,
 }
 
@@ -213,9 +218,11 @@ pub struct Query {
     pub executions: u64,
     /// Its mean time.
     #[serde(deserialize_with = "number::amount")]
+    #[schemars(range(min = 0))]
     pub avg_elapsed_time_ms: f64,
     /// The mean rows that it writes or returns.
     #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
     pub avg_rows: Option<f64>,
     /// Its tables, besides those that the text names.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
@@ -232,6 +239,7 @@ pub struct Query {
         deserialize_with = "number::optional_fraction",
         skip_serializing_if = "Option::is_none"
     )]
+    #[schemars(range(min = 0, max = 1))]
     pub update_selectivity: Option<f64>,
     /// Its plan from `EXPLAIN (FORMAT JSON)`, which tells each join's share of the time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -256,6 +264,7 @@ pub struct Join {
         deserialize_with = "number::optional_fraction",
         skip_serializing_if = "Option::is_none"
     )]
+    #[schemars(range(min = 0, max = 1))]
     pub time_share: Option<f64>,
 }
 
@@ -275,6 +284,11 @@ fn is_false(flag: &bool) -> bool {
 /// Python writes `None` for a list or flag that was never filled in.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(json: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(json)?.unwrap_or_default())
+}
+
+fn list_or_map_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let table = generator.subschema_for::<Table>();
+    schemars::json_schema!({ "type": ["array", "object"], "items": table, "additionalProperties": table })
 }
 
 fn list_or_map<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Table>, D::Error> {

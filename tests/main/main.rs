@@ -1,9 +1,12 @@
 //! The pipelines against real servers.
 
+mod api;
 mod apply;
 mod connections;
 mod duckdb;
+mod formats;
 mod heavy;
+mod listing;
 mod optimize;
 mod proposers;
 mod recommend;

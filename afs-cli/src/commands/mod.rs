@@ -11,6 +11,7 @@ mod optimize;
 mod recommend;
 mod replay;
 mod report;
+mod schema;
 mod tune;
 mod validate_pitr;
 mod verify;
@@ -45,6 +46,8 @@ pub(crate) enum Command {
     Mcp(crate::mcp::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
+    /// Print the JSON Schema of a result, or of a file that AFS reads
+    Schema(schema::Args),
     /// List forks, or remove those that killed runs left behind
     Forks(forks::Args),
     /// Check that Tiger Cloud can fork the database as it was a moment ago
@@ -63,6 +66,7 @@ impl Command {
             Self::Rollback(arguments) => arguments.run(console).await,
             Self::Report(arguments) => arguments.run(console).await,
             Self::Completions(arguments) => arguments.run(console),
+            Self::Schema(arguments) => arguments.run(console),
             Self::Blackboard(arguments) => arguments.run(console).await,
             Self::Mcp(arguments) => arguments.run().await,
             Self::Forks(arguments) => arguments.run(console).await,

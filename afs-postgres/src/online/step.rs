@@ -77,7 +77,7 @@ pub(super) struct Proof {
 }
 
 /// One step of an online change. It is self-contained, so that a journal of steps is enough to undo them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Step {
     /// What it does.

@@ -24,7 +24,7 @@ const BUILD_MS_PER_ROW: f64 = 0.01;
 const BUILD_BYTES_PER_MS: f64 = 50.0 * afs_core::units::MB / 1000.0;
 
 /// What the second stage returns.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Costs {
     /// The version of this shape.

@@ -18,7 +18,7 @@ use crate::schema::{ColumnId, TableId};
 use crate::types::Family;
 
 /// What the first stage returns.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Detection {
     /// The version of this shape.

@@ -20,7 +20,7 @@ use crate::detect::DetectedPattern;
 const MARGINAL_PERCENTAGE: f64 = 5.0;
 
 /// A change with its rank and the decision on it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PrioritizedRecommendation {
     /// The pattern that it answers.
