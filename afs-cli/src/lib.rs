@@ -9,9 +9,10 @@ mod input;
 mod mcp;
 mod memory;
 mod models;
+mod target;
+
 #[cfg(test)]
 mod surface;
-mod target;
 
 use std::ffi::OsString;
 

@@ -101,8 +101,8 @@ class Writer:
     def optimize(self) -> None:
         mine = ("--kinds", "none", "--proposal", "proposal.json")
         self.afs("optimize", "optimize", "by_reader.sql", *self.db, *mine)
-        others = ("--proposal", "proposal-short.json", "--proposal", "proposal-wrong.json")
-        others += ("--proposal", "proposal-refused.json", "--model", "stand-in", "--model-url", self.stand_in)
+        others = ["--proposal", "proposal-short.json", "--proposal", "proposal-wrong.json"]
+        others += ["--proposal", "proposal-refused.json", "--model", "stand-in", "--model-url", self.stand_in]
         losers = ("optimize", "by_reader.sql", *self.db, "--kinds", "none", *others)
         self.afs("optimize-losers", *losers, OPENAI_API_KEY="none")
         for kind, query in [
@@ -136,7 +136,7 @@ class Writer:
         keys |= {"TIGER_PROJECT_ID": "project", "TIGER_SERVICE_ID": "library"}
         self.afs("validate-pitr", "validate-pitr", *self.db, "--fork", "tiger", status=1, **keys)
         self.keep_folder("tiger", "*.json", "tiger")
-        self.afs("forks", "forks", "list", *self.db, "--fork", "tiger", **keys)
+        self.afs("forks", "forks", "list", *self.db, "--fork", "tiger", status=0, **keys)
 
     def blackboard(self) -> None:
         self.afs("replay", "blackboard", "replay", *self.db, "--status", "WIN", "--limit", "1")

@@ -7,7 +7,7 @@ use quote::{ToTokens, quote};
 use syn::{ImplItem, Item, ItemImpl, ItemStruct, Macro};
 
 /// These make nothing that another crate can use.
-const PRIVATE: &[&str] = &["api", "borrowed", "freed_by", "scalar_field", "thread_local"];
+const PRIVATE: &[&str] = &["api", "borrowed", "freed_by", "saved", "scalar_field", "thread_local"];
 
 /// What a macro's variables stand for.
 type Values = Vec<(&'static str, TokenStream)>;

@@ -67,6 +67,11 @@ fn is_declared_public(item: &Item) -> bool {
     declaration(item).is_some_and(|(visibility, _)| is_public(visibility))
 }
 
+fn is_hidden(attributes: &[Attribute]) -> bool {
+    let mut lists = attributes.iter().filter_map(|attribute| attribute.meta.require_list().ok());
+    lists.any(|list| list.path.is_ident("doc") && print::tokens(&list.tokens) == "hidden")
+}
+
 struct Lister<'a> {
     workspace: &'a Workspace,
     blocks: Vec<Block<'a>>,
@@ -104,7 +109,8 @@ impl Lister<'_> {
     }
 
     fn item(&mut self, path: &str, Found { module, item }: Found<'_>, outer_conditions: &str) {
-        let Some((_, name)) = declaration(item).filter(|_| is_declared_public(item)) else { return };
+        let is_promised = is_declared_public(item) && !is_hidden(attributes(item));
+        let Some((_, name)) = declaration(item).filter(|_| is_promised) else { return };
         let what = if matches!(item, Item::Mod(_)) {
             self.module(path, &format!("{module}::{name}"));
             "mod".to_owned()
@@ -209,7 +215,7 @@ impl Lister<'_> {
                     }
                     _ => continue,
                 };
-                if !is_for_tests(attributes) {
+                if !is_for_tests(attributes) && !is_hidden(attributes) {
                     self.lines.insert(format!("{line}{outer}{}", print::conditions(attributes)));
                 }
             }
