@@ -12,6 +12,9 @@ mod models;
 mod secrets;
 mod target;
 
+#[cfg(test)]
+mod surface;
+
 use std::ffi::OsString;
 
 use afs::{Error, ErrorKind, Result};

@@ -1,11 +1,14 @@
 //! The pipelines against real servers.
 
+mod api;
 mod apply;
 mod connections;
 mod duckdb;
 mod fixtures;
 mod fuzz;
+mod formats;
 mod heavy;
+mod listing;
 mod optimize;
 mod proposers;
 mod recommend;
