@@ -2,6 +2,8 @@
 export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin:/var/cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
+PURE_CRATES := afs-consensus afs-core afs-propose afs-recommend afs-sql
+COVERED_CRATES := $(PURE_CRATES) afs-blackboard afs-verify
 
 .PHONY: demo test test-real-model test-rust test-python wheel release install-demo install-test
 
@@ -26,7 +28,14 @@ $(VENV)/installed: afs-py/requirements-dev.txt | install-test
 wheel: $(VENV)/installed
 	$(VENV)/bin/maturin build --locked --release --interpreter $(PYTHON)
 
-install-demo install-test:
+coverage: install-coverage
+	python3 scripts/line_coverage.py $(COVERED_CRATES)
+
+# The files that the last `make coverage` missed most of, with their lines.
+coverage-gaps:
+	python3 scripts/line_coverage.py --gaps 25 $(COVERED_CRATES)
+
+install-demo install-test install-coverage:
 	scripts/install.sh $(@:install-%=%)
 
 release:

@@ -45,7 +45,12 @@ have cc || from_apt build-essential || fail "install a C compiler"
 have initdb || exists '/usr/lib/postgresql/*/bin/initdb' || exists "$cache/postgres-*/bin/initdb" ||
     from_apt postgresql || newest_postgres
 [ "${1:-}" != real-model ] || have llama-server || from_conda tools "llama.cpp=*=cpu*"
-[ "${1:-}" = test ] || exit 0
+if [ "${1:-}" = coverage ]; then
+    llvm=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+    exists "$(rustc --print target-libdir)/../bin/llvm-cov" || exists "$cache/llvm-$llvm/bin/llvm-cov" ||
+        rustup component add llvm-tools || from_conda "llvm-$llvm" "llvm-tools=$llvm"
+fi
+[ "${1:-}" = test ] || [ "${1:-}" = coverage ] || exit 0
 
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
