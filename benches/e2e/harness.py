@@ -1,5 +1,6 @@
 """What the end-to-end benchmarks share: a throwaway PostgreSQL, and the built `afs` command."""
 
+import functools
 import json
 import os
 import shutil
@@ -14,10 +15,24 @@ from typing import Any
 AFS = Path(os.environ.get("AFS", Path(__file__).parents[2] / "target/release/afs")).resolve()
 
 
+@functools.cache
+def programs() -> Path:
+    """AFS_PG_BINDIR, or else the system's server, or else the one that scripts/install.sh fetched."""
+    if named := os.environ.get("AFS_PG_BINDIR"):
+        return Path(named)
+    folders = [Path(initdb).resolve().parent] if (initdb := shutil.which("initdb")) else []
+    if shutil.which("pg_config"):
+        folders.append(Path(subprocess.getoutput("pg_config --bindir")))
+    for cache in [Path("/var/cache/afs"), Path.home() / ".cache/afs"]:
+        folders += cache.glob("postgres-*/bin")
+    for folder in folders:
+        if (folder / "initdb").exists():
+            return folder
+    raise RuntimeError("no PostgreSQL server was found: run scripts/install.sh demo, or set AFS_PG_BINDIR")
+
+
 def program(name: str) -> str:
-    """A PostgreSQL program, from AFS_PG_BINDIR or the system's installation."""
-    folder = os.environ.get("AFS_PG_BINDIR") or subprocess.check_output(["pg_config", "--bindir"], text=True)
-    return str(Path(folder.strip()) / name)
+    return str(programs() / name)
 
 
 @dataclass(frozen=True)
