@@ -1,15 +1,29 @@
-//! The whole pipeline against parsing alone, at one size and at ten times that.
+//! From JSON text to finished recommendations for so many statements, beside parsing them and nothing else.
 
 use std::hint::black_box;
-use std::time::Instant;
 
 use afs_recommend::{Advisor, Input, Options, RecommendationResult};
+use criterion::Criterion;
 use serde_json::json;
 use sqlparser::dialect::OracleDialect;
 use sqlparser::parser::Parser;
 
+use crate::at_two_sizes;
+
 const QUERIES_PER_TABLE: usize = 20;
-const ROUNDS: usize = 5;
+
+pub(crate) fn run(criterion: &mut Criterion) {
+    at_two_sizes(criterion, "recommend/parser_alone", 1000, texts, |texts| {
+        for sql in texts {
+            drop(black_box(Parser::parse_sql(&OracleDialect {}, sql)));
+        }
+    });
+    at_two_sizes(criterion, "recommend/pipeline", 1000, input, |json| pipeline(json));
+    let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    at_two_sizes(criterion, "recommend/one_thread", 1000, input, |json| {
+        one_thread.install(|| pipeline(json))
+    });
+}
 
 /// Short statements, which leave the parser least to do. Every table has a pattern, and every twentieth
 /// statement joins one hub.
@@ -58,7 +72,8 @@ fn statement(table: usize, n: usize, tables: usize) -> (String, u64, f64) {
     }
 }
 
-fn input(tables: usize) -> String {
+fn input(statements: usize) -> String {
+    let tables = statements / QUERIES_PER_TABLE;
     let table = |table: usize| {
         let fixed = [("ID", "NUMBER"), ("HUB_ID", "NUMBER"), ("NEXT_ID", "NUMBER"), ("CREATED", "DATE")];
         let fixed =
@@ -80,65 +95,14 @@ fn input(tables: usize) -> String {
     format!(r#"{{"schema": {{"tables": [{tables}]}}, "workload": {{"queries": [{queries}]}}}}"#)
 }
 
+fn texts(statements: usize) -> Vec<String> {
+    let queries = Input::from_json(&input(statements)).unwrap().workload.queries;
+    queries.into_iter().map(|query| query.sql_text).collect()
+}
+
 fn pipeline(json: &str) -> RecommendationResult {
     let input = Input::from_json(json).unwrap();
-    Advisor::new(&input, &Options::default()).unwrap().recommend()
-}
-
-fn milliseconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e3
-}
-
-/// The median times of parsing alone, the pipeline, and the pipeline on one thread, taken in turn.
-fn measure(tables: usize) -> [f64; 3] {
-    let json = input(tables);
-    let texts: Vec<_> =
-        Input::from_json(&json).unwrap().workload.queries.into_iter().map(|query| query.sql_text).collect();
-    let result = pipeline(&json);
-    assert_eq!((result.queries_analyzed, result.skipped.len()), (texts.len(), 0));
-    let changes = result.recommendations.len() + result.rejected.len();
-    println!(
-        "{} queries on {tables} tables: {} patterns, {changes} changes",
-        texts.len(),
-        result.patterns.len()
-    );
-    drop(result);
-
-    let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-    let round = |_| {
-        [
-            milliseconds(|| {
-                texts.iter().for_each(|sql| drop(black_box(Parser::parse_sql(&OracleDialect {}, sql))))
-            }),
-            milliseconds(|| drop(black_box(pipeline(&json)))),
-            milliseconds(|| one_thread.install(|| drop(black_box(pipeline(&json))))),
-        ]
-    };
-    let mut rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    let [parse, whole, single] = [0, 1, 2].map(|which| {
-        rounds.sort_by(|a, b| a[which].total_cmp(&b[which]));
-        rounds[ROUNDS / 2][which]
-    });
-    println!("  parsing alone           {parse:7.0} ms");
-    println!(
-        "  pipeline, {:2} threads    {whole:7.0} ms  {:.2}x",
-        rayon::current_num_threads(),
-        whole / parse
-    );
-    println!("  pipeline, one thread    {single:7.0} ms  {:.2}x", single / parse);
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    println!("  peak memory             {}", peak.map_or("not known on this system", str::trim));
-    [parse, whole, single]
-}
-
-fn main() {
-    let (small, large) = (measure(500), measure(5_000));
-    println!(
-        "ten times the input: {:.1}x the time, {:.1}x on one thread",
-        large[1] / small[1],
-        large[2] / small[2]
-    );
+    let result = Advisor::new(&input, &Options::default()).unwrap().recommend();
+    assert_eq!((result.queries_analyzed, result.skipped.len()), (input.workload.queries.len(), 0));
+    result
 }
