@@ -10,7 +10,7 @@ ruff check .
 ruff format --check .
 
 rm -rf "$tools/wheels"
-maturin build --locked --profile dev --compatibility linux --compression-level 1 --out "$tools/wheels"
+maturin build --locked --profile dev --features test-build --compatibility linux --compression-level 1 --out "$tools/wheels"
 wheel=("$tools"/wheels/*.whl)
 
 # An environment with nothing else in it shows that the wheel needs nothing else.
