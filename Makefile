@@ -52,6 +52,11 @@ coverage: install-coverage
 coverage-gaps:
 	python3 scripts/line_coverage.py --gaps 25 $(COVERED_CRATES)
 
+# The suite's own fuzzing, at length. AFS_FUZZ_SEED picks another series of inputs.
+fuzz: export AFS_FUZZ_ROUNDS ?= 100000
+fuzz:
+	cargo test --locked --workspace --test main fuzz::
+
 # Rewrites schemas/ and api/, after a change that was meant.
 formats: $(VENV)/installed
 	AFS_UPDATE=1 cargo test --locked --workspace --test main -- formats::schemas api::
