@@ -35,7 +35,8 @@ fn contenders(count: usize) -> Vec<Contender> {
         contender.kinds = vec![KINDS[number % KINDS.len()]];
         contender.before_ms = 850.0;
         contender.after_ms = 850.0 / speedup;
-        contender.interval = Some(Interval { low: speedup / 1.1, high: speedup * 1.1 });
+        let interval = contender.interval.insert(Interval::default());
+        (interval.low, interval.high) = (speedup / 1.1, speedup * 1.1);
         contender.verdict = Some(if number % 11 == 10 { Verdict::Different } else { Verdict::Proven });
         contender.failure = (number % 13 == 12).then(|| "it ran out of time".to_owned());
         contender.extends = if number % 4 == 3 { vec![format!("p{}", number - 1)] } else { Vec::new() };
