@@ -50,3 +50,8 @@ pub use tune::{TuneOptions, Workload, tune};
 #[cfg(feature = "postgres")]
 pub use verify::verify_on_schema;
 pub use verify::{Verification, VerifyOptions, verify};
+
+/// Compiles the examples in the manual.
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

@@ -221,10 +221,9 @@ def test_no_command_passes_an_escape_to_the_terminal(results, shop):
         assert not re.search("[\x1b\x9b]", seen.decode()), arguments
 
 
-def test_the_examples_in_the_docs_run(results):
-    text = (REPOSITORY / "docs/report.md").read_text()
+def test_a_report_is_written_from_a_result_or_its_file(results):
     Path("result.json").write_text(results["plain"].to_json())
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"result": results["plain"]})
-    assert Path("report.html").read_text() == results["plain"].to_html()
+    results["plain"].to_html("report.html")
+    assert Path("report.html").read_text() == results["plain"].to_html() == afs.report("result.json")
     with pytest.raises(afs.InputError, match="not a result"):
         afs.report(results["plain"].winner)

@@ -1,0 +1,1 @@
+SELECT sum(cents) FROM purchase WHERE customer_id = 7;
