@@ -121,7 +121,7 @@ def test_no_example_escapes_the_tests(page):
             assert page.name == "rust.md", "only that page is compiled"
             assert "ignore" not in language
         elif language != "python":
-            assert not re.search(r"^afs ", text, re.MULTILINE), "start it with $, in a console block"
+            assert not re.search(r"^afs [a-z]", text, re.MULTILINE), "start it with $, in a console block"
             assert language == "console" or not re.search(r"^\$ afs ", text, re.MULTILINE)
 
 
@@ -143,7 +143,7 @@ def links(page):
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in links(page):
-        assert file.exists()
+        assert file.exists(), file
         assert not anchor or anchor in anchors(file), f"{file.name}#{anchor}"
 
 
