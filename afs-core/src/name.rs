@@ -45,7 +45,19 @@ const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric auth
     trim true union unique user using values varchar variadic verbose when where window with xmlattributes \
     xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
-/// An identifier for PostgreSQL or DuckDB, quoted only where it has to be.
+/// Words that DuckDB reserves and PostgreSQL does not.
+const DUCKDB_KEYWORDS: &str = "anti asof at by columns describe generated glob lambda map pivot pivot_longer \
+    pivot_wider positional qualify semi show struct summarize try_cast unpack unpivot";
+
+impl crate::Engine {
+    /// Like [`quote_ident`], and it also quotes the words that only this engine reserves.
+    pub fn quote_ident(self, name: &str) -> String {
+        let is_reserved = self == Self::DuckDb && DUCKDB_KEYWORDS.split(' ').any(|keyword| keyword == name);
+        if is_reserved { format!("\"{name}\"") } else { quote_ident(name) }
+    }
+}
+
+/// An identifier, quoted only where PostgreSQL needs it to be.
 pub fn quote_ident(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
@@ -69,6 +81,8 @@ mod tests {
         assert_eq!(TableName::new("Back Office", "order").to_string(), r#""Back Office"."order""#);
         assert_eq!(TableName::new("", r#"a"; DROP"#).to_string(), r#""a""; DROP""#);
         assert_eq!(quote_ident("2nd"), r#""2nd""#);
+        assert_eq!(crate::Engine::DuckDb.quote_ident("at"), r#""at""#);
+        assert_eq!(crate::Engine::PostgreSql.quote_ident("at"), "at");
     }
 
     #[test]

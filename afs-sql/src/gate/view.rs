@@ -6,7 +6,6 @@ use super::{Gate, Listed, Read, check_name, require};
 use crate::cursor::Cursor;
 use crate::lexer::span;
 use crate::pasted::kind_of;
-use crate::script::quoted_list;
 
 impl Gate<'_> {
     pub(super) fn view(&mut self, sql: &str, mut words: Cursor) -> Read {
@@ -33,7 +32,11 @@ impl Gate<'_> {
         self.check_inert(Cursor(query))?;
         require(kind_of(query)? == StatementKind::Select)?;
         let query = match (columns, span(sql, query)) {
-            (Some(columns), query) => format!("SELECT * FROM ({query}) AS named ({})", quoted_list(&columns)),
+            (Some(columns), query) => {
+                let names: Vec<_> =
+                    columns.iter().map(|name| self.catalog.engine.quote_ident(name)).collect();
+                format!("SELECT * FROM ({query}) AS named ({})", names.join(", "))
+            }
             (None, query) => query.to_owned(),
         };
         self.add(match self.is_duckdb() {
