@@ -9,7 +9,8 @@ use crate::catalog::Functions;
 use crate::error::{failed, not_opened};
 use crate::ffi::{Connection, Database};
 use crate::library;
-use crate::text::{Tokens, literal, quoted, quoted_table};
+use crate::quoting::{literal, quoted, quoted_table};
+use crate::text::Tokens;
 
 /// The second keeps a bug that one statement meets in DuckDB from failing every later statement.
 const OPTIONS: [(&str, &str); 2] =
@@ -97,17 +98,17 @@ impl Instance {
     pub(crate) fn empty_twin(&self) -> Result<Connection> {
         let options = [&OPTIONS[..], &[("threads", "1"), ("temp_directory", "")]].concat();
         let twin = library::api()?.open(":memory:", &options).and_then(|it| it.connect()).map_err(failed)?;
-        let name = quoted(&self.info.name);
+        let (name, origin) = (quoted(&self.info.name), quoted(&format!("{}_origin", self.info.name)));
         let mut script = vec![
-            format!("ATTACH {} AS afs_origin (READ_ONLY)", literal(as_text(&self.path)?)),
+            format!("ATTACH {} AS {origin} (READ_ONLY)", literal(as_text(&self.path)?)),
             format!("ATTACH IF NOT EXISTS ':memory:' AS {name}"),
             format!("USE {name}"),
-            format!("COPY FROM DATABASE afs_origin TO {name} (SCHEMA)"),
-            "DETACH afs_origin".to_owned(),
+            format!("COPY FROM DATABASE {origin} TO {name} (SCHEMA)"),
+            format!("DETACH {origin}"),
             SEAL.to_owned(),
         ];
         let own = self.connect()?;
-        for view in self.file_views.iter().map(quoted_table) {
+        for view in self.file_views.iter().map(|view| quoted_table(&self.info.name, view)) {
             // A view whose files are gone fails only the statements that read it.
             let Ok(columns) = records::<2>(&own, &format!("DESCRIBE {view}")) else { continue };
             let columns: Vec<_> =

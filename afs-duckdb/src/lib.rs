@@ -10,6 +10,7 @@ mod fork;
 mod instance;
 mod library;
 mod plan;
+mod quoting;
 mod sandbox;
 mod session;
 mod source;

@@ -1,18 +1,16 @@
 //! DuckDB's statements for generated rows.
 
-use afs_core::{Column, NewRows, Sandbox, Table, TableName, TypeCategory, quote_ident};
+use afs_core::{Column, Engine, NewRows, Sandbox, Table, TableName, TypeCategory};
 
-use crate::text::{literal, quoted};
+use crate::quoting::literal;
 
-/// Words that need quotes in DuckDB and not in PostgreSQL.
-const RESERVED: &str = "anti asof at by columns describe generated glob lambda map pivot pivot_longer pivot_wider \
-    positional qualify semi show struct summarize try_cast unpack unpivot";
-
-pub(crate) struct DuckDbSandbox;
+pub(crate) struct DuckDbSandbox {
+    pub(crate) database: String,
+}
 
 /// A witness is for people to read, so only what needs quotes gets them.
 fn name(name: &str) -> String {
-    if RESERVED.split(' ').any(|word| word == name) { quoted(name) } else { quote_ident(name) }
+    Engine::DuckDb.quote_ident(name)
 }
 
 impl Sandbox for DuckDbSandbox {
@@ -62,7 +60,11 @@ impl Sandbox for DuckDbSandbox {
 
 impl DuckDbSandbox {
     fn insert_into(&self, new: &NewRows<'_>) -> Vec<String> {
-        let table = format!("{}.{}", name(&new.table.name.schema), name(&new.table.name.name));
+        let schema = &new.table.name.schema;
+        // A schema that has the database's name is ambiguous on its own.
+        let database = schema.eq_ignore_ascii_case(&self.database).then_some(schema);
+        let parts = database.into_iter().chain([schema, &new.table.name.name]);
+        let table = parts.map(|part| name(part)).collect::<Vec<_>>().join(".");
         if new.columns.is_empty() {
             return vec![format!("INSERT INTO {table} DEFAULT VALUES"); new.rows.len()];
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use afs_bench::conformance;
 use afs_core::{
     Application, Call, Database, ErrorKind, Fork, ForkProvider, ForkRequest, ForkState, QueryExecutor,
-    Statement, StatementKind, TableKind, TableName, TypeCategory,
+    Statement, StatementKind, TableKind, TableName, TypeCategory, Volatility,
 };
 
 use crate::testing::TestFile;
@@ -227,4 +227,27 @@ async fn a_file_that_this_process_writes_is_refused() {
     let _held = file.hold();
     let error = DuckDb::new(file.path()).connect(&Application::default()).await.err().unwrap();
     assert!(error.message().ends_with("is open for writing in this process"), "{error}");
+}
+
+#[tokio::test]
+async fn a_schema_may_have_the_databases_name() {
+    let file = TestFile::new("CREATE SCHEMA shop; CREATE TABLE shop.shop.sale AS SELECT 7 AS id");
+    let (_fork, session) = fork(&file).await;
+    let catalog = session.catalog(None).await.unwrap();
+    let sale = &catalog.tables[0];
+    assert_eq!(sale.columns[0].statistics.as_ref().unwrap().histogram, ["7", "7"]);
+    assert!(session.inventory().await.unwrap().iter().any(|object| object.name == sale.name));
+}
+
+#[tokio::test]
+async fn what_reads_the_clock_or_draws_at_random_is_known_wherever_it_hides() {
+    let file = TestFile::new(&format!(
+        "{FILES} CREATE VIEW few AS SELECT s.id, random() AS luck FROM 'FOLDER/sale.csv' s JOIN sale USING (id) USING SAMPLE 3"
+    ));
+    let (_fork, session) = fork(&file).await;
+    let reach = session.reach(&read("FROM few")).await.unwrap();
+    assert_eq!(reach.tables, [TableName::new("main", "few")]);
+    assert_eq!(reach.volatile_functions, ["random", "sample"]);
+    let functions = session.catalog(None).await.unwrap().functions;
+    assert_eq!([functions["age"], functions["ago"]], [Volatility::Stable; 2]);
 }

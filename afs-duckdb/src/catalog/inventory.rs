@@ -5,8 +5,8 @@ use afs_core::{Object, ObjectKind, Result, Settings, TableName};
 use super::{LIMIT, OURS};
 use crate::ffi::Connection;
 use crate::instance::records;
+use crate::quoting::{literal, quoted_table};
 use crate::session::Link;
-use crate::text::{literal, quoted_table};
 
 /// DuckDB gives no index's size. All of them together are the blocks that no table holds.
 const ALL_INDEXES: &str = "(the blocks of all indexes)";
@@ -14,6 +14,7 @@ const ALL_INDEXES: &str = "(the blocks of all indexes)";
 pub(crate) fn inventory(link: &mut Link) -> Result<Vec<Object>> {
     // What is not committed has no blocks and no statistics, and another session's planner may already use it.
     let committed = objects(&link.instance.connect()?)?;
+    let database = link.instance.info.name.clone();
     link.visit(&Settings::new(), LIMIT, false, |connection| {
         let mut objects = objects(connection)?;
         let number = |sql: &str| Ok(records::<1>(connection, sql)?.concat().concat().parse::<u64>().unwrap_or(0));
@@ -27,7 +28,7 @@ pub(crate) fn inventory(link: &mut Link) -> Result<Vec<Object>> {
                 let blocks: Result<u64> = number(&format!(
                     "SELECT count(DISTINCT id) FROM (SELECT unnest(list_append(additional_block_ids, block_id)) AS id
                      FROM pragma_storage_info({})) WHERE id >= 0",
-                    literal(&quoted_table(&object.name))
+                    literal(&quoted_table(&database, &object.name))
                 ));
                 let blocks = blocks?;
                 (object.bytes, unclaimed) = (Some(blocks * block_bytes), unclaimed.saturating_sub(blocks));

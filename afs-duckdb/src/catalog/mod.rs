@@ -19,8 +19,9 @@ pub(crate) use self::relations::{Functions, reach};
 use crate::ffi::Connection;
 use crate::instance::{Instance, records, run};
 use crate::library::version_number;
+use crate::quoting::{quoted, quoted_table};
 use crate::session::Link;
-use crate::text::{Tokens, quoted, quoted_table, view_query};
+use crate::text::{Tokens, view_query};
 
 const LIMIT: Duration = Duration::from_secs(600);
 const OURS: &str = "database_name = current_database()";
@@ -62,7 +63,7 @@ pub(crate) fn read(link: &mut Link, wanted: Option<&[TableName]>) -> Result<Cata
         }
         add_columns(connection, &relations, &mut tables, &catalog.settings)?;
         for table in tables.values_mut().filter(|table| table.definition.is_none()) {
-            add_statistics(connection, table)?;
+            add_statistics(connection, &instance.info.name, table)?;
         }
         catalog.tables = tables.into_values().collect();
         Ok(catalog)
@@ -203,11 +204,11 @@ fn add_columns(
 }
 
 /// `stats()` answers from the planner's statistics. DuckDB 1 gives text, and DuckDB 2 a struct.
-fn add_statistics(connection: &Connection, table: &mut Table) -> Result<()> {
+fn add_statistics(connection: &Connection, database: &str, table: &mut Table) -> Result<()> {
     let mut stored: Vec<_> = table.columns.iter_mut().filter(|column| column.generated.is_none()).collect();
     let asked: Vec<_> =
         stored.iter().map(|it| format!("CAST(stats({}) AS VARCHAR)", quoted(&it.name))).collect();
-    let sql = format!("SELECT {} FROM {} LIMIT 1", asked.join(", "), quoted_table(&table.name));
+    let sql = format!("SELECT {} FROM {} LIMIT 1", asked.join(", "), quoted_table(database, &table.name));
     for (column, text) in stored.iter_mut().zip(run(connection, &sql)?.concat()) {
         let text = text.unwrap_or_default().to_lowercase().replace('\'', "").replace('_', " ");
         let after = |label: &str| Some(text.rsplit_once(label)?.1.split([',', ']', '}']).next()?.to_owned());

@@ -86,8 +86,11 @@ impl Functions {
         if let Some(known) = instance.functions.get() {
             return Ok(known);
         }
+        // DuckDB does not mark `age(x)`, nor its own macros such as `ago`, as reading the clock.
         let sql = "SELECT DISTINCT lower(function_name), function_type,
-                          CASE WHEN has_side_effects THEN 'VOLATILE' ELSE stability END,
+                          CASE WHEN has_side_effects THEN 'VOLATILE'
+                               WHEN function_name = 'age' OR regexp_matches(macro_definition, 'current_(timestamp|date)')
+                               THEN 'CONSISTENT_WITHIN_QUERY' ELSE stability END,
                           CASE WHEN NOT internal THEN macro_definition END
                    FROM duckdb_functions() ORDER BY ALL";
         let mut functions = Self::default();
@@ -118,17 +121,18 @@ pub(crate) fn reach(link: &mut Link, call: &Call) -> Result<Reach> {
         let (relations, functions) =
             (Relations::read(connection, &instance)?, Functions::of(&instance, connection)?);
         let mut all = Named::default();
-        let mut pending = vec![(call.statement.sql.as_str(), None)];
-        while let Some((sql, home)) = pending.pop() {
-            let named = relations.named_by(sql, home, functions)?;
+        let mut pending = vec![(call.statement.sql.as_str(), None::<&TableName>)];
+        while let Some((sql, view)) = pending.pop() {
+            let mut named = relations.named_by(sql, view.map(|view| &view.schema), functions)?;
+            // A view over files counts as a table, whatever else it reads. What it draws at random still counts.
+            if view.is_some_and(|view| instance.file_views.contains(view)) {
+                named.relations.clear();
+            }
             for (name, relation) in
                 named.relations.iter().filter_map(|name| relations.all.get_key_value(name))
             {
-                if all.relations.insert(name.clone())
-                    && relation.is_view
-                    && !instance.file_views.contains(name)
-                {
-                    pending.push((view_query(&relation.sql), Some(&name.schema)));
+                if all.relations.insert(name.clone()) && relation.is_view {
+                    pending.push((view_query(&relation.sql), Some(name)));
                 }
             }
             all.calls.extend(named.calls);

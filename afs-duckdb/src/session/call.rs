@@ -10,7 +10,8 @@ use crate::error::{READ_ONLY, failed};
 use crate::ffi::{Chunk, Connection};
 use crate::instance::records;
 use crate::plan;
-use crate::text::{Tokens, literal};
+use crate::quoting::literal;
+use crate::text::Tokens;
 
 /// More than this many remembered texts are forgotten.
 const REMEMBERED: usize = 512;

@@ -13,7 +13,8 @@ use super::call::Signature;
 use super::worker::Watch;
 use crate::ffi::Connection;
 use crate::instance::{Instance, run};
-use crate::text::{Tokens, literal, quoted};
+use crate::quoting::{literal, quoted};
+use crate::text::Tokens;
 
 /// Settings with these in their names reach files, the network or extensions, or change what AFS reads.
 const OUTSIDE: &[&str] = &[

@@ -28,6 +28,7 @@ const CHUNKS_AHEAD: usize = 4;
 pub(crate) struct Session {
     worker: Worker,
     info: DatabaseInfo,
+    sandbox: DuckDbSandbox,
 }
 
 impl Session {
@@ -35,7 +36,8 @@ impl Session {
         if application.role.is_some() {
             return Err(Error::input("DuckDB has no roles").with_hint("leave out --role and SET ROLE"));
         }
-        let session = Self { info: instance.info.clone(), worker: Worker::start(instance)? };
+        let sandbox = DuckDbSandbox { database: instance.info.name.clone() };
+        let session = Self { info: instance.info.clone(), sandbox, worker: Worker::start(instance)? };
         let settings = application.settings.clone();
         let try_settings = move |link: &mut Link| {
             link.settings = settings;
@@ -151,7 +153,7 @@ impl QueryExecutor for Session {
     }
 
     fn sandbox(&self) -> Result<&dyn Sandbox> {
-        Ok(&DuckDbSandbox)
+        Ok(&self.sandbox)
     }
 
     /// Every table is emptied, and what the transaction did before is not seen meanwhile.

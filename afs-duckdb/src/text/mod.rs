@@ -1,30 +1,14 @@
-//! What a statement's tokens say: whether it may run, and which relations and files it names.
+//! What a statement's tokens say: which relations, functions and files it names.
 //!
 //! Tokens and no tree, because DuckDB takes far more syntax than the parser does.
+
+mod gate;
 
 use afs_core::{Error, Result, TableName};
 use afs_sql::sqlparser::dialect::PostgreSqlDialect;
 use afs_sql::sqlparser::tokenizer::{Token as Raw, Tokenizer};
 
-use crate::error::ONLY_THROUGH_VIEWS;
-
-const QUERIES: &[&str] = &["select", "with", "values", "table", "from", "pivot", "unpivot"];
 const WRITES: &[&str] = &["insert", "update", "delete", "merge", "truncate"];
-const DEFINITIONS: &[&str] = &["create", "drop", "alter", "analyze"];
-/// Functions that write files, change the whole instance, or run text that this gate cannot see.
-const FORBIDDEN: &[&str] = &[
-    "add_grammar_extension",
-    "checkpoint",
-    "create_external_resource",
-    "destroy_external_resource",
-    "enable_logging",
-    "enable_profiling",
-    "force_checkpoint",
-    "json_execute_serialized_sql",
-    "query",
-    "register_external_resource",
-    "register_external_resource_type",
-];
 /// How the names of functions that read files start.
 const READERS: &[&str] = &[
     "parquet_",
@@ -205,49 +189,6 @@ impl Tokens {
         let opening = self.places().find(|at| self.is(*at, &["("]));
         opening.map(|at| self.items(at)).unwrap_or_default().into_iter().map(clauses).collect()
     }
-
-    /// Lets through one query or change of rows.
-    pub(crate) fn allow_call(&self) -> Result<()> {
-        self.allow(&[QUERIES, WRITES].concat())?;
-        if self.has(&["returning"]) {
-            return Err(Error::unsupported("RETURNING on DuckDB").with_hint("leave the clause out"));
-        }
-        match self.files() {
-            Some(_) => Err(Error::refused("the statement reads a file").with_hint(ONLY_THROUGH_VIEWS)),
-            None => Ok(()),
-        }
-    }
-
-    /// Lets through what changes only the database itself.
-    pub(crate) fn allow_setup(&self) -> Result<()> {
-        if (1..5).any(|at| self.is(0, &["create"]) && self.is(at, &["secret"])) {
-            return Err(Error::refused("CREATE SECRET is not allowed"));
-        }
-        self.allow(&[QUERIES, WRITES, DEFINITIONS].concat())
-    }
-
-    /// A read-only database still runs `COPY TO`, and a file that a view may read can be overwritten.
-    fn allow(&self, first_words: &[&str]) -> Result<()> {
-        let first = self.places().find(|at| !self.is(*at, &["("])).unwrap_or_default();
-        if !self.is(first, first_words) {
-            let word = self.name(first).unwrap_or_default().to_uppercase();
-            return Err(Error::input(format!("a statement that starts with {word:?} is not run"))
-                .with_hint("give one SELECT, INSERT, UPDATE, DELETE or MERGE"));
-        }
-        if self.places().any(|at| self.follows(at, &[";"]) && !self.is(at, &[";"])) {
-            return Err(Error::input("the text holds several statements").with_hint("give one at a time"));
-        }
-        let copies = self.places().any(|at| self.is(at, &["copy"]) && self.follows(at, &["(", ")"]));
-        if copies && self.has(&["to"]) {
-            return Err(Error::refused("COPY is not allowed: it writes outside the database"));
-        }
-        match self.calls().find(|name| FORBIDDEN.contains(&name.as_str())) {
-            Some(name) => {
-                Err(Error::refused(format!("{name}() is not allowed: it can act outside the database")))
-            }
-            None => Ok(()),
-        }
-    }
 }
 
 /// The query of a `CREATE VIEW` as DuckDB prints it.
@@ -258,20 +199,6 @@ pub(crate) fn view_query(create: &str) -> &str {
         !quoted && create[*at..].starts_with(" AS ")
     });
     starts.next().map_or(create, |(at, _)| &create[at + " AS ".len()..]).trim_end().trim_end_matches(';')
-}
-
-/// A name that is always quoted: DuckDB reserves words that PostgreSQL does not.
-pub(crate) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-pub(crate) fn quoted_table(name: &TableName) -> String {
-    format!("{}.{}", quoted(&name.schema), quoted(&name.name))
-}
-
-/// A string literal. DuckDB reads no backslash in one.
-pub(crate) fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 #[cfg(test)]
@@ -287,13 +214,6 @@ mod tests {
         let sql = r#"SELECT 'a.csv' FROM read_csv(main.list_value('b', 'c*'), (delim = '/')) JOIN "D.parquet" USING (x)"#;
         assert_eq!(tokens(sql).files().unwrap(), ["b", "c*", "D.parquet"]);
         assert_eq!(tokens("SELECT 1, 'a.csv' FROM t WHERE name IS DISTINCT FROM 'b.csv'").files(), None);
-    }
-
-    #[test]
-    fn words_that_only_look_dangerous_pass() {
-        for sql in ["SELECT max(copy), query FROM t -- query(1)", "FROM t SELECT 'COPY t TO x'; -- end"] {
-            tokens(sql).allow_call().unwrap();
-        }
     }
 
     #[test]
