@@ -8,6 +8,7 @@ mod reading;
 mod rewrite;
 mod rounds;
 mod settings;
+mod spelling;
 mod statistics;
 
 use afs_core::{Kind, Proposer};

@@ -10,7 +10,9 @@
 
 use std::ops::ControlFlow;
 
-use afs_core::{Catalog, Column, Draft, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident};
+use afs_core::{
+    Catalog, Column, Draft, Engine, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident,
+};
 use afs_sql::Denormalization;
 use afs_sql::walk;
 use sqlparser::ast::{
@@ -18,8 +20,9 @@ use sqlparser::ast::{
     TableFactor,
 };
 
-use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
+use super::{all_of, conjuncts, expression, query_of, select_of};
 use crate::reading::Steps;
+use crate::spelling::{folded, spelled};
 
 const MAX_COPIES: usize = 4;
 const MAX_COPIED_BYTES: u32 = 120;
@@ -60,7 +63,10 @@ impl<'a> Source<'a> {
     }
 
     fn reference(&self, column: &str) -> Expr {
-        Expr::CompoundIdentifier(vec![identifier(&self.alias), identifier(column)])
+        Expr::CompoundIdentifier(vec![
+            spelled(&self.alias, Engine::PostgreSql),
+            spelled(column, Engine::PostgreSql),
+        ])
     }
 }
 
@@ -134,7 +140,7 @@ fn without_join(
     for (item, name) in select.projection.iter_mut().zip(&evidence.columns) {
         let expr = expression(item)?.clone();
         if mentions(&expr, &lookup) {
-            *item = SelectItem::ExprWithAlias { expr, alias: identifier(name) };
+            *item = SelectItem::ExprWithAlias { expr, alias: spelled(name, Engine::PostgreSql) };
         }
     }
     if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {

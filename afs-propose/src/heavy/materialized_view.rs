@@ -6,19 +6,18 @@
 //! SELECT shop, total FROM sale_summary WHERE shop = $1 ORDER BY total LIMIT 5
 //! ```
 //!
-//! It holds back where the answer depends on who asks or when, or on a parameter that is not compared with
-//! a grouping key. On DuckDB the result is stored in a table.
+//! It holds back where the answer depends on who asks or when, on a sample, or on a parameter that is not compared
+//! with a grouping key. On DuckDB the result is stored in a table.
 
 use std::ops::ControlFlow;
 
-use afs_core::{
-    Catalog, Draft, Engine, Evidence, PlanNode, Table, TableKind, TableName, Volatility, quote_ident,
-};
+use afs_core::{Catalog, Draft, Engine, Evidence, PlanNode, Table, TableKind, TableName, Volatility};
 use afs_sql::printed;
 use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
 
-use super::{all_of, conjuncts, expression, folded, identifier, query_of, select_of};
+use super::{all_of, conjuncts, expression, query_of, select_of};
+use crate::spelling::{by_position, folded, spelled};
 
 /// Stable functions whose result depends on no more than settings that the fork and the refresh share.
 const TIMELESS: &[&str] = &[
@@ -33,6 +32,10 @@ const TIMELESS: &[&str] = &[
     "to_tsvector",
     "generate_series",
 ];
+
+/// Keywords that read the clock or draw rows by lot. DuckDB prints the first kind as it prints a column.
+const MOMENTARY: &[&str] =
+    &["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp", "tablesample"];
 
 const CONDENSING: &str =
     "Aggregate Unique WindowAgg Group HASH_GROUP_BY PERFECT_HASH_GROUP_BY UNGROUPED_AGGREGATE WINDOW";
@@ -57,7 +60,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
         columns.iter_mut().for_each(|name| name.make_ascii_lowercase());
         lower_sort_keys(&mut query);
     }
-    let mut view = View::new(query, &columns, name)?;
+    let mut view = View::new(query, &columns, name, evidence.engine)?;
     let (order, filter) = (view.take_order()?, view.take_parameters()?);
     let limits = [
         view.query.limit_clause.take().map(|l| l.to_string()),
@@ -68,6 +71,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     }
     let _ = walk::edit(&mut view.query, &mut Qualify { catalog, ctes: Vec::new() });
 
+    let quote_ident = |name: &str| evidence.engine.quote_ident(name);
     let outputs = view.names.iter().zip(&evidence.columns).map(|(stored, shown)| match stored == shown {
         true => quote_ident(stored),
         false => format!("{} AS {}", quote_ident(stored), quote_ident(shown)),
@@ -119,15 +123,22 @@ fn depends_on_the_moment(evidence: &Evidence) -> bool {
         let volatility =
             evidence.catalog.functions.get(&word).filter(|_| !evidence.catalog.aggregates.contains(&word));
         ["current_", "localtime", "session_user", "getvariable"].iter().any(|start| word.starts_with(start))
+            || word == "sample"
             || volatility.is_some_and(|known| *known != Volatility::Immutable)
                 && !TIMELESS.contains(&word.as_str())
     };
     let sql = evidence.statement.sql.to_lowercase();
     // The plan's nodes leave out the arguments of a function in `FROM`, and the rows of `VALUES`.
-    let views = evidence.catalog.tables.iter().filter(|table| table.kind == TableKind::View);
-    let texts = texts.chain(views.filter_map(|view| view.definition.as_ref()));
+    // On DuckDB a view over files is listed as a table.
+    let is_view = |table: &&Table| table.kind == TableKind::View || evidence.engine == Engine::DuckDb;
+    let views = evidence.catalog.tables.iter().filter(is_view).filter_map(|view| view.definition.as_ref());
+    let has_keyword = |text: &String| {
+        let mut words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
+        words.any(|word| MOMENTARY.iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+    };
     let called = query_of(evidence).map(|query| called_functions(&query)).unwrap_or_default();
-    texts.flat_map(|text| printed::term(text).words).chain(called).any(is_momentary)
+    views.clone().chain([&sql]).any(has_keyword)
+        || texts.chain(views).flat_map(|text| printed::term(text).words).chain(called).any(is_momentary)
         || ["'now'", "'today'", "'yesterday'", "'tomorrow'"].iter().any(|moment| sql.contains(moment))
 }
 
@@ -174,7 +185,8 @@ impl VisitorMut for Qualify<'_> {
         if let Some(bare) = bare.filter(|name| !self.ctes.contains(name))
             && let Some(table) = self.catalog.table(&TableName::new("", bare))
         {
-            *relation = ObjectName::from(vec![identifier(&table.name.schema), identifier(&table.name.name)]);
+            let parts = [&table.name.schema, &table.name.name].map(|part| spelled(part, self.catalog.engine));
+            *relation = ObjectName::from(Vec::from(parts));
         }
         ControlFlow::Continue(())
     }
@@ -183,29 +195,33 @@ impl VisitorMut for Qualify<'_> {
 /// The view's query, as the parts that belong to each call are taken out of it.
 struct View {
     name: TableName,
+    engine: Engine,
     query: Query,
     /// Its columns' distinct names, the statement's own first.
     names: Vec<String>,
+    /// The names that several of the statement's columns share.
+    repeated: Vec<String>,
     /// The quoted columns that a call searches it by.
     searched: Vec<String>,
 }
 
 impl View {
-    fn new(mut query: Query, columns: &[String], name: TableName) -> Option<Self> {
-        let mut names: Vec<String> = Vec::new();
+    fn new(mut query: Query, columns: &[String], name: TableName, engine: Engine) -> Option<Self> {
+        let (mut names, mut repeated) = (Vec::<String>::new(), Vec::new());
         for (column, at) in columns.iter().zip(0..) {
             let is_repeat = names.contains(column);
             names.push(if is_repeat { format!("{column}_{}", at + 1) } else { column.clone() });
             if is_repeat {
+                repeated.push(column.clone());
                 let projection = &mut select_of(&mut query)?.projection;
                 let item = (projection.len() == columns.len()).then(|| &mut projection[at])?;
                 *item = SelectItem::ExprWithAlias {
                     expr: expression(item)?.clone(),
-                    alias: identifier(&names[at]),
+                    alias: spelled(&names[at], engine),
                 };
             }
         }
-        Some(Self { name, query, names, searched: Vec::new() })
+        Some(Self { name, engine, query, names, repeated, searched: Vec::new() })
     }
 
     /// The view's column for an expression, which is added where it is missing.
@@ -216,7 +232,7 @@ impl View {
             select.projection.iter().position(|item| expression(item) == Some(wanted)).or_else(|| {
                 select.distinct.is_none().then_some(())?;
                 self.names.push(format!("hidden_{}", self.names.len() + 1));
-                let alias = identifier(self.names.last()?);
+                let alias = spelled(self.names.last()?, self.engine);
                 select.projection.push(SelectItem::ExprWithAlias { expr: wanted.clone(), alias });
                 Some(self.names.len() - 1)
             })?;
@@ -226,16 +242,25 @@ impl View {
     /// A view has no order, so the sort keys become its columns and each call sorts by them.
     fn take_order(&mut self) -> Option<Option<String>> {
         let Some(order) = self.query.order_by.clone() else { return Some(None) };
-        let OrderByKind::Expressions(mut keys) = order.kind else { return None };
+        let mut keys = match order.kind {
+            OrderByKind::Expressions(keys) => keys,
+            OrderByKind::All(options) => by_position(self.names.len(), &options),
+        };
         for key in &mut keys {
             let column = match &key.expr {
                 Expr::Value(position) => {
                     self.names.get(position.to_string().parse::<usize>().ok()?.checked_sub(1)?)?.clone()
                 }
+                Expr::Identifier(name) if self.repeated.contains(&folded(name)) => return None,
                 Expr::Identifier(name) if self.names.contains(&folded(name)) => folded(name),
                 other => self.column_for(other)?,
             };
-            key.expr = Expr::Identifier(identifier(&column));
+            let stored = spelled(&column, self.engine);
+            // Alone, a shared name would mean one of the call's outputs.
+            key.expr = match self.repeated.contains(&column) {
+                true => Expr::CompoundIdentifier(vec![spelled(&self.name.name, self.engine), stored]),
+                false => Expr::Identifier(stored),
+            };
         }
         // DISTINCT ON picks its rows by the order, so there the view keeps it as well.
         if select_of(&mut self.query).is_none_or(|select| select.distinct.is_none()) {
@@ -250,12 +275,15 @@ impl View {
         else {
             return Some(None);
         };
-        let GroupByExpr::Expressions(grouped, _) = &select.group_by else { return None };
         let key = |key: &Expr| match key.to_string().parse::<usize>() {
             Ok(position) => expression(select.projection.get(position.checked_sub(1)?)?).cloned(),
             Err(_) => Some(key.clone()),
         };
-        let keys: Vec<_> = grouped.iter().map(key).collect::<Option<_>>()?;
+        let keys: Vec<_> = match &select.group_by {
+            GroupByExpr::Expressions(grouped, _) => grouped.iter().map(key).collect::<Option<_>>()?,
+            // Only columns are looked for among the keys, and each that is an output is one.
+            GroupByExpr::All(_) => select.projection.iter().filter_map(expression).cloned().collect(),
+        };
         let is_windowed = |expr: &Expr| match expr {
             Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
             Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => ControlFlow::Break(()),
@@ -271,8 +299,8 @@ impl View {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
                 match keys.contains(expr).then(|| self.column_for(expr)).flatten() {
                     Some(column) => {
-                        self.searched.push(quote_ident(&column));
-                        *expr = Expr::Identifier(identifier(&column));
+                        self.searched.push(self.engine.quote_ident(&column));
+                        *expr = Expr::Identifier(spelled(&column, self.engine));
                         ControlFlow::Continue(())
                     }
                     None => ControlFlow::Break(()),

@@ -5,7 +5,7 @@ mod materialized_view;
 mod partitioning;
 
 use afs_core::{Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
-use sqlparser::ast::{BinaryOperator, Expr, Ident, Query, Select, SelectItem, SetExpr, Statement};
+use sqlparser::ast::{BinaryOperator, Expr, Query, Select, SelectItem, SetExpr, Statement};
 
 /// Each kind with its proposer, and what it offers a user who has not asked for it.
 type Propose = fn(&Evidence) -> Option<Draft>;
@@ -82,15 +82,6 @@ fn select_of(query: &mut Query) -> Option<&mut Select> {
         SetExpr::Select(select) => Some(select),
         _ => None,
     }
-}
-
-fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
-}
-
-/// A name that is quoted where it has to be.
-fn identifier(name: &str) -> Ident {
-    if afs_core::quote_ident(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
 }
 
 /// The expression of an output column; none for `*`.

@@ -10,11 +10,12 @@ use std::ops::ControlFlow;
 use afs_core::{Catalog, Engine, Table, TableKind, TypeCategory, Volatility};
 use afs_sql::walk;
 use sqlparser::ast::{
-    Expr, GroupByExpr, Ident, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, SetQuantifier,
-    Statement, TableAlias, TableFactor, Value, VisitorMut,
+    Expr, GroupByExpr, Ident, OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, SetQuantifier,
+    Statement, TableAlias, TableFactor, VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, call, parse_statement};
+use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, any_expr, call, parse_statement};
+use crate::spelling::by_position;
 
 /// Words that start a clause in DuckDB, and that the parser may take for a table's alias.
 const CLAUSE_WORDS: &[&str] = &["anti", "asof", "at", "pivot", "positional", "qualify", "semi", "unpivot"];
@@ -66,19 +67,19 @@ impl VisitorMut for Plain {
         if let Some(order) = &mut query.order_by
             && let OrderByKind::All(options) = &order.kind
             && let Some(select) = query.body.as_select()
+            && !select.projection.is_empty()
             && select.projection.iter().all(is_one_column)
         {
-            let position = |at: usize| OrderByExpr {
-                expr: Expr::value(Value::Number(at.to_string(), false)),
-                options: options.clone(),
-                with_fill: None,
-            };
-            order.kind = OrderByKind::Expressions((1..=select.projection.len()).map(position).collect());
+            order.kind = OrderByKind::Expressions(by_position(select.projection.len(), options));
         }
         only_if(matches_by_position(&query.body))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+        }
+        select.flavor = SelectFlavor::Standard;
         let has_modifiers = match &select.group_by {
             GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers) => !modifiers.is_empty(),
         };
@@ -141,15 +142,35 @@ pub(super) fn readable(catalog: &Catalog) -> Cow<'_, Catalog> {
     };
     let mut plain = catalog.clone();
     let any_collates = catalog.tables.iter().any(collates);
-    for table in plain.tables.iter_mut().filter(|table| table.kind == TableKind::View) {
+    for table in &mut plain.tables {
+        for column in table.columns.iter_mut().filter(|column| column.base_type == "float") {
+            "float4".clone_into(&mut column.base_type);
+        }
+        let Some(definition) = table.definition.take() else { continue };
         // A view's columns do not show the collations that they pass on.
         let texts = table.columns.iter_mut().filter(|column| column.category == TypeCategory::Text);
         texts.filter(|_| any_collates).for_each(|column| column.collation = Some("unknown".to_owned()));
-        table.definition = table.definition.as_deref().and_then(read).map(|(query, _)| query.to_string());
+        if table.kind == TableKind::View {
+            table.definition = read(&definition).map(|(query, _)| query.to_string());
+        } else if may_vary(&definition, catalog) {
+            table.kind = TableKind::View;
+        }
     }
     plain.functions.extend(SYNTAX.iter().map(|name| ((*name).to_owned(), Volatility::Immutable)));
     plain.functions.extend(DISGUISED.split(' ').map(|name| (name.to_owned(), Volatility::Volatile)));
     Cow::Owned(plain)
+}
+
+/// Whether a view over files, which the catalog lists as a table, might give other rows each time that it is read.
+fn may_vary(definition: &str, catalog: &Catalog) -> bool {
+    const PICKING: &[&str] = &["distinct", "limit", "offset", "over", "sample", "tablesample"];
+    let sql = definition.split('\'').step_by(2).collect::<String>().to_ascii_lowercase();
+    let is_break = |character: char| !character.is_alphanumeric() && character != '_';
+    let mut calls = sql.split('(').filter_map(|before| before.trim_end_matches('"').rsplit(is_break).next());
+    sql.split(is_break).any(|word| PICKING.contains(&word))
+        || calls.any(|name| {
+            catalog.aggregates.contains(name) || catalog.functions.get(name) == Some(&Volatility::Volatile)
+        })
 }
 
 /// Whether text compares by its bytes throughout. A collation there follows a value through casts and calls,
@@ -159,5 +180,5 @@ pub(super) fn compares_bytes(bound: &super::names::Bound) -> bool {
     let default = bound.facts.catalog.settings.get("default_collation");
     default.is_none_or(|name| name.is_empty() || name.eq_ignore_ascii_case("binary"))
         && !fields.any(|field| field.ty.as_ref().is_some_and(|ty| ty.collation.is_some()))
-        && !super::syntax::any_expr(&bound.statement, |expr| matches!(expr, Expr::Collate { .. }))
+        && !any_expr(&bound.statement, |expr| matches!(expr, Expr::Collate { .. }))
 }

@@ -6,13 +6,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use afs_core::{Catalog, Column, Engine, ForeignKey, Table, TableKind, TypeCategory, quote_ident};
 use sqlparser::ast::{
-    BinaryOperator, CastKind, Distinct, Expr, FunctionArguments, InTarget, Query, SetExpr, UnaryOperator,
-    Value, Visit,
+    CastKind, Distinct, Expr, FunctionArguments, InTarget, Query, SetExpr, UnaryOperator, Value, Visit,
 };
 
 use super::syntax::{
     ColumnRef, GO_ON, MARK, aliases_within, any_expr, any_query, base_name, call, column, comparisons,
-    free_columns, integer, is_window, list, parts, peel, string,
+    is_window, list, parts, peel, unused,
 };
 use super::types::Type;
 
@@ -72,6 +71,8 @@ pub(super) struct Facts<'a> {
     pub repeated_ctes: BTreeSet<String>,
     /// The relations of queries whose readers see no repeated rows.
     pub read_as_sets: HashSet<String>,
+    /// Set when something passed [`can_fail`](Self::can_fail) only because overflow does not count there.
+    pub waived_overflow: Cell<bool>,
     aliases: Cell<usize>,
 }
 
@@ -83,6 +84,7 @@ impl<'a> Facts<'a> {
             cte_names: BTreeSet::new(),
             repeated_ctes: BTreeSet::new(),
             read_as_sets: HashSet::new(),
+            waived_overflow: Cell::new(false),
             aliases: Cell::new(0),
         }
     }
@@ -100,7 +102,7 @@ impl<'a> Facts<'a> {
     /// A CTE name that hides no other CTE and no table.
     pub fn fresh_cte(&self, name: &str) -> String {
         let is_table = |name: &str| self.catalog.tables.iter().any(|table| table.name.name == name);
-        super::syntax::unused(name, |name| self.cte_names.contains(name) || is_table(name))
+        unused(name, |name| self.cte_names.contains(name) || is_table(name))
     }
 
     /// A name that means this table anywhere in the statement.
@@ -108,7 +110,7 @@ impl<'a> Facts<'a> {
         let found = self.catalog.table(&afs_core::TableName::new("", &table.name.name));
         let on_path = found.is_some_and(|found| found.name == table.name);
         if on_path && !self.cte_names.contains(&table.name.name) {
-            quote_ident(&table.name.name)
+            self.catalog.engine.quote_ident(&table.name.name)
         } else {
             table.name.to_string()
         }
@@ -254,71 +256,6 @@ impl<'a> Facts<'a> {
         !any_query(node, picks_rows)
             && !any_expr(node, follows_order)
             && !aliases_within(node).iter().any(arbitrary)
-    }
-
-    /// Whether it might raise an error on a row that the original statement never gave it.
-    pub fn can_fail(&self, node: &impl Visit) -> bool {
-        const TOTAL: &[&str] = &[
-            "coalesce",
-            "nullif",
-            "greatest",
-            "least",
-            "lower",
-            "upper",
-            "length",
-            "abs",
-            "date_trunc",
-            "now",
-            "current_date",
-            "current_timestamp",
-            "concat",
-            "round",
-            "row_number",
-            "rank",
-            "dense_rank",
-        ];
-        any_expr(node, |expr| match expr {
-            Expr::BinaryOp { op: BinaryOperator::Divide | BinaryOperator::Modulo, right, .. } => {
-                integer(right).is_none_or(|divisor| divisor == 0)
-            }
-            Expr::Cast { expr: inner, data_type, .. } if !free_columns(inner).is_empty() => {
-                let widens = |(from, to): (Type, Type)| {
-                    let is_wider = ["int8", "numeric", "float8"].contains(&&*to.name) || from.name == to.name;
-                    (from.is_temporal() && to.is_temporal())
-                        || to.category == TypeCategory::Text
-                        || (from.category == TypeCategory::Integer
-                            && is_wider
-                            && !data_type.to_string().contains('('))
-                };
-                !self.type_of(inner).zip(self.type_of(expr)).is_some_and(widens)
-            }
-            Expr::Function(_) => {
-                !self.is_aggregate(expr) && !call(expr).is_some_and(|call| TOTAL.contains(&&*call.name))
-            }
-            Expr::Substring { substring_from, substring_for, .. } => {
-                let is_count =
-                    |bound: &Expr| string(bound).is_none() && integer(bound).is_some_and(|count| count >= 0);
-                !substring_from.iter().chain(substring_for).all(|bound| is_count(bound))
-            }
-            // DuckDB converts text to whatever it is compared with.
-            other if self.is_duckdb() => {
-                let is_text = |side: &Expr| self.type_of(side).map(|ty| ty.category == TypeCategory::Text);
-                let converts = |(own, other): (&Expr, &Expr)| {
-                    is_text(own) == Some(true) && is_text(other) == Some(false)
-                };
-                let mut pairs: Vec<_> =
-                    comparisons(other).into_iter().map(|(own, _, other)| (own, other)).collect();
-                match other {
-                    Expr::Between { expr, low, high, .. } => pairs.extend([(&**expr, &**low), (expr, high)]),
-                    Expr::In { expr, target: InTarget::List(values), .. } => {
-                        pairs.extend(values.iter().map(|value| (&**expr, value)));
-                    }
-                    _ => {}
-                }
-                pairs.into_iter().any(converts)
-            }
-            _ => false,
-        })
     }
 }
 

@@ -7,6 +7,7 @@ mod block;
 mod chain;
 mod duckdb;
 mod facts;
+mod failures;
 mod names;
 mod needs;
 mod patterns;
@@ -27,14 +28,10 @@ use self::rules::{Book, EXPAND_VIEW};
 pub struct RewriteProposer;
 
 impl RewriteProposer {
-    /// Every rewrite that holds for a statement, alone and in chains, whether or not it would be faster.
-    /// DuckDB needs [`applicable_with_names`](Self::applicable_with_names).
-    pub fn applicable(sql: &str, catalog: &Catalog) -> Vec<Draft> {
-        Self::applicable_with_names(sql, &[], catalog)
-    }
-
-    /// The same, given the names of the result's columns, which DuckDB makes from the statement's text.
-    pub fn applicable_with_names(sql: &str, columns: &[String], catalog: &Catalog) -> Vec<Draft> {
+    /// Every rewrite that holds for a statement, alone and in chains, whether or not it would be faster. `columns`
+    /// are the names in its result, which only DuckDB needs. It is public for tests that run the rules on a server.
+    #[doc(hidden)]
+    pub fn applicable(sql: &str, columns: &[String], catalog: &Catalog) -> Vec<Draft> {
         let (book, catalog) = (Book::of(catalog.engine), duckdb::readable(catalog));
         let Some(start) = Chain::start(sql, columns, &catalog) else { return Vec::new() };
         let sequences =

@@ -18,6 +18,8 @@ use super::syntax::{
 
 /// How often one rule may reshape the queries of one statement.
 const MAX_RESHAPINGS: usize = 8;
+const NO_OVERFLOW: &str = "Arithmetic may now be done on rows that the original passed over. If it overflows on one of \
+    them, the rewrite fails with an error.";
 
 pub(super) struct Rule {
     pub name: &'static str,
@@ -100,6 +102,13 @@ impl Rule {
     }
 }
 
+/// Tries a rule in one place, and notes where its step takes it on trust that nothing overflows.
+fn attempt(facts: &Facts, find: impl FnOnce() -> Option<Step>) -> Option<Step> {
+    facts.waived_overflow.set(false);
+    let step = find()?;
+    Some(Step { assumption: step.assumption.or(facts.waived_overflow.get().then_some(NO_OVERFLOW)), ..step })
+}
+
 /// One walk over the statement. It ends at the first reshaped query, whose new relations have no facts yet.
 struct Pass<'p> {
     finds: &'p Finds,
@@ -115,7 +124,7 @@ impl Pass<'_> {
         };
         let _ = walk::edit_expressions(statement, |expr| {
             if !matches!(expr, Expr::Nested(_))
-                && let Some(step) = find(expr, self.facts)
+                && let Some(step) = attempt(self.facts, || find(expr, self.facts))
                 && let Some(new) = parse_expr(&step.sql)
             {
                 *expr = atom(&new);
@@ -132,7 +141,7 @@ impl Pass<'_> {
         let mut at = 0;
         while at < terms.len() {
             let term = terms.remove(at);
-            let step = find(&term, &Site { siblings: &terms, local }, self.facts);
+            let step = attempt(self.facts, || find(&term, &Site { siblings: &terms, local }, self.facts));
             let new = match step.and_then(|step| Some((parse_expr(&step.sql)?, step))) {
                 Some((new, step)) => {
                     at -= terms[..at].iter().filter(|sibling| step.absorbs.contains(sibling)).count();
@@ -167,11 +176,11 @@ impl VisitorMut for Pass<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        let step = match self.finds {
+        let step = attempt(self.facts, || match self.finds {
             Finds::Block(find) => Block::of(query, self.facts).and_then(|block| find(block, self.facts)),
             Finds::Query(find) => find(query, self.facts),
             Finds::Condition(_) | Finds::Value(_) => None,
-        };
+        });
         let Some((new, step)) = step.and_then(|step| Some((parse_query(&step.sql)?, step))) else {
             return GO_ON;
         };

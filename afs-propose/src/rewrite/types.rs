@@ -1,10 +1,10 @@
 //! The types of expressions, as far as rules need them. Unknown is `None`, on which a rule holds back.
 
 use afs_core::{Column, TypeCategory as Category};
-use sqlparser::ast::{BinaryOperator, DataType, Expr, UnaryOperator, Value};
+use sqlparser::ast::{BinaryOperator, DataType, ExactNumberInfo, Expr, UnaryOperator, Value};
 
 use super::facts::Facts;
-use super::syntax::{call, column, peel};
+use super::syntax::{call, column, parts, peel};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Type {
@@ -23,7 +23,7 @@ const BUILT_IN: &[(&str, Category, &[&str])] = &[
     ("int8", Category::Integer, &["bigint"]),
     ("numeric", Category::Decimal, &["decimal", "dec"]),
     ("float4", Category::Float, &["real"]),
-    ("float8", Category::Float, &["double precision", "float"]),
+    ("float8", Category::Float, &["double precision", "double", "float"]),
     ("bool", Category::Boolean, &["boolean"]),
     ("text", Category::Text, &[]),
     ("varchar", Category::Text, &["character varying"]),
@@ -48,7 +48,7 @@ fn short_name(sql: &str) -> String {
 /// The name that the server gives a cast to this type.
 pub(super) fn internal_name(data_type: &DataType) -> String {
     match data_type {
-        DataType::Custom(name, _) => super::syntax::parts(name).pop().unwrap_or_default(),
+        DataType::Custom(name, _) => parts(name).pop().unwrap_or_default(),
         other => short_name(other.to_string().trim_end_matches("[]")),
     }
 }
@@ -96,8 +96,8 @@ impl Facts<'_> {
             return self.field(&column)?.ty.clone();
         }
         let name = match peel(expr) {
-            Expr::Cast { data_type, .. } => return Some(Type::named(&data_type.to_string())),
-            Expr::TypedString(literal) => return Some(Type::named(&literal.data_type.to_string())),
+            Expr::Cast { data_type, .. } => return Some(self.type_written(data_type)),
+            Expr::TypedString(literal) => return Some(self.type_written(&literal.data_type)),
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => return self.type_of(expr),
             Expr::BinaryOp { left, op, right } => return self.type_of_arithmetic(left, op, right),
             Expr::Function(_) => return self.type_of_call(expr),
@@ -120,6 +120,15 @@ impl Facts<'_> {
             _ => return None,
         };
         Some(Type::named(name))
+    }
+
+    /// A plain `FLOAT` has four bytes in DuckDB, and eight in PostgreSQL.
+    fn type_written(&self, data_type: &DataType) -> Type {
+        match data_type {
+            DataType::Float(ExactNumberInfo::None) if self.is_duckdb() => Type::named("float4"),
+            DataType::Float(ExactNumberInfo::Precision(..=24)) => Type::named("float4"),
+            other => Type::named(&other.to_string()),
+        }
     }
 
     fn type_of_call(&self, expr: &Expr) -> Option<Type> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use afs_core::{Application, Catalog, Database, Draft, Evidence, Kind, QueryExecutor};
+use afs_core::{Application, Catalog, Database, Draft, Evidence, Kind, Proposal, QueryExecutor};
 use afs_duckdb::DuckDb;
 use afs_duckdb::testing::TestFile;
 use afs_propose::RewriteProposer;
@@ -26,8 +26,11 @@ struct Lab {
 impl Lab {
     async fn new(seed: u64, trips: u32) -> Self {
         let script = std::fs::read_to_string(fixtures().join("duckdb/schema.sql")).unwrap();
-        let file =
-            TestFile::new(&script.replace("SEED", &seed.to_string()).replace("TRIPS", &trips.to_string()));
+        Self::of(&script.replace("SEED", &seed.to_string()).replace("TRIPS", &trips.to_string())).await
+    }
+
+    async fn of(script: &str) -> Self {
+        let file = TestFile::new(script);
         let session = DuckDb::new(file.path()).connect(&Application::default()).await.unwrap();
         let mut catalog = session.catalog(None).await.unwrap();
         let columns = catalog.tables.iter_mut().flat_map(|table| &mut table.columns);
@@ -56,13 +59,13 @@ impl Lab {
         let sql = &sql.replace("public.", "main.").replace("SELECT FROM", "SELECT 1 FROM");
         let described = self.session.describe(&call(sql)).await.ok()?;
         let names: Vec<_> = described.columns.into_iter().map(|column| column.name).collect();
-        let drafts = RewriteProposer::applicable_with_names(sql, &names, &self.catalog);
+        let drafts = RewriteProposer::applicable(sql, &names, &self.catalog);
         if drafts.is_empty() {
             return Some(drafts);
         }
         let expected = self.answer(sql, is_ordered).await.ok()?;
         for draft in &drafts {
-            assert!(draft.setup.is_empty() && draft.proof.is_some(), "{draft:?}");
+            assert!(draft.setup.is_empty() && draft.proof.is_some() == draft.notes.is_empty(), "{draft:?}");
             let rewrite = draft.query.as_ref().unwrap();
             let got = self.answer(rewrite, is_ordered).await;
             if !got.as_ref().is_ok_and(|got| *got == expected) {
@@ -70,6 +73,28 @@ impl Lab {
             }
         }
         Some(drafts)
+    }
+
+    /// A statement's rewrite by one rule. No rewrite may give another answer.
+    async fn rewrite(&self, sql: &str, rule: &str) -> Option<Draft> {
+        let mut wrong = Vec::new();
+        let drafts = self.rewrites(sql, false, &mut wrong).await.unwrap_or_else(|| panic!("{sql} fails"));
+        assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+        drafts.into_iter().find(|draft| draft.transforms == [rule])
+    }
+
+    /// The summary table for a statement whose parameter, if it has one, is 1.
+    async fn summary(&self, sql: &str) -> Option<Proposal> {
+        let (given, mut evidence) = (call(&sql.replace("$1", "1")), Evidence::default());
+        let reach = self.session.reach(&given).await.unwrap();
+        evidence.catalog = self.session.catalog(Some(&reach.tables)).await.unwrap();
+        (evidence.engine, evidence.statement) = (self.catalog.engine, call(sql).statement);
+        let columns = self.session.describe(&given).await.unwrap().columns;
+        evidence.columns = columns.into_iter().map(|column| column.name).collect();
+        evidence.plan = self.session.explain(&given).await.unwrap();
+        let proposers = afs_propose::builtin(&[Kind::MaterializedView]);
+        let draft = proposers[0].propose(&evidence, &[]).await.unwrap().pop()?;
+        Some(afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).unwrap())
     }
 }
 
@@ -147,4 +172,92 @@ async fn a_real_plan_draws_rewrites_settings_and_a_summary_table_and_nothing_els
         }
     }
     assert_eq!(kinds, [Kind::Settings, Kind::QueryRewrite, Kind::MaterializedView].into());
+}
+
+const SHOP: &str = "
+    CREATE TABLE shop AS SELECT range::int AS id, 'n' || range % 3 AS name FROM range(6);
+    CREATE TABLE sale AS
+    SELECT (range % 6)::int AS shop, (range % 7)::int AS units, (range % 9)::decimal(7, 2) AS price,
+        (range % 5)::float AS kilos, (range % 5)::double AS litres, range % 4 AS \"by\",
+        timestamp '2020-01-01' + to_days(range::int) AS sold
+    FROM range(90);
+    COPY sale TO 'FOLDER/sale.parquet';
+    CREATE VIEW lake AS FROM 'FOLDER/sale.parquet';
+    CREATE VIEW puddle AS FROM 'FOLDER/sale.parquet' LIMIT 9;
+    CREATE VIEW old_lake AS FROM 'FOLDER/sale.parquet' WHERE sold < current_date;
+    CREATE VIEW old_sale AS FROM sale WHERE sold < current_timestamp;
+    CREATE VIEW some_sales AS FROM sale USING SAMPLE 9;";
+
+#[tokio::test]
+async fn arithmetic_that_is_done_early_and_might_overflow_costs_the_proof() {
+    let lab = Lab::of(SHOP).await;
+    for (value, is_proven) in [
+        ("units * units", false),
+        ("units + 1", false),
+        ("price * price * price", false),
+        ("units::bigint * units", true),
+        ("units * price - price", true),
+        ("coalesce(price, 0) + 0.5", true),
+        ("kilos * units", true),
+    ] {
+        let sql = format!("SELECT name, sum({value}) FROM sale JOIN shop ON id = shop GROUP BY name");
+        let draft = lab.rewrite(&sql, "aggregate_before_join").await.unwrap_or_else(|| panic!("{sql}"));
+        assert_eq!(draft.proof.is_some(), is_proven, "{value}");
+        assert_eq!(draft.notes.concat().contains("overflows"), !is_proven, "{value}");
+    }
+}
+
+#[tokio::test]
+async fn a_float_is_not_taken_for_a_double() {
+    let lab = Lab::of(SHOP).await;
+    let scale = "(SELECT kilos::float8 AS wide, kilos::float AS narrow FROM sale) scale";
+    for (own, other, fires) in [("kilos", "narrow", true), ("litres", "wide", true), ("kilos", "wide", false)]
+    {
+        let sql = format!("SELECT shop, (SELECT count(*) FROM {scale} WHERE {other} = {own}) AS n FROM sale");
+        assert_eq!(lab.rewrite(&sql, "correlated_to_grouped_join").await.is_some(), fires, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_view_over_files_is_read_twice_only_if_it_gives_the_same_rows() {
+    let lab = Lab::of(SHOP).await;
+    for (view, fires) in [("lake", true), ("puddle", false)] {
+        let sql = format!("SELECT name FROM {view} JOIN shop ON id = shop WHERE units = 1 OR name = 'n1'");
+        assert_eq!(lab.rewrite(&sql, "or_to_union_all").await.is_some(), fires, "{view}");
+    }
+}
+
+#[tokio::test]
+async fn no_summary_table_keeps_a_moment_or_a_sample() {
+    let lab = Lab::of(SHOP).await;
+    let count = |rows: &str| format!("SELECT shop, count(*) FROM {rows} GROUP BY ALL");
+    assert!(lab.summary(&count("lake")).await.is_some());
+    for rows in [
+        "old_lake",
+        "old_sale",
+        "some_sales",
+        "sale WHERE sold < ago(INTERVAL 1 DAY)",
+        "sale WHERE age(sold) > INTERVAL 1 DAY",
+    ] {
+        assert!(lab.summary(&count(rows)).await.is_none(), "{rows}");
+    }
+}
+
+#[tokio::test]
+async fn a_summary_table_gives_the_same_rows_in_the_same_order() {
+    let lab = Lab::of(SHOP).await;
+    let tied = "SELECT shop AS n, -sum(units) AS n FROM sale GROUP BY 1 ORDER BY";
+    assert!(lab.summary(&format!("{tied} n")).await.is_none());
+    let by_position = format!("{tied} 1");
+    for sql in [
+        r#"SELECT "by", sum(units) AS "at" FROM sale GROUP BY ALL ORDER BY "at", 1"#,
+        "FROM sale SELECT sum(units), shop GROUP BY ALL ORDER BY ALL DESC",
+        "SELECT shop, units, count(*) FROM sale WHERE shop = $1 GROUP BY ALL ORDER BY 2",
+        by_position.as_str(),
+    ] {
+        let proposal = lab.summary(sql).await.unwrap_or_else(|| panic!("{sql}"));
+        let copy = Lab::of(&format!("{SHOP} {}", proposal.setup.join(";"))).await;
+        let (original, rewrite) = (sql.replace("$1", "1"), proposal.query.unwrap().replace("$1", "1"));
+        assert_eq!(copy.answer(&rewrite, true).await.unwrap(), lab.answer(&original, true).await.unwrap());
+    }
 }

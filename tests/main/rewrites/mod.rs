@@ -45,7 +45,7 @@ fn call(sql: &str) -> Call {
 
 /// The rewrites of a statement, each text once.
 fn rewrites(sql: &str, catalog: &Catalog) -> Vec<Draft> {
-    let mut drafts = RewriteProposer::applicable(sql, catalog);
+    let mut drafts = RewriteProposer::applicable(sql, &[], catalog);
     drafts.dedup_by(|a, b| a.query == b.query);
     drafts
 }

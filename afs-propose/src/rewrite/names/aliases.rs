@@ -3,7 +3,9 @@
 use sqlparser::ast::{Expr, GroupByExpr, OrderByExpr, Select, SelectItem, Visit, VisitMut};
 
 use super::{Binder, Scope, only};
-use crate::rewrite::syntax::{any_expr, atom, find_here, fold, has_subquery, is_window, peel, replace_here};
+use crate::rewrite::syntax::{
+    any_expr, atom, find_here, fold, free_columns, has_subquery, is_window, parse_expr, peel, replace_here,
+};
 
 /// Names that are built from names can double in size at each step.
 const MAX_BYTES: usize = 4 << 10;
@@ -67,10 +69,10 @@ impl Binder<'_> {
         }
         let mut keys = Vec::new();
         for (at, (expr, _)) in outputs.iter().enumerate() {
-            let has_columns = !crate::rewrite::syntax::free_columns(expr).is_empty();
+            let has_columns = !free_columns(expr).is_empty();
             (self.is_duckdb() && !has_subquery(expr) && !any_expr(expr, is_window)).then_some(())?;
             if has_columns && find_here(expr, |part| self.facts.is_aggregate(part)).is_empty() {
-                keys.push(crate::rewrite::syntax::parse_expr(&(at + 1).to_string())?);
+                keys.push(parse_expr(&(at + 1).to_string())?);
             }
         }
         // A column beside an aggregate, as in `a + sum(b)`, may be taken as a key too.
@@ -79,7 +81,7 @@ impl Binder<'_> {
             replace_here(&mut rest, |part| {
                 self.facts.is_aggregate(part).then(|| Expr::value(sqlparser::ast::Value::Null))
             });
-            rest != *expr && !crate::rewrite::syntax::free_columns(&rest).is_empty()
+            rest != *expr && !free_columns(&rest).is_empty()
         };
         (!keys.is_empty() && !outputs.iter().any(loose)).then(|| {
             select.group_by = GroupByExpr::Expressions(keys, Vec::new());
@@ -96,7 +98,7 @@ fn name_of(expr: &Expr) -> Option<String> {
 
 fn expand(node: &mut (impl Visit + VisitMut), named: &Named, scope: &Scope) {
     replace_here(node, |expr| {
-        let used = name_of(expr).filter(|name| !scope.offers(name))?;
+        let used = name_of(expr).filter(|name| !scope.offers(name) && !scope.lists(name))?;
         let (_, output) = only(named.iter().filter(|(name, _)| *name == used))?;
         (!has_subquery(output)).then(|| atom(output))
     });

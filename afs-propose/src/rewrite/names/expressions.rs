@@ -121,6 +121,9 @@ impl Binder<'_> {
                 return Some(column.clone());
             }
             (!scope.outputs.contains(&name)).then_some(())?;
+            if self.facts.is_duckdb() && scope.lists(&name) {
+                break;
+            }
         }
         let alias = self.relation(std::slice::from_ref(ident))?;
         self.facts.relations.get_mut(&alias)?.fixed = true;

@@ -2,12 +2,13 @@
 
 use afs_core::{Table, TableName};
 use sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
+    Expr, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
 };
 
 use super::{Binder, Entry, Scope, only};
 use crate::rewrite::facts::{Field, Relation};
 use crate::rewrite::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
+use crate::spelling::spelled;
 
 /// Views within views can multiply, so both their depth and the number of relations are bounded.
 const MAX_VIEW_DEPTH: usize = 4;
@@ -226,7 +227,8 @@ impl<'a> Binder<'a> {
                     read.name == wanted.name && ["", &*read.schema].contains(&&*wanted.schema)
                 };
                 let read = only(reads.iter().filter(fits))?;
-                *name = ObjectName::from(vec![spelled(&read.schema), spelled(&read.name)]);
+                let engine = self.facts.catalog.engine;
+                *name = ObjectName::from(vec![spelled(&read.schema, engine), spelled(&read.name, engine)]);
                 self.facts.catalog.table(read)?
             }
             None => self.facts.catalog.table(&wanted)?,
@@ -261,9 +263,4 @@ impl<'a> Binder<'a> {
         relation.view = Some(query);
         Some(relation)
     }
-}
-
-/// A name that is quoted only where it has to be.
-pub(super) fn spelled(name: &str) -> Ident {
-    if afs_core::quote_ident(name) == name { Ident::new(name) } else { quoted(name) }
 }

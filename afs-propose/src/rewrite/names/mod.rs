@@ -98,6 +98,11 @@ impl Scope {
         self.columns.iter().any(|column| column.name == name)
     }
 
+    /// Whether a relation has this name. On DuckDB its row comes before an output or an outer column of that name.
+    fn lists(&self, name: &str) -> bool {
+        self.entries.iter().any(|entry| entry.written == name)
+    }
+
     fn and(mut self, other: &Self) -> Self {
         self.entries.extend_from_slice(&other.entries);
         self.columns.extend_from_slice(&other.columns);

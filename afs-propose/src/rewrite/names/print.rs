@@ -10,15 +10,15 @@ use sqlparser::ast::{
     VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::from::spelled;
 use super::output::{NAMELESS, natural_name};
 use super::query::is_bare;
 use super::{Bound, Style, bind, only, own_aliases};
 use crate::rewrite::facts::Facts;
 use crate::rewrite::syntax::{
-    ColumnRef, GO_ON, alias_slot, any_expr, base_name, column, free_columns, parse_statement, parts, same,
-    unused,
+    ColumnRef, GO_ON, alias_slot, any_expr, base_name, column, free_columns, has_subquery, parse_statement,
+    parts, same, unused,
 };
+use crate::spelling::spelled;
 
 /// The text, provided that it binds to the same statement again.
 pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> {
@@ -65,8 +65,12 @@ struct Printer<'b> {
 }
 
 impl Printer<'_> {
+    fn plain(&self, name: &str) -> Ident {
+        spelled(name, self.facts.catalog.engine)
+    }
+
     fn spell(&self, name: &str) -> Ident {
-        self.cased(self.style.spellings.get(name).cloned().unwrap_or_else(|| spelled(name)))
+        self.cased(self.style.spellings.get(name).cloned().unwrap_or_else(|| self.plain(name)))
     }
 
     fn cased(&self, ident: Ident) -> Ident {
@@ -102,7 +106,7 @@ impl Printer<'_> {
 
     fn reference(&self, column: &ColumnRef, may_be_bare: bool) -> Expr {
         if column.name.is_empty() {
-            return Expr::Identifier(self.qualifier(&column.alias).pop().unwrap_or_else(|| spelled("")));
+            return Expr::Identifier(self.qualifier(&column.alias).pop().unwrap_or_else(|| self.plain("")));
         }
         let is_plain =
             only(self.columns_here().filter(|here| here.name == column.name)).as_ref() == Some(column);
@@ -129,7 +133,7 @@ impl Printer<'_> {
                 && !(groups && self.columns_here().any(|column| column.name == *name));
             if is_clear && name != NAMELESS && self.style.unqualified.contains(name) {
                 *term = Expr::Identifier(self.spell(name));
-            } else if self.style.positions || crate::rewrite::syntax::has_subquery(term) {
+            } else if self.style.positions || has_subquery(term) {
                 *term = Expr::value(Value::Number((at + 1).to_string(), false));
             }
         }
@@ -179,7 +183,7 @@ impl Printer<'_> {
             let own: Vec<_> = all.iter().filter(|column| column.alias == alias).cloned().collect();
             let options = WildcardAdditionalOptions::default();
             let (item, covers) = if let Some(shown) = forced(at) {
-                (SelectItem::ExprWithAlias { expr: expr.clone(), alias: spelled(shown) }, 1)
+                (SelectItem::ExprWithAlias { expr: expr.clone(), alias: self.plain(shown) }, 1)
             } else if self.style.star && starts_with(&all) {
                 (SelectItem::Wildcard(options), all.len())
             } else if (self.style.star || self.style.qualified_star) && own.len() > 1 && starts_with(&own) {

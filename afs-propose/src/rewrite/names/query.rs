@@ -11,6 +11,7 @@ use super::{Binder, Scope, join_conditions, only};
 use crate::rewrite::facts::{Field, Relation};
 use crate::rewrite::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
+    same,
 };
 
 type Fields<'a> = Vec<Field<'a>>;
@@ -162,7 +163,8 @@ impl<'a> Binder<'a> {
                     // Inside a set, a number is still a position.
                     find_here(term, |expr| matches!(expr, Expr::Value(_))).is_empty().then_some(())?;
                 }
-                binder.term(term, &outputs, |name| scope.offers(name))?;
+                let is_duckdb = binder.is_duckdb();
+                binder.term(term, &outputs, |name| scope.offers(name) || (is_duckdb && scope.lists(name)))?;
             }
             if let Some(Distinct::On(terms)) = &mut select.distinct {
                 terms.iter_mut().try_for_each(|term| binder.term(term, &outputs, |_| false))?;
@@ -210,6 +212,12 @@ impl<'a> Binder<'a> {
 
     fn star(&mut self, item: &SelectItem) -> Option<Vec<ColumnRef>> {
         let columns = match item {
+            // `EXCLUDE`, `REPLACE` and their like.
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)
+                if !options.to_string().is_empty() =>
+            {
+                return None;
+            }
             SelectItem::Wildcard(_) => {
                 self.style.star = true;
                 self.scopes.last()?.columns.clone()
@@ -248,7 +256,11 @@ impl<'a> Binder<'a> {
             }
             Expr::Identifier(name) if !prefers_input(&fold(name)) => {
                 self.style.unqualified.insert(fold(name));
-                outputs.iter().find(|output| output.1 == fold(name)).map(|output| &output.0)
+                let mut named =
+                    outputs.iter().filter(|output| output.1 == fold(name)).map(|output| &output.0);
+                let first = named.next();
+                // Of outputs that share a name, DuckDB takes the last one that has it from an `AS`.
+                named.all(|other| first.is_some_and(|first| same(first, other))).then_some(first)?
             }
             _ => None,
         };
