@@ -1,5 +1,6 @@
 //! Replaying the blackboard: which recorded wins are real, or survive an upgrade.
 
+mod batch;
 mod lab;
 mod options;
 mod outcome;
@@ -57,6 +58,12 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
     Ok(result)
 }
 
+/// What the attempts of one group set out to replace.
+enum Original<'a> {
+    One(Box<Subject>),
+    Several(Vec<&'a str>),
+}
+
 struct Run<'a> {
     board: &'a Blackboard,
     /// In the order of the result's attempts. Entries are read as they are needed, because each holds its SQL.
@@ -98,9 +105,12 @@ impl Run<'_> {
     /// Replays the attempts at one original, which is read and measured once for all of them.
     async fn replay_all(&mut self, original: &str, positions: &[usize]) -> Result<()> {
         let (target, options) = (self.lab.target, self.lab.options);
-        let subject = match Subject::read(original, target, options).await {
-            Ok(subject) => self.lab.turn_to(&subject).await.map(|()| subject),
-            failed => failed,
+        let subject = match batch::queries(original) {
+            Some(queries) => Ok(Original::Several(queries)),
+            None => match Subject::read(original, target, options).await {
+                Ok(subject) => self.lab.turn_to(&subject).await.map(|()| Original::One(Box::new(subject))),
+                Err(error) => Err(error),
+            },
         };
         for (&position, entry) in positions.iter().zip(self.stored.pick(positions.iter().copied()).entries())
         {
@@ -111,7 +121,11 @@ impl Run<'_> {
                 Ok(subject) => {
                     let (query, all) = (entry.id.as_deref().unwrap_or_default(), self.stored.len());
                     options.progress.step(format!("Replaying attempt {} of {all}, at {query}", self.done));
-                    self.lab.try_again(subject, &revision::draft(&entry).unwrap_or_default()).await
+                    let draft = revision::draft(&entry).unwrap_or_default();
+                    match subject {
+                        Original::One(subject) => self.lab.try_again(subject, &draft).await,
+                        Original::Several(queries) => Box::pin(self.lab.try_each(queries, &draft)).await,
+                    }
                 }
             };
             match tried {

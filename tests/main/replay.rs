@@ -95,6 +95,33 @@ async fn on_postgres() {
 }
 
 #[tokio::test]
+async fn an_original_of_several_queries_is_replayed_query_by_query() {
+    let (file, folder) = (TestFile::new(SALES), tempfile::tempdir().unwrap());
+    let (last, right) = ("SELECT max(id) AS n FROM sale", "SELECT count(kiosk) AS n FROM sale");
+    let original = format!("{SLOW};\n{last};");
+    let rewrites = [
+        format!("{right}; {last}"),
+        format!("{right}; SELECT min(id) AS n FROM sale"),
+        right.to_owned(),
+        format!("{right}; {last}; {last}"),
+    ];
+    let stored =
+        rewrites.iter().zip(1..).map(|(sql, worker)| win("duckdb", &original, worker, Some(sql.as_str())));
+    let board = Blackboard::new(folder.path());
+    board.append_all(&stored.collect::<Vec<_>>()).unwrap();
+    let mut result =
+        afs::replay(&board, &Target::new(Some(&file.db())), &ReplayOptions::default()).await.unwrap();
+    result.attempts.sort_by_key(|attempt| attempt.worker_id);
+
+    let found: Vec<_> = result.attempts.iter().flat_map(|attempt| &attempt.found).collect();
+    let statuses: Vec<_> = found.iter().map(|found| found.status.as_str()).collect();
+    assert_eq!(statuses, ["WIN", "FAIL", "FAIL"], "{result:#?}");
+    assert!(found[1].reason.as_ref().unwrap().starts_with("statement 2 of 2: "));
+    assert!(found[2].reason.as_ref().unwrap().contains("gives 2 answers and the rewrite 1"));
+    assert!(result.attempts[3].skipped.as_ref().unwrap().contains("holds 3 statements"));
+}
+
+#[tokio::test]
 async fn the_trials_of_an_earlier_run_keep_their_identity_and_their_setup() {
     let database = TestDatabase::new(&format!("{SALES}; ANALYZE"));
     let (folder, target) = (tempfile::tempdir().unwrap(), Target::new(Some(&database.url())));
