@@ -1,5 +1,6 @@
 """DuckDB files, through the library in the `duckdb` package."""
 
+import json
 from pathlib import Path
 
 import duckdb
@@ -56,3 +57,30 @@ def test_a_query_cannot_overwrite_the_file_behind_a_view(shop):
     with pytest.raises(afs.RefusedError, match="COPY"):
         afs.optimize("WITH done AS (COPY kiosk TO 'sale.parquet') SELECT 1", db=shop)
     assert Path("sale.parquet").read_bytes() == before
+
+
+def test_a_model_mends_its_rewrite_reaches_no_file_and_is_shown_no_value():
+    with duckdb.connect("shop.duckdb") as connection:
+        connection.execute("CREATE TABLE sale AS SELECT 'private' || range % 50 AS kiosk FROM range(200000)")
+    before, prompts = Path("shop.duckdb").read_bytes(), []
+    first_ideas = {
+        "optimizer settings": {"settings": {"profiling_output": "profile.json"}},
+        "cautious rewrites": {"query": "SELECT max(kiosk::bigint) AS n FROM sale"},
+        "restructuring": {"query": WRONG},
+        "precomputing": {"setup": ["COPY sale TO 'sale.csv'"]},
+    }
+
+    def model(prompt):
+        prompts.append(prompt.user)
+        idea = next(idea for strategy, idea in first_ideas.items() if strategy in prompt.asker)
+        has_witness = idea == {"query": WRONG} and "INSERT INTO" in prompt.user
+        return json.dumps({"proposals": [{"query": RIGHT} if has_witness else idea]})
+
+    result = afs.optimize(SLOW, db="shop.duckdb", kinds="none", models=[model])
+    outcomes = [trial.verdict or trial.status for trial in result.proposals]
+    assert sorted(outcomes) == ["different", "failed", "refused", "refused", "tested"]
+    assert result.winner.query == RIGHT
+    assert "kiosk varchar" in prompts[0]
+    assert all("private" not in prompt for prompt in prompts)
+    assert Path("shop.duckdb").read_bytes() == before
+    assert sorted(path.name for path in Path.cwd().iterdir()) == [".afs", "shop.duckdb"]

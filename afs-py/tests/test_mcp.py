@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
@@ -25,10 +26,10 @@ def rides(database):
 
 
 @contextlib.asynccontextmanager
-async def connected(database):
+async def connected(db):
     program = str(Path(sys.executable).with_name("afs"))
     server = StdioServerParameters(
-        command=program, args=["mcp", "--db", database.url], cwd=Path.cwd(), env=dict(os.environ)
+        command=program, args=["mcp", "--db", db], cwd=Path.cwd(), env=dict(os.environ)
     )
     async with stdio_client(server, sys.__stderr__) as streams, ClientSession(*streams) as session:
         await session.initialize()
@@ -48,7 +49,7 @@ def test_a_client_lists_the_tools_and_uses_each(rides):
         steps.append(message)
 
     async def use():
-        async with connected(rides) as session:
+        async with connected(rides.url) as session:
             names = [tool.name for tool in (await session.list_tools()).tools]
             assert names == ["optimize", "verify", "tune", "recommend", "search_blackboard"]
 
@@ -87,7 +88,7 @@ async def start_endless_call(session):
 
 def test_a_cancelled_call_leaves_no_fork_and_the_server_goes_on(rides):
     async def use():
-        async with connected(rides) as session:
+        async with connected(rides.url) as session:
             running = await start_endless_call(session)
             assert rides.psql(FORKS) == "1"
             running.cancel()
@@ -100,9 +101,34 @@ def test_a_cancelled_call_leaves_no_fork_and_the_server_goes_on(rides):
 
 def test_a_client_that_leaves_during_a_call_leaves_no_fork(rides):
     async def use():
-        async with connected(rides) as session:
+        async with connected(rides.url) as session:
             await start_endless_call(session)
             assert rides.psql(FORKS) == "1"
 
     asyncio.run(use())
     assert rides.psql(FORKS) == "0"
+
+
+def test_a_client_works_on_a_duckdb_file_and_sees_none_of_its_values():
+    with duckdb.connect("rides.duckdb") as connection:
+        connection.execute(
+            "CREATE TABLE ride AS SELECT range % 50 AS dock, 'private' || range AS rider FROM range(200000)"
+        )
+    before = Path("rides.duckdb").read_bytes()
+    slow = "SELECT count(*) AS n FROM ride WHERE md5(md5(dock::text)) IS NOT NULL"
+    right, wrong = "SELECT count(dock) AS n FROM ride", "SELECT count(*) AS n FROM ride"
+
+    async def use():
+        async with connected("rides.duckdb") as session:
+            ideas = [{"query": wrong}, {"query": right}, {"setup": ["COPY ride TO 'ride.csv'"]}]
+            result = await call(session, "optimize", sql=slow, kinds="none", proposals=ideas)
+            assert result["winner"]["query"] == right
+            wins = await call(session, "search_blackboard", tag="winner")
+            assert len(wins["entries"]) == 1
+            assert (await call(session, "verify", original=slow, rewrite=wrong))["verdict"] == "different"
+            assert "22000" in await call(session, "optimize", sql="SELECT rider::int FROM ride")
+            assert "only on PostgreSQL" in await call(session, "tune", statements=[slow])
+
+    asyncio.run(use())
+    assert Path("rides.duckdb").read_bytes() == before
+    assert sorted(path.name for path in Path.cwd().iterdir()) == [".afs", "rides.duckdb"]
