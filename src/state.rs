@@ -42,9 +42,19 @@ impl StateDir {
         Ok(folder)
     }
 
+    /// Saves a result under `runs`, and returns its path. `optimize` and `tune` save their own.
+    pub fn keep(&self, result: &impl Serialize) -> Result<PathBuf> {
+        let path = self.run_path(&Self::new_run_id());
+        self.write_run(&path, result).map(|()| path)
+    }
+
+    fn run_path(&self, run_id: &str) -> PathBuf {
+        self.0.join("runs").join(format!("{run_id}.json"))
+    }
+
     /// Saves a result under `runs`, whole or not at all. If that fails the result still stands, with a warning.
     pub(crate) fn save(&self, result: &mut impl Saved) {
-        let path = self.0.join("runs").join(format!("{}.json", result.run_id()));
+        let path = self.run_path(result.run_id());
         *result.saved_to() = Some(path.display().to_string());
         if let Err(error) = self.write_run(&path, &*result) {
             *result.saved_to() = None;

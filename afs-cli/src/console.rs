@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use afs::{Confirm, Error, Event, Progress, Result, Stop};
+use afs::{Confirm, Error, Event, Progress, Result, StateDir, Stop};
 use afs_report::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -62,6 +62,22 @@ impl Console {
             printable(text(result).trim_end())
         };
         print(&(output + "\n"))
+    }
+
+    /// Like [`result`](Self::result), and keeps it in the state folder too. It stands even if that fails.
+    pub(crate) fn kept_result<T: Serialize>(
+        &self,
+        result: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        let kept = StateDir::default().keep(result);
+        self.result(result, text)?;
+        match kept {
+            Ok(_) if self.quiet => {}
+            Ok(path) => self.note(&format!("Saved as {}", path.display())),
+            Err(error) => self.note(&format!("The result was not saved: {}", error.message())),
+        }
+        Ok(())
     }
 
     /// Like [`result`](Self::result), for text that is to be saved: off a terminal, no character is escaped.

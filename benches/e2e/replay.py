@@ -48,7 +48,7 @@ def compare_verdicts(attempts: list[Any]) -> None:
             print(f"\nLabelled {labelled}; {found}:")
             for attempt in members[:: max(1, len(members) // EXAMPLES)][:EXAMPLES]:
                 reason = attempt["skipped"] or attempt["found"]["reason"]
-                print(f"  {attempt['query']} worker {attempt['worker_id']}: {reason[:200]}")
+                print(f"  {attempt['query_id']} worker {attempt['worker_id']}: {reason[:200]}")
 
 
 def compare_speedups(attempts: list[Any]) -> None:
@@ -60,7 +60,7 @@ def compare_speedups(attempts: list[Any]) -> None:
         and attempt["found"]
         and attempt["found"]["speedup"]
     ]
-    best = {attempt["query"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])}
+    best = {attempt["query_id"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])}
     groups = {
         "all labelled valid": timed,
         "recorded from 1.1x": [attempt for attempt in timed if attempt["recorded"]["speedup"] >= 1.1],
@@ -77,7 +77,7 @@ def compare_speedups(attempts: list[Any]) -> None:
             statuses = Counter(attempt["found"]["status"] for attempt in members).most_common()
             print(f"{name:20} {len(members):5} {then:8.2f}x {now:8.2f}x  {dict(statuses)}")
     clear = {
-        attempt["query"]
+        attempt["query_id"]
         for attempt in timed
         if attempt["found"]["status"] in ("WIN", "IMPROVED")
         and attempt["found"]["speedup"] >= CLEAR_GAIN

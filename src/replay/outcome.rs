@@ -37,7 +37,7 @@ pub struct Attempt {
     /// See [`Entry::attempt_id`].
     pub attempt_id: Option<String>,
     /// The query's name.
-    pub query: Option<String>,
+    pub query_id: Option<String>,
     /// The worker that made it.
     pub worker_id: Option<i64>,
     /// What the blackboard said before.
@@ -136,7 +136,7 @@ impl Attempt {
         let status = entry.outcome.status.as_ref().map(Status::to_string);
         Self {
             attempt_id: entry.attempt_id(),
-            query: entry.id.clone().or(entry.base.query_id.clone()),
+            query_id: entry.id.clone().or(entry.base.query_id.clone()),
             worker_id: entry.opt.worker_id,
             recorded: Recorded { status, speedup: entry.outcome.speedup },
             ..Self::default()

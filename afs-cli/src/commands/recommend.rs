@@ -122,7 +122,7 @@ impl Arguments {
             return Ok(Exit::Done);
         }
         squad.comment_on(&mut result).await;
-        console.result(&result, |result| {
+        console.kept_result(&result, |result| {
             [afs_report::recommendation(result, self.all), afs_report::measured_recommendations(result)]
                 .join("\n\n")
         })?;

@@ -123,7 +123,7 @@ fn lost_gains(attempts: &[Attempt]) -> Option<String> {
     let rows = lost.iter().take(SHOWN).map(|(attempt, found)| {
         let is_wrong = found.verdict.is_none_or(|verdict| verdict == afs::Verdict::Different);
         vec![
-            attempt.query.clone().unwrap_or_default(),
+            attempt.query_id.clone().unwrap_or_default(),
             attempt.worker_id.map(|worker| worker.to_string()).unwrap_or_default(),
             speedup(attempt.recorded.speedup),
             [speedup(found.speedup), found.speedup_type.clone().unwrap_or_default()].join(" "),

@@ -61,7 +61,7 @@ impl Args {
             }
             None => afs::verify(&original, &rewrite, &self.target.target(console), &options).await?,
         };
-        console.result(&result, super::verify_text::render)?;
+        console.kept_result(&result, super::verify_text::render)?;
         Ok(if result.finding.verdict == Verdict::Different { Exit::Finding } else { Exit::Done })
     }
 }

@@ -10,7 +10,7 @@ class ReplayedAttempt(Record):
     """One stored attempt. It has either `found` or `skipped`."""
 
     attempt_id: str | None
-    query: str | None
+    query_id: str | None
     worker_id: int | None
     recorded: Record
     """Its `status` and `speedup` before the replay."""

@@ -42,7 +42,7 @@ struct Summary {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Attempt {
-    query: Option<String>,
+    query_id: Option<String>,
     recorded: Outcome,
     found: Option<Outcome>,
     skipped: Option<String>,
@@ -110,7 +110,7 @@ fn row(attempt: &Attempt, mask: &Mask) -> Vec<String> {
         Some(found) => words(found),
         None => format!("skipped: {}", mask.failure(attempt.skipped.as_deref().unwrap_or_default())),
     };
-    vec![attempt.query.clone().unwrap_or_default(), words(&attempt.recorded), now]
+    vec![attempt.query_id.clone().unwrap_or_default(), words(&attempt.recorded), now]
 }
 
 fn words(outcome: &Outcome) -> String {
