@@ -204,9 +204,9 @@ mod tests {
             "format_version": 1, "command": "blackboard replay",
             "summary": {"replayed": 2, "recorded_gains": 2, "gains_that_held": 1, "statuses": {"WIN": {"ERROR": 1, "WIN": 1}}},
             "attempts": [
-                {"query": "q1", "recorded": {"status": "WIN", "speedup": 3}, "found": {"status": "WIN", "speedup": 2.5}},
-                {"query": "q2", "recorded": {"status": "WIN"}, "found": {"status": "ERROR", "reason": "zq is no number"}},
-                {"query": "q3", "recorded": {}, "skipped": "invalid input: zq"}
+                {"query_id": "q1", "recorded": {"status": "WIN", "speedup": 3}, "found": {"status": "WIN", "speedup": 2.5}},
+                {"query_id": "q2", "recorded": {"status": "WIN"}, "found": {"status": "ERROR", "reason": "zq is no number"}},
+                {"query_id": "q3", "recorded": {}, "skipped": "invalid input: zq"}
             ]
         }));
         assert!(

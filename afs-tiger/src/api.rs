@@ -223,7 +223,7 @@ impl Api {
         }
         let text = String::from_utf8_lossy(&reply);
         let error = if status.is_success() {
-            match serde_json::from_str(if text.trim().is_empty() { "null" } else { &*text }) {
+            match serde_json::from_str(if text.trim().is_empty() { "null" } else { &text }) {
                 Ok(answer) => return Ok(answer),
                 // The parser's message could quote a password.
                 Err(_) => Error::new(

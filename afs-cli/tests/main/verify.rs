@@ -31,10 +31,11 @@ fn a_difference_is_a_finding_with_a_witness_and_both_answers() {
 
 #[test]
 fn a_right_rewrite_is_tested() {
-    let result = shell(DUMP, "SELECT count(id) AS n FROM key")
-        .run(&[&VERIFY[..], &["--json"]].concat())
-        .expect(0)
-        .json();
+    let shell = shell(DUMP, "SELECT count(id) AS n FROM key");
+    let output = shell.run(&[&VERIFY[..], &["--json"]].concat()).expect(0);
+    let result = output.json();
+    let kept = output.stderr.lines().find_map(|line| line.strip_prefix("Saved as ")).unwrap();
+    assert_eq!(shell.read(kept), output.stdout);
     assert_eq!((&result["format_version"], &result["verdict"]), (&1.into(), &"tested".into()));
     assert!(result["witness"].is_null());
 }

@@ -137,7 +137,8 @@ fn depends_on_the_moment(evidence: &Evidence) -> bool {
         words.any(|word| MOMENTARY.iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
     };
     let called = query_of(evidence).map(|query| called_functions(&query)).unwrap_or_default();
-    views.clone().chain([&sql]).any(has_keyword)
+    has_keyword(&sql)
+        || views.clone().any(has_keyword)
         || texts.chain(views).flat_map(|text| printed::term(text).words).chain(called).any(is_momentary)
         || ["'now'", "'today'", "'yesterday'", "'tomorrow'"].iter().any(|moment| sql.contains(moment))
 }
