@@ -60,7 +60,9 @@ def compare_speedups(attempts: list[Any]) -> None:
         and attempt["found"]
         and attempt["found"]["speedup"]
     ]
-    best = {attempt["query_id"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])}
+    best = {
+        attempt["query_id"]: attempt for attempt in sorted(timed, key=lambda it: it["recorded"]["speedup"])
+    }
     groups = {
         "all labelled valid": timed,
         "recorded from 1.1x": [attempt for attempt in timed if attempt["recorded"]["speedup"] >= 1.1],

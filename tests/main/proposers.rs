@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use afs_core::{Application, Call, Change, Database, Draft, Evidence, Kind, Plan, Proposal, QueryExecutor};
+use afs_core::{
+    Application, Call, Change, Database, Draft, Evidence, Gain, Kind, Measurement, Plan, Proposal,
+    QueryExecutor, Trial, TrialStatus,
+};
 use afs_postgres::Postgres;
 use afs_postgres::testing::TestDatabase;
 use afs_sql::Mode;
@@ -204,6 +207,48 @@ async fn work_mem_is_sized_to_end_the_spill() {
     }
     let fits = lab.evidence("SELECT * FROM essay ORDER BY -id LIMIT 5", Kind::Settings, true).await;
     assert_eq!(proposals(&fits).await, []);
+}
+
+#[tokio::test]
+async fn the_broad_scan_fits_the_plan_and_pairs_what_helped() {
+    let lab = Lab::on(TestDatabase::new(SHOP)).await;
+    let has = |all: &[Proposal], setting: &str| all.iter().any(|it| it.settings.contains_key(setting));
+    let joins =
+        "SELECT count(*) FROM buyer b JOIN sale s ON s.buyer_id = b.id JOIN item i ON i.sale_id = s.id";
+    for (sql, tried, pointless) in [
+        (joins, ["join_collapse_limit", "random_page_cost"], "enable_partitionwise_join"),
+        (
+            "SELECT n, count(*) FROM visit GROUP BY n",
+            ["enable_partitionwise_aggregate", "enable_hashagg"],
+            "join_collapse_limit",
+        ),
+        // Only an index that fits makes a scan avoidable.
+        ("SELECT * FROM sale WHERE id > 5", ["enable_seqscan", "parallel_setup_cost"], "enable_sort"),
+        ("SELECT * FROM sale WHERE stock > 5", ["random_page_cost", "parallel_setup_cost"], "enable_seqscan"),
+    ] {
+        let mut evidence = lab.evidence(sql, Kind::Settings, false).await;
+        evidence.round = 1;
+        let all = proposals(&evidence).await;
+        assert!(tried.iter().all(|setting| has(&all, setting)) && !has(&all, pointless), "{sql}: {all:#?}");
+        for proposal in &all {
+            assert!(lab.plan_with(proposal, &evidence).await.execution_ms.is_some(), "{proposal:?}");
+        }
+    }
+
+    let mut evidence = lab.evidence(joins, Kind::Settings, false).await;
+    evidence.round = 2;
+    let helped = |setting: &str, speedup: f64| {
+        let mut trial = Trial::default();
+        trial.proposal.settings.insert(setting.to_owned(), "off".to_owned());
+        (trial.round, trial.status) = (1, TrialStatus::Measured);
+        let measured = trial.measurement.insert(Measurement::default());
+        (measured.gain, measured.speedup, measured.after_ms) = (Gain::Faster, speedup, 100.0 / speedup);
+        trial
+    };
+    let trials = [helped("enable_hashjoin", 2.0), helped("enable_sort", 1.5)];
+    let drafts = afs_propose::builtin(&evidence.kinds)[0].propose(&evidence, &trials).await.unwrap();
+    let settings: Vec<Vec<_>> = drafts.iter().map(|draft| draft.settings.keys().collect()).collect();
+    assert_eq!(settings, [["enable_hashjoin", "enable_sort"]]);
 }
 
 #[tokio::test]

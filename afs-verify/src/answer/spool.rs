@@ -4,13 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::ops::Range;
 
 use afs_core::{Error, Result};
 
 const SPOOL_BYTES: usize = if cfg!(test) { 1 << 8 } else { 1 << 20 };
 const RUN_BYTES: usize = if cfg!(test) { 1 << 11 } else { 16 << 20 };
-/// What the allocator and the vector add to each record of a run.
-const RECORD_OVERHEAD: usize = 64;
 
 fn failed(cause: io::Error) -> Error {
     Error::io("keep a large result in a temporary file", cause)
@@ -69,35 +68,45 @@ impl Reader<'_> {
 #[derive(Default)]
 pub(super) struct Sorter {
     runs: Vec<Spool>,
-    pending: Vec<Vec<u8>>,
-    bytes: usize,
+    /// The next run's records, end to end.
+    pending: Vec<u8>,
+    places: Vec<Place>,
+}
+
+/// A pending record. Its first bytes settle nearly every comparison, with no visit to the record itself.
+struct Place {
+    start: u128,
+    range: Range<usize>,
 }
 
 impl Sorter {
     pub fn push(&mut self, record: &[u8]) -> Result<()> {
-        self.bytes += record.len() + RECORD_OVERHEAD;
-        self.pending.push(record.to_vec());
-        if self.bytes >= RUN_BYTES {
+        let (mut start, at) = ([0; 16], self.pending.len());
+        start.iter_mut().zip(record).for_each(|(to, from)| *to = *from);
+        self.places.push(Place { start: u128::from_be_bytes(start), range: at..at + record.len() });
+        self.pending.extend_from_slice(record);
+        if self.pending.len() + size_of_val(&self.places[..]) >= RUN_BYTES {
             self.end_run()?;
         }
         Ok(())
     }
 
     fn end_run(&mut self) -> Result<()> {
-        let mut records = std::mem::take(&mut self.pending);
-        records.sort_unstable();
+        let record = |place: &Place| &self.pending[place.range.clone()];
+        self.places.sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| record(a).cmp(record(b))));
         let mut run = Spool::default();
-        records.iter().try_for_each(|record| run.push(record))?;
+        self.places.drain(..).try_for_each(|place| run.push(record(&place)))?;
+        self.pending.clear();
         if run.file.is_some() {
             run.flush().map_err(failed)?;
         }
         self.runs.push(run);
-        self.bytes = 0;
         Ok(())
     }
 
     pub fn sorted(&mut self) -> Result<Merge<'_>> {
         self.end_run()?;
+        (self.pending, self.places) = Default::default();
         let readers = self.runs.iter().map(Spool::read).collect::<Result<_>>()?;
         let mut merge = Merge { readers, heads: BinaryHeap::new() };
         (0..self.runs.len()).try_for_each(|run| merge.refill(run))?;
@@ -135,7 +144,7 @@ mod tests {
     proptest! {
         #[test]
         fn sorting_on_disk_agrees_with_sorting_in_memory(
-            mut records in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..30), 0..200),
+            mut records in prop::collection::vec(prop::collection::vec(prop_oneof![9 => Just(0), 1 => any::<u8>()], 0..30), 0..200),
         ) {
             let mut sorter = Sorter::default();
             records.iter().for_each(|record| sorter.push(record).unwrap());
