@@ -10,7 +10,7 @@ use afs_llm::Squad;
 
 use crate::{Memory, StateDir, bounds};
 
-/// The options of [`optimize`](crate::optimize).
+/// The options of [`optimize`](crate::optimize()).
 #[derive(Clone)]
 pub struct OptimizeOptions {
     pub(crate) application: Application,
