@@ -49,13 +49,23 @@ fn has_escapes(tokens: &[Token], at: usize) -> bool {
     tokens[at].kind == TokenKind::QuotedName && at > 1 && tokens[at - 2].is("u") && tokens[at - 1].is("&")
 }
 
+/// Equal counts are not enough: `) (` would close a bracket that is printed around the text.
+fn brackets_match(tokens: &[Token]) -> bool {
+    let mut awaited = Vec::new();
+    for token in tokens {
+        if token.is_any(&["(", "["]) {
+            awaited.push(if token.is("(") { ")" } else { "]" });
+        } else if token.is_any(&[")", "]"]) && !awaited.pop().is_some_and(|closing| token.is(closing)) {
+            return false;
+        }
+    }
+    awaited.is_empty()
+}
+
 impl Gate<'_> {
     /// Refuses text that psql or the server would cut into other tokens than these.
     pub(super) fn check_spelling(&self, tokens: &[Token]) -> Result<()> {
-        let count = |brackets: &[&str]| tokens.iter().filter(|token| token.is_any(brackets)).count();
-        if count(&["(", "["]) != count(&[")", "]"])
-            || tokens.iter().any(|token| token.is(";") && token.depth > 0)
-        {
+        if !brackets_match(tokens) || tokens.iter().any(|token| token.is(";") && token.depth > 0) {
             return Err(Error::refused("the proposal's brackets do not match"));
         }
         let old_escapes =
@@ -174,5 +184,17 @@ impl Gate<'_> {
         }
         self.check_calls(tokens, self.original)?;
         Ok(span(sql, tokens).to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_bracket_closes_the_last_one_opened() {
+        for (sql, matched) in [("f(a[1], ')')", true), ("a) OR (b", false), ("f(a]", false), ("f(a", false)] {
+            assert_eq!(brackets_match(&crate::lexer::tokenize(sql).unwrap()), matched, "{sql}");
+        }
     }
 }
