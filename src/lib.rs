@@ -12,8 +12,10 @@ pub mod blackboard;
 mod bounds;
 #[cfg(feature = "postgres")]
 mod demo;
+mod empty_tables;
 mod forks;
 mod memory;
+mod off_thread;
 mod optimize;
 mod parameters;
 pub mod recommend;

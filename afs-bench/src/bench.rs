@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Application, Baseline, Call, Catalog, Change, ErrorKind, ForkInfo, ForkProvider, ForkRequest,
+    Application, Baseline, Call, Catalog, Change, Error, ErrorKind, ForkInfo, ForkProvider, ForkRequest,
     Measurement, Plan, Proposal, QueryExecutor, Result, Trial, TrialStatus,
 };
 
-use crate::estimate::is_promising;
+use crate::entry_lengths::check_entry_lengths;
+use crate::estimate::{compare_apart, is_promising, typical};
 use crate::rig::Rig;
-use crate::sampling::{Effort, Recorded, measure, within_limit};
+use crate::sampling::{Effort, Recorded, is_interruption, measure, milliseconds, within_limit};
 use crate::{baseline, suite};
 
 const DISK_FULL: &str = "53100";
+/// A trial that loses its session more often than this is likely to be what ends it.
+const RETRIES: u32 = 2;
 
 /// Tries proposals for one statement.
 ///
@@ -27,6 +30,9 @@ pub struct Bench {
     hides_plans: bool,
     /// The first trial that was timed with each plan.
     timed_plans: BTreeMap<String, String>,
+    /// How often the step at hand has been interrupted.
+    interruptions: u32,
+    lost: Vec<String>,
 }
 
 impl Bench {
@@ -43,7 +49,8 @@ impl Bench {
         let forked_at = Instant::now();
         progress.step("Measuring the statement as it is");
         let (baseline, recorded) = baseline::take(&*rig.site.lab, &rig.call).await?;
-        Ok(Self { rig, forked_at, baseline, recorded, hides_plans, timed_plans: BTreeMap::new() })
+        let (timed_plans, lost) = Default::default();
+        Ok(Self { rig, forked_at, baseline, recorded, hides_plans, timed_plans, interruptions: 0, lost })
     }
 
     /// Measures another statement on the same fork, whose trials then follow. After a failure, only this and
@@ -70,9 +77,9 @@ impl Bench {
         self.rig.site.fork.info()
     }
 
-    /// Reasons to read the figures with care.
-    pub fn warnings(&self) -> &[String] {
-        &self.rig.warnings
+    /// The ids of the trials that failed through no fault that their proposals were shown to have.
+    pub fn lost(&self) -> &[String] {
+        &self.lost
     }
 
     /// The user's statement, and the same with a proposal's text and settings.
@@ -92,8 +99,28 @@ impl Bench {
         build_limit: Duration,
         skip_known_plans: bool,
     ) -> Result<()> {
-        let outcome = self.try_screen(trial, build_limit, skip_known_plans).await;
-        self.settle(trial, outcome).await
+        loop {
+            let outcome = self.try_screen(trial, build_limit, skip_known_plans).await;
+            if self.settle(trial, outcome).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Fails a trial whose index would come near to refusing the values that are stored.
+    pub async fn check_entry_lengths(
+        &mut self,
+        trial: &mut Trial,
+        catalog: &Catalog,
+        limit: Duration,
+    ) -> Result<()> {
+        loop {
+            let outcome =
+                check_entry_lengths(&*self.rig.site.lab, &trial.proposal.changes, catalog, limit).await;
+            if self.settle(trial, outcome).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// Times a proposal again on fresh samples, for up to about `allowance`.
@@ -103,13 +130,17 @@ impl Bench {
         build_limit: Duration,
         allowance: Duration,
     ) -> Result<()> {
-        let outcome = async {
-            self.rig.stage(&trial.proposal.changes, build_limit).await?;
-            self.time(trial, &Effort::confirm(allowance)).await?.confirmed = true;
-            Ok(())
+        loop {
+            let outcome = async {
+                self.rig.stage(&trial.proposal.changes, build_limit).await?;
+                self.time(trial, &Effort::confirm(allowance)).await?.confirmed = true;
+                Ok(())
+            }
+            .await;
+            if self.settle(trial, outcome).await? {
+                return Ok(());
+            }
         }
-        .await;
-        self.settle(trial, outcome).await
     }
 
     /// Runs the suite's three variations for a proposal that was just confirmed, as far as `allowance` goes.
@@ -117,23 +148,25 @@ impl Bench {
         &mut self,
         trial: &mut Trial,
         catalog: &Catalog,
+        build_limit: Duration,
         allowance: Duration,
     ) -> Result<()> {
-        if trial.gain().is_none() {
-            return Ok(());
+        while trial.gain().is_some() && trial.suite.is_none() {
+            let outcome = async {
+                self.rig.stage(&trial.proposal.changes, build_limit).await?;
+                let calls = self.calls(&trial.proposal);
+                trial.suite =
+                    Some(suite::run(&self.rig, &self.baseline, calls, trial, catalog, allowance).await?);
+                Ok(())
+            }
+            .await;
+            self.settle(trial, outcome).await?;
         }
-        let outcome = async {
-            self.rig.stage(&trial.proposal.changes, allowance).await?;
-            let calls = self.calls(&trial.proposal);
-            trial.suite = Some(suite::run(&self.rig, &self.baseline, calls, trial, catalog, allowance).await);
-            Ok(())
-        }
-        .await;
-        self.settle(trial, outcome).await
+        Ok(())
     }
 
-    /// Times a proposal on another call of the statement. `None` where that call is cut off as it is, or has
-    /// other text than a rewrite was made for.
+    /// Times a proposal on another call of the statement. `None` where the proposal cannot matter to that call: its
+    /// values break the statement as it is, it is cut off and keeps its plan, or a rewrite was made for other text.
     pub async fn compare_on(
         &mut self,
         proposal: &Proposal,
@@ -149,9 +182,21 @@ impl Bench {
         }
         self.rig.stage(&proposal.changes, build_limit).await?;
         let (control, candidate) = (self.rig.control(call.clone()), self.rig.candidate(changed));
-        let Ok(ms) = control.time(call.timeout).await else { return Ok(None) };
-        let recorded = Recorded { samples_ms: vec![ms], timed_out: false };
-        measure(&control, &candidate, &recorded, &Effort::SCREEN).await.map(Some)
+        let ms = match within_limit(control.time(call.timeout).await) {
+            Err(error) if comes_of_values(&error) => return Ok(None),
+            ms => ms?,
+        };
+        if ms.is_none() && control.explain().await?.shape() == candidate.explain().await?.shape() {
+            return Ok(None);
+        }
+        let samples_ms = vec![ms.unwrap_or(milliseconds(call.timeout))];
+        let recorded = Recorded { samples_ms, timed_out: ms.is_none() };
+        let measured = measure(&control, &candidate, &recorded, &Effort::SCREEN).await?;
+        if measured.lower_bound && measured.upper_bound {
+            let message = "with other parameter values the statement is cut off, both with it and without";
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
+        Ok(Some(measured))
     }
 
     /// A session on the fork, with no proposal in place.
@@ -160,20 +205,38 @@ impl Bench {
         Ok(&*self.rig.site.lab)
     }
 
-    /// Writes a failure into its trial and readies the fork for the next.
-    pub async fn settle(&mut self, trial: &mut Trial, outcome: Result<()>) -> Result<()> {
-        let Err(error) = outcome else { return Ok(()) };
-        if error.sqlstate() == Some(DISK_FULL) {
-            return Err(error);
-        }
+    /// Writes a failure into its trial and readies the fork for the next step. Returns false where the step was
+    /// only interrupted, and is to be taken again.
+    pub async fn settle(&mut self, trial: &mut Trial, outcome: Result<()>) -> Result<bool> {
+        let interruptions = std::mem::take(&mut self.interruptions);
+        let Err(error) = outcome else { return Ok(true) };
         tracing::debug!(proposal = trial.proposal.id, %error, "trial failed");
+        let is_interrupted = is_interruption(&error);
+        if error.sqlstate() == Some(DISK_FULL) || is_interrupted && interruptions == RETRIES {
+            return Err(error.context(format!("could not try {}", trial.proposal.id)));
+        }
+        self.rig.recover().await?;
+        if is_interrupted {
+            self.interruptions = interruptions + 1;
+            return Ok(false);
+        }
+        let lacks_resources =
+            error.sqlstate().is_some_and(|code| code.starts_with("53") || code.starts_with("58"));
+        if lacks_resources
+            || matches!(
+                error.kind(),
+                ErrorKind::Timeout | ErrorKind::Fork | ErrorKind::Io | ErrorKind::Unsupported
+            )
+        {
+            self.lost.push(trial.proposal.id.clone());
+        }
         trial.status = TrialStatus::Failed;
         trial.sqlstate = error.sqlstate().map(str::to_owned);
         trial.detail = Some(match error.kind() {
             ErrorKind::Timeout => format!("{}; a larger time budget may let it finish", error.message()),
             _ => error.message().to_owned(),
         });
-        self.rig.recover().await
+        Ok(true)
     }
 
     /// Deletes the forks.
@@ -234,7 +297,16 @@ impl Bench {
     async fn time<'t>(&self, trial: &'t mut Trial, effort: &Effort) -> Result<&'t mut Measurement> {
         let (control, candidate) = self.calls(&trial.proposal);
         let (control, candidate) = (self.rig.control(control), self.rig.candidate(candidate));
-        let measured = measure(&control, &candidate, &self.recorded, effort).await?;
+        let mut measured = measure(&control, &candidate, &self.recorded, effort).await?;
+        // A control whose plan a trial has changed may be slower than the statement really is.
+        if self.rig.has_drifted
+            && measured.before_ms > typical(&self.recorded.samples_ms)
+            && !measured.upper_bound
+        {
+            measured =
+                compare_apart(&self.recorded.samples_ms, &measured.after_samples_ms, effort.confidence);
+            measured.lower_bound = self.recorded.timed_out;
+        }
         let analysed = trial.plan.as_ref().is_some_and(|plan| plan.execution_ms.is_some());
         if !analysed && is_promising(&measured) {
             trial.plan = within_limit(candidate.analyze().await)?.or(trial.plan.take());
@@ -244,4 +316,13 @@ impl Bench {
         trial.speedup = (!(measured.lower_bound && measured.upper_bound)).then_some(measured.speedup);
         Ok(trial.measurement.insert(measured))
     }
+}
+
+/// Whether a statement failed on its data: a bad value, a broken constraint, or an exception that a function raised.
+fn comes_of_values(error: &Error) -> bool {
+    let classes = ["21", "22", "23", "44", "P0"];
+    // Row-level security refuses a row as it would a missing privilege.
+    error
+        .sqlstate()
+        .is_some_and(|code| code == "42501" || classes.iter().any(|class| code.starts_with(class)))
 }

@@ -4,6 +4,7 @@ mod audit;
 mod baseline;
 mod bench;
 pub mod conformance;
+mod entry_lengths;
 mod estimate;
 pub mod pitr;
 mod rig;
@@ -14,6 +15,7 @@ mod stage;
 mod suite;
 
 pub use bench::Bench;
+pub use entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths};
 pub use estimate::{compare_apart, compare_pairs, is_promising};
 pub use sampling::{milliseconds, within_limit};
 pub use shelf::{Built, Shelf, Side};

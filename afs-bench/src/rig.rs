@@ -9,9 +9,6 @@ use crate::sampling::Arm;
 use crate::site::Site;
 use crate::stage::{Control, Stage};
 
-const DRIFTED: &str = "A trial changed the fork's row counts enough to change the plan, and no second fork could \
-                       be made: later gains are measured against that plan.";
-
 pub(crate) struct Rig {
     pub(crate) site: Site,
     spare: Option<Site>,
@@ -21,7 +18,8 @@ pub(crate) struct Rig {
     pub(crate) call: Call,
     /// The shape of the control's plan before any trial.
     control_shape: String,
-    pub(crate) warnings: Vec<String>,
+    /// A trial changed the fork's row counts enough to change that plan, and there is no other fork.
+    pub(crate) has_drifted: bool,
 }
 
 impl Rig {
@@ -40,7 +38,7 @@ impl Rig {
             request,
             call,
             control_shape,
-            warnings: Vec::new(),
+            has_drifted: false,
         })
     }
 
@@ -65,8 +63,12 @@ impl Rig {
             None => {
                 self.clear().await?;
                 let mut stage = Stage::build(&*self.site.lab, changes, limit).await?;
-                if !changes.is_empty() {
-                    self.place_control(&mut stage).await?;
+                if !changes.is_empty()
+                    && let Err(error) = self.place_control(&mut stage).await
+                {
+                    // So that recovering knows whether the fork is spoiled.
+                    self.stage = Some(stage);
+                    return Err(error);
                 }
                 stage
             }
@@ -81,11 +83,10 @@ impl Rig {
             if !self.open_spare().await? {
                 return Err(Error::unsupported("a second fork, which this index needs to be tried"));
             }
+            (stage.control, stage.spoils_fork) = (Control::Apart, true);
             self.site.lab.commit().await?;
             stage.weigh_if_unknown(&*self.site.lab).await?;
-            self.site.lab.begin().await?;
-            (stage.control, stage.spoils_fork) = (Control::Apart, true);
-            return Ok(());
+            return self.site.lab.begin().await;
         }
         let locks_readers =
             |change: &Change| matches!(change.kind(), Some(Kind::Partitioning | Kind::Denormalization));
@@ -102,8 +103,8 @@ impl Rig {
         if shape != self.control_shape && stage.control != Control::Apart {
             if self.open_spare().await? {
                 (stage.control, stage.spoils_fork) = (Control::Apart, true);
-            } else if !self.warnings.iter().any(|warning| warning == DRIFTED) {
-                self.warnings.push(DRIFTED.to_owned());
+            } else {
+                self.has_drifted = true;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Call, ErrorKind, Gain, Measurement, Plan, QueryExecutor, Result};
+use afs_core::{Call, Error, ErrorKind, Gain, Measurement, Plan, QueryExecutor, Result};
 
 use crate::estimate::{compare_apart, compare_pairs, is_settled, typical};
 
@@ -69,7 +69,7 @@ impl Arm<'_> {
 
 /// How hard to sample.
 pub(crate) struct Effort {
-    confidence: f64,
+    pub(crate) confidence: f64,
     least_pairs: usize,
     most_pairs: usize,
     /// A settled answer is sampled up to this many pairs, while that takes under `patience`.
@@ -177,6 +177,13 @@ fn cut_off(recorded: &Recorded, cutoff: Duration) -> Measurement {
     measured.gain = if recorded.timed_out { Gain::Inconclusive } else { Gain::Slower };
     (measured.lower_bound, measured.upper_bound) = (recorded.timed_out, true);
     measured
+}
+
+/// Whether something outside the statement ended it: the network, an administrator, or another session's locks.
+pub(crate) fn is_interruption(error: &Error) -> bool {
+    error.kind() == ErrorKind::Connection
+        || error.kind() != ErrorKind::Timeout
+            && matches!(error.sqlstate(), Some("57014" | "40001" | "40P01" | "55P03"))
 }
 
 /// `None` where the work was cut off.

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Change, Error, ErrorKind, Object, QueryExecutor, Result, Storage};
+use afs_core::{
+    Call, Change, Error, ErrorKind, Object, QueryExecutor, Result, Statement, StatementKind, Storage,
+};
 use afs_sql::{Mode, Script};
 
 use crate::audit::Difference;
@@ -58,6 +60,7 @@ impl Stage {
         let after = lab.inventory().await?;
         let difference = Difference::between(&before, &after);
         difference.check_declared(changes)?;
+        check_grants(lab, changes, limit).await?;
         stage.storage = difference.storage();
         stage.has_unusable_index = difference.has_unusable_index();
 
@@ -83,6 +86,23 @@ impl Stage {
 /// The statements that bring a proposal's materialized views and summary tables up to date.
 pub fn refresh_statements(changes: &[Change]) -> Vec<String> {
     afs_sql::refresh(changes)
+}
+
+/// A view is filled by its owner, so the application may read one only if it could run the query and see as much.
+async fn check_grants(lab: &dyn QueryExecutor, changes: &[Change], limit: Duration) -> Result<()> {
+    for change in changes {
+        let Change::MaterializedView { query, reader: Some(role), .. } = change else { continue };
+        let call = Call::new(Statement::new(query, StatementKind::Select), limit);
+        let objection = format!("its view would show {role} more than it may read");
+        lab.explain(&call).await.map_err(|error| error.context(&objection))?;
+        let reach = lab.reach(&call).await?;
+        let catalog = lab.catalog(Some(&reach.tables)).await?;
+        let is_filtered = |name| catalog.table(name).is_some_and(|table| table.row_security);
+        if !reach.complete || reach.tables.iter().any(is_filtered) {
+            return Err(Error::refused(objection + ", through row-level security or a function"));
+        }
+    }
+    Ok(())
 }
 
 async fn rehearse_undo(

@@ -6,7 +6,7 @@ use afs_core::{Baseline, BenchmarkResult, Call, Catalog, Plan, Result, Suite, Su
 
 use crate::estimate::typical;
 use crate::rig::Rig;
-use crate::sampling::milliseconds;
+use crate::sampling::{is_interruption, milliseconds};
 
 const PAIRS: usize = 3;
 const PAIRS_ALLOWANCE: Duration = Duration::from_millis(200);
@@ -25,10 +25,10 @@ pub(crate) async fn run(
     trial: &Trial,
     catalog: &Catalog,
     allowance: Duration,
-) -> Suite {
+) -> Result<Suite> {
     let started = Instant::now();
     let mut suite = Suite::default();
-    let Some(measured) = &trial.measurement else { return suite };
+    let Some(measured) = &trial.measurement else { return Ok(suite) };
     let own = [
         Side {
             sql: control.statement.sql.clone(),
@@ -59,6 +59,7 @@ pub(crate) async fn run(
                         record(&mut suite, name, trial, sides);
                         continue;
                     }
+                    Err(error) if is_interruption(&error) => return Err(error),
                     Err(error) if test.skipped.is_none() => test.error = Some(error.message().to_owned()),
                     Err(_) => {}
                 }
@@ -71,7 +72,7 @@ pub(crate) async fn run(
     suite.min_improvement = gains.iter().copied().fold(f64::MAX, f64::min);
     suite.max_improvement = gains.iter().copied().fold(f64::MIN, f64::max);
     suite.deviation = Suite::deviation_of(&gains);
-    suite
+    Ok(suite)
 }
 
 async fn compare(rig: &Rig, control: Call, candidate: Call, test: &mut SuiteTest) -> Result<[Side; 2]> {

@@ -16,6 +16,7 @@ mod target;
 mod surface;
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use afs::{Error, ErrorKind, Result};
 use clap::Parser;
@@ -46,7 +47,19 @@ pub(crate) enum Exit {
     Failed = 1,
     BadInput = 2,
     Finding = 3,
+    Inconclusive = 4,
     Interrupted = 130,
+}
+
+impl Exit {
+    /// Under `--fail-on-advice`, having no advice passes only where nothing was left open.
+    pub(crate) fn of_advice(fail_on_advice: bool, has_advice: bool, is_inconclusive: bool) -> Self {
+        match fail_on_advice {
+            true if has_advice => Self::Finding,
+            true if is_inconclusive => Self::Inconclusive,
+            _ => Self::Done,
+        }
+    }
 }
 
 /// Runs the command line, whose first item is the program's name, and returns the exit status.
@@ -80,24 +93,40 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     exit as u8
 }
 
+/// A command that has not let go this long after a signal is busy computing, and is ended outright.
+const UNRESPONSIVE: Duration = Duration::from_secs(2);
+
 fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
     let failed = |cause| Error::io("start", cause);
     let runtime = tokio::runtime::Runtime::new().map_err(failed)?;
     let exit = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-        let interrupted = async { while interrupt.recv().await.is_some() && console.request_stop() {} };
-        // Losing the race drops the command, which cancels its statement and deletes its forks.
-        tokio::select! {
-            exit = command.run(console) => exit,
-            () = interrupted => Ok(Exit::Interrupted),
-            _ = terminate.recv() => Ok(Exit::Interrupted),
-        }
+        let ((signalled, heard), listener) = (tokio::sync::oneshot::channel(), console.clone());
+        // On another thread, so that it hears a signal whatever the command is doing.
+        let watch = tokio::spawn(async move {
+            tokio::select! {
+                () = async { while interrupt.recv().await.is_some() && listener.request_stop() {} } => {}
+                _ = terminate.recv() => {}
+            }
+            let _ = signalled.send(());
+            tokio::time::sleep(UNRESPONSIVE).await;
+            listener.note("Interrupted. If there was a fork, `afs forks clean` removes it.");
+            std::process::exit(Exit::Interrupted as i32);
+        });
+        // Dropping the command cancels its statement and deletes its forks, which may take longer than the watch.
+        let command = std::pin::pin!(command.run(console));
+        let exit = tokio::select! {
+            exit = command => exit,
+            _ = heard => Ok(Exit::Interrupted),
+        };
+        watch.abort();
+        exit
     });
     if matches!(exit, Ok(Exit::Interrupted)) {
         console.note("Interrupted.");
         // A cancel request is sent from a task of its own, which needs a moment.
-        runtime.block_on(async { tokio::time::sleep(std::time::Duration::from_millis(200)).await });
+        runtime.block_on(async { tokio::time::sleep(Duration::from_millis(200)).await });
     }
     // A thread may still be waiting for standard input.
     runtime.shutdown_background();

@@ -9,7 +9,7 @@ use afs_core::{Contender, Error, Result, Scorer, Scores, Standing, Weights, unit
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::eligibility::{adds_nothing_to, obstacle, outpaces};
+use crate::eligibility::{about_as_fast, adds_nothing_to, obstacle, outpaces};
 use crate::{Curve, rationale};
 
 /// How a winner is chosen.
@@ -85,6 +85,7 @@ pub fn decide(contenders: &[Contender], policy: &Policy) -> Result<Decision> {
     let mut entries =
         contenders.iter().map(|contender| score(contender, policy, &weights)).collect::<Result<Vec<_>>>()?;
     entries.sort_by(best_first);
+    set_aside_less_safe(&mut entries);
     set_aside_padded(&mut entries);
     if policy.weights.is_none() {
         set_aside_outpaced(&mut entries);
@@ -162,6 +163,18 @@ fn best_first(a: &Entry<'_>, b: &Entry<'_>) -> Ordering {
 
 fn eligible<'a>(entries: &[Entry<'a>]) -> Vec<&'a Contender> {
     entries.iter().filter(|entry| entry.standing.set_aside.is_none()).map(|entry| entry.contender).collect()
+}
+
+/// A warning costs half a point, which is too little for an index that can refuse a row.
+fn set_aside_less_safe(entries: &mut [Entry<'_>]) {
+    let rivals = eligible(entries);
+    for Entry { contender, standing, .. } in
+        entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none())
+    {
+        let mut forms = rivals.iter().filter(|rival| contender.safer_forms.contains(&rival.id));
+        let form = forms.find(|form| about_as_fast(contender.before_ms, contender.after_ms, form.after_ms));
+        standing.set_aside = form.map(|form| format!("{} does about as well, and takes every row", form.id));
+    }
 }
 
 /// A point of complexity is less than the noise in a performance score, so scores alone would keep idle parts.

@@ -11,4 +11,5 @@ pub mod selection;
 mod tests;
 
 pub use decision::{Decision, Policy, decide};
+pub use eligibility::about_as_fast;
 pub use scorers::Curve;

@@ -19,6 +19,12 @@ pub struct Catalog {
     pub tables: Vec<Table>,
     /// The schemas in which the application's unqualified names are looked up, in order.
     pub search_path: Vec<String>,
+    /// Whether the login, which runs setups, has another search path.
+    pub has_own_path: bool,
+    /// The functions, types, operator classes and the like that only the application's path finds, with their schemas.
+    pub hidden_from_login: BTreeMap<String, String>,
+    /// The application's role, where that is not the login.
+    pub role: Option<String>,
     /// Installed extensions, each with its schema.
     pub extensions: BTreeMap<String, String>,
     /// Extensions that the server could install.

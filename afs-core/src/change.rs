@@ -230,6 +230,12 @@ pub enum Change {
         name: TableName,
         /// Its query.
         query: String,
+        /// The search path that the query is written for; empty for the login's.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        search_path: Vec<String>,
+        /// The role that is allowed to read it, where that is not its owner.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reader: Option<String>,
     },
     /// A query's result in a new table, for an engine that has no materialized views.
     SummaryTable {

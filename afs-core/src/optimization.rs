@@ -62,6 +62,8 @@ pub struct Optimization {
     pub proposals: Vec<Trial>,
     /// Why the winner won, or why there is none.
     pub rationale: String,
+    /// With no advice, why that may not mean that there is none to give. These are among the warnings too.
+    pub inconclusive: Vec<String>,
     /// Reasons to read the figures with care.
     pub warnings: Vec<String>,
     /// What each language model was asked for.

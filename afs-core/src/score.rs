@@ -42,6 +42,8 @@ pub struct Contender {
     pub steps: u32,
     /// The ids of the contenders that are a part of this one. It has to beat them by a gain that counts.
     pub extends: Vec<String>,
+    /// The ids of its forms that refuse no row. It gives way to one that is about as fast.
+    pub safer_forms: Vec<String>,
     /// Hazards found in its statements.
     pub warnings: Vec<String>,
     /// Whether its undo was rehearsed.

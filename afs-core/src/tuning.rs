@@ -292,6 +292,8 @@ pub struct Tuning {
     pub needless_indexes: Vec<NeedlessIndex>,
     /// How much the search did.
     pub search: SearchEffort,
+    /// With no advice, why that may not mean that there is none to give. These are among the warnings too.
+    pub inconclusive: Vec<String>,
     /// Reasons to read the figures with care.
     pub warnings: Vec<String>,
     /// The file that holds this result.

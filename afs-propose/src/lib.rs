@@ -14,6 +14,7 @@ mod statistics;
 use afs_core::{Kind, Proposer};
 pub use heavy::heavy_hint;
 pub use index::covered::covered_indexes;
+pub use index::index_exists;
 pub use index::shared::{SharedIndex, columns_read, shared_indexes};
 pub use rewrite::RewriteProposer;
 

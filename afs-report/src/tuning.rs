@@ -39,11 +39,7 @@ pub fn tuning(result: &Tuning) -> String {
     let more = (skipped.len() > LISTED).then(|| format!("{} more are in the JSON", skipped.len() - LISTED));
     let counted = result.ignored.iter().map(|(reason, count)| format!("{count} x {reason}"));
     section("Skipped", lines(&mut reasons.chain(more).chain(counted)));
-    let hazards = result
-        .advice
-        .iter()
-        .flat_map(|advice| advice.warnings.iter().map(|warning| format!("{}: {warning}", advice.id)));
-    section("Warnings", lines(&mut result.warnings.iter().cloned().chain(hazards)));
+    section("Warnings", result.warnings.join("\n"));
     parts.extend(result.saved_to.as_ref().map(|path| match result.setup.is_empty() {
         true => format!("Saved as {path}"),
         false => format!("To apply: afs apply {path} --db URL"),

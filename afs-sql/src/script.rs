@@ -64,10 +64,13 @@ fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
                 format!("DROP STATISTICS IF EXISTS {name}"),
             )
         }
-        Change::MaterializedView { name, query } => pair(
-            format!("CREATE MATERIALIZED VIEW {name} AS\n{query}"),
-            format!("DROP MATERIALIZED VIEW IF EXISTS {name}"),
-        ),
+        Change::MaterializedView { name, query, search_path, reader } => {
+            let mut setup =
+                under_search_path(search_path, vec![format!("CREATE MATERIALIZED VIEW {name} AS\n{query}")]);
+            setup
+                .extend(reader.iter().map(|role| format!("GRANT SELECT ON {name} TO {}", quote_ident(role))));
+            (setup, vec![format!("DROP MATERIALIZED VIEW IF EXISTS {name}")])
+        }
         Change::SummaryTable { name, query } => {
             pair(format!("CREATE TABLE {name} AS\n{query}"), format!("DROP TABLE IF EXISTS {name}"))
         }
@@ -89,6 +92,15 @@ pub fn refresh(changes: &[Change]) -> Vec<String> {
         _ => Vec::new(),
     };
     changes.iter().flat_map(statements).collect()
+}
+
+/// With an empty path, the statements as they are.
+pub(crate) fn under_search_path(path: &[String], statements: Vec<String>) -> Vec<String> {
+    if path.is_empty() {
+        return statements;
+    }
+    let set = format!("SET search_path = {}", quoted_list(path));
+    [vec![set], statements, vec!["RESET search_path".to_owned()]].concat()
 }
 
 fn in_transaction(statements: &[String]) -> String {
@@ -123,6 +135,11 @@ fn build(
         statements.push(format!("ALTER INDEX {whole} ATTACH PARTITION {part}"));
     }
     statements
+}
+
+/// The statement for an index that the gate is to name.
+pub fn unnamed_index(index: &Index) -> String {
+    format!("CREATE INDEX ON {} {}", index.table, index_definition(index))
 }
 
 /// What follows the table in `CREATE INDEX`, such as `USING gin (tags) WHERE live`.

@@ -115,6 +115,7 @@ impl Advice {
         if result.setup.is_empty() && statements.is_empty() {
             return Err(Error::input("the result has no advice, so there is nothing to apply"));
         }
+        let hazards = result.advice.iter().flat_map(|advice| advice.warnings.clone());
         let guessed = "Some of this advice rests on parameter values that AFS guessed.";
         Ok(Self {
             run_id: result.run_id.clone(),
@@ -123,7 +124,7 @@ impl Advice {
             changes: result.changes.clone(),
             setup: result.setup.clone(),
             statements,
-            warnings: result.guessed.then(|| guessed.to_owned()).into_iter().collect(),
+            warnings: result.guessed.then(|| guessed.to_owned()).into_iter().chain(hazards).collect(),
             build_ms: None,
         })
     }

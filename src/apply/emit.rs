@@ -1,6 +1,6 @@
 //! Advice as a migration file, for a team that changes its schema only through migrations.
 
-use afs_core::{Application, Catalog, Change, Error, FORMAT_VERSION, Result};
+use afs_core::{Catalog, Change, Error, FORMAT_VERSION, Result};
 use afs_sql::{Framework, MigrationFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,9 @@ pub async fn emit(
     let changes = match target {
         _ if advice.changes.is_empty() => Vec::new(),
         Some(target) => {
-            let catalog = target.source()?.connect(&Application::default()).await?.catalog(None).await?;
+            let application =
+                advice.statements.first().map(|one| one.application.clone()).unwrap_or_default();
+            let catalog = target.source()?.connect(&application).await?.catalog(None).await?;
             advice.gate(&as_before(catalog, &advice.changes))?
         }
         None => plain_changes(advice)?,

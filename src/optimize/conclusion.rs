@@ -1,7 +1,7 @@
 //! What a run says beyond the decision itself.
 
 use afs_consensus::Decision;
-use afs_core::{Evidence, Kind, Trial, TrialStatus};
+use afs_core::{Evidence, Gain, Trial, TrialStatus, Verdict};
 
 use super::field::Field;
 use super::search::OUT_OF_TIME;
@@ -37,58 +37,31 @@ pub(super) fn rationale(decision: &Decision, field: &Field, evidence: &Evidence)
         if !unchanged.is_empty() {
             lines.push(format!("Tried, and gave no new plan: {unchanged}."));
         }
-        lines.extend(trials.iter().find_map(what_the_login_lacks).map(str::to_owned));
         lines.extend(where_the_time_goes(evidence));
         lines.extend(afs_propose::heavy_hint(evidence));
     }
     lines.join("\n")
 }
 
-/// Setup runs as the login role, as it will when it is applied, and grants nothing.
-fn what_the_login_lacks(trial: &Trial) -> Option<&'static str> {
-    let in_setup = trial.detail.as_deref()?.starts_with("its setup failed");
-    match trial.sqlstate.as_deref()? {
-        "42883" | "42704" | "42P01" if in_setup => Some(
-            "Setup runs under the search path of the login. If only that of the application finds this name, add \
-             options=-csearch_path=SCHEMA to the connection string, here and when applying.",
-        ),
-        "42501" if !in_setup && trial.proposal.kinds().contains(&Kind::MaterializedView) => Some(
-            "AFS grants nothing on a new view, since row-level security does not apply to one. If the application \
-             may read it, first run: ALTER DEFAULT PRIVILEGES IN SCHEMA its_schema GRANT SELECT ON TABLES TO its_role.",
-        ),
-        _ => None,
-    }
+/// Why a run with no winner has not shown that none of its ideas would help. `lost` holds trials' ids.
+pub(super) fn open_questions(field: &Field, lost: &[String]) -> Vec<String> {
+    let is_open = |trial: &&Trial| {
+        let Some(measured) = trial.measurement.as_ref().filter(|_| trial.status == TrialStatus::Measured)
+        else {
+            return trial.status == TrialStatus::Untried || lost.contains(&trial.proposal.id);
+        };
+        let is_unchecked =
+            !measured.confirmed && trial.verdict.is_none() || trial.verdict == Some(Verdict::Inconclusive);
+        measured.lower_bound && measured.upper_bound || measured.gain == Gain::Faster && is_unchecked
+    };
+    let open: Vec<_> = field.trials.iter().filter(is_open).map(|trial| trial.proposal.id.as_str()).collect();
+    let trials = (!open.is_empty()).then(|| format!("These were not tried to the end: {}.", open.join(", ")));
+    let proposers = field.failed.iter().map(|name| format!("The ideas of {name} are missing."));
+    trials.into_iter().chain(proposers).collect()
 }
 
 fn where_the_time_goes(evidence: &Evidence) -> Option<String> {
     let spots = evidence.plan.hot_spots().into_iter().take(HOT_SPOTS).filter(|(_, share)| *share >= 0.05);
     let spots: Vec<_> = spots.map(|(step, share)| format!("{:.0}% {step}", 100.0 * share)).collect();
     (!spots.is_empty()).then(|| format!("Where the time goes: {}.", spots.join("; ")))
-}
-
-#[cfg(test)]
-mod tests {
-    use afs_core::{Change, TableName};
-
-    use super::*;
-
-    fn advice(detail: &str, sqlstate: &str) -> &'static str {
-        let mut trial = Trial::default();
-        (trial.detail, trial.sqlstate) = (Some(detail.to_owned()), Some(sqlstate.to_owned()));
-        let view = Change::MaterializedView { name: TableName::new("shop", "sums"), query: String::new() };
-        trial.proposal.changes.push(view);
-        what_the_login_lacks(&trial).unwrap_or_default()
-    }
-
-    #[test]
-    fn a_failure_that_comes_of_the_login_says_what_to_do() {
-        assert!(
-            advice("its setup failed: function norm(text) does not exist", "42883").contains("search_path")
-        );
-        assert!(
-            advice("permission denied for materialized view sums", "42501").contains("DEFAULT PRIVILEGES")
-        );
-        assert_eq!(advice("its setup failed: permission denied for schema shop", "42501"), "");
-        assert_eq!(advice("function norm(text) does not exist", "42883"), "");
-    }
 }

@@ -1,16 +1,18 @@
 //! The proposals of one run: gathering them, gating them and putting them in order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use afs_core::{
-    Change, Draft, Error, Evidence, Kind, Progress, Proposal, Proposer, Storage, Trial, TrialStatus,
-};
+use afs_core::{Draft, Evidence, Progress, Proposer, Result, Trial};
 use afs_llm::Squad;
+use futures_util::FutureExt;
 
+use super::admission::{Offer, admit};
 use super::options::OptimizeOptions;
 use super::precedent::Precedents;
 use super::simplify::Simplifier;
+use crate::off_thread;
 
 /// A leader faster than this cannot be outpaced, so the rules look no further.
 const FAST_ENOUGH_MS: f64 = 1.0;
@@ -23,18 +25,16 @@ pub(super) struct Origin {
     /// Its proposer's place in the order of proposers.
     pub(super) precedence: u32,
     pub(super) built_in: bool,
-}
-
-struct Offer {
-    proposer: String,
-    origin: Origin,
-    draft: Draft,
+    /// It is the user's own idea, from a file or from their code, so what it risks is theirs to weigh.
+    pub(super) is_users: bool,
 }
 
 pub(crate) struct Field {
     pub(crate) trials: Vec<Trial>,
     /// One for each trial.
     pub(super) origins: Vec<Origin>,
+    /// For each trial whose indexes have been looked at, the trials of their forms that take every row.
+    pub(super) safer_forms: BTreeMap<usize, Vec<usize>>,
     pub(super) warnings: Vec<String>,
     /// The names of the proposers that failed, and have brought nothing since.
     pub(super) failed: BTreeSet<String>,
@@ -42,8 +42,9 @@ pub(crate) struct Field {
     closed: bool,
     given: Vec<(String, Draft)>,
     outside: Vec<Arc<dyn Proposer>>,
-    rules: Vec<Box<dyn Proposer>>,
-    seen: BTreeSet<String>,
+    rules: Vec<Arc<dyn Proposer>>,
+    /// Each trial's place, by what it does.
+    seen: BTreeMap<String, usize>,
     progress: Progress,
 }
 
@@ -52,19 +53,20 @@ impl Field {
         Self {
             trials: Vec::new(),
             origins: Vec::new(),
+            safer_forms: BTreeMap::new(),
             warnings: Vec::new(),
             failed: BTreeSet::new(),
             closed: options.show_prompt,
             given: options.drafts.clone(),
             outside: [&options.proposers[..], agents].concat(),
-            rules: afs_propose::builtin(&options.kinds),
-            seen: BTreeSet::new(),
+            rules: afs_propose::builtin(&options.kinds).into_iter().map(Arc::from).collect(),
+            seen: BTreeMap::new(),
             progress: options.progress.clone(),
         }
     }
 
-    /// Asks every proposer, and adds what is new as untried, the likeliest first.
-    pub(crate) async fn gather(&mut self, evidence: &Evidence) {
+    /// Asks every proposer, and adds what is new as untried, the likeliest first. The rules get `limit`.
+    pub(crate) async fn gather(&mut self, evidence: &Evidence, limit: Duration) {
         if self.closed {
             return;
         }
@@ -73,50 +75,81 @@ impl Field {
         }
         let precedents = Precedents::new(evidence);
         let mut entries = Vec::new();
-        for offer in self.offers(evidence, &precedents).await {
-            let trial = admit(&offer, evidence);
-            let proposal = &trial.proposal;
-            if self.seen.insert(format!("{:?}", (&proposal.setup, &proposal.query, &proposal.settings))) {
-                let place = (precedents.place(proposal), offer.origin.built_in);
+        let mut offered = BTreeSet::new();
+        for offer in self.offers(evidence, &precedents, limit).await {
+            if let Some(trial) = admit(&offer, evidence)
+                && offered.insert(effect(&trial))
+            {
+                let place = (precedents.place(&trial.proposal), offer.origin.built_in);
                 entries.push((place, offer.draft.promise, trial, offer.origin));
             }
         }
         entries.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        entries.retain(|(.., trial, _)| !self.seen.contains_key(&effect(trial)));
         let (by_models, mut entries): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|(_, _, trial, _)| trial.proposal.authorship.is_some());
         let given = entries.iter().take_while(|(.., origin)| !origin.built_in).count();
         let place = entries.len().min(given + RULES_BEFORE_MODELS);
         entries.splice(place..place, by_models);
-        for (_, _, mut trial, origin) in entries {
-            trial.proposal.id = format!("p{}", self.trials.len() + 1);
-            self.trials.push(trial);
-            self.origins.push(origin);
+        for (_, _, trial, origin) in entries {
+            self.enter(trial, origin);
         }
     }
 
-    async fn offers(&mut self, evidence: &Evidence, precedents: &Precedents) -> Vec<Offer> {
+    /// Adds a safer form of a trial, and returns its place.
+    pub(super) fn add_safer_form(&mut self, of: usize, draft: Draft, evidence: &Evidence) -> Option<usize> {
+        let (proposer, origin) = (self.trials[of].proposal.proposer.clone(), self.origins[of]);
+        let mut trial = admit(&Offer { proposer, origin, draft }, evidence)?;
+        trial.round = self.trials[of].round;
+        trial.proposal.authorship = self.trials[of].proposal.authorship.clone();
+        let at = self.enter(trial, origin);
+        self.safer_forms.entry(of).or_default().push(at);
+        Some(at)
+    }
+
+    /// The place of the trial that does this, which is added if there is none.
+    fn enter(&mut self, mut trial: Trial, origin: Origin) -> usize {
+        *self.seen.entry(effect(&trial)).or_insert_with(|| {
+            trial.proposal.id = format!("p{}", self.trials.len() + 1);
+            self.trials.push(trial);
+            self.origins.push(origin);
+            self.trials.len() - 1
+        })
+    }
+
+    async fn offers(&mut self, evidence: &Evidence, precedents: &Precedents, limit: Duration) -> Vec<Offer> {
         let fast_enough =
             self.trials.iter().filter_map(Trial::gain).any(|gain| gain.after_ms < FAST_ENOUGH_MS);
-        let outside = self.outside.iter().map(|proposer| (&**proposer, false));
-        let rules = self.rules.iter().filter(|_| !fast_enough).map(|proposer| (&**proposer, true));
-        let simplifier = (!evidence.kinds.is_empty()).then_some((&Simplifier as &dyn Proposer, true));
+        let outside = self.outside.iter().map(|proposer| (proposer.clone(), false));
+        let rules = self.rules.iter().filter(|_| !fast_enough).map(|proposer| (proposer.clone(), true));
+        let simplifier =
+            (!evidence.kinds.is_empty()).then(|| (Arc::new(Simplifier) as Arc<dyn Proposer>, true));
         let proposers: Vec<_> = outside.chain(rules).chain(simplifier).collect();
-        let asked: Vec<_> =
-            proposers.iter().map(|(proposer, _)| proposer.propose(evidence, &self.trials)).collect();
+        let known = Arc::new((evidence.clone(), self.trials.clone()));
+        let asked: Vec<_> = proposers
+            .iter()
+            .map(|(proposer, built_in)| match built_in {
+                true => ask_rule(proposer.clone(), known.clone(), limit).boxed(),
+                false => proposer.propose(&known.0, &known.1),
+            })
+            .collect();
         let answers = futures_util::future::join_all(asked).await;
 
-        let given = Origin { precedence: 0, built_in: false };
+        let given = Origin { precedence: 0, built_in: false, is_users: true };
         let mut offers: Vec<_> =
             self.given.drain(..).map(|(proposer, draft)| Offer { proposer, origin: given, draft }).collect();
         for (precedence, ((proposer, built_in), answer)) in (1..).zip(proposers.into_iter().zip(answers)) {
-            let origin = Origin { precedence, built_in };
             if answer.as_ref().is_ok_and(|drafts| !drafts.is_empty()) {
                 self.failed.remove(proposer.name());
             }
             match answer {
                 Ok(drafts) => offers.extend(drafts.into_iter().map(|draft| Offer {
                     proposer: proposer.name().to_owned(),
-                    origin,
+                    origin: Origin {
+                        precedence,
+                        built_in,
+                        is_users: !built_in && draft.authorship.is_none(),
+                    },
                     draft,
                 })),
                 Err(error) => {
@@ -130,7 +163,7 @@ impl Field {
             }
         }
         if evidence.round == 0 {
-            let origin = Origin { precedence: u32::MAX, built_in: true };
+            let origin = Origin { precedence: u32::MAX, built_in: true, is_users: false };
             let by_rules: Vec<_> =
                 offers.iter().filter(|offer| offer.origin.built_in).map(|offer| &offer.draft).collect();
             let again = precedents.winners(&by_rules).into_iter();
@@ -140,46 +173,16 @@ impl Field {
     }
 }
 
-fn admit(offer: &Offer, evidence: &Evidence) -> Trial {
-    let mut draft = offer.draft.clone();
-    if !offer.origin.built_in {
-        (draft.proof, draft.estimated_bytes) = (None, None);
-    }
-    let mut trial = Trial::new(Proposal::default(), evidence.round);
-    let gated = afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).and_then(|proposal| {
-        let is_unasked = |kind: &Kind| kind.is_heavy() && !evidence.kinds.contains(kind);
-        match proposal.kinds().into_iter().find(is_unasked).filter(|_| draft.authorship.is_some()) {
-            Some(kind) => Err(Error::refused(format!("{kind} is a heavy kind that was not asked for"))),
-            None => Ok(proposal),
-        }
-    });
-    match gated {
-        Ok(proposal) => {
-            trial.proposal = proposal;
-            trial.proposal.title = title(&trial.proposal);
-            let estimate = draft.estimated_bytes.or(draft.setup.is_empty().then_some(0));
-            trial.storage = estimate.map(|bytes| Storage { bytes: bytes.cast_signed(), measured: false });
-        }
-        Err(error) => {
-            let proposal = &mut trial.proposal;
-            (proposal.setup, proposal.query, proposal.settings) = (draft.setup, draft.query, draft.settings);
-            (proposal.title, proposal.reason) = (format!("from {}", offer.proposer), draft.reason);
-            (trial.status, trial.detail) = (TrialStatus::Refused, Some(error.message().to_owned()));
-        }
-    }
-    trial.proposal.proposer.clone_from(&offer.proposer);
-    trial.proposal.authorship = draft.authorship;
-    trial
+fn effect(trial: &Trial) -> String {
+    format!("{:?}", (&trial.proposal.setup, &trial.proposal.query, &trial.proposal.settings))
 }
 
-fn title(proposal: &Proposal) -> String {
-    let stands_alone = |change: &Change| !matches!(change, Change::Analyze { .. } | Change::Extension { .. });
-    let all_minor = !proposal.changes.iter().any(stands_alone);
-    let changes = proposal.changes.iter().filter(|change| all_minor || stands_alone(change));
-    let rewrite = proposal.query.as_ref().map(|_| match proposal.transforms.first() {
-        Some(transform) => format!("rewrite ({})", transform.replace('_', " ")),
-        None => "rewrite".to_owned(),
-    });
-    let settings = proposal.settings.iter().map(|(name, value)| format!("{name} = {value}"));
-    rewrite.into_iter().chain(changes.map(afs_sql::describe)).chain(settings).collect::<Vec<_>>().join(" + ")
+/// A rule only computes, so it is ready when it is first polled.
+async fn ask_rule(
+    rule: Arc<dyn Proposer>,
+    known: Arc<(Evidence, Vec<Trial>)>,
+    limit: Duration,
+) -> Result<Vec<Draft>> {
+    let ask = move || rule.propose(&known.0, &known.1).now_or_never();
+    off_thread::within(limit, ask).await?.unwrap_or(Ok(Vec::new()))
 }

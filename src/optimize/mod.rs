@@ -1,10 +1,12 @@
 //! Optimising one statement: propose, measure on a fork, verify, decide.
 
+mod admission;
 mod conclusion;
 mod contender;
 mod field;
 mod options;
 mod precedent;
+mod safer;
 mod search;
 mod simplify;
 mod survey;
@@ -20,6 +22,7 @@ pub(crate) use self::field::Field;
 pub use self::options::OptimizeOptions;
 use self::search::Search;
 use self::survey::Survey;
+use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
 use crate::{StateDir, Target, request};
 
@@ -64,7 +67,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     let muster = options.squad.muster(survey.evidence.engine);
     let field = Field::new(options, muster.agents());
     if options.estimate_only {
-        estimate(&mut result, &survey, field).await;
+        estimate(&mut result, &survey, field, options).await;
     } else {
         measure(&mut result, &mut survey, field, call, target, options).await?;
     }
@@ -89,8 +92,8 @@ fn takes_outside_ideas(options: &OptimizeOptions) -> bool {
         || options.drafts.iter().any(|(_, d)| d.query.is_some() || !d.setup.is_empty())
 }
 
-async fn estimate(result: &mut Optimization, survey: &Survey, mut field: Field) {
-    field.gather(&survey.evidence).await;
+async fn estimate(result: &mut Optimization, survey: &Survey, mut field: Field, options: &OptimizeOptions) {
+    field.gather(&survey.evidence, options.time_budget).await;
     for trial in field.trials.iter_mut().filter(|trial| trial.status == TrialStatus::Untried) {
         trial.detail = Some("not measured".to_owned());
     }
@@ -98,6 +101,7 @@ async fn estimate(result: &mut Optimization, survey: &Survey, mut field: Field) 
     result.proposals = field.trials;
     result.warnings.extend(field.warnings);
     conclusion::ESTIMATED.clone_into(&mut result.rationale);
+    result.inconclusive.push("Nothing was measured.".to_owned());
 }
 
 async fn measure(
@@ -130,11 +134,14 @@ async fn measure(
     result.warnings.extend(survey.differences(&result.baseline.plan));
     survey.evidence.plan = result.baseline.plan.clone();
 
+    let session = benches[0].clean_session().await?;
+    let empty = empty_tables(session, &[(&survey.evidence, &survey.reach)]).await?;
+
     let mut search = Search::new(field, options, survey, benches[0].forked_at());
     let decision = search.run(&mut benches).await;
     options.progress.step("Deleting the fork");
+    let lost: Vec<_> = benches.iter().flat_map(Bench::lost).cloned().collect();
     for bench in benches {
-        result.warnings.extend(bench.warnings().iter().cloned());
         result.warnings.extend(bench.close().await.err().map(|error| left_behind(&error)));
     }
     let (decision, field) = (decision?, search.field);
@@ -145,8 +152,11 @@ async fn measure(
     if let Some(winner) = result.winner.as_mut().filter(|_| is_guessed) {
         winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());
     }
+    if result.winner.is_none() {
+        result.inconclusive = empty.into_iter().chain(conclusion::open_questions(&field, &lost)).collect();
+    }
     result.proposals = field.trials;
-    result.warnings.extend(field.warnings);
+    result.warnings.extend(field.warnings.into_iter().chain(result.inconclusive.clone()));
     Ok(())
 }
 

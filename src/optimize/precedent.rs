@@ -22,7 +22,7 @@ impl Precedents {
     pub(super) fn new(evidence: &Evidence) -> Self {
         let mut precedents = Self { places: BTreeMap::new(), winners: Vec::new() };
         for lesson in &evidence.lessons {
-            // The gate turns down what has been built since, or names a table that is gone.
+            // The gate turns down what names a table that is gone.
             let Ok(proposal) = afs_sql::gate(&lesson.draft, &evidence.statement, &evidence.catalog) else {
                 continue;
             };

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use afs_bench::{Bench, is_promising, refresh_statements};
+use afs_bench::{Bench, ENTRY_TOO_LONG, is_promising, refresh_statements};
 use afs_consensus::{Decision, decide};
 use afs_core::{Call, Error, Kind, Proposal, QueryExecutor, Result, Trial, TrialStatus, quote_literal};
 use afs_llm::Squad;
@@ -14,6 +14,7 @@ use afs_verify::{Check, Finding};
 use super::contender::{Outlook, contender};
 use super::field::{Field, Origin};
 use super::options::OptimizeOptions;
+use super::safer;
 use super::survey::Survey;
 
 const ROUNDS: u32 = 5;
@@ -70,11 +71,16 @@ impl<'a> Search<'a> {
             let known = self.field.trials.len();
             evidence.round = round;
             let asked = Instant::now();
-            self.field.gather(&evidence).await;
+            self.field.gather(&evidence, self.terms.remaining() / 2).await;
             if has_models {
                 self.terms.deadline += asked.elapsed();
             }
             self.screen_from(known, benches).await?;
+            for at in known..self.field.trials.len() {
+                if self.field.trials[at].sqlstate.as_deref() == Some(ENTRY_TOO_LONG) {
+                    self.try_safer_forms(at, &mut benches[0]).await?;
+                }
+            }
             self.check_leading_rewrites(&mut benches[0]).await?;
             let untried = self.field.trials.iter().any(|trial| trial.status == TrialStatus::Untried);
             // Proposals that there is no time to try are not worth their tokens.
@@ -115,6 +121,13 @@ impl<'a> Search<'a> {
                 long_shots += 1;
                 next = self.best_long_shot();
             }
+            let at = self.field.trials.iter().position(|trial| Some(&trial.proposal.id) == next.as_ref());
+            if let Some(at) = at
+                && self.try_safer_forms(at, bench).await?
+            {
+                long_shots = 0;
+                continue;
+            }
             if self.terms.remaining().is_zero() {
                 overtime += 1;
                 if overtime > 2 || self.score(Outlook::Final)?.winner.is_some() {
@@ -134,6 +147,35 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Tries, until one takes its place, the forms of a trial whose indexes take every row. Returns whether there
+    /// were any still to try.
+    async fn try_safer_forms(&mut self, at: usize, bench: &mut Bench) -> Result<bool> {
+        if self.field.origins[at].is_users || self.field.safer_forms.contains_key(&at) {
+            return Ok(false);
+        }
+        self.field.safer_forms.insert(at, Vec::new());
+        let evidence = &self.terms.survey.evidence;
+        let drafts = safer::drafts(&self.field.trials[at], evidence);
+        let has_any = !drafts.is_empty();
+        for draft in drafts {
+            let Some(form) = self.field.add_safer_form(at, draft, evidence) else { continue };
+            let (limit, origin) = (self.terms.build_limit(&self.field.trials[at]), self.field.origins[form]);
+            let trial = &mut self.field.trials[form];
+            if trial.status == TrialStatus::Untried {
+                self.terms.screen(bench, trial, origin, limit).await?;
+            }
+            // While it is built, and so that a few noisy samples do not speak against it.
+            if trial.measurement.as_ref().is_some_and(is_promising) && !is_confirmed(trial) {
+                self.terms.confirm(bench, trial).await?;
+            }
+            let id = trial.proposal.id.clone();
+            if self.score(Outlook::Hopeful)?.winner == Some(id) {
+                break;
+            }
+        }
+        Ok(has_any)
+    }
+
     fn best_long_shot(&self) -> Option<String> {
         let open = self.field.trials.iter().filter(|trial| {
             let undecided = trial.measurement.as_ref().is_some_and(|m| !m.confirmed && is_promising(m));
@@ -147,11 +189,16 @@ impl<'a> Search<'a> {
     /// Decides, and writes each trial's standing into it.
     fn score(&mut self, outlook: Outlook) -> Result<Decision> {
         let tables_mb = self.terms.survey.tables_mb();
-        let entries = self.field.trials.iter().zip(&self.field.origins);
-        let facts = |(trial, origin): (&Trial, &Origin)| {
+        let entries = self.field.trials.iter().zip(&self.field.origins).enumerate();
+        let facts = |(at, (trial, origin)): (usize, (&Trial, &Origin))| {
             let mut facts = contender(trial, origin.precedence, tables_mb, outlook)?;
             let parts = self.field.trials.iter().filter(|other| trial.proposal.extends(&other.proposal));
             facts.extends = parts.map(|other| other.proposal.id.clone()).collect();
+            let forms = self.field.safer_forms.get(&at).into_iter().flatten();
+            facts.safer_forms = forms.map(|form| self.field.trials[*form].proposal.id.clone()).collect();
+            // A B-tree that was confirmed early has yet to meet those forms.
+            facts.screened_only |=
+                outlook == Outlook::Final && !origin.is_users && !self.field.safer_forms.contains_key(&at);
             Some(facts)
         };
         let contenders: Vec<_> = entries.filter_map(facts).collect();
@@ -195,8 +242,7 @@ impl Terms<'_> {
                 trial.detail = Some(OUT_OF_TIME.to_owned());
                 continue;
             }
-            self.options.progress.step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
-            bench.screen(trial, self.build_limit(trial), origin.built_in).await?;
+            self.screen(bench, trial, origin, self.build_limit(trial)).await?;
             if let (Some(gain), Some(build_ms)) = (trial.gain(), trial.build_ms) {
                 let needed_ms = 2.0 * build_ms + FINALIST_RUNS * gain.before_ms;
                 self.reserve_ms.fetch_max(needed_ms as u64 + LEAST_RESERVE_MS, Ordering::Relaxed);
@@ -211,19 +257,42 @@ impl Terms<'_> {
         }
     }
 
+    async fn screen(
+        &self,
+        bench: &mut Bench,
+        trial: &mut Trial,
+        origin: Origin,
+        limit: Duration,
+    ) -> Result<()> {
+        self.options.progress.step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
+        trial.detail = None;
+        if !origin.is_users {
+            bench.check_entry_lengths(trial, &self.survey.evidence.catalog, limit).await?;
+        }
+        if trial.status == TrialStatus::Untried {
+            bench.screen(trial, limit, origin.built_in).await?;
+        }
+        Ok(())
+    }
+
     async fn confirm(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
         self.options.progress.step(format!("Measuring {} again on fresh samples", trial.proposal.id));
         let ten_pairs = Duration::from_secs_f64(bench.baseline().ms.unwrap_or(0.0) * 20.0 / 1000.0);
         let allowance = CONFIRMING.max(ten_pairs).min(self.remaining().max(Duration::from_secs(1)));
         bench.confirm(trial, self.build_limit(trial), allowance).await?;
-        let outcome = self.try_other_values(bench, trial).await;
-        bench.settle(trial, outcome).await?;
+        loop {
+            let outcome = self.try_other_values(bench, trial).await;
+            if bench.settle(trial, outcome).await? {
+                break;
+            }
+        }
         let allowance = (self.remaining() / 4).min(self.options.time_budget / 10);
-        bench.run_suite(trial, &self.survey.evidence.catalog, allowance).await
+        bench.run_suite(trial, &self.survey.evidence.catalog, self.build_limit(trial), allowance).await
     }
 
     /// Fails where a proposal gains with the main values and slows the statement with others.
     async fn try_other_values(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
+        trial.parameter_sets.clear();
         for other in if trial.gain().is_some() { &self.survey.others[..] } else { &[] } {
             let mut set = other.set.clone();
             set.measurement = bench.compare_on(&trial.proposal, &other.call, self.build_limit(trial)).await?;
@@ -243,22 +312,27 @@ impl Terms<'_> {
     }
 
     async fn check_answer(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
-        let proposal = &trial.proposal;
-        self.options.progress.step(format!("Checking that {} keeps the answer", proposal.id));
-        let calls = bench.calls(proposal);
-        let session = bench.clean_session().await?;
-        let outcome = async {
-            let finding = self.check(session, &trial.proposal, calls.clone()).await?;
-            (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
-            trial.witness = finding.witness.filter(|_| !finding.witness_has_real_values);
-            if trial.proposal.authorship.is_some() {
-                let witness = trial.witness.take();
-                trial.witness = self.wholly_generated(witness, session, &trial.proposal, calls).await?;
+        self.options.progress.step(format!("Checking that {} keeps the answer", trial.proposal.id));
+        loop {
+            let outcome = self.find_verdict(bench, trial).await;
+            let outcome = outcome.map_err(|error: Error| error.context("its answer could not be checked"));
+            if bench.settle(trial, outcome).await? {
+                return Ok(());
             }
-            Ok(())
-        };
-        let outcome = outcome.await.map_err(|error: Error| error.context("its answer could not be checked"));
-        bench.settle(trial, outcome).await
+        }
+    }
+
+    async fn find_verdict(&self, bench: &mut Bench, trial: &mut Trial) -> Result<()> {
+        let calls = bench.calls(&trial.proposal);
+        let session = bench.clean_session().await?;
+        let finding = self.check(session, &trial.proposal, calls.clone()).await?;
+        (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
+        trial.witness = finding.witness.filter(|_| !finding.witness_has_real_values);
+        if trial.proposal.authorship.is_some() {
+            let witness = trial.witness.take();
+            trial.witness = self.wholly_generated(witness, session, &trial.proposal, calls).await?;
+        }
+        Ok(())
     }
 
     async fn check(

@@ -26,7 +26,9 @@ fn simpler_forms(leader: &Trial) -> Vec<Draft> {
     let without = |remove: &dyn Fn(&mut Proposal)| {
         let mut rest = whole.clone();
         remove(&mut rest);
-        draft(rest)
+        let mut draft = draft_of(rest);
+        draft.reason = format!("{} with one part left out, in case that part adds nothing.", whole.id);
+        draft
     };
     let mut forms = Vec::new();
     for name in whole.settings.keys() {
@@ -46,7 +48,7 @@ fn simpler_forms(leader: &Trial) -> Vec<Draft> {
 }
 
 /// Also removes the `ANALYZE` and the extension that only served it.
-fn remove_change(changes: &mut Vec<Change>, part: &Change) {
+pub(super) fn remove_change(changes: &mut Vec<Change>, part: &Change) {
     changes.retain(|change| change != part);
     let rest = changes.clone();
     changes.retain(|change| match change {
@@ -60,10 +62,10 @@ fn remove_change(changes: &mut Vec<Change>, part: &Change) {
     });
 }
 
-fn draft(rest: Proposal) -> Draft {
+/// What proposes it again.
+pub(super) fn draft_of(rest: Proposal) -> Draft {
     let mut draft = Draft::default();
     draft.setup = afs_sql::script(&rest.changes, Mode::Online).setup;
-    draft.reason = format!("{} with one part left out, in case that part adds nothing.", rest.id);
     draft.notes = rest.notes;
     (draft.query, draft.proof, draft.settings) = (rest.query, rest.proof, rest.settings);
     (draft.transforms, draft.promise) = (rest.transforms, 0.5);

@@ -46,7 +46,7 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
     }
     let Run { mut result, lab, .. } = run;
     if let Some(bench) = lab.bench {
-        result.warnings.extend(bench.fork().warnings.iter().chain(bench.warnings()).cloned());
+        result.warnings.extend(bench.fork().warnings.iter().cloned());
         if let Err(error) = bench.close().await {
             result
                 .warnings

@@ -23,6 +23,7 @@ impl Lab<'_> {
     pub async fn check(&mut self, with_writes: bool, until: Instant) -> Result<()> {
         for mends in 0.. {
             self.chosen = self.without_unused(&self.chosen.clone()).await?;
+            self.prefer_safer_forms().await?;
             let mut harmed = self.measure_all(false, until).await?;
             if harmed.is_empty() && with_writes {
                 harmed = self.measure_all(true, until).await?;

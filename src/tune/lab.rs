@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use afs_bench::{Built, Shelf, milliseconds};
+use afs_bench::{Built, ENTRY_TOO_LONG, Shelf, check_entry_lengths, milliseconds};
 use afs_consensus::selection::{Demand, Selection};
 use afs_core::{
-    Change, Index, Objective, Proposal, Result, SearchEffort, StatementKind, TableName, TunedStatement,
+    Catalog, Change, ErrorKind, Evidence, Index, Objective, Proposal, Result, SearchEffort, StatementKind,
+    Table, TableName, TunedStatement,
 };
 
 use super::TuneOptions;
@@ -33,6 +34,8 @@ pub(super) struct Candidate {
     pub built: Built,
     /// It was dropped again, or may not be chosen.
     pub is_out: bool,
+    /// It has been held against its forms that take every row.
+    pub was_challenged: bool,
 }
 
 pub(super) struct Lab<'a> {
@@ -54,6 +57,8 @@ pub(super) struct Lab<'a> {
     pub pinned: Set,
     pub effort: SearchEffort,
     pub warnings: Vec<String>,
+    /// What was to be tried, and ran out of time.
+    pub lost: BTreeSet<String>,
 }
 
 impl Lab<'_> {
@@ -63,6 +68,16 @@ impl Lab<'_> {
 
     pub fn bytes(&self, set: &Set) -> u64 {
         set.iter().map(|at| self.candidates[*at].built.bytes).sum()
+    }
+
+    pub fn fits_budget(&self, set: &Set) -> bool {
+        self.options.storage_budget.is_none_or(|budget| self.bytes(set) <= budget)
+    }
+
+    /// An index's table, with the evidence of a statement that reaches it.
+    pub fn table_of(&self, index: &Index) -> Option<(&Evidence, &Table)> {
+        let mut evidence = self.subjects.iter().map(|subject| &subject.evidence);
+        evidence.find_map(|evidence| Some((evidence, evidence.catalog.table(&index.table)?)))
     }
 
     /// The size of the workload's tables.
@@ -317,7 +332,7 @@ impl Lab<'_> {
         times.map(weight).collect()
     }
 
-    /// Builds the one index of a proposal. `None` where the server would not.
+    /// Builds the one index of a proposal. `None` where the server would not, or where its entries would be long.
     pub async fn build(&mut self, proposal: Proposal, limit: Duration) -> Result<Option<usize>> {
         let Some(Change::Index(index)) = proposal.changes.last().cloned() else { return Ok(None) };
         let is_same =
@@ -326,16 +341,30 @@ impl Lab<'_> {
             return Ok((self.candidates[at].index == index && !self.candidates[at].is_out).then_some(at));
         }
         let extensions = &proposal.changes[..proposal.changes.len() - 1];
+        let mut catalog = Catalog::default();
+        catalog.tables.extend(self.table_of(&index).map(|(_, table)| table.clone()));
         let work = async {
+            check_entry_lengths(self.shelf.release().await?, &proposal.changes, &catalog, limit).await?;
             if !extensions.is_empty() {
                 self.shelf.commit(extensions, limit).await?;
             }
             self.shelf.add(&Change::Index(index.clone()), limit).await
         };
         match work.await {
-            Ok(built) => self.candidates.push(Candidate { index, proposal, built, is_out: false }),
+            Ok(built) => self.candidates.push(Candidate {
+                index,
+                proposal,
+                built,
+                is_out: false,
+                was_challenged: false,
+            }),
             Err(error) if is_statements_fault(&error) => {
                 tracing::debug!(%error, index = index.name, "a candidate could not be built");
+                if error.kind() == ErrorKind::Timeout {
+                    self.lost.insert(format!("There was no time to build {}.", index.name));
+                } else if error.sqlstate() == Some(ENTRY_TOO_LONG) {
+                    Box::pin(self.build_safer_forms(&index, limit)).await?;
+                }
                 return Ok(None);
             }
             Err(error) => return Err(error),

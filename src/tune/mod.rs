@@ -10,6 +10,7 @@ mod options;
 mod outline;
 mod pace;
 mod report;
+mod safer;
 mod sampling;
 mod search;
 mod singles;
@@ -32,6 +33,7 @@ use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuni
 use self::lab::{Lab, Set};
 pub use self::options::{TuneOptions, Workload};
 use self::survey::Survey;
+use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
 use crate::{StateDir, Target};
 
@@ -81,6 +83,9 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
         if is_sound {
             result.fork = Some(lab.shelf.fork().clone());
             lab.report(&mut result);
+            if !result.has_advice() {
+                result.inconclusive = lab.open_questions().await?;
+            }
         }
         let is_only_fork = lab.shelf.fork().method == "existing";
         result.warnings.extend(lab.close().await);
@@ -96,6 +101,10 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
         result
             .warnings
             .push("New statistics slowed a statement, so the run began again without any.".to_owned());
+    }
+    if !result.has_advice() {
+        result.inconclusive.extend(report::unmeasured(&result.statements));
+        result.warnings.extend(result.inconclusive.clone());
     }
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
     if let Some(state) = &options.state {
@@ -141,6 +150,7 @@ impl<'a> Lab<'a> {
             chosen: Set::new(),
             pinned: Set::new(),
             effort: SearchEffort::default(),
+            lost: BTreeSet::new(),
         })
     }
 
@@ -173,6 +183,14 @@ impl<'a> Lab<'a> {
             "stopped".clone_into(&mut self.effort.ended);
         }
         Ok(true)
+    }
+
+    /// Why a run with no advice has not shown that there is none to give.
+    async fn open_questions(&mut self) -> Result<Vec<String>> {
+        let statements: Vec<_> =
+            self.subjects.iter().map(|subject| (&subject.evidence, &subject.reach)).collect();
+        let empty = empty_tables(self.shelf.release().await?, &statements).await?;
+        Ok(empty.into_iter().chain(self.lost.iter().cloned()).collect())
     }
 
     /// Deletes the fork, or returns a warning.

@@ -10,10 +10,26 @@ use afs_sql::Mode;
 
 use super::lab::{Lab, Set};
 use super::subject::{Subject, Time};
-use super::survey::row;
+use super::survey::{BEYOND_TOP, NO_TABLE, row};
 use crate::table_digests::table_digests;
 
 const MAX_NAMED: usize = 8;
+
+fn warn(ids: Vec<&str>, what: &str) -> Option<String> {
+    let more =
+        if ids.len() > MAX_NAMED { format!(" and {} more", ids.len() - MAX_NAMED) } else { String::new() };
+    (!ids.is_empty()).then(|| format!("{what}: {}{more}.", ids[..ids.len().min(MAX_NAMED)].join(", ")))
+}
+
+/// Names the statements that should have been measured and were not.
+pub(super) fn unmeasured(statements: &[TunedStatement]) -> Option<String> {
+    let skipped = || statements.iter().filter(|row| row.status == StatementStatus::Skipped);
+    if skipped().count() == statements.len() {
+        return Some("No statement was measured.".to_owned());
+    }
+    let due = skipped().filter(|row| !matches!(row.reason.as_deref(), Some(NO_TABLE | BEYOND_TOP)));
+    warn(due.map(|row| row.id.as_str()).collect(), "These were not measured, and might have had advice")
+}
 
 impl Lab<'_> {
     pub fn report(&self, result: &mut Tuning) {
@@ -88,6 +104,9 @@ impl Lab<'_> {
         result.search.plans_seen = routes().count();
         result.search.plans_timed = routes().filter(|route| route.time != Time::Unknown).count();
         result.warnings.extend(self.warnings.iter().cloned().chain(self.unchecked(&tables)));
+        for advice in &result.advice {
+            result.warnings.extend(advice.warnings.iter().map(|warning| format!("{}: {warning}", advice.id)));
+        }
     }
 
     /// Warnings of the statements that the advice may have slowed unseen.
@@ -99,15 +118,6 @@ impl Lab<'_> {
             advised.iter().any(|table| names.contains(&table.name))
         };
         let skipped = self.survey.skipped.iter().chain(&self.skipped).filter(names_one);
-        let warn = |ids: Vec<&str>, what: &str| {
-            let more = if ids.len() > MAX_NAMED {
-                format!(" and {} more", ids.len() - MAX_NAMED)
-            } else {
-                String::new()
-            };
-            (!ids.is_empty())
-                .then(|| format!("{what}: {}{more}.", ids[..ids.len().min(MAX_NAMED)].join(", ")))
-        };
         let warnings = [
             warn(
                 replanned.map(|subject| subject.entry.id.as_str()).collect(),

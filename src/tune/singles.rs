@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use afs_bench::{Side, compare_apart, milliseconds, within_limit};
+use afs_consensus::about_as_fast;
 use afs_core::{Call, Change, Evidence, Gain, Measurement, Proposal, Result, Trial, TrialStatus, Verdict};
 use afs_verify::Check;
 
@@ -23,6 +24,7 @@ const FINALISTS: usize = 3;
 const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_millis(1500);
 
 /// Other text or settings for one statement.
+#[derive(Clone)]
 pub(super) struct Tweak {
     pub proposal: Proposal,
     pub verdict: Verdict,
@@ -34,6 +36,8 @@ pub(super) struct Tweak {
     pub uses: Set,
     /// For each case, its gain over the setup alone.
     pub speedups: Vec<f64>,
+    /// The first case's time with it.
+    pub ms: f64,
 }
 
 struct Entrant {
@@ -100,8 +104,11 @@ impl Lab<'_> {
             let count = entrants.len();
             for (position, entrant) in entrants.iter_mut().enumerate() {
                 let left = screening_ends.saturating_duration_since(Instant::now());
+                if self.is_past(screening_ends) {
+                    break;
+                }
                 entrant.evidence.round = round;
-                entrant.field.gather(&entrant.evidence).await;
+                entrant.field.gather(&entrant.evidence, left / 2).await;
                 self.screen_all(
                     entrant,
                     Instant::now() + left.mul_f64((2.0 / (count - position) as f64).min(1.0)),
@@ -236,10 +243,12 @@ impl Lab<'_> {
                 visible: Vec::new(),
                 uses: Set::new(),
                 speedups: Vec::new(),
+                ms: 0.0,
             };
             if or_nothing(self.confirm(entrant.at, &mut tweak).await)? != Some(true) {
                 continue;
             }
+            let mut tweak = self.with_safer_forms(entrant, tweak).await?;
             tweak.verdict =
                 or_nothing(self.verify(entrant.at, &tweak).await)?.unwrap_or(Verdict::Inconclusive);
             if tweak.verdict.keeps_answer() {
@@ -250,6 +259,24 @@ impl Lab<'_> {
             wrong.extend(proposal.query.is_some().then_some(&proposal.query));
         }
         Ok(())
+    }
+
+    /// The tweak with indexes that take every row in place of its own, where they do about as well.
+    async fn with_safer_forms(&mut self, entrant: &Entrant, mut tweak: Tweak) -> Result<Tweak> {
+        for need in &tweak.needs - &self.advised() {
+            for form in self.safer_candidates(need).await? {
+                let mut other = tweak.clone();
+                other.needs = &(&tweak.needs - &Set::from([need])) | &Set::from([form]);
+                if self.has_room_for(&other.needs, 0)
+                    && or_nothing(self.confirm(entrant.at, &mut other).await)? == Some(true)
+                    && about_as_fast(entrant.ms, tweak.ms, other.ms)
+                {
+                    tweak = other;
+                    break;
+                }
+            }
+        }
+        Ok(tweak)
     }
 
     /// Measures a tweak afresh against the setup alone, on every case. Returns whether it gains and harms none.
@@ -291,6 +318,7 @@ impl Lab<'_> {
                 return Ok(false);
             }
             tweak.speedups.push(measured.speedup);
+            tweak.ms = if position == 0 { measured.after_ms } else { tweak.ms };
         }
         Ok(true)
     }

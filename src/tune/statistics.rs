@@ -31,11 +31,14 @@ impl Lab<'_> {
         let time = |at: &usize| self.subjects[*at].entry.calls * self.subjects[*at].cases[0].base_ms();
         order.sort_by(|a, b| time(b).total_cmp(&time(a)));
         for at in order {
+            if self.is_past(until) {
+                break;
+            }
             let mut field = Field::new(&OptimizeOptions::default().kinds([Kind::Statistics]), &[]);
             let mut evidence = self.subjects[at].evidence.clone();
             for round in 0..2 {
                 evidence.round = round;
-                field.gather(&evidence).await;
+                field.gather(&evidence, until.saturating_duration_since(Instant::now())).await;
             }
             for proposal in field.trials.into_iter().map(|trial| trial.proposal) {
                 if self.is_past(until) {

@@ -10,6 +10,7 @@ use afs_propose::SharedIndex;
 
 use super::lab::{Lab, Set};
 use super::subject::{Route, Time};
+use crate::off_thread;
 
 /// The fork holds candidates up to the size of the tables, or up to this.
 const ROOM_BYTES: u64 = 2 << 30;
@@ -33,7 +34,7 @@ impl Stock {
         allowance: Duration,
         limit: Duration,
     ) -> Result<bool> {
-        let mut offers = lab.offers(&self.0, is_hopeful).await?;
+        let mut offers = lab.offers(&self.0, is_hopeful, limit).await?;
         lab.screen(&mut offers, Instant::now() + allowance / 4).await?;
         let until = Instant::now() + allowance;
         let mut any = false;
@@ -93,7 +94,12 @@ impl Lab<'_> {
         evidence
     }
 
-    async fn offers(&mut self, tried: &[Index], is_hopeful: bool) -> Result<Vec<SharedIndex>> {
+    async fn offers(
+        &mut self,
+        tried: &[Index],
+        is_hopeful: bool,
+        limit: Duration,
+    ) -> Result<Vec<SharedIndex>> {
         let routes = self.plan_all(&self.chosen.clone()).await?;
         let mut statements = Vec::new();
         for (at, weight) in self.weights(&routes).into_iter().enumerate() {
@@ -102,7 +108,10 @@ impl Lab<'_> {
             let has_room = self.subjects[at].ms(&routes[at]) > 1.5 * Gain::MIN_MS;
             statements.push((if has_room { weight } else { 0.0 }, self.evidence_for_indexes(at)));
         }
-        let mut offers = afs_propose::shared_indexes(&statements, tried, self.options.storage_budget);
+        let (tried, budget) = (tried.to_vec(), self.options.storage_budget);
+        let offers =
+            off_thread::within(limit, move || afs_propose::shared_indexes(&statements, &tried, budget));
+        let mut offers = offers.await.map_err(|error| error.context("designing indexes"))?;
         offers.retain(|offer| offer.draft.promise > 1e-5);
         Ok(offers)
     }

@@ -17,8 +17,8 @@ const TOP_CAPTURED: usize = 200;
 /// Captured statements past the top are listed up to this many, and then only counted.
 const MAX_LISTED: usize = 500;
 const MAX_SCHEMAS: usize = 4;
-const NO_TABLE: &str = "it uses no table of this database";
-const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
+pub(super) const NO_TABLE: &str = "it uses no table of this database";
+pub(super) const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
 /// Writes are cheap and would fall beyond the top, so this many on each table are measured all the same.
 const WRITES_FOR_EACH_TABLE: usize = 3;
 

@@ -14,6 +14,8 @@ mod proposers;
 mod recommend;
 mod replay;
 mod rewrites;
+mod safe_advice;
 mod squad;
 mod tune;
+mod unchecked;
 mod verify;

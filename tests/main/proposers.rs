@@ -189,6 +189,15 @@ async fn cascades_get_indexes_and_hopeless_statements_get_none() {
 }
 
 #[tokio::test]
+async fn a_long_list_of_pairs_is_designed_for_once() {
+    let lab = Lab::on(TestDatabase::new(SHOP)).await;
+    let pairs: Vec<_> = (1..1000).map(|n| format!("({n}, {})", n + 1)).collect();
+    let sql = format!("SELECT id FROM sale WHERE (stock, buyer_id) IN ({})", pairs.join(", "));
+    let all = proposals(&lab.evidence(&sql, Kind::Index, true).await).await;
+    assert_eq!(all.iter().map(indexes).collect::<Vec<_>>(), ["sale (buyer_id)"]);
+}
+
+#[tokio::test]
 async fn work_mem_is_sized_to_end_the_spill() {
     let rows = "CREATE TABLE essay AS SELECT g AS id, repeat(md5(g::text), 15) AS body FROM generate_series(1, 30000) g;
         ALTER DATABASE :DBNAME SET max_parallel_workers_per_gather = 0; ANALYZE";

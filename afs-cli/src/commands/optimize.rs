@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Spread trials over this many forks, where each has a machine of its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=32))]
     max_forks: u8,
-    /// Exit with status 3 when there is a winner
+    /// Exit with status 3 when there is a winner, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
     /// performance=0.5,storage=0.2,complexity=0.2,risk=0.1, or the four numbers
@@ -66,7 +66,7 @@ impl Args {
         let options = self.options().await?.progress(console.progress());
         let result = afs::optimize(&sql, &self.target.target(console), &options).await?;
         console.result(&result, afs_report::optimization)?;
-        Ok(if self.fail_on_advice && result.winner.is_some() { Exit::Finding } else { Exit::Done })
+        Ok(Exit::of_advice(self.fail_on_advice, result.winner.is_some(), !result.inconclusive.is_empty()))
     }
 
     async fn options(&self) -> Result<OptimizeOptions> {

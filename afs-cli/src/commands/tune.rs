@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// Values for statements' parameters: {"ID": [[7, "open"], [9, null]]}
     #[arg(long, value_name = "FILE.json")]
     params: Option<PathBuf>,
-    /// Exit with status 3 when there is advice
+    /// Exit with status 3 when there is advice, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
     #[command(flatten)]
@@ -65,6 +65,6 @@ impl Args {
         let workload = self.sources.into_iter().fold(Workload::default(), Workload::path);
         let result = afs::tune(&workload, &self.target.target(console), &options).await?;
         console.result(&result, afs_report::tuning)?;
-        Ok(if self.fail_on_advice && result.has_advice() { Exit::Finding } else { Exit::Done })
+        Ok(Exit::of_advice(self.fail_on_advice, result.has_advice(), !result.inconclusive.is_empty()))
     }
 }

@@ -62,6 +62,10 @@ impl Args {
             None => afs::verify(&original, &rewrite, &self.target.target(console), &options).await?,
         };
         console.kept_result(&result, super::verify_text::render)?;
-        Ok(if result.finding.verdict == Verdict::Different { Exit::Finding } else { Exit::Done })
+        Ok(match result.finding.verdict {
+            Verdict::Proven | Verdict::Tested => Exit::Done,
+            Verdict::Different => Exit::Finding,
+            Verdict::Inconclusive => Exit::Inconclusive,
+        })
     }
 }

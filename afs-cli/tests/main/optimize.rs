@@ -96,3 +96,14 @@ fn the_demo_finds_a_winner() {
     assert!(result["winner"]["setup"][0].as_str().unwrap().contains("purchase (customer_id"));
     assert_eq!(result["fork"]["method"], "template");
 }
+
+#[test]
+fn empty_tables_do_not_pass_a_check_for_advice() {
+    let (database, shell) = (TestDatabase::new("CREATE TABLE note (owner int)"), Shell::new());
+    shell.write("q.sql", "SELECT count(*) FROM note WHERE owner = $1");
+    for command in ["optimize", "tune"] {
+        let arguments = [command, "q.sql", "--db", &database.url(), "--fail-on-advice"];
+        assert!(shell.run(&arguments).expect(4).stdout.contains("no rows in public.note"));
+        shell.run(&arguments[..4]).expect(0);
+    }
+}

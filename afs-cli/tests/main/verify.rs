@@ -53,3 +53,9 @@ fn a_bad_schema_is_bad_input_that_names_its_cause() {
         assert!(output.stderr.contains(cause), "{}", output.stderr);
     }
 }
+
+#[test]
+fn a_verdict_that_shows_nothing_does_not_pass() {
+    let shell = shell(DUMP, "SELECT count(*) AS n FROM key WHERE md5(id::text) <> repeat('0', 32)");
+    assert!(shell.run(&VERIFY).expect(4).stdout.starts_with("inconclusive"));
+}

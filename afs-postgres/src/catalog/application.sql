@@ -1,6 +1,7 @@
 -- The part of the catalog that depends on who asks.
 SELECT pg_catalog.json_build_object(
     'search_path', pg_catalog.current_schemas(false),
+    'role', NULLIF(current_user, session_user),
     'settings', (
         SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name))
         FROM pg_catalog.pg_settings

@@ -9,6 +9,7 @@ WITH function AS (
 )
 SELECT json_build_object(
     'version', current_setting('server_version_num')::int,
+    'search_path', current_schemas(false),
     'extensions', (SELECT coalesce(json_object_agg(extname, nspname), '{}')
                    FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace),
     'available_extensions', ARRAY(SELECT name FROM pg_available_extensions),

@@ -18,6 +18,7 @@ const USER_RELATIONS: &str = "n.nspname !~ '^pg_' AND n.nspname <> 'information_
 #[derive(Deserialize)]
 struct ApplicationView {
     search_path: Vec<String>,
+    role: Option<String>,
     settings: Settings,
     /// The tables that row-level security filters.
     filtered: BTreeSet<u32>,
@@ -51,12 +52,17 @@ pub(crate) async fn catalog(session: &Session, tables: Option<&[TableName]>) -> 
     let work = async {
         let oids: Vec<u32> = scope.json(&include_str!("related.sql").replace("{named}", &named)).await?;
         let about = |sql: &str| sql.replace("{oids}", &oid_array(&oids));
-        let catalog: Catalog = scope.json(&about(include_str!("database.sql"))).await?;
+        let mut catalog: Catalog = scope.json(&about(include_str!("database.sql"))).await?;
+        catalog.has_own_path = catalog.search_path != view.search_path;
+        if catalog.has_own_path {
+            let sql = include_str!("hidden.sql").replace("{path}", &name_array(&view.search_path));
+            catalog.hidden_from_login = scope.json(&sql).await?;
+        }
         let relations: Vec<Relation> = scope.json(&about(include_str!("tables.sql"))).await?;
         let types: BTreeSet<u32> = relations.iter().flat_map(|found| found.column_types.clone()).collect();
         Ok((catalog, relations, Types::load(&scope, &Vec::from_iter(types)).await?))
     };
-    let (mut catalog, relations, types) = scope.run(4, work).await?;
+    let (mut catalog, relations, types) = scope.run(5, work).await?;
 
     for Relation { oid, column_types, mut table } in relations {
         table.row_security = view.filtered.contains(&oid);
@@ -65,7 +71,7 @@ pub(crate) async fn catalog(session: &Session, tables: Option<&[TableName]>) -> 
     }
     total_partitions(&mut catalog.tables);
     catalog.tables.iter_mut().for_each(count_distinct);
-    (catalog.search_path, catalog.settings) = (view.search_path, view.settings);
+    (catalog.search_path, catalog.role, catalog.settings) = (view.search_path, view.role, view.settings);
     Ok(catalog)
 }
 

@@ -120,7 +120,8 @@ SELECT to_json(ARRAY(SELECT json_build_object(
               AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = f.conparentid AND conrelid = f.conrelid)
             ORDER BY f.conname),
         'checks', (SELECT coalesce(json_object_agg(conname, pg_get_expr(conbin, conrelid)), '{}')
-                   FROM pg_constraint WHERE conrelid = c.oid AND contype = 'c'),
+                   FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'c'
+                     AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'),
         'triggers', (SELECT coalesce(json_object_agg(tgname, pg_get_triggerdef(oid)), '{}')
                      FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
         'extended_statistics', ARRAY(

@@ -131,6 +131,12 @@ impl Part {
     }
 }
 
+/// Whether the catalog has an index that does all that this one would.
+pub fn index_exists(index: &Index, catalog: &Catalog) -> bool {
+    let part = Part { index: index.clone(), unordered: 0, rows: 1.0 };
+    catalog.table(&index.table).is_some_and(|table| part.exists(catalog, table))
+}
+
 /// Proposes indexes of the three index kinds.
 pub(crate) struct IndexProposer;
 
@@ -239,8 +245,15 @@ fn ranked(evidence: &Evidence, plan: &Plan, changes: &[Change]) -> Vec<Candidate
         group.retain(|c| !c.indexes.is_empty() && c.indexes.iter().all(|part| part.is_possible(evidence)));
         group.sort_by(by_worth);
     }
+    // One that would refuse rows is offered alone, so that its refusal is reported and spoils no other.
+    let is_safe = |candidate: &&Candidate| {
+        let changes: Vec<_> =
+            candidate.indexes.iter().map(|part| Change::Index(part.index.clone())).collect();
+        afs_sql::index_limits::new_failure(&changes, catalog).is_none()
+    };
     // Some indexes help only together, and the pipeline takes out those that add nothing.
-    let best_of_each = groups.iter().filter_map(|group| group.first()).filter(|best| best.share >= MIN_SHARE);
+    let best_of_each = groups.iter().filter_map(|group| group.iter().find(is_safe));
+    let best_of_each = best_of_each.filter(|best| best.share >= MIN_SHARE);
     let mut best_of_each: Vec<_> = best_of_each.filter(|best| best.fit > 0.3).cloned().collect();
     best_of_each.sort_by(by_worth);
     let together = best_of_each.into_iter().take(MAX_TOGETHER).reduce(Candidate::with);
@@ -303,7 +316,7 @@ fn draft(candidate: &Candidate, catalog: &Catalog, base: Option<&Trial>) -> Draf
         if part.needs_trigrams() {
             draft.setup.push("CREATE EXTENSION IF NOT EXISTS pg_trgm".to_owned());
         }
-        draft.setup.push(format!("CREATE INDEX ON {} {}", index.table, afs_sql::index_definition(index)));
+        draft.setup.push(afs_sql::unnamed_index(index));
         if index.keys.iter().any(|key| key.column.is_none()) {
             // The planner knows nothing of an expression's values until the table is sampled again.
             draft.setup.push(format!("ANALYZE {}", index.table));

@@ -55,6 +55,7 @@ class Optimization(Reportable):
     winner: Trial | None
     proposals: list[Trial]
     rationale: str
+    inconclusive: list[str]
     warnings: list[str]
     model_use: list[Record]
     prompts: list[Prompt]

@@ -48,6 +48,7 @@ class Tuning(Reportable):
     statements: list[TunedStatement]
     ignored: dict[str, int]
     needless_indexes: list[Record]
+    inconclusive: list[str]
     warnings: list[str]
     saved_to: str | None
 

@@ -23,7 +23,8 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     let hazards = result
         .advice
         .iter()
-        .flat_map(|advice| advice.warnings.iter().map(|it| format!("{}: {it}", advice.id)));
+        .flat_map(|advice| advice.warnings.iter().map(|it| format!("{}: {it}", advice.id)))
+        .filter(|hazard| !result.warnings.contains(hazard));
     page.warnings =
         result.warnings.iter().cloned().chain(hazards).map(|warning| mask.prose(&warning)).collect();
 

@@ -50,6 +50,7 @@ impl Gate<'_> {
             index.predicate = Some(words.until(&[]).unwrapped().text());
         }
         require(words.is_done())?;
+        self.qualify_index(&mut index);
         index.name = match name.0 {
             [] => self.index_name(&index, &index.table),
             [name] => name.name().listed()?,

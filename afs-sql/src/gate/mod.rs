@@ -6,6 +6,7 @@ mod columns;
 mod effects;
 mod index;
 mod migration;
+mod search_path;
 mod settings;
 mod statistics;
 #[cfg(test)]
@@ -62,6 +63,7 @@ fn classify(draft: &Draft, statement: &Statement, catalog: &Catalog) -> Result<P
         proposal.proof = draft.proof.clone();
     }
     gate.join_partitions()?;
+    gate.frame_own_columns();
     // DuckDB gathers a table's statistics as it is filled.
     if !gate.is_duckdb() {
         gate.analyze_last();
@@ -114,7 +116,9 @@ impl<'g> Gate<'g> {
 
     fn statement(&mut self, sql: &str, whole: Cursor) -> Result<()> {
         let mut words = whole;
-        let read = if words.eat("set") {
+        let read = if !self.is_duckdb() && self.is_path_framing(whole) {
+            Ok(())
+        } else if words.eat("set") {
             let _scope = self.is_duckdb() && words.eat("global");
             words.setting().ok_or(Rejection::Unlisted).and_then(|(name, value)| Ok(self.set(&name, &value)?))
         } else if self.is_duckdb() {
@@ -137,6 +141,8 @@ impl<'g> Gate<'g> {
             self.fill_columns(words)
         } else if words.eat("create materialized view") {
             self.view(sql, words)
+        } else if words.eat("grant select on") {
+            self.grant(words)
         } else if words.eat("refresh materialized view") {
             self.refresh(words)
         } else {

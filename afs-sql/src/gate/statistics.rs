@@ -44,7 +44,7 @@ impl Gate<'_> {
             let expression = operand(&mut item).filter(|_| item.is_done())?;
             Some(match expression.0 {
                 [column] => quote_ident(&column.name()?),
-                _ => format!("({})", expression.text()),
+                _ => format!("({})", self.qualified(&expression.text(), false)),
             })
         };
         statistics.on = on.items().map(subject).collect::<Option<_>>().listed()?;

@@ -218,7 +218,7 @@ fn indexes_that_can_refuse_rows_are_warned_of() {
     assert!(warnings("((spec ->> 'k'))").contains("2,700 bytes"));
     assert_eq!(
         warnings("(((spec ->> 'k')::int))"),
-        "The index will refuse a row for which (spec ->> 'k')::int cannot be computed."
+        "The index would refuse a row for which (spec ->> 'k')::int cannot be computed."
     );
     for safe in ["(lower(code::text))", "(md5(note))", "USING hash (note)", "USING gin (spec)"] {
         assert_eq!(warnings(safe), "", "{safe}");

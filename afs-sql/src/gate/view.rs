@@ -41,9 +41,21 @@ impl Gate<'_> {
         };
         self.add(match self.is_duckdb() {
             true => Change::SummaryTable { name, query },
-            false => Change::MaterializedView { name, query },
+            false => Change::MaterializedView {
+                name,
+                query,
+                search_path: self.needed_path(),
+                reader: self.catalog.role.clone(),
+            },
         });
         Ok(())
+    }
+
+    /// The one grant that a view of the proposal's own gets anyway.
+    pub(super) fn grant(&self, mut words: Cursor) -> Read {
+        words.eat("table");
+        self.own_view(&words.qualified().listed()?).listed()?;
+        require(words.eat("to") && Some(words.name().listed()?) == self.catalog.role && words.is_done())
     }
 
     /// Refreshing a view that was only just filled changes nothing, so it is left out.

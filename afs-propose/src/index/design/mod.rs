@@ -4,6 +4,7 @@ mod partial;
 mod special;
 
 use afs_core::{Index, IndexKey, TypeCategory, quote_ident};
+use afs_sql::index_limits::can_carry;
 use afs_sql::printed::Term;
 
 use super::Candidate;
@@ -62,9 +63,11 @@ impl Designer<'_, '_> {
         let usable = |filter: &Filter| {
             !filter.condition.whole.columns.iter().any(|column| self.avoided.contains(&column.name))
         };
-        let filters: Vec<_> = self.reading.filters(self.access).into_iter().filter(usable).collect();
+        let mut filters = self.reading.filters(self.access);
+        let count = filters.len();
+        filters.retain(usable);
         let order = self.reading.order(self.access);
-        let mut designs = self.btrees(&filters, order.as_ref());
+        let mut designs = self.btrees(&filters, order.as_ref(), filters.len() == count);
         let filtered = designs.iter().map(|design| design.selectivity).fold(1.0, f64::min);
         for join in self.reading.joins(self.access).iter().filter(|join| join.kept < SELECTIVE).take(2) {
             designs.extend(self.for_join(join, &filters));
@@ -200,12 +203,14 @@ impl Designer<'_, '_> {
         (keys.keys.len() > before).then_some(keys)
     }
 
-    fn btrees(&self, filters: &[Filter], order: Option<&Order>) -> Vec<Candidate> {
+    /// `is_whole` is whether these are all of the scan's conditions, and not those of one arm of an `OR` or of a
+    /// partial index.
+    fn btrees(&self, filters: &[Filter], order: Option<&Order>, is_whole: bool) -> Vec<Candidate> {
         let equal = self.equalities(&[], filters);
         let mut search = self.searching(equal.clone(), filters);
         // No index keeps fewer rows than the scan really did, whatever the statistics say.
         let kept = self.reading.kept(self.access).unwrap_or(0.0);
-        search.selectivity = search.selectivity.max(if self.is_whole(filters) { kept } else { 0.0 });
+        search.selectivity = search.selectivity.max(if is_whole { kept } else { 0.0 });
         let mut designs = Vec::new();
         let is_worth_sorting =
             |order: &&Order| self.rows(search.selectivity) > FEW_ROWS && (order.limited || order.share > 0.2);
@@ -250,14 +255,6 @@ impl Designer<'_, '_> {
         let covering: Vec<_> = designs.iter().filter_map(|design| self.covering(design)).collect();
         designs.retain(|design| design.fit > 0.0);
         designs.into_iter().chain(covering).collect()
-    }
-
-    /// Whether these are all of the scan's conditions, and not those of one arm of an `OR` or of a partial index.
-    fn is_whole(&self, filters: &[Filter]) -> bool {
-        let names = |filters: &[Filter]| {
-            filters.iter().map(|filter| filter.condition.whole.sql.clone()).collect::<Vec<_>>()
-        };
-        names(filters) == names(&self.reading.filters(self.access))
     }
 
     fn hash_long_text(&self, index: &mut Index) {
@@ -305,15 +302,17 @@ impl Designer<'_, '_> {
             Some(self.access.table.column(name)?.statistics.as_ref().map_or(8, |known| known.width))
         };
         let bytes = carried.iter().map(width).sum::<Option<u32>>()?;
-        (!carried.is_empty() && carried.len() <= MAX_KEYS && bytes <= MAX_CARRIED_BYTES).then(|| {
-            let mut design = plain.clone();
-            design.indexes[0].index.include = carried;
-            design.transform = "covering_index";
-            design.reason += ", and carries every column that is read";
-            design.fit = (plain.fit * 0.7).max(0.25);
-            design.is_refinement = true;
-            design
-        })
+        (!carried.is_empty() && carried.len() <= MAX_KEYS && bytes <= MAX_CARRIED_BYTES)
+            .then(|| {
+                let mut design = plain.clone();
+                design.indexes[0].index.include = carried;
+                design.transform = "covering_index";
+                design.reason += ", and carries every column that is read";
+                design.fit = (plain.fit * 0.7).max(0.25);
+                design.is_refinement = true;
+                design
+            })
+            .filter(|design| can_carry(&design.indexes[0].index, self.access.table))
     }
 
     fn for_join(&self, join: &Join, filters: &[Filter]) -> Vec<Candidate> {

@@ -31,7 +31,7 @@ impl Designer<'_, '_> {
             return None;
         }
         let rest = self
-            .btrees(&varying, order)
+            .btrees(&varying, order, false)
             .into_iter()
             .filter(|design| design.indexes[0].index.method == "btree");
         let mut design = rest.max_by(|a, b| a.fit.total_cmp(&b.fit)).or_else(|| {
@@ -74,7 +74,15 @@ impl Designer<'_, '_> {
                 .flatten()
                 .any(|given| given.split(['{', ',', '}', '"']).any(|part| part == value))
         };
+        // What the schema or the statistics show to hold for every row picks none of them.
+        let picks_nothing = |term: &Term| {
+            self.access.column(term).is_some_and(|column| {
+                column.not_null && matches!(filter.condition.test, Test::Null(..))
+                    || column.statistics.is_some() && filter.selectivity == 1.0
+            })
+        };
         match (&filter.condition.test, &filter.search) {
+            (Test::Null(term, _) | Test::Flag(term, _), _) if picks_nothing(term) => false,
             (Test::Flag(..), _) => !self
                 .parameters
                 .iter()

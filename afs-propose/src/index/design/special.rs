@@ -1,5 +1,7 @@
 //! Searches that one B-tree cannot answer.
 
+use std::collections::HashSet;
+
 use afs_core::{IndexKey, TypeCategory, quote_ident};
 use afs_sql::printed::{self, Test};
 
@@ -23,13 +25,16 @@ impl Designer<'_, '_> {
             Search::Either(arms) if filter.selectivity < SELECTIVE => {
                 let for_arm = |arm: &Vec<Filter>| {
                     let designs = self
-                        .btrees(arm, None)
+                        .btrees(arm, None, false)
                         .into_iter()
                         .chain(arm.iter().filter_map(|part| self.special(part)));
                     designs.max_by(|a, b| a.fit.total_cmp(&b.fit))
                 };
+                // A long list is one arm over and over, with other values.
+                let mut shapes = HashSet::new();
                 let mut design = arms
                     .iter()
+                    .filter(|arm| shapes.insert(arm.iter().map(shape).collect::<Vec<_>>()))
                     .map(for_arm)
                     .collect::<Option<Vec<_>>>()?
                     .into_iter()
@@ -87,4 +92,8 @@ impl Designer<'_, '_> {
         (design.share, design.fit) = (design.share + order.share, 1.05);
         Some(design)
     }
+}
+
+fn shape(filter: &Filter) -> String {
+    afs_sql::fingerprint(&filter.condition.whole.sql)
 }

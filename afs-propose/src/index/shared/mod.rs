@@ -8,7 +8,8 @@ mod ranking;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use afs_core::{Draft, Evidence, Index, TableKind, TableName};
+use afs_core::{Change, Draft, Evidence, Index, TableKind, TableName};
+use afs_sql::index_limits::new_failure;
 
 use self::need::{merges, need};
 use self::ranking::{Offer, Ranking};
@@ -87,7 +88,8 @@ pub fn shared_indexes(
         let evidence = &statements[at].1;
         let table = evidence.catalog.table(&part.index.table)?;
         let is_new = part.is_possible(evidence) && !part.exists(&evidence.catalog, table);
-        is_new.then_some(Offer { statement: at, table, part, designed })
+        let is_safe = || new_failure(&[Change::Index(part.index.clone())], &evidence.catalog).is_none();
+        (is_new && is_safe()).then_some(Offer { statement: at, table, part, designed })
     };
     let shared = |(Offer { statement, part, .. }, promise): (Offer, f64)| {
         let mut candidate = Candidate::new(part.index.clone(), "shared_index", String::new());

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::{Evidence, Index, IndexKey, Table, TypeCategory, quote_ident};
+use afs_sql::index_limits::can_carry;
 use afs_sql::printed::Term;
 
 use crate::reading::{Access, Filter, Reading, Search};
@@ -216,5 +217,5 @@ fn btree(table: &Table, keys: &[String], carried: &BTreeSet<String>) -> Option<I
         }
     }
     index.include = all.into_iter().filter(|name| !keys.contains(name)).collect();
-    Some(index)
+    Some(index).filter(|index| can_carry(index, table))
 }
