@@ -28,6 +28,8 @@ macro_rules! api {
     ($($name:ident($($argument:ty),*) $(-> $returns:ty)?;)*) => {
         pub(crate) struct Api {
             $($name: unsafe extern "C" fn($($argument),*) $(-> $returns)?,)*
+            /// Streaming is due for removal. Without it, DuckDB holds a whole answer before it gives the first row.
+            execute: unsafe extern "C" fn(Handle, *mut RawResult) -> u32,
         }
 
         impl Api {
@@ -37,13 +39,18 @@ macro_rules! api {
                 // signature is the one in duckdb.h.
                 unsafe {
                     let library = std::mem::ManuallyDrop::new(libloading::Library::new(path)?);
-                    Ok(Self { $($name: *library.get(concat!("duckdb_", stringify!($name)))?,)* })
+                    let streaming = library.get("duckdb_execute_prepared_streaming");
+                    Ok(Self {
+                        $($name: *library.get(concat!("duckdb_", stringify!($name)))?,)*
+                        execute: *streaming.or_else(|_| library.get("duckdb_execute_prepared"))?,
+                    })
                 }
             }
         }
     };
 }
 
+// None of these is deprecated.
 api! {
     library_version() -> Text;
     free(Handle);
@@ -61,7 +68,6 @@ api! {
     prepared_statement_type(Handle) -> u32;
     nparams(Handle) -> u64;
     param_type(Handle, u64) -> u32;
-    execute_prepared_streaming(Handle, *mut RawResult) -> u32;
     result_error(*mut RawResult) -> Text;
     column_count(*mut RawResult) -> u64;
     column_type(*mut RawResult, u64) -> u32;
@@ -186,7 +192,7 @@ impl Prepared<'_> {
         let mut stream = Stream { api: self.api, raw, types: Vec::new(), statement: PhantomData };
         // SAFETY: the statement is alive; a result that failed holds its message until it is dropped.
         unsafe {
-            if (self.api.execute_prepared_streaming)(self.raw, &mut stream.raw) != SUCCESS {
+            if (self.api.execute)(self.raw, &mut stream.raw) != SUCCESS {
                 return Err(owned((self.api.result_error)(&mut stream.raw)).unwrap_or_default());
             }
             let columns = 0..(self.api.column_count)(&mut stream.raw);

@@ -80,3 +80,29 @@ pub(crate) fn version_number(version: &str) -> u32 {
     let parts = version.trim_start_matches('v').split(['.', '-']).take(3);
     parts.fold(0, |number, part| number * 100 + part.parse::<u8>().map_or(0, u32::from))
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_without_the_streaming_call_gives_the_same_rows_and_errors() {
+        api().unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let loaded = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
+        let mut bytes = std::fs::read({ loaded }.find(|path| path.contains("/libduckdb")).unwrap()).unwrap();
+        // The exported names come first in the file. The new one has the same hash, so the library still finds it.
+        let name = b"\0duckdb_execute_prepared_streaming\0";
+        let at = bytes.windows(name.len()).position(|window| window == name).unwrap();
+        bytes[at + name.len() - 3..][..2].copy_from_slice(b"oF");
+        let copy = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&copy, bytes).unwrap();
+
+        let api = Box::leak(Box::new(load(copy.path()).unwrap()));
+        let connection = api.open(":memory:", &[]).unwrap().connect().unwrap();
+        let run = |sql| crate::instance::run(&connection, sql);
+        let rows = run("SELECT range, 'n' || range FROM range(5000)").unwrap();
+        assert_eq!((rows.len(), rows[4999][1].as_deref()), (5000, Some("n4999")));
+        assert_eq!(run("SELECT ('n' || range)::int FROM range(9)").unwrap_err().sqlstate(), Some("22000"));
+    }
+}
