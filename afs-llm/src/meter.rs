@@ -7,14 +7,15 @@ use tokio::sync::watch;
 
 /// A reply with less room than this would only be cut off.
 const LEAST_REPLY_TOKENS: u64 = 256;
-/// Reasoning models count their thinking against it.
-pub(crate) const REPLY_TOKENS: u32 = 8000;
-/// Four agents, in three rounds.
-const REQUESTS: u64 = 12;
+pub(crate) const DEFAULT_CAP: u64 = 200_000;
+/// One for each of four agents that ask side by side, and one for their prompts.
+const SHARES: u64 = 5;
 
-/// The room for an agent's reply, so that under a low cap one that rambles leaves some for the others.
+/// The room for a reply. A reasoning model counts its thinking against it and needs tens of thousands of tokens,
+/// so it is as much as still lets every agent have a first say. Most replies leave nearly all of it for later rounds.
 pub(crate) fn share(cap: u64) -> u32 {
-    (cap / REQUESTS).clamp(LEAST_REPLY_TOKENS, REPLY_TOKENS.into()) as u32
+    // Providers read the number as 32 bits with a sign.
+    (cap / SHARES).clamp(LEAST_REPLY_TOKENS, i32::MAX as u64) as u32
 }
 
 #[derive(Default)]

@@ -4,13 +4,29 @@ use afs_core::{Draft, Error, ErrorKind, Reply, Result};
 use serde_json::Value;
 
 pub(crate) const MOST_PROPOSALS: usize = 2;
-/// Far more than any `max_tokens` allows.
+/// Far more than any model writes in one reply.
 const MOST_BYTES: usize = 1 << 20;
 /// Each false start can read to the end of the text.
 const MOST_FALSE_STARTS: usize = 200;
 
 pub(crate) fn unusable(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::Extension, why)
+}
+
+/// A reply's text, or why it has none.
+pub(crate) fn written(reply: &Reply) -> Result<&str> {
+    match (reply.text.trim(), reply.cut_off) {
+        ("", true) => {
+            let used =
+                reply.output_tokens.map(|tokens| format!(" after {tokens} tokens")).unwrap_or_default();
+            Err(unusable(format!(
+                "its reply is empty: it was cut off at the limit on tokens{used}, while it was still reasoning; \
+                 raise --max-tokens"
+            )))
+        }
+        ("", false) => Err(unusable("its reply is empty")),
+        _ => Ok(&reply.text),
+    }
 }
 
 /// The JSON objects in a text, whatever prose or fences stand around them.
@@ -35,7 +51,7 @@ pub(crate) fn objects(text: &str) -> Result<Vec<Value>> {
 /// The last list of proposals counts, since a model may think aloud first. Failing that, any proposal that
 /// is whole does, such as those before a cut.
 pub(crate) fn drafts(reply: &Reply) -> Result<Vec<Draft>> {
-    let objects = objects(&reply.text)?;
+    let objects = objects(written(reply)?)?;
     let listed = objects.iter().rev().find_map(|object| object.get("proposals")?.as_array());
     if listed.is_some_and(Vec::is_empty) {
         return Ok(Vec::new());
@@ -84,6 +100,8 @@ mod tests {
         assert!(why(r#"{"proposals": [{"query": "SEL"#, true).contains("cut off"));
         assert!(why(r#"{"proposals": [{"setup": 3}]}"#, false).contains("cannot be read"));
         assert!(why(&"{\"a\":".repeat(100_000), false).contains("no valid JSON"));
-        assert!(why(&" ".repeat(2 << 20), false).contains("over 1 MB"));
+        assert!(why(" ", true).ends_with("raise --max-tokens"));
+        assert_eq!(why("", false), "its reply is empty");
+        assert!(why(&"a".repeat(2 << 20), false).contains("over 1 MB"));
     }
 }

@@ -7,7 +7,7 @@ use afs_core::{Engine, Evidence, LlmClient, ModelUse, Prompt, Proposer};
 use afs_recommend::RecommendationResult;
 
 use crate::agent::{Agent, first_prompt};
-use crate::meter::Meter;
+use crate::meter::{self, Meter};
 use crate::strategy::Strategy;
 use crate::synthesis;
 
@@ -20,7 +20,7 @@ pub struct Squad {
 
 impl Default for Squad {
     fn default() -> Self {
-        Self { models: Vec::new(), token_cap: 200_000 }
+        Self { models: Vec::new(), token_cap: meter::DEFAULT_CAP }
     }
 }
 
@@ -83,7 +83,9 @@ impl Squad {
         }
         let meter = Meter::new(&self.models, self.token_cap);
         for (number, client) in self.models.iter().enumerate() {
-            let answer = meter.ask(number, synthesis::synthesis_prompt(result)).await;
+            let mut prompt = synthesis::synthesis_prompt(result);
+            prompt.max_tokens = meter::share(self.token_cap);
+            let answer = meter.ask(number, prompt).await;
             match answer.and_then(|reply| synthesis::add(result, client.model(), &reply)) {
                 Ok(()) => break,
                 Err(error) => {

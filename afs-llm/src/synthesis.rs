@@ -4,8 +4,8 @@ use afs_core::{Prompt, Reply, Result};
 use afs_recommend::{FinalRecommendation, RecommendationResult};
 use serde_json::{Value, json};
 
-use crate::meter::REPLY_TOKENS;
-use crate::reply::{objects, unusable};
+use crate::meter::{DEFAULT_CAP, share};
+use crate::reply::{objects, unusable, written};
 
 const MOST_SHOWN: usize = 10;
 
@@ -39,7 +39,7 @@ pub fn synthesis_prompt(result: &RecommendationResult) -> Prompt {
     });
     let mut prompt = Prompt::default();
     (prompt.asker, prompt.system) = ("the commentary".to_owned(), PART.to_owned());
-    (prompt.user, prompt.max_tokens) = (format!("{findings:#}"), REPLY_TOKENS);
+    (prompt.user, prompt.max_tokens) = (format!("{findings:#}"), share(DEFAULT_CAP));
     prompt
 }
 
@@ -62,10 +62,10 @@ fn change(advice: &FinalRecommendation) -> Value {
 
 /// A reply in plain prose is taken as the analysis.
 pub(crate) fn add(result: &mut RecommendationResult, model: &str, reply: &Reply) -> Result<()> {
-    let objects = objects(&reply.text)?;
+    let objects = objects(written(reply)?)?;
     let answer = objects.iter().rfind(|object| object["analysis"].is_string());
-    if answer.is_none() && (reply.cut_off || reply.text.trim().is_empty()) {
-        return Err(unusable(if reply.cut_off { "its reply was cut off" } else { "its reply is empty" }));
+    if answer.is_none() && reply.cut_off {
+        return Err(unusable("its reply was cut off"));
     }
     let marked = |words: &str| format!("In {model}'s words, not checked: {}", words.trim());
     result.llm_analysis =

@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::Model;
 
 const LONGEST_QUOTE: usize = 200;
+/// No model's limit on a reply is lower, so a smaller number in a refusal is something else.
+const LOWEST_LIMIT: u32 = 1024;
 
 impl Model {
     /// The library's own messages can hold the whole request, so none is passed on.
@@ -18,12 +20,15 @@ impl Model {
         let server = address.as_deref().unwrap_or(self.route.provider);
         let (kind, what) = match (error, web_error(error)) {
             (_, Some(webc::Error::ResponseFailedStatus { status, body, .. })) => {
-                let json = failed_body(error);
                 let said = match (status.as_u16(), self.route.api.default_key_env_name()) {
+                    (401 | 403, _) if self.route.gets_no_openai_key && self.key.is_empty() => format!(
+                        "set OPENAI_API_KEY to this server's key; one that OpenAI issued is sent there only if you \
+                         write openai::{}",
+                        self.route.model
+                    ),
                     // This one quotes a part of the key, which cannot be searched for.
                     (401, Some(variable)) => format!("check {variable}"),
-                    _ => self
-                        .quote(json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or(body)),
+                    _ => self.quote(&complaint(body)),
                 };
                 (ErrorKind::Connection, format!("{server} answered {}: {said}", status.as_u16()))
             }
@@ -76,6 +81,28 @@ pub(super) fn is_passing(error: &genai::Error) -> bool {
         (None, Some(webc::Error::Reqwest(cause))) => !cause.is_timeout() && !cause.is_builder(),
         _ => false,
     }
+}
+
+/// What to ask for next, where a provider turned down a request for this many tokens. Each words that in its own
+/// way, and most name the limit. The size of a context is not one, since the prompt shares it.
+pub(super) fn lower_limit(error: &genai::Error, asked: u32) -> Option<u32> {
+    let webc::Error::ResponseFailedStatus { status, body, .. } = web_error(error)? else { return None };
+    let said = complaint(body).to_lowercase();
+    if !matches!(status.as_u16(), 400 | 413 | 416 | 422) || !said.contains("tokens") {
+        return None;
+    }
+    let words = said.split(|c: char| !c.is_alphanumeric() && c != '-');
+    let named =
+        words.filter_map(|word| word.parse().ok()).filter(|limit| (LOWEST_LIMIT..asked).contains(limit));
+    // Gemini names the first number past its limit, and limits are even.
+    let named = named.max().filter(|_| !said.contains("context")).map(|limit: u32| limit - limit % 2);
+    Some(named.unwrap_or(asked / 2)).filter(|lower| *lower >= LOWEST_LIMIT)
+}
+
+/// The message in the body of a failure.
+fn complaint(body: &str) -> String {
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or(body).to_owned()
 }
 
 /// `Retry-After` holds seconds or a date. Gemini sends no such header, and has a `retryDelay` in its body.

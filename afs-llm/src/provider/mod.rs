@@ -1,22 +1,23 @@
 //! Models behind their providers' APIs.
 
 mod failure;
+mod request;
 mod route;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use afs_core::{Error, LlmClient, Prompt, Reply, Result, async_trait};
 use backon::{ExponentialBuilder, Retryable};
+use genai::Client;
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse};
-use genai::resolver::{AuthData, Endpoint};
-use genai::{Client, ModelIden};
+use genai::chat::ChatResponse;
 use reqwest::{Url, redirect};
 
-use self::failure::{asked_wait, is_passing, refusal};
+use self::failure::{asked_wait, is_passing, lower_limit, refusal};
 use self::route::Route;
 
 /// A provider that asks for a longer wait than this is given up on.
@@ -78,6 +79,8 @@ pub struct Model {
     url: Option<Url>,
     key: String,
     retries: usize,
+    /// The most tokens that the provider lets a reply take, as far as that has been found out.
+    reply_limit: AtomicU32,
 }
 
 impl Model {
@@ -85,7 +88,7 @@ impl Model {
     /// be Ollama's, or OpenAI-compatible where there is an address. This fails on a missing key, and sends nothing.
     pub fn new(name: &str, options: &ModelOptions) -> Result<Self> {
         let url = options.url.as_deref().map(base_url).transpose()?;
-        let route = Route::new(name.trim(), url.is_some())?;
+        let route = Route::new(name.trim(), url.as_ref())?;
         let key = route.key(options.key.as_deref())?;
         // Where the program has already chosen a provider of cryptography, its choice stands.
         #[allow(deprecated, reason = "the other provider is a large C build")]
@@ -106,23 +109,25 @@ impl Model {
             url,
             key,
             retries: options.retries,
+            reply_limit: u32::MAX.into(),
         })
     }
 
-    async fn send(&self, prompt: &Prompt) -> genai::Result<ChatResponse> {
-        let mut target =
-            self.client.resolve_service_target(ModelIden::new(self.route.api, &self.route.model)).await?;
-        target.auth = AuthData::from_single(&self.key);
-        if let Some(url) = &self.url {
-            target.endpoint = Endpoint::from_owned(url.as_str());
+    /// No API tells every model's limit on a reply, and most turn down a request that asks for more.
+    async fn send_within_limit(&self, prompt: &Prompt) -> genai::Result<ChatResponse> {
+        let mut max_tokens = prompt.max_tokens.min(self.reply_limit.load(Ordering::Relaxed));
+        loop {
+            let outcome = self.send(prompt, max_tokens).await;
+            match outcome.as_ref().err().and_then(|error| lower_limit(error, max_tokens)) {
+                Some(lower) => max_tokens = lower,
+                None => {
+                    if outcome.is_ok() && max_tokens < prompt.max_tokens {
+                        self.reply_limit.store(max_tokens, Ordering::Relaxed);
+                    }
+                    return outcome;
+                }
+            }
         }
-        let request =
-            ChatRequest::from_system(&prompt.system).append_message(ChatMessage::user(&*prompt.user));
-        let options = ChatOptions::default()
-            .with_max_tokens(prompt.max_tokens)
-            .with_normalize_reasoning_content(true)
-            .with_capture_raw_body(true);
-        self.client.exec_chat(target, request, Some(&options)).await
     }
 
     /// A server can quote the key back.
@@ -143,12 +148,18 @@ impl LlmClient for Model {
 
     async fn complete(&self, prompt: &Prompt) -> Result<Reply> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_jitter();
-        let response = (|| self.send(prompt))
+        let mut response = (|| self.send_within_limit(prompt))
             .retry(backoff.with_max_times(self.retries))
             .when(is_passing)
             .adjust(|error, wait| Some(wait?.max(asked_wait(error))).filter(|wait| *wait <= LONGEST_WAIT))
             .await
             .map_err(|error| self.describe(&error))?;
+        // The library loses Gemini's reason where the reply is empty.
+        let geminis = response
+            .captured_raw_body
+            .as_ref()
+            .and_then(|body| body["candidates"][0]["finishReason"].as_str());
+        response.stop_reason = response.stop_reason.or(geminis.map(|reason| reason.to_owned().into()));
         if let Some(reason) = refusal(&response) {
             return Err(self.declined(reason));
         }
@@ -162,10 +173,11 @@ impl LlmClient for Model {
 }
 
 fn base_url(text: &str) -> Result<Url> {
-    let base = text.trim().trim_end_matches('/').trim_end_matches("/chat/completions");
-    let url = Url::parse(&format!("{base}/")).ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| {
         Error::input("the model's address is not an http or https URL")
             .with_hint("write http://localhost:8080/v1")
-    })
+    })?;
+    url.set_path(&format!("{}/", url.path().trim_end_matches('/').trim_end_matches("/chat/completions")));
+    Ok(url)
 }

@@ -2,6 +2,7 @@
 
 use afs_core::{Error, Result};
 use genai::adapter::AdapterKind;
+use reqwest::Url;
 
 /// Each provider's usual API, and the one that some of its models need.
 const PROVIDERS: [(&str, [AdapterKind; 2]); 5] = [
@@ -12,16 +13,22 @@ const PROVIDERS: [(&str, [AdapterKind; 2]); 5] = [
     ("ollama", [AdapterKind::Ollama; 2]),
 ];
 const COMPATIBLE: &str = "openai-compatible";
+/// One of these is in every key that OpenAI issues. The last is its name in Base64.
+const OPENAI_KEY_MARKS: [&str; 4] = ["sk-proj-", "sk-svcacct-", "sk-admin-", "T3BlbkFJ"];
 
 pub(super) struct Route {
     pub(super) provider: &'static str,
     pub(super) api: AdapterKind,
     pub(super) model: String,
+    /// Whether it is OpenAI that answers. Others that speak its API turn down fields which they do not know.
+    pub(super) is_openais: bool,
+    /// Whether it is another's server, which was not named as a way to OpenAI.
+    pub(super) gets_no_openai_key: bool,
     needs_key: bool,
 }
 
 impl Route {
-    pub(super) fn new(name: &str, has_url: bool) -> Result<Self> {
+    pub(super) fn new(name: &str, url: Option<&Url>) -> Result<Self> {
         let (prefix, model) = name.split_once("::").map_or((None, name), |(p, model)| (Some(p), model));
         // A tag, as in `deepseek-r1:7b`, marks a model that is served locally.
         let guess = AdapterKind::from_model(model).ok().filter(|_| !model.contains(':'));
@@ -37,12 +44,19 @@ impl Route {
                  give an OpenAI-compatible address",
             )
         })?;
-        let model = model.to_owned();
-        if has_url && prefix.is_none() && !matches!(provider, "anthropic" | "gemini") {
-            return Ok(Self { provider: COMPATIBLE, api: AdapterKind::OpenAI, model, needs_key: false });
-        }
+        let (model, has_url) = (model.to_owned(), url.is_some());
+        let is_compatible = has_url && prefix.is_none() && !matches!(provider, "anthropic" | "gemini");
         let api = if apis.contains(&guess) { guess } else { apis[0] };
-        Ok(Self { provider, api, model, needs_key: !(has_url && provider == "openai") })
+        let (provider, api) = if is_compatible { (COMPATIBLE, AdapterKind::OpenAI) } else { (provider, api) };
+        let is_at_openai = url.and_then(Url::host_str).is_some_and(|host| host.ends_with(".openai.com"));
+        Ok(Self {
+            provider,
+            api,
+            model,
+            is_openais: is_at_openai || provider == "openai" && (!has_url || apis.contains(&guess)),
+            gets_no_openai_key: is_compatible && !is_at_openai,
+            needs_key: !(is_compatible || has_url && provider == "openai"),
+        })
     }
 
     /// The given key, or else the one in the provider's usual variable. It is empty where none is needed.
@@ -50,7 +64,12 @@ impl Route {
         let Some(variable) = self.api.default_key_env_name() else {
             return Ok(given.unwrap_or_default().to_owned());
         };
-        let key = given.map_or_else(|| std::env::var(variable).unwrap_or_default(), str::to_owned);
+        // Compatible servers take their keys from OpenAI's variable, where OpenAI's own may be all the same.
+        let is_meant = |key: &String| {
+            !(self.gets_no_openai_key && OPENAI_KEY_MARKS.iter().any(|mark| key.contains(mark)))
+        };
+        let key = given.map(str::to_owned).or_else(|| std::env::var(variable).ok().filter(is_meant));
+        let key = key.unwrap_or_default();
         let (key, model) = (key.trim(), &self.model);
         if key.is_empty() && self.needs_key {
             return Err(Error::input(format!("the model {model} needs a key, and {variable} is not set"))

@@ -72,6 +72,16 @@ async fn ask(
     script: Vec<(u16, Value)>,
     retry_after: &'static str,
 ) -> (Result<Reply>, Vec<Request>) {
+    ask_at("/base", 321, provider, script, retry_after).await
+}
+
+async fn ask_at(
+    base: &str,
+    max_tokens: u32,
+    provider: &str,
+    script: Vec<(u16, Value)>,
+    retry_after: &'static str,
+) -> (Result<Reply>, Vec<Request>) {
     let timeout = Duration::from_millis(if script[0].0 == NEVER { 300 } else { 60_000 });
     let (script, seen) = (Arc::new(Mutex::new(VecDeque::from(script))), Arc::new(Mutex::new(Vec::new())));
     let log = Arc::clone(&seen);
@@ -85,12 +95,12 @@ async fn ask(
             (StatusCode::from_u16(status).unwrap(), [("retry-after", retry_after)], Json(body))
         });
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/base", listener.local_addr().unwrap());
+    let url = format!("http://{}{base}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, app).into_future());
 
     let options = ModelOptions::default().url(url).key(KEY).timeout(timeout).retries(2);
     let mut prompt = Prompt::default();
-    (prompt.system, prompt.user, prompt.max_tokens) = ("your part".into(), "the question".into(), 321);
+    (prompt.system, prompt.user, prompt.max_tokens) = ("your part".into(), "the question".into(), max_tokens);
     let name = if provider.contains("::") { provider.to_owned() } else { format!("{provider}::m") };
     let reply = Model::new(&name, &options).unwrap().complete(&prompt).await;
     (reply, std::mem::take(&mut *seen.lock().unwrap()))
@@ -145,6 +155,72 @@ async fn each_provider_gets_its_own_request_and_is_understood() {
         );
         assert_eq!(request.body.pointer(limit), Some(&json!(321)), "{}", request.body);
         assert!(request.body.to_string().contains("your part"));
+    }
+}
+
+#[tokio::test]
+async fn a_name_and_a_query_string_go_as_given() {
+    for provider in PROVIDERS {
+        for name in ["qwen-max", "mistral-medium"] {
+            let (script, named) = (vec![answer(provider, Ending::Whole)], format!("{provider}::{name}"));
+            let (reply, seen) = ask_at("/base/?api-version=1&to=a/b/", 321, &named, script, "0").await;
+            let (Request { path, body, .. }, _) = (&seen[0], reply.unwrap());
+            let (path, query) = path.split_once('?').unwrap();
+            assert_eq!(query, "api-version=1&to=a/b/");
+            assert!(path.starts_with("/base/") && !path.ends_with('/') && !path.contains("//"), "{path}");
+            assert!(body["model"] == name || path.contains(&format!("/{name}:")), "{path} {body}");
+            assert!(
+                ["effort", "think", "store"].iter().all(|word| !body.to_string().contains(word)),
+                "{body}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_api_that_stores_by_default_is_left_to() {
+    for (name, path) in [("gemini::gemini-4-argon", "interactions"), ("openai::gpt-4o", "chat/completions")] {
+        let (_, seen) = ask(name, vec![failure("openai", 404)], "0").await;
+        assert_eq!((&seen[0].path, &seen[0].body["store"]), (&format!("/base/{path}"), &json!(false)));
+    }
+}
+
+#[tokio::test]
+async fn a_model_with_a_lower_limit_is_asked_again_within_it() {
+    for (complaint, limit) in [
+        ("max_tokens is too large: 40000. This model supports at most 16384 completion tokens", 16384),
+        ("max_tokens: 40000 > 32000, which is the maximum allowed for claude-any-20250514", 32000),
+        ("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", 8192),
+        ("maxOutputTokens is 40000 but the supported range is from 1 (inclusive) to 8193 (exclusive)", 8192),
+        (
+            "The maximum context length is 32768 tokens, and you asked for 1500 in the messages and more",
+            20000,
+        ),
+    ] {
+        let script = vec![(400, json!({"error": {"message": complaint}})), answer("openai", Ending::Whole)];
+        let (reply, seen) = ask_at("", 40000, "openai", script, "0").await;
+        assert_eq!((&*reply.unwrap().text, &seen[1].body["max_tokens"]), ("hello", &json!(limit)));
+    }
+    let script = vec![(400, json!({"error": {"message": "the prompt has too many tokens"}})); 3];
+    let (reply, seen) = ask_at("", 4096, "openai", script, "0").await;
+    assert!(reply.unwrap_err().message().contains("too many tokens") && seen.len() == 3);
+}
+
+#[tokio::test]
+async fn a_model_that_only_thought_gives_an_empty_reply_that_was_cut_off() {
+    let thought = json!({"role": "assistant", "content": "", "reasoning_content": "hm", "thinking": "hm"});
+    for (name, body) in [
+        (
+            "anthropic",
+            json!({"content": [{"type": "thinking", "thinking": "hm", "signature": "s"}], "stop_reason": "max_tokens"}),
+        ),
+        ("gemini", json!({"candidates": [{"content": {"role": "model"}, "finishReason": "MAX_TOKENS"}]})),
+        ("deepseek", json!({"choices": [{"message": thought, "finish_reason": "length"}]})),
+        ("ollama", json!({"message": thought, "done": true, "done_reason": "length"})),
+        ("openai::gpt-5", json!({"id": "r", "status": "incomplete", "model": "m", "output": []})),
+    ] {
+        let reply = ask(name, vec![(200, body)], "0").await.0.unwrap();
+        assert_eq!((&*reply.text, reply.cut_off), ("", true), "{name}");
     }
 }
 
