@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use afs_blackboard::{close_folder, create_private_folder, keep_out_of_git};
 use afs_core::{Error, Optimization, Result, Tuning};
 use serde::Serialize;
 
@@ -28,16 +29,17 @@ impl StateDir {
         &self.0
     }
 
-    /// Makes a folder inside it. What AFS keeps holds SQL with its literals, so a new state folder is
-    /// hidden from git.
+    /// Makes a folder inside it. What AFS keeps holds SQL and rows, so it is its owner's alone, and a new state
+    /// folder is hidden from git.
     pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.0.join(name);
         let is_new = fs::read_dir(&self.0).map_or(true, |mut entries| entries.next().is_none());
         let failed = |cause| Error::io(format_args!("make {}", folder.display()), cause);
-        fs::create_dir_all(&folder).map_err(failed)?;
-        let ignore = self.0.join(".gitignore");
-        if (is_new || self.0.ends_with(".afs")) && !ignore.exists() {
-            fs::write(ignore, "*\n").map_err(failed)?;
+        create_private_folder(&folder).map_err(failed)?;
+        // A state folder of another name may hold the user's files too, so there only AFS's part is closed.
+        close_folder(&folder);
+        if is_new {
+            keep_out_of_git(&self.0).map_err(failed)?;
         }
         Ok(folder)
     }

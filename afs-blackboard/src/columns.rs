@@ -22,7 +22,7 @@ impl Selection {
         self.read(|line| {
             let (attempt_id, query) =
                 head::read(line, |head| (head.identity().to_string(), head.query().into()))?;
-            Ok(Row { attempt_id, query, entry: line.parse()?, bytes: line.len() })
+            Ok(Row { attempt_id, query, entry: line.parse::<Entry>()?.masked(), bytes: line.len() })
         })
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::columns::{COLUMNS, Column};
 use crate::error::{At, Error, Result};
-use crate::{Selection, store};
+use crate::{Selection, masked, store};
 
 /// What to export as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Format {
 }
 
 impl Selection {
-    /// Writes the entries to a file. If that fails, a file that was there is left as it was.
+    /// Writes the entries to a file, [masked](crate::Entry::masked). If that fails, a file that was there is left as it was.
     pub fn export(&self, path: &Path, format: Format) -> Result<()> {
         let folder = std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
         let in_board = folder.is_some() && folder == self.board().folder().canonicalize().ok();
@@ -64,7 +64,7 @@ impl Selection {
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.write_named(std::fs::File::create(path).at(path)?, format, path);
         }
-        store::replace_file(path, |file| self.write_named(file, format, path))
+        store::replace_file(path, false, |file| self.write_named(file, format, path))
     }
 
     /// Writes the entries to a stream.
@@ -82,7 +82,10 @@ impl Selection {
                 written.map_err(io::Error::other).at(name)?;
             }
             Format::Csv => self.write_csv(&mut out, name)?,
-            Format::Jsonl => self.json_lines().try_for_each(|line| writeln!(out, "{}", line?).at(name))?,
+            Format::Jsonl => {
+                let mut lines = self.read(|line| Ok(masked::line(line)?.into_owned()));
+                lines.try_for_each(|line| writeln!(out, "{}", line?).at(name))?;
+            }
         }
         out.flush().at(name)
     }

@@ -1,7 +1,7 @@
 //! The folder, and appending to its files.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{At, Error, Result};
 use crate::names::{self, Shelf};
+use crate::private::{self, create_private_folder, private_file};
 use crate::{Entry, Filter, Selection, head, lines};
 
 /// A folder with one append-only file for each engine and benchmark. Any number of processes may share it.
@@ -79,9 +80,10 @@ impl Blackboard {
         if lines.is_empty() {
             return Ok(());
         }
-        create_folder(&self.folder)?;
+        create_private_folder(&self.folder).at(&self.folder)?;
         let path = self.path(shelf);
-        append_whole(&path, lines.as_bytes()).at(&path)
+        let file = private_file(&self.folder).read(true).append(true).create(true).open(&path);
+        file.and_then(|file| append_whole(file, lines.as_bytes())).at(&path)
     }
 
     pub(crate) fn path(&self, shelf: &Shelf) -> PathBuf {
@@ -96,6 +98,7 @@ impl Blackboard {
     ) -> Result<Vec<(Shelf, PathBuf)>> {
         let engine = engine.map(names::checked_engine).transpose()?;
         let benchmark = benchmark.map(|name| names::checked("benchmark", name)).transpose()?;
+        private::close_state(&self.folder);
         let listing = match fs::read_dir(&self.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             listing => listing.at(&self.folder)?,
@@ -138,22 +141,8 @@ pub(crate) fn line_of(entry: &Entry) -> Result<String> {
     Ok(line)
 }
 
-/// Entries hold SQL with its literals, so an `.afs` folder keeps itself out of git.
-pub(crate) fn create_folder(folder: &Path) -> Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    fs::create_dir_all(folder).at(folder)?;
-    let state = folder.ancestors().find(|folder| folder.file_name() == Some(".afs".as_ref()));
-    match state.map(|state| state.join(".gitignore")) {
-        Some(ignore) if !ignore.exists() => fs::write(&ignore, "*\n").at(&ignore),
-        _ => Ok(()),
-    }
-}
-
 /// The lock dies with its process, so a killed writer blocks nobody; at worst it leaves a torn last line.
-fn append_whole(path: &Path, lines: &[u8]) -> io::Result<()> {
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+fn append_whole(mut file: File, lines: &[u8]) -> io::Result<()> {
     file.lock()?;
     let length = file.metadata()?.len();
     let mut last = [b'\n'];
@@ -172,11 +161,20 @@ fn append_whole(path: &Path, lines: &[u8]) -> io::Result<()> {
     file.sync_data()
 }
 
-/// Writes a file so that it is either whole or as it was.
-pub(crate) fn replace_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+/// Writes a file so that it is either whole or as it was. One that is not `private` is like any file of the
+/// user's, unless it is in `.afs`.
+pub(crate) fn replace_file(
+    path: &Path,
+    private: bool,
+    write: impl FnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    create_folder(folder)?;
-    let create = |path: &Path| File::create_new(path);
+    let mut options = if private || private::state_of(folder).is_some() {
+        create_private_folder(folder).map(|()| private_file(folder)).at(folder)?
+    } else {
+        fs::create_dir_all(folder).map(|()| OpenOptions::new()).at(folder)?
+    };
+    let create = |path: &Path| options.write(true).create_new(true).open(path);
     let mut draft = tempfile::Builder::new().make_in(folder, create).at(path)?;
     write(draft.as_file_mut())?;
     draft.persist(path).map(drop).map_err(|failure| failure.error).at(path)

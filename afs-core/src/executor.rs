@@ -112,6 +112,21 @@ pub struct Reach {
     pub hides_plans: bool,
     /// The volatile functions that it calls, in views too.
     pub volatile_functions: Vec<String>,
+    /// Whether it reads the server's own tables, settings or sequences, which cannot be emptied.
+    pub reads_system: bool,
+    /// The functions that it calls which may look a value up: the user's, and those that read the system.
+    pub lookup_functions: Vec<String>,
+}
+
+impl Reach {
+    /// Whether a relation, schema or function of this name is one by which a server tells of itself.
+    #[doc(hidden)]
+    pub fn is_system_name(name: &str) -> bool {
+        const STARTS: &str = "pg_ duckdb_ pragma_ sqlite_ information_schema current_setting getvariable getenv \
+            obj_description col_description shobj_description lo_get inet_client inet_server txid_ currval lastval";
+        // The schema holds every built-in function, and a view's text may name it for any of them.
+        name != "pg_catalog" && STARTS.split(' ').any(|start| name.starts_with(start))
+    }
 }
 
 /// What sort of thing an [`Object`] is.

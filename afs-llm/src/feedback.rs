@@ -1,6 +1,6 @@
 //! What an agent is told of how a proposal fared.
 
-use afs_core::{Draft, Kind, Trial, TrialStatus, Verdict, units, without_values};
+use afs_core::{Discretion, Draft, Kind, Trial, TrialStatus, Verdict, units};
 
 use crate::briefing;
 
@@ -10,15 +10,20 @@ pub(crate) fn on(trial: &Trial, briefed: &str) -> String {
     let mut draft = Draft::default();
     (draft.setup, draft.query) = (proposal.setup.clone(), proposal.query.clone());
     draft.settings = proposal.settings.clone();
+    let mut model = Discretion::new(briefed);
+    // What a model wrote holds nothing that it was not shown.
+    if proposal.authorship.is_none() {
+        draft.setup = draft.setup.iter().map(|sql| model.index(sql)).collect();
+    }
+    draft.setup.iter().chain(&draft.query).for_each(|sql| model.learn(sql));
     let idea = briefing::idea(&draft);
     let detail = trial.detail.as_deref().unwrap_or_default();
-    let known = [briefed, &draft.setup.join(" "), draft.query.as_deref().unwrap_or_default()].join(" ");
     let outcome = match (trial.status, trial.verdict) {
         (TrialStatus::Refused, _) => format!("It was refused: {detail}"),
         (TrialStatus::Failed, _) => {
-            format!("It failed: {}", without_values(detail, trial.sqlstate.as_deref(), &known))
+            format!("It failed: {}", model.failure(detail, trial.sqlstate.as_deref()))
         }
-        (_, Some(Verdict::Different)) => wrong(trial, &known),
+        (_, Some(Verdict::Different)) => wrong(trial, &model),
         (_, Some(Verdict::Inconclusive)) => "It could not be shown to keep the answer.".to_owned(),
         (TrialStatus::Measured, _) => measured(trial),
         _ => format!("It was not timed: {detail}."),
@@ -27,8 +32,8 @@ pub(crate) fn on(trial: &Trial, briefed: &str) -> String {
 }
 
 /// The pipeline leaves a model's trial its witness only if that is wholly generated.
-fn wrong(trial: &Trial, known: &str) -> String {
-    let how = without_values(trial.verdict_reason.as_deref().unwrap_or_default(), None, known);
+fn wrong(trial: &Trial, model: &Discretion) -> String {
+    let how = model.sentence(trial.verdict_reason.as_deref().unwrap_or_default());
     let rows = trial
         .witness
         .as_ref()

@@ -4,6 +4,7 @@ mod html;
 mod layout;
 mod markdown;
 mod mask;
+mod masked;
 mod measured;
 mod models;
 mod optimization;
@@ -14,6 +15,7 @@ mod tuning;
 mod views;
 
 pub use layout::{drives_terminal, printable, table};
+pub use masked::{masked_optimization, masked_tuning};
 pub use measured::measured_recommendations;
 pub use models::prompts;
 pub use optimization::optimization;

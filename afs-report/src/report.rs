@@ -164,7 +164,7 @@ mod tests {
     #[test]
     fn a_witness_that_borrows_real_values_shows_none() {
         let answers = json!({
-            "columns": ["m"], "original": [["zq1"]], "rewrite": [], "original_count": 1, "rewrite_count": 0
+            "columns": ["m"], "original": [["zq2"]], "rewrite": [], "original_count": 1, "rewrite_count": 0
         });
         let mut result = json!({
             "format_version": 1, "command": "verify", "verdict": "different", "reason": "rows differ",
@@ -179,10 +179,11 @@ mod tests {
 
     #[test]
     fn an_answer_on_generated_rows_shows_nothing_of_the_servers_own_tables() {
-        let shown = |sql: &str| {
+        let shown = |are_generated: bool| {
             markdown(&json!({
                 "format_version": 1, "command": "verify", "verdict": "different", "reason": "rows differ",
-                "original": {"sql": sql, "kind": "select"},
+                "original": {"sql": "SELECT * FROM t, v", "kind": "select"},
+                "witness_answers_are_generated": are_generated,
                 "witness": ["INSERT INTO t VALUES ('made');"], "witness_params": [],
                 "witness_answers": {
                     "columns": ["a", "b", "c"], "original": [["MADE", "4711", "boss"]], "rewrite": [],
@@ -192,10 +193,10 @@ mod tests {
                 "elapsed_ms": 1
             }))
         };
-        let text = shown("SELECT * FROM t, view_of_roles");
+        let text = shown(true);
         assert!(text.contains("| MADE | 4711 | ‹hidden› |"), "{text}");
-        let text = shown("SELECT * FROM t, pg_catalog.pg_roles");
-        assert!(text.contains("| ‹hidden› | ‹hidden› | ‹hidden› |"), "{text}");
+        let text = shown(false);
+        assert!(text.contains("| MADE | ‹hidden› | ‹hidden› |"), "{text}");
     }
 
     #[test]

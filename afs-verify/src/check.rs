@@ -101,7 +101,9 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         Some(Err(error)) => Some(Searched::impossible(&error)),
         searched => searched.transpose()?,
     };
-    Ok(verdict::weigh(on_data, searched, check.proof))
+    let mut finding = verdict::weigh(on_data, searched, check.proof);
+    finding.witness_answers_are_generated = finding.witness.is_some() && search.reads_only_generated_rows();
+    Ok(finding)
 }
 
 /// Whether the setup changes the original's columns, as a new column does to `SELECT *`.

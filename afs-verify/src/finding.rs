@@ -12,7 +12,7 @@ use crate::Row;
 pub struct Finding {
     /// Whether the candidate keeps the answer.
     pub verdict: Verdict,
-    /// How the verdict was reached. It holds no table's rows.
+    /// How the verdict was reached. It may end in a server's message.
     pub reason: String,
     /// Statements that fill an empty copy of the schema with rows on which the answers differ.
     pub witness: Option<Vec<String>>,
@@ -22,6 +22,10 @@ pub struct Finding {
     pub witness_params: Vec<Option<String>>,
     /// Both answers on the witness.
     pub witness_answers: Option<Difference>,
+    /// Whether those answers come from the witness alone, and from nothing that cannot be emptied, such as a
+    /// system table.
+    #[serde(default)]
+    pub witness_answers_are_generated: bool,
     /// How the answers compared on the fork's own rows.
     pub data: DataComparison,
     /// What the original leaves open, and so was not always compared.
@@ -39,6 +43,7 @@ impl Finding {
             witness_has_real_values: false,
             witness_params: Vec::new(),
             witness_answers: None,
+            witness_answers_are_generated: false,
             data: DataComparison::default(),
             undetermined: Vec::new(),
             search: None,

@@ -146,7 +146,7 @@ impl Shelf {
     pub async fn lock(&self, online: &Online, patience: std::time::Duration) -> Result<File> {
         let path = self.state.folder(FOLDER)?.join(format!("{}.lock", self.database_key));
         let failed = |cause| Error::io(format_args!("write {}", path.display()), cause);
-        let mut file = File::options()
+        let mut file = afs_blackboard::private_file(&self.folder())
             .read(true)
             .write(true)
             .create(true)

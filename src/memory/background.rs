@@ -27,7 +27,7 @@ pub(super) fn gather(board: &Blackboard, engine: Engine, sql: &str) -> Result<Ba
     let ours = words(sql);
     let mut candidates = Vec::new();
     for entry in found.pick((0..found.len()).rev().take(RECENT_ENTRIES)).entries() {
-        let Some((helped, example)) = example(entry?) else { continue };
+        let Some((helped, example)) = example(entry?.masked()) else { continue };
         let theirs = words(&example.original);
         let likeness = ours.intersection(&theirs).count() as f64 / ours.union(&theirs).count() as f64;
         if likeness >= LEAST_LIKENESS {

@@ -27,6 +27,10 @@ pub(super) struct TrialRecord {
     storage_bytes: Option<i64>,
     build_ms: Option<f64>,
     server_version: String,
+    /// The server's code for the error that it failed with.
+    sqlstate: Option<String>,
+    /// Its texts were masked before they were recorded; see [`Entry::masked`].
+    pub(super) masked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +47,7 @@ impl TrialRecord {
 
 pub(super) fn of_run(run: &Optimization, benchmark: &str, query_name: Option<&str>) -> Vec<Entry> {
     let fingerprint = afs_sql::fingerprint(&run.statement.sql);
+    let run = &afs_report::masked_optimization(run);
     let mut common = Entry::new(run.database.engine.name(), benchmark, query_name.unwrap_or(&fingerprint));
     common.base.original_sql = Some(run.statement.sql.clone());
     common.base.fingerprint = Some(fingerprint);
@@ -69,7 +74,7 @@ fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
         (entry.provenance.model, entry.provenance.provider) = (Some(author.model), Some(author.provider));
     }
     entry.principle = principle(run, trial);
-    entry.outcome = outcome(trial, is_winner(run, trial), &run.database.version);
+    entry.outcome = outcome(trial, is_winner(run, trial), true, &run.database.version);
     if !proposal.settings.is_empty() {
         entry.config = config(run, trial);
         entry.scanner_finding = is_settings_alone(proposal).then(|| finding(run, trial, &entry)).flatten();
@@ -123,7 +128,7 @@ fn confidence(trial: &Trial) -> &'static str {
     }
 }
 
-pub(super) fn outcome(trial: &Trial, won: bool, server_version: &str) -> Outcome {
+pub(super) fn outcome(trial: &Trial, won: bool, masked: bool, server_version: &str) -> Outcome {
     let measured = trial.measurement.as_ref();
     let record = TrialRecord {
         proposal_id: trial.proposal.id.clone(),
@@ -144,6 +149,8 @@ pub(super) fn outcome(trial: &Trial, won: bool, server_version: &str) -> Outcome
         storage_bytes: trial.storage.filter(|storage| storage.measured).map(|storage| storage.bytes),
         build_ms: trial.build_ms,
         server_version: server_version.to_owned(),
+        sqlstate: trial.sqlstate.clone(),
+        masked,
     };
     let mut outcome = Outcome::default();
     outcome.status = Some(status(trial));

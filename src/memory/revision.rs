@@ -1,7 +1,7 @@
 //! From an entry to what it tried, and from a new trial of that to the entry's next version.
 
 use afs_blackboard::{Entry, tags_for};
-use afs_core::{Draft, Trial, Verdict};
+use afs_core::{Discretion, Draft, Trial, TrialStatus, Verdict};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ fn record(entry: &Entry) -> TrialRecord {
     entry.outcome.validation.get("trial").and_then(|it| TrialRecord::deserialize(it).ok()).unwrap_or_default()
 }
 
-/// `None` where the entry holds no setup, rewrite or settings.
+/// `None` where the entry holds no setup, rewrite or settings, or not all of them.
 pub(crate) fn draft(entry: &Entry) -> Option<Draft> {
     let unquoted = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let mut draft = Draft::default();
@@ -25,16 +25,30 @@ pub(crate) fn draft(entry: &Entry) -> Option<Draft> {
         entry.config.settings.iter().map(|(name, value)| (name.clone(), unquoted(value))).collect();
     draft.query.clone_from(&entry.opt.optimized_sql);
     draft.reason = entry.principle.why.clone().unwrap_or_default();
-    (!draft.setup.is_empty() || draft.query.is_some() || !draft.settings.is_empty()).then_some(draft)
+    let is_whole = !draft.setup.iter().chain(&draft.query).any(|sql| sql.contains(Discretion::HIDDEN));
+    let is_empty = draft.setup.is_empty() && draft.query.is_none() && draft.settings.is_empty();
+    (is_whole && !is_empty).then_some(draft)
 }
 
-/// The same attempt, with this trial's outcome in place of its own.
+/// A new trial of an entry, with no row's value in its reasons.
+pub(crate) fn masked(entry: &Entry, mut trial: Trial) -> Trial {
+    let sql = [&entry.base.original_sql, &entry.opt.optimized_sql].into_iter().flatten();
+    let mut reader = Discretion::default();
+    sql.chain(&trial.proposal.setup).for_each(|sql| reader.learn(sql));
+    trial.verdict_reason = trial.verdict_reason.map(|reason| reader.sentence(&reason));
+    if trial.status == TrialStatus::Failed {
+        trial.detail = trial.detail.map(|detail| reader.failure(&detail, trial.sqlstate.as_deref()));
+    }
+    trial
+}
+
+/// The same attempt, with the outcome of this [`masked`] trial in place of its own.
 pub(crate) fn next_version(entry: &Entry, mut trial: Trial, server_version: &str) -> Entry {
     let (mut next, earlier) = (entry.next_version(), record(entry));
     // The setup is part of an attempt's identity, and the gate may have printed it anew.
     (trial.proposal.id, trial.proposal.setup) = (earlier.proposal_id, earlier.setup);
     let won = earlier.won && trial.gain().is_some();
-    let found = outcome(&trial, won, server_version);
+    let found = outcome(&trial, won, earlier.masked, server_version);
     let own = &mut next.outcome;
     (own.status, own.speedup, own.speedup_type) = (found.status, found.speedup, found.speedup_type);
     (own.timing, own.error) = (found.timing, found.error);

@@ -150,6 +150,22 @@ fn a_gap_is_credited_to_the_main_change_and_never_to_an_unverified_one() {
     assert!(entries[1].tags.contains(&"unverified".to_owned()));
 }
 
+#[test]
+fn a_constant_that_came_from_rows_is_not_recorded_and_leaves_nothing_to_try_again() {
+    let partial = |predicate: &str| {
+        let mut index = afs_core::Index::default();
+        (index.table, index.predicate) = (afs_core::TableName::new("public", "ride"), Some(predicate.into()));
+        let setup = format!("CREATE INDEX ON ride (id) WHERE {predicate}");
+        let rest =
+            json!({"setup": [setup], "reason": predicate, "changes": [afs_core::Change::Index(index)]});
+        measured("any", 3.0, [2.0, 4.0], rest)
+    };
+    let proposals = vec![partial("dock_id = 7"), partial("rider = 'zqann'")];
+    let entries = entries::of_run(&run("only", "2026-03-01T09:00:00Z", proposals), "shop", None);
+    assert!(!json!(entries).to_string().contains("zqann"));
+    assert_eq!([0, 1].map(|at| revision::draft(&entries[at]).is_some()), [true, false]);
+}
+
 #[tokio::test]
 async fn memory_that_is_off_writes_nothing() {
     let (folder, _) = record(&Memory::off(), [first_run()]).await;

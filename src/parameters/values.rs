@@ -207,12 +207,16 @@ impl Draw<'_> {
                 }
                 Value::Array(items) => Some(Value::from_iter(items.into_iter().take(1)).to_string()),
                 Value::Object(fields) => {
-                    let key = self.key(column)?;
+                    let key = self.key(column, 0)?;
                     Some(Value::from_iter(fields.into_iter().filter(|(name, _)| *name == key)).to_string())
                 }
                 _ => None,
             },
-            Use::Key(is_path) => self.key(column).map(|key| if *is_path { array([key]) } else { key }),
+            Use::Key(is_path) => {
+                // It is written into the statement, and a key that few documents share may be a row's own value.
+                let most = self.rows.iter().filter(|row| row[column].is_some()).count() / 2;
+                self.key(column, most.max(1)).map(|key| if *is_path { array([key]) } else { key })
+            }
             _ => nth(repeat),
         }
     }
@@ -240,8 +244,8 @@ impl Draw<'_> {
             .map(str::to_owned)
     }
 
-    /// The key that most documents have, and of those the one that tells them apart best.
-    fn key(&self, column: usize) -> Option<String> {
+    /// The commonest key that over `least` documents have, and of those the one that tells them apart best.
+    fn key(&self, column: usize, least: usize) -> Option<String> {
         let mut keys: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for document in self.rows.iter().filter_map(|row| serde_json::from_str(row[column].as_ref()?).ok()) {
             match document {
@@ -252,6 +256,7 @@ impl Draw<'_> {
                 _ => {}
             }
         }
+        keys.retain(|_, values| values.len() > least);
         let rank = |values: &Vec<String>| (values.len(), values.iter().collect::<HashSet<_>>().len());
         keys.into_iter().max_by_key(|(_, values)| rank(values)).map(|(key, _)| key)
     }

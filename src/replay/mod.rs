@@ -88,7 +88,7 @@ impl Run<'_> {
                 }
                 (_, _, None) => attempt.skipped = Some("the entry does not hold its original".to_owned()),
                 (_, None, _) => {
-                    attempt.skipped = Some("the entry holds no rewrite, setup or settings".to_owned())
+                    attempt.skipped = Some("the entry holds no rewrite, setup or settings in full".to_owned())
                 }
                 (_, _, Some(original)) => groups.entry(original).or_default().push(position),
             }
@@ -152,7 +152,10 @@ impl Run<'_> {
         data: DataOutcome,
     ) -> Result<()> {
         let mut found = Found { verdict: trial.verdict, data, ..Found::default() };
-        found.reason = trial.verdict_reason.clone().or(trial.detail.clone());
+        let reason = |trial: &Trial| trial.verdict_reason.clone().or(trial.detail.clone());
+        found.reason = reason(&trial);
+        let trial = revision::masked(entry, trial);
+        let masked_reason = reason(&trial);
         found.interval = trial.measurement.as_ref().and_then(|measured| measured.interval);
         let database = &self.result.database;
         let mut next = revision::next_version(entry, trial, &database.version);
@@ -165,7 +168,7 @@ impl Run<'_> {
             database: database.identity.clone(),
             server_version: database.version.clone(),
             recorded: attempt.recorded.clone(),
-            found: found.clone(),
+            found: Found { reason: masked_reason, ..found.clone() },
         };
         next.outcome.validation.insert(Note::FIELD.to_owned(), json!(note));
         attempt.found = Some(found);

@@ -56,7 +56,8 @@ impl Lab<'_> {
             match self.subject(admitted, timeout).await {
                 Ok(subject) => self.subjects.push(subject),
                 Err(error) if is_statements_fault(&error) => {
-                    self.skipped.push(row(entry, Some(error.message().to_owned())))
+                    let lead = if error.sqlstate().is_some() { "it fails: " } else { "" };
+                    self.skipped.push(row(entry, Some(format!("{lead}{}", error.message()))))
                 }
                 Err(error) => return Err(error),
             }

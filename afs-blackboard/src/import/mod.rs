@@ -108,7 +108,7 @@ impl Blackboard {
 
     /// Two imports at once would each find a record missing, and each add it.
     fn wait_for_other_imports(&self) -> Result<File> {
-        store::create_folder(self.folder())?;
+        crate::create_private_folder(self.folder()).at(self.folder())?;
         let lock = File::open(self.folder()).at(self.folder())?;
         loop {
             match lock.try_lock() {

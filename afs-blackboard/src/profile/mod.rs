@@ -176,7 +176,7 @@ impl Blackboard {
         let name = format!("{}.json", names::checked_engine(&profile.engine)?);
         let path = parent.unwrap_or(self.folder()).join("engine_profiles").join(name);
         let text = serde_json::to_string_pretty(profile).unwrap_or_default() + "\n";
-        store::replace_file(&path, |file| file.write_all(text.as_bytes()).at(&path))?;
+        store::replace_file(&path, true, |file| file.write_all(text.as_bytes()).at(&path))?;
         Ok(path)
     }
 }

@@ -3,11 +3,11 @@
 
 use afs::blackboard::Entry;
 use afs::recommend::RecommendationResult;
-use afs::{Optimization, Trial, TrialStatus, Tuning, Verification, without_values};
+use afs::{Discretion, Optimization, Tuning, Verification};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-const ADVICE: &str = "id title kind setup undo query settings reason notes warnings status detail speedup \
+const ADVICE: &str = "id title kind setup undo query settings reason notes warnings status detail sqlstate speedup \
                       measurement/before_ms measurement/after_ms measurement/interval measurement/lower_bound \
                       measurement/upper_bound verdict verdict_reason witness storage score/weighted_total score/set_aside";
 
@@ -21,25 +21,12 @@ fn pick(source: &impl Serialize, paths: &str) -> Map<String, Value> {
     paths.split_whitespace().map(field).collect()
 }
 
-pub(super) fn optimization(mut result: Optimization, gave_values: bool) -> Value {
+pub(super) fn optimization(result: &Optimization, gave_values: bool) -> Value {
+    let mut result = afs_report::masked_optimization(result);
     // Rows are generated around the parameters' values, and drawn ones are real.
     if !gave_values && !result.statement.params.is_empty() {
         result.proposals.iter_mut().for_each(|trial| trial.witness = None);
     }
-    let mut rationale = result.rationale.clone();
-    for trial in result.proposals.iter_mut().filter(|trial| trial.status == TrialStatus::Failed) {
-        let Trial { proposal, detail: Some(detail), sqlstate, .. } = trial else { continue };
-        let known = [
-            result.statement.sql.as_str(),
-            &proposal.setup.join(" "),
-            proposal.query.as_deref().unwrap_or_default(),
-        ]
-        .join(" ");
-        let safe = without_values(detail, sqlstate.as_deref(), &known);
-        rationale = rationale.replace(detail.as_str(), &safe);
-        *detail = safe;
-    }
-    result.rationale = rationale;
     let mut answer =
         pick(&result, "format_version baseline/ms baseline/timed_out rationale warnings saved_to");
     answer.insert("winner".into(), json!(result.winner.map(|winner| pick(&winner, ADVICE))));
@@ -47,7 +34,11 @@ pub(super) fn optimization(mut result: Optimization, gave_values: bool) -> Value
     answer.into()
 }
 
-pub(super) fn verification(result: Verification) -> Value {
+pub(super) fn verification(mut result: Verification) -> Value {
+    let caller = Discretion::new(&format!("{} {}", result.original.sql, result.rewrite.sql));
+    for sentence in result.warnings.iter_mut().chain([&mut result.finding.reason]) {
+        *sentence = caller.sentence(sentence);
+    }
     // The answers on the witness stay behind too: a system view has real rows even there.
     let mut answer = pick(&result, "format_version verdict reason undetermined search warnings");
     if !result.finding.witness_has_real_values {
@@ -57,6 +48,7 @@ pub(super) fn verification(result: Verification) -> Value {
 }
 
 pub(super) fn tuning(result: &Tuning) -> Value {
+    let result = &afs_report::masked_tuning(result);
     let mut answer =
         pick(result, "format_version objective speedup bytes setup undo guessed ignored warnings saved_to");
     let advice = result.advice.iter().map(|advice| pick(advice, "id title bytes serves guessed warnings"));
@@ -83,10 +75,10 @@ pub(super) fn recommendation(result: &RecommendationResult) -> Value {
     answer.into()
 }
 
-pub(super) fn entries(entries: &[Entry]) -> Value {
+pub(super) fn entries(entries: Vec<Entry>) -> Value {
     let shown = "id base/engine base/benchmark base/original_sql opt/optimized_sql outcome/validation/trial/setup \
                  config/settings principle/what outcome/status outcome/speedup tags";
-    json!({"entries": entries.iter().map(|entry| pick(entry, shown)).collect::<Vec<_>>()})
+    json!({"entries": entries.into_iter().map(|entry| pick(&entry.masked(), shown)).collect::<Vec<_>>()})
 }
 
 #[cfg(test)]
@@ -120,7 +112,7 @@ mod tests {
             "proposals": [{"id": "p1", "witness": ["INSERT INTO t VALUES ('zq')"]}]
         });
         let result: Optimization = serde_json::from_value(result).unwrap();
-        assert!(optimization(result.clone(), true).to_string().contains("zq"));
-        assert!(!optimization(result, false).to_string().contains("zq"));
+        assert!(optimization(&result, true).to_string().contains("zq"));
+        assert!(!optimization(&result, false).to_string().contains("zq"));
     }
 }

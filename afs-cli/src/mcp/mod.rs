@@ -6,7 +6,7 @@ mod tools;
 
 use std::path::PathBuf;
 
-use afs::{Error, ErrorKind, Event, Progress, Result, without_values};
+use afs::{Discretion, Error, ErrorKind, Event, Progress, Result};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
@@ -82,14 +82,21 @@ async fn work(tools: &Tools, mut jobs: mpsc::UnboundedReceiver<Job>) {
     }
 }
 
+/// What the caller may be told, given what it has sent.
+fn caller(arguments: &Value) -> Discretion {
+    // JSON's escapes would join a line's first word to an `n`.
+    Discretion::new(&arguments.to_string().replace("\\n", " ").replace("\\t", " "))
+}
+
 fn failure(error: &Error, arguments: &Value) -> CallToolResult {
-    let message = match (error.kind(), error.sqlstate()) {
-        (ErrorKind::Connection, _) | (ErrorKind::Input | ErrorKind::Refused, None) => error.to_string(),
-        (_, sqlstate) => {
-            // JSON's escapes would join a line's first word to an `n`.
-            let known = arguments.to_string().replace("\\n", " ").replace("\\t", " ");
-            without_values(&error.to_string(), sqlstate, &known)
+    let told = |sqlstate| caller(arguments).failure(error.message(), sqlstate);
+    // A function can raise any SQLSTATE, so where there is one the kind says nothing, and the hint may be its own.
+    let message = match (error.sqlstate(), error.kind()) {
+        (Some(code), _) => told(Some(code)),
+        (None, ErrorKind::Database | ErrorKind::Fork | ErrorKind::Extension) => {
+            told(None) + &error.hint().map(|hint| format!("\nhint: {hint}")).unwrap_or_default()
         }
+        (None, _) => error.to_string(),
     };
     CallToolResult::error(vec![ContentBlock::text(message)])
 }
@@ -122,28 +129,34 @@ impl ServerHandler for Server {
             return Err(ErrorData::invalid_params(format!("there is no tool {}", request.name), None));
         }
         let ((sender, events), (answer, answered)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let arguments = Value::Object(request.arguments.unwrap_or_default());
+        let caller = caller(&arguments);
         let _ = self.queue.send(Job {
             tool: request.name.into_owned(),
-            arguments: Value::Object(request.arguments.unwrap_or_default()),
+            arguments,
             progress: Progress::new(move |event| drop(sender.send(event.clone()))),
             answer,
         });
         // Letting go of the answer drops the work, which cancels its statement and deletes its fork.
         let result = tokio::select! {
             result = answered => result.ok(),
-            () = report(events, &context) => None,
+            () = report(events, &caller, &context) => None,
         };
         Ok(result.unwrap_or_else(|| CallToolResult::error(vec![ContentBlock::text("cancelled")])).into())
     }
 }
 
 /// Passes events on until the call is cancelled.
-async fn report(mut events: mpsc::UnboundedReceiver<Event>, context: &RequestContext<RoleServer>) {
+async fn report(
+    mut events: mpsc::UnboundedReceiver<Event>,
+    caller: &Discretion,
+    context: &RequestContext<RoleServer>,
+) {
     let mut count = 0.0;
     while let Some(Some(event)) = context.ct.run_until_cancelled(events.recv()).await {
         if let (Some(token), Event::Step { message }) = (context.meta.get_progress_token(), event) {
             count += 1.0;
-            let step = ProgressNotificationParam::new(token, count).with_message(message);
+            let step = ProgressNotificationParam::new(token, count).with_message(caller.index(&message));
             let _ = context.peer.notify_progress(step).await;
         }
     }

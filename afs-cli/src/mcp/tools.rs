@@ -155,7 +155,7 @@ impl Tools {
             (draft.setup, draft.query, draft.settings) = (idea.setup, idea.query, idea.settings);
             options = options.proposal("the caller", draft);
         }
-        Ok(answers::optimization(afs::optimize(&call.sql, &self.target, &options).await?, gave_values))
+        Ok(answers::optimization(&afs::optimize(&call.sql, &self.target, &options).await?, gave_values))
     }
 
     async fn verify(&self, call: Verify, progress: Progress) -> Result<Value> {
@@ -195,7 +195,7 @@ impl Tools {
         filter = call.transform.into_iter().fold(filter, Filter::transform);
         filter = call.min_speedup.into_iter().fold(filter, Filter::min_speedup);
         let board = self.blackboard.as_ref().map(Blackboard::new).unwrap_or_default();
-        Ok(answers::entries(&board.query(&filter)?.to_vec()?))
+        Ok(answers::entries(board.query(&filter)?.to_vec()?))
     }
 }
 

@@ -10,4 +10,5 @@ mod recommend;
 mod report;
 mod shell;
 mod tune;
+mod values;
 mod verify;

@@ -57,6 +57,9 @@ impl Relations {
             let tokens = Tokens::of(sql)?;
             named.relations.extend(tokens.relations().filter_map(|name| self.resolve(&name, home)));
             named.samples |= tokens.samples();
+            let mut names =
+                tokens.relations().flat_map(|name| [name.schema, name.name]).chain(tokens.calls());
+            named.system |= names.any(|name| Reach::is_system_name(&name));
             for call in tokens.calls().filter(|call| named.calls.insert(call.clone())) {
                 pending.extend(functions.macros.get(&call).map(String::as_str));
             }
@@ -70,6 +73,7 @@ pub(super) struct Named {
     pub(super) relations: BTreeSet<TableName>,
     calls: BTreeSet<String>,
     samples: bool,
+    system: bool,
 }
 
 /// Listing these takes DuckDB longer than the rest of a catalog, and no proposal changes them.
@@ -137,12 +141,16 @@ pub(crate) fn reach(link: &mut Link, call: &Call) -> Result<Reach> {
             }
             all.calls.extend(named.calls);
             all.samples |= named.samples;
+            all.system |= named.system;
         }
         let mut reach = Reach::default();
         let tokens = Tokens::of(&call.statement.sql)?;
         reach.written = tokens.written().filter_map(|name| relations.resolve(&name, None)).collect();
         reach.tables = all.relations.into_iter().collect();
         reach.complete = !all.calls.contains("query_table");
+        reach.reads_system = all.system;
+        let looks_up = |name: &&String| functions.macros.contains_key(*name) || Reach::is_system_name(name);
+        reach.lookup_functions = all.calls.iter().filter(looks_up).cloned().collect();
         // A macro's body has been read, so only what it calls counts.
         let draws = |name: &String| {
             functions.volatility.get(name) == Some(&Volatility::Volatile)

@@ -127,6 +127,8 @@ pub(crate) async fn reach(session: &Session, call: &Call) -> Result<Reach> {
             if in_text || !before.contains(lock) {
                 search.add(*oid, if *writing { writes } else { READ });
             }
+            // Only the user's tables and views were loaded.
+            search.reach.reads_system |= !before.contains(lock) && !search.relations.contains_key(oid);
         }
         search.pending_texts.insert((Origin::Statement, call.statement.sql.clone()));
         search.finish(&scope).await
@@ -235,6 +237,7 @@ impl Search {
             self.give_up();
         }
         let writes = writes_in(&words);
+        self.reach.reads_system |= words.names.iter().any(|name| Reach::is_system_name(name));
         if origin != Origin::Body {
             words.names.clear();
         }
@@ -254,6 +257,9 @@ impl Search {
         for function in meanings.functions {
             if origin == Origin::Statement && function.volatile {
                 self.reach.volatile_functions.push(function.name.clone());
+            }
+            if !function.built_in || Reach::is_system_name(&function.name) {
+                self.reach.lookup_functions.push(function.name.clone());
             }
             match function.body {
                 _ if RUN_TEXT.iter().any(|start| function.name.starts_with(start)) => self.give_up(),

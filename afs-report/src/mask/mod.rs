@@ -10,13 +10,12 @@ mod prose;
 
 use std::collections::BTreeSet;
 
-use afs_core::{Change, ParameterSet};
+use afs_core::{Change, Discretion, ParameterSet};
 use afs_sql::{Piece, pieces};
 
 pub(crate) use self::generated::Generated;
 
-/// Stands for a value. It is no literal, so SQL that holds it fails and does not do something else.
-pub(crate) const HIDDEN: &str = "‹hidden›";
+pub(crate) const HIDDEN: &str = Discretion::HIDDEN;
 /// A shorter value, such as `1`, turns up in any text by chance.
 const TELLING_CHARS: usize = 3;
 /// A number after one of these is part of a name or a setting.
@@ -33,6 +32,10 @@ pub(crate) struct Mask {
     written: BTreeSet<String>,
     secret: BTreeSet<String>,
     names: BTreeSet<String>,
+    /// The names in the user's own SQL.
+    written_names: BTreeSet<String>,
+    /// It knows the names, and no literal.
+    discretion: Discretion,
 }
 
 impl Mask {
@@ -48,12 +51,15 @@ impl Mask {
     pub fn learn_written(&mut self, sql: &str) {
         self.learn_advised(sql);
         self.written.extend(literals(sql));
+        self.written_names.extend(names(sql));
     }
 
     /// Learns SQL that AFS or a proposer wrote.
     pub fn learn_advised(&mut self, sql: &str) {
-        let names = pieces(sql).filter(|(piece, _)| matches!(piece, Piece::Word | Piece::QuotedName));
-        self.names.extend(names.map(|(_, name)| name.trim_matches('"').replace("\"\"", "\"").to_lowercase()));
+        for name in names(sql) {
+            self.discretion.learn(&name);
+            self.names.insert(name);
+        }
         if self.redact {
             self.secret.extend(literals(sql));
         }
@@ -86,13 +92,15 @@ impl Mask {
         }
     }
 
-    /// Learns partial indexes. Their constants are secret unless the user wrote them or `is_schemas` knows them
-    /// from a view or a policy, since a proposer may take them from a parameter or from the statistics.
-    pub fn learn_predicates(&mut self, changes: &[Change], is_schemas: impl Fn(&str) -> bool) {
+    /// Learns partial indexes. Their constants are secret unless the user wrote them or `is_planned` knows them
+    /// from a view's plan, since a proposer may take them from a parameter, a function or the statistics.
+    pub fn learn_predicates(&mut self, changes: &[Change], is_planned: impl Fn(&str) -> bool) {
         for change in changes {
             let Change::Index(index) = change else { continue };
+            let is_behind_view = !self.written_names.contains(&index.table.name.to_lowercase());
             for value in index.predicate.iter().flat_map(|predicate| literals(predicate)) {
-                if !self.is_written(&value) && (self.has_foreign_values || !is_schemas(&value)) {
+                let is_views = is_behind_view && !self.has_foreign_values && is_planned(&value);
+                if !self.is_written(&value) && !is_views {
                     self.secret.insert(value);
                 }
             }
@@ -145,6 +153,11 @@ impl Mask {
         let list = value.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
         is_one(value) || list.is_some_and(|list| list.split(',').all(|item| is_one(item.trim_matches('"'))))
     }
+}
+
+fn names(sql: &str) -> impl Iterator<Item = String> {
+    let names = pieces(sql).filter(|(piece, _)| matches!(piece, Piece::Word | Piece::QuotedName));
+    names.map(|(_, name)| name.trim_matches('"').replace("\"\"", "\"").to_lowercase())
 }
 
 /// The values of some SQL's literals, in lower case.

@@ -1,29 +1,14 @@
 //! Values in sentences: reasons, titles, warnings and a model's commentary.
 
-use super::{HIDDEN, Mask, TELLING_CHARS};
+use afs_core::Discretion;
 
-/// Where AFS's own words end, and those of a server, a parser or a caller's code begin.
-const LEAD_INS: [&str; 10] = [
-    "without the change too: ",
-    "fails: ",
-    "failed: ",
-    "could not be generated: ",
-    "no rows could be generated for ",
-    "could be made: ",
-    "could not parse the SQL: ",
-    "Not checked on this database: ",
-    "statistics and not the source's (",
-    "since others now use it: ",
-];
-/// A number before one of these is a figure of the run's.
-const UNITS: &str = "ms s min h kB MB GB row rows points generated";
+use super::{HIDDEN, Mask, TELLING_CHARS};
 
 impl Mask {
     /// A sentence, which may quote SQL and may end in a failure.
     pub fn prose(&self, text: &str) -> String {
-        let own = LEAD_INS.iter().filter_map(|lead| Some(text.find(lead)? + lead.len())).min();
-        let (own, foreign) = text.split_at(own.unwrap_or(text.len()));
-        self.without_secrets(self.without_literals(own)) + &self.failure(foreign)
+        let (own, quoted) = Discretion::split_sentence(text);
+        self.without_secrets(self.without_literals(own)) + &self.server_message(quoted)
     }
 
     fn hides_quoted(&self, value: &str) -> bool {
@@ -40,9 +25,9 @@ impl Mask {
             } else if let Some(length) = self.quoted_name(rest) {
                 (length, false)
             } else if is_in_word(first) {
-                let (word, after) = rest.split_at(word_length(rest));
+                let (word, after) = rest.split_at(Discretion::word_length(rest));
                 let is_compared = shown.trim_end_matches([' ', '-']).ends_with(['=', '<', '>']);
-                let is_value = is_number(word) && !is_figure(after);
+                let is_value = is_number(word) && !Discretion::is_figure(after);
                 (
                     word.len(),
                     is_value && (self.secret.contains(word) || is_compared && self.hides_quoted(word)),
@@ -63,7 +48,7 @@ impl Mask {
     }
 
     /// For values that a sentence names without quotes.
-    fn without_secrets(&self, mut text: String) -> String {
+    pub(super) fn without_secrets(&self, mut text: String) -> String {
         let mut lower = lower_in_place(&text);
         for secret in self.secret.iter().map(|secret| secret.trim_matches('%')) {
             if secret.chars().count() < TELLING_CHARS || is_number(secret) || HIDDEN.contains(secret) {
@@ -89,25 +74,12 @@ fn lower_in_place(text: &str) -> String {
     text.chars().map(lower).collect()
 }
 
-pub(super) fn is_in_word(c: char) -> bool {
+fn is_in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// A decimal point is part of its number.
-pub(super) fn word_length(text: &str) -> usize {
-    let continues = |&(at, c): &(usize, char)| {
-        is_in_word(c) || c == '.' && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
-    };
-    text.char_indices().find(|found| !continues(found)).map_or(text.len(), |(at, _)| at)
-}
-
-pub(super) fn is_number(word: &str) -> bool {
+fn is_number(word: &str) -> bool {
     word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
-}
-
-pub(super) fn is_figure(after: &str) -> bool {
-    let next = after.strip_prefix(' ').map_or("", |rest| &rest[..word_length(rest)]);
-    after.starts_with('%') || UNITS.split(' ').any(|unit| unit == next)
 }
 
 #[cfg(test)]

@@ -50,12 +50,17 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
     page
 }
 
-fn learn(result: &Optimization, mask: &mut Mask) {
+pub(crate) fn learn(result: &Optimization, mask: &mut Mask) {
     let (statement, trials) = (&result.statement.sql, || result.proposals.iter().chain(&result.winner));
     mask.learn_written(statement);
     for proposal in trials().map(|trial| &trial.proposal) {
-        // A file's proposals go by its name, and those passed from Python by their number.
-        let is_users = proposal.proposer.ends_with(".json") || proposal.proposer.starts_with("proposal ");
+        // A file's proposals go by its name, and those passed from Python by their number. Neither a model nor
+        // the caller of `afs mcp` has been shown a value.
+        let proposer = proposal.proposer.as_str();
+        let is_users = proposer.ends_with(".json")
+            || proposer.starts_with("proposal ")
+            || proposer == "the caller"
+            || proposal.authorship.is_some();
         for sql in proposal.setup.iter().chain(&proposal.query) {
             if is_users { mask.learn_written(sql) } else { mask.learn_advised(sql) }
         }
@@ -141,7 +146,7 @@ fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block
     let variations = winner.suite.iter().flat_map(|suite| &suite.tests).map(|test| {
         let outcome = match (test.improvement_pct, test.error.as_ref(), test.skipped.as_ref()) {
             (Some(saved), ..) => format!("saves {saved:.1}% of the time"),
-            (_, Some(error), _) => format!("failed: {}", mask.failure(error)),
+            (_, Some(error), _) => format!("failed: {}", mask.server_message(error)),
             (.., Some(why)) => format!("skipped: {}", mask.prose(why)),
             _ => String::new(),
         };

@@ -26,15 +26,6 @@ pub(super) fn advice(trial: &Trial, result: &Optimization, mask: &Mask) -> Vec<B
 
 /// The rationale, and the parts of the best scores.
 pub(super) fn decision(result: &Optimization, mask: &Mask) -> [Block; 2] {
-    let failures = result.proposals.iter().filter(|trial| trial.status == TrialStatus::Failed);
-    let mut failures: Vec<_> =
-        failures.filter_map(|trial| trial.detail.as_deref()).filter(|it| !it.is_empty()).collect();
-    // One message may be the start of another.
-    failures.sort_by_key(|failure| std::cmp::Reverse(failure.len()));
-    let rationale = failures
-        .iter()
-        .fold(result.rationale.clone(), |text, failure| text.replace(failure, &mask.failure(failure)));
-
     let weights = result.weights;
     let parts = [
         ("performance", weights.performance),
@@ -71,7 +62,7 @@ pub(super) fn decision(result: &Optimization, mask: &Mask) -> [Block; 2] {
         .collect();
     let rows = best_first(result).into_iter().filter_map(row).take(SCORES_SHOWN).collect();
     [
-        Block::List(rationale.lines().map(|line| mask.prose(line)).collect()),
+        Block::List(mask.rationale(result).lines().map(str::to_owned).collect()),
         Block::Plot(Plot {
             header: ["Proposal", "Weighted score, where more is better"],
             axis: Axis::Score,
@@ -141,10 +132,10 @@ fn title(trial: &Trial, mask: &Mask) -> String {
 }
 
 fn ending(trial: &Trial, mask: &Mask) -> String {
-    let detail = trial.detail.as_deref().unwrap_or_default();
+    let detail = mask.detail(trial).unwrap_or_default();
     match trial.status {
-        TrialStatus::Failed => format!("failed: {}", mask.failure(detail)),
-        TrialStatus::Refused => format!("refused: {}", mask.prose(detail)),
+        TrialStatus::Failed => format!("failed: {detail}"),
+        TrialStatus::Refused => format!("refused: {detail}"),
         _ => mask.prose(&outcome(trial)),
     }
 }

@@ -124,9 +124,13 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
         advice.tradeoffs.iter().map(|it| format!("{}: {} {}", it.aspect, it.impact, it.mitigation)).collect();
     let on_fork = advice.measured.iter().flat_map(|measured| {
         let skipped = measured.queries.iter().filter_map(|query| {
-            Some(format!("{} was not measured: {}", query.query_id, mask.failure(query.skipped.as_ref()?)))
+            Some(format!(
+                "{} was not measured: {}",
+                query.query_id,
+                mask.server_message(query.skipped.as_ref()?)
+            ))
         });
-        let failures = skipped.chain(measured.error.iter().map(|error| mask.failure(error)));
+        let failures = skipped.chain(measured.error.iter().map(|error| mask.server_message(error)));
         [Block::table(&FIGURE_HEADER, figure_rows(measured)), Block::List(failures.collect())]
     });
     vec![

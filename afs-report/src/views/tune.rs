@@ -91,7 +91,7 @@ fn is_captured(row: &TunedStatement) -> bool {
         || name.len() == 8 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn learn(result: &Tuning, mask: &mut Mask) {
+pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
     let (captured, written): (Vec<_>, Vec<_>) = result.statements.iter().partition(|row| is_captured(row));
     written.iter().for_each(|row| mask.learn_written(&row.statement.sql));
     captured.iter().for_each(|row| mask.learn_captured(&row.statement.sql));
@@ -105,7 +105,7 @@ fn learn(result: &Tuning, mask: &mut Mask) {
 }
 
 /// A statement's text, or its rewrite.
-fn text(row: &TunedStatement, sql: &str, mask: &Mask) -> String {
+pub(crate) fn text(row: &TunedStatement, sql: &str, mask: &Mask) -> String {
     if !is_captured(row) {
         mask.sql(sql)
     } else if literals(&row.statement.sql).next().is_some() {

@@ -125,11 +125,11 @@ fn counterexample(result: &Verification, mask: &Mask) -> Vec<Block> {
         )));
     }
     if let Some(answers) = &finding.witness_answers {
-        let given = finding.witness_params.iter().flatten().chain(statements);
-        let generated = Generated::new([&result.original.sql, &result.rewrite.sql], given);
+        let sql = [result.original.sql.as_str(), &result.rewrite.sql, &statements.join("\n")];
+        let generated = Generated::new(&sql, &finding.witness_params, finding.witness_answers_are_generated);
         let shows = |value: &str| !mask.redacts() && generated.explains(value);
         let rewrite = match &answers.error {
-            Some(error) => Block::titled("The rewrite fails", [Block::Text(mask.failure(error))]),
+            Some(error) => Block::titled("The rewrite fails", [Block::Text(mask.server_message(error))]),
             None => answer("The rewrite", &answers.rewrite, answers.rewrite_count, answers, &shows),
         };
         blocks.push(Block::beside([
@@ -168,7 +168,7 @@ fn answer(side: &str, rows: &[Row], all: u64, answers: &Difference, shows: &dyn 
 /// Only how many there are.
 fn on_real_rows(difference: &Difference, mask: &Mask) -> Block {
     Block::Text(match &difference.error {
-        Some(error) => format!("The rewrite fails: {}", mask.failure(error)),
+        Some(error) => format!("The rewrite fails: {}", mask.server_message(error)),
         None => format!(
             "The original gives {} and the rewrite {}. Those that differ are real rows, so they are only in the result's file.",
             count(difference.original_count as f64, "row"),

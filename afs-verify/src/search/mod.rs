@@ -209,9 +209,24 @@ impl Search<'_> {
     /// Whether it is a call whose value was worked out while the tables held their rows, and may come from them.
     fn may_read_rows(&self, expr: &Expr) -> bool {
         let Expr::Function(function) = expr else { return false };
-        let volatility = self.catalog.functions.get(&syntax::function_name(function));
+        let name = syntax::function_name(function);
+        let volatility = self.catalog.functions.get(&name);
         let unseen = !self.is_complete() && volatility != Some(&Volatility::Immutable);
-        reading::is_constant(expr) && (unseen || volatility == Some(&Volatility::Volatile))
+        let looks_up = self.reaches.iter().any(|reach| {
+            (reach.hides_plans || reach.reads_system)
+                && reach.lookup_functions.iter().any(|known| known.eq_ignore_ascii_case(&name))
+        });
+        reading::is_constant(expr) && (unseen || looks_up || volatility == Some(&Volatility::Volatile))
+    }
+
+    /// Whether all that the statements read is emptied before rows are generated. What a materialized view is
+    /// refreshed from is not known.
+    pub fn reads_only_generated_rows(&self) -> bool {
+        let is_emptied = |name: &TableName| {
+            let kind = self.catalog.table(name).map(|table| table.kind);
+            matches!(kind, Some(TableKind::Table | TableKind::Partitioned | TableKind::View))
+        };
+        self.reaches.iter().all(|it| it.complete && !it.reads_system && it.tables.iter().all(is_emptied))
     }
 
     /// Stale or fresh, these are the same to both statements, so they may be refreshed.

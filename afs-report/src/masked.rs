@@ -1,0 +1,51 @@
+//! Results whose SQL and sentences are masked as in a report, for the blackboard and for other agents.
+//!
+//! Parameter values, plans and witnesses stay as they are, so a caller still passes on only the fields it names.
+
+use afs_core::{Change, Optimization, Trial, Tuning};
+
+use crate::mask::Mask;
+use crate::views;
+
+/// The result of `optimize`, with its statement, proposals, reasons and warnings masked.
+#[doc(hidden)]
+pub fn masked_optimization(result: &Optimization) -> Optimization {
+    let (mut masked, mut mask) = (result.clone(), Mask::new(false));
+    views::optimize::learn(result, &mut mask);
+    masked.statement.sql = mask.sql(&result.statement.sql);
+    masked.rationale = mask.rationale(result);
+    edit(&mut masked.warnings, |text| mask.prose(text));
+    masked.proposals.iter_mut().chain(&mut masked.winner).for_each(|trial| mask_trial(trial, &mask));
+    masked
+}
+
+fn mask_trial(trial: &mut Trial, mask: &Mask) {
+    trial.detail = mask.detail(trial);
+    let proposal = &mut trial.proposal;
+    let predicates = proposal.changes.iter_mut().filter_map(|change| match change {
+        Change::Index(index) => index.predicate.as_mut(),
+        _ => None,
+    });
+    let sql = proposal.setup.iter_mut().chain(&mut proposal.undo).chain(&mut proposal.query);
+    edit(sql.chain(predicates), |sql| mask.sql(sql));
+    let sentences = [&mut proposal.title, &mut proposal.reason].into_iter().chain(&mut trial.verdict_reason);
+    edit(sentences.chain(&mut proposal.warnings).chain(&mut proposal.notes), |text| mask.prose(text));
+}
+
+/// The result of `tune`, with its scripts, rewrites, titles and warnings masked.
+#[doc(hidden)]
+pub fn masked_tuning(result: &Tuning) -> Tuning {
+    let (mut masked, mut mask) = (result.clone(), Mask::new(false));
+    views::tune::learn(result, &mut mask);
+    edit(masked.setup.iter_mut().chain(&mut masked.undo), |sql| mask.sql(sql));
+    for row in &mut masked.statements {
+        row.query = row.query.as_ref().map(|query| views::tune::text(row, query, &mask));
+    }
+    let advice = masked.advice.iter_mut().flat_map(|it| it.warnings.iter_mut().chain([&mut it.title]));
+    edit(advice.chain(&mut masked.warnings), |text| mask.prose(text));
+    masked
+}
+
+fn edit<'a>(texts: impl IntoIterator<Item = &'a mut String>, masked: impl Fn(&str) -> String) {
+    texts.into_iter().for_each(|text| *text = masked(text));
+}
