@@ -22,7 +22,7 @@ pub(super) fn resolve(
     }
     let even_share = 1.0 / (reading.occurrences.len() + unknown_tables).max(2) as f64;
     let join = |a: &TableUse, b: &TableUse, on: Pairs| {
-        let key = JoinKey::between(a.table, b.table, on, tables);
+        let key = JoinKey::between(a.table, b.table, on, tables)?;
         let (fact, dimension) = if key.fact == a.table { (a, b) } else { (b, a) };
         let planned =
             query.plan.as_ref().and_then(|plan| plan::share(plan, &tables.list[key.dimension].name.name));
@@ -93,8 +93,9 @@ pub(super) fn resolve(
 }
 
 impl JoinKey {
-    /// The dimension is the side joined on its key; failing that the side referred to, then the smaller.
-    fn between(a: TableId, b: TableId, mut on: Pairs, tables: &Tables<'_>) -> Self {
+    /// The dimension is a side that has at most one match for a row of the other. Of two such, it is the one with a
+    /// declared key, then the one referred to, then the smaller.
+    fn between(a: TableId, b: TableId, mut on: Pairs, tables: &Tables<'_>) -> Option<Self> {
         sort_unique(&mut on);
         let mut reversed: Pairs = on.iter().map(|&(a, b)| (b, a)).collect();
         reversed.sort_unstable();
@@ -108,8 +109,19 @@ impl JoinKey {
                 key.dimension,
             )
         };
-        let [first, second] = ways;
-        if rank(&first) <= rank(&second) { first } else { second }
+        // A listed join whose columns are unknown gets no SQL, only a request for them.
+        ways.into_iter().filter(|key| key.on.is_empty() || key.is_to_one(tables)).min_by_key(rank)
+    }
+
+    /// A key that the join completes with a value or a third table does not count: a copy cannot depend on those.
+    fn is_to_one(&self, tables: &Tables<'_>) -> bool {
+        let (dimension, columns) = (&tables.list[self.dimension], self.dimension_columns());
+        // Where the input says nothing of keys or indexes, a column that is named like the key is taken for it.
+        let is_guessed = dimension.keys.is_empty()
+            && dimension.input.index_columns.is_none()
+            && dimension.row_key.first().is_some_and(|key| columns.contains(key))
+            && !dimension.references.iter().any(|key| key.table == self.fact);
+        dimension.is_unique_on(&columns) || self.is_declared(tables) || is_guessed
     }
 
     /// Whether a foreign key backs it.

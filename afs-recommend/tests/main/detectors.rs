@@ -52,15 +52,26 @@ fn a_plan_gives_the_share() {
 }
 
 #[test]
-fn the_dimension_is_the_side_joined_on_its_key_or_else_the_smaller() {
-    let dimension = |key: &str| {
+fn the_dimension_is_a_side_that_is_unique_on_the_columns_that_join_it() {
+    let dimension = |watcher: &str, condition: &str| {
         let result = postgres(&format!(
-            "table few 10: many_id int, a text\ntable many 900: id int {key}, b text\n\
-             50 x 9: SELECT a, b FROM many JOIN few ON many_id = id"
+            "table book 900: id int key, shelf_id int, title text\ntable watcher 10: {watcher}, muted bool\n\
+             50 x 9: SELECT title, muted FROM book b LEFT JOIN watcher w ON {condition}"
         ));
-        result.patterns[0].affected_objects[1].clone()
+        let mut joins = result.patterns.iter().filter(|found| found.pattern_id.starts_with("EXPENSIVE_JOIN"));
+        joins.next().map(|join| join.affected_objects[1].clone())
     };
-    assert_eq!([dimension("key"), dimension("")], ["many", "few"]);
+    let (pair, keyless) = ("shelf_id int key, reader_id int key", "id int, shelf_id int, reader_id int");
+    for (watcher, condition, expected) in [
+        (pair, "w.shelf_id = b.shelf_id AND w.reader_id = 7", None),
+        (pair, "w.shelf_id = b.shelf_id", None),
+        (pair, "w.shelf_id = b.shelf_id AND w.reader_id = b.id", Some("watcher")),
+        (pair, "w.shelf_id = b.id", Some("book")),
+        (keyless, "w.shelf_id = b.shelf_id", None),
+        (keyless, "w.id = b.shelf_id", Some("watcher")),
+    ] {
+        assert_eq!(dimension(watcher, condition).as_deref(), expected, "{watcher}: {condition}");
+    }
 }
 
 #[test]
