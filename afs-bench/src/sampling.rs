@@ -11,6 +11,9 @@ const FAR_AHEAD: f64 = 3.0;
 /// Beside a slower call, reloading catalogs and plans is too little to pass for a gain.
 const RELOAD_MATTERS_BELOW_MS: f64 = 100.0;
 
+/// Even on a busy machine, a short call has been cut off by then.
+const PROMPT_STOP: Duration = Duration::from_secs(3);
+
 /// One side of a comparison.
 pub(crate) struct Arm<'a> {
     pub(crate) session: &'a dyn QueryExecutor,
@@ -134,8 +137,10 @@ pub(crate) async fn measure(
     // The slack covers a first run's loading of catalogs and the JIT compiler.
     let cutoff = Duration::from_secs_f64((before_ms * 1.5 + 300.0) / 1000.0).min(candidate.call.timeout * 2);
     let cutoff = if recorded.timed_out { candidate.call.timeout } else { cutoff };
+    let asked = Instant::now();
     let mut warm = within_limit(candidate.time(cutoff).await)?;
-    if warm.is_none() && cutoff < Duration::from_millis(600) {
+    // A call that would not stop when it was told to, as while it is compiled, gets no second chance.
+    if warm.is_none() && cutoff < Duration::from_millis(600) && asked.elapsed() < PROMPT_STOP {
         warm = within_limit(candidate.time(cutoff).await)?;
     }
     let Some(warm_ms) = warm else { return Ok(cut_off(recorded, cutoff)) };
