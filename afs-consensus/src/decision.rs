@@ -169,11 +169,14 @@ fn eligible<'a>(entries: &[Entry<'a>]) -> Vec<&'a Contender> {
 fn set_aside_less_safe(entries: &mut [Entry<'_>]) {
     let rivals = eligible(entries);
     for Entry { contender, standing, .. } in
-        entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none())
+        entries.iter_mut().filter(|entry| entry.contender.failure.is_none())
     {
         let mut forms = rivals.iter().filter(|rival| contender.safer_forms.contains(&rival.id));
-        let form = forms.find(|form| about_as_fast(contender.before_ms, contender.after_ms, form.after_ms));
-        standing.set_aside = form.map(|form| format!("{} does about as well, and takes every row", form.id));
+        if let Some(form) =
+            forms.find(|form| about_as_fast(contender.before_ms, contender.after_ms, form.after_ms))
+        {
+            standing.set_aside = Some(format!("{} does about as well, and takes every row", form.id));
+        }
     }
 }
 

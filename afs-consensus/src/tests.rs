@@ -232,3 +232,13 @@ proptest! {
         prop_assert_eq!(by_default(&contenders), by_default(&shuffled));
     }
 }
+
+#[test]
+fn an_index_that_can_refuse_rows_gives_way_to_a_form_that_does_about_as_well() {
+    let winner = |gain_of_hash| {
+        let btree = with(index("btree", 99.0), |btree| btree.safer_forms = vec!["hash".to_owned()]);
+        by_default(&[btree, contender("hash", Kind::Index, gain_of_hash, 30.0)]).winner.unwrap()
+    };
+    assert_eq!(winner(98.7), "hash");
+    assert_eq!(winner(98.2), "btree");
+}
