@@ -56,6 +56,7 @@ fn a_bad_schema_is_bad_input_that_names_its_cause() {
 
 #[test]
 fn a_verdict_that_shows_nothing_does_not_pass() {
-    let shell = shell(DUMP, "SELECT count(*) AS n FROM key WHERE md5(id::text) <> repeat('0', 32)");
+    let shell = shell(DUMP, "SELECT 0 AS id FROM key WHERE md5(id::text) = 'beyond reach'");
+    shell.write("a.sql", "SELECT id FROM key WHERE md5(id::text) = 'beyond reach'");
     assert!(shell.run(&VERIFY).expect(4).stdout.starts_with("inconclusive"));
 }
