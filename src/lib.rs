@@ -36,13 +36,13 @@ pub use afs_core::{
     Application, Authorship, Background, Baseline, BenchmarkResult, Buffers, Call, Catalog, Change, Column,
     ColumnStatistics, Confirm, Contender, Database, DatabaseInfo, Description, Discretion, Draft, Engine,
     Error, ErrorKind, Event, Evidence, Example, ExtendedStatistics, FORMAT_VERSION, ForeignKey, Fork,
-    ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition, Interval, Kind,
-    Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective, Optimization,
-    ParameterSet, Partitioning, Plan, PlanNode, PlanSummary, Progress, Prompt, Proposal, Proposer,
-    QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink, Rows, Sandbox,
-    Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest,
-    Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey,
-    Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units, without_values,
+    ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition, IndexSpread,
+    Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective,
+    Optimization, ParameterSet, Partitioning, Plan, PlanNode, PlanSummary, Progress, Prompt, Proposal,
+    Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink, Rows,
+    Sandbox, Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite,
+    SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory,
+    UniqueKey, Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units, without_values,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;

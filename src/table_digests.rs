@@ -5,13 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use afs_core::{Object, ObjectKind, TableName};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// For each table, a digest of each of its aspects, such as `definition:1f3a.. indexes:90c2..`.
+/// The digests to record. Partitions, chunks and heirs come and go as a matter of routine, so they have none beside
+/// their parent's, and are no part of that.
 pub(crate) fn table_digests(inventory: &[Object], tables: &[TableName]) -> BTreeMap<String, String> {
+    let mut whole: BTreeSet<_> = tables.iter().cloned().collect();
+    let all = whole.clone();
+    for part in inventory.iter().filter(|object| object.kind == ObjectKind::Table) {
+        if part.table.as_ref().is_some_and(|parent| all.contains(parent)) {
+            whole.remove(&part.name);
+        }
+    }
+    digests(inventory, &Vec::from_iter(whole))
+}
+
+/// For each table, a digest of each of its aspects, such as `definition:1f3a.. indexes:90c2..`.
+pub(crate) fn digests(inventory: &[Object], tables: &[TableName]) -> BTreeMap<String, String> {
     let mut texts: BTreeMap<_, BTreeMap<_, String>> =
         tables.iter().map(|table| (table, BTreeMap::new())).collect();
     for object in inventory {
         let (aspect, table) = match (object.kind, &object.table) {
-            // Partitions come and go as a matter of routine, so they are no part of their parent's digest.
             (ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView, _) => {
                 ("definition", &object.name)
             }

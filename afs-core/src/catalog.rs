@@ -62,6 +62,23 @@ impl Catalog {
         self.tables.iter().filter(move |table| table.partition_of.as_ref() == Some(parent))
     }
 
+    /// The tables below one by plain inheritance, at any depth, each once.
+    pub fn heirs(&self, ancestor: &TableName) -> Vec<&Table> {
+        let is_heir =
+            |table: &&Table| self.lineage(table).iter().skip(1).any(|above| above.name == *ancestor);
+        self.tables.iter().filter(|table| !table.inherits.is_empty()).filter(is_heir).collect()
+    }
+
+    /// A table, and then those above it by plain inheritance, the nearest first.
+    pub fn lineage<'a>(&'a self, table: &'a Table) -> Vec<&'a Table> {
+        let (mut lineage, mut at) = (vec![table], 0);
+        while let Some(below) = lineage.get(at) {
+            lineage.extend(below.inherits.iter().filter_map(|parent| self.table(parent)));
+            at += 1;
+        }
+        lineage
+    }
+
     /// The foreign keys that point at a table, each with the table that holds it.
     pub fn references_to<'a>(
         &'a self,
@@ -128,19 +145,23 @@ pub struct Table {
     pub extended_statistics: Vec<ExtendedStatistics>,
     /// How it is partitioned.
     pub partitioning: Option<Partitioning>,
-    /// The table that it is a partition of.
+    /// The table that it is a partition of, or the hypertable that it is a chunk of.
     pub partition_of: Option<TableName>,
     /// Its bounds as a partition, such as `FOR VALUES IN (1)`.
     pub partition_bound: Option<String>,
     /// Whether other tables inherit from it, so that its keys do not cover all the rows that a scan sees.
     pub has_heirs: bool,
+    /// The tables that it inherits from, if it is neither a partition nor a chunk.
+    pub inherits: Vec<TableName>,
+    /// Whether it is a TimescaleDB hypertable, whose indexes spread to its chunks, present and future.
+    pub hypertable: bool,
     /// A view's query.
     pub definition: Option<String>,
     /// The relations that a view's query names.
     pub reads: Vec<TableName>,
     /// Whether row-level security filters it for the application.
     pub row_security: bool,
-    /// The planner's row count, partitions included; absent when never counted.
+    /// The planner's row count, partitions and heirs included; absent when never counted.
     pub rows: Option<f64>,
     /// Its size without indexes, partitions included.
     pub bytes: Option<u64>,
@@ -154,6 +175,11 @@ impl Table {
     /// The column of this name.
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The tables whose scans read its rows too.
+    pub fn parents(&self) -> impl Iterator<Item = &TableName> {
+        self.partition_of.iter().chain(&self.inherits)
     }
 
     /// The primary key's columns.

@@ -143,6 +143,17 @@ pub struct IndexPartition {
     pub partitions: Option<Vec<IndexPartition>>,
 }
 
+/// How an index reaches rows that lie in other tables, where those are not declared partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum IndexSpread {
+    /// Each table that inherits from its own gets a separate index.
+    Inheritance,
+    /// TimescaleDB builds it on each chunk, under a name of its choosing.
+    Hypertable,
+}
+
 /// An index that exists or is proposed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -164,8 +175,11 @@ pub struct Index {
     pub parameters: Vec<String>,
     /// Whether it enforces uniqueness. A proposed index never does: it would refuse rows.
     pub unique: bool,
-    /// Set for a proposed index on a partitioned table.
+    /// Set for a proposed index on a table whose rows lie in others. A hypertable's chunks are not listed.
     pub partitions: Option<Vec<IndexPartition>>,
+    /// Set where those others are not declared partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<IndexSpread>,
 }
 
 impl Index {
@@ -175,7 +189,20 @@ impl Index {
             let mut parts = parts.into_iter().flatten();
             parts.any(|part| plan.uses_index(&part.name) || any_used(part.partitions.as_ref(), plan))
         }
-        plan.uses_index(&self.name) || any_used(self.partitions.as_ref(), plan)
+        let on_chunk =
+            || plan.nodes().filter_map(|node| node.index.as_deref()).any(|name| self.names_chunk_index(name));
+        plan.uses_index(&self.name)
+            || any_used(self.partitions.as_ref(), plan)
+            || self.spread == Some(IndexSpread::Hypertable) && on_chunk()
+    }
+
+    /// A chunk's index has the chunk's name and then this one's, cut to the 63 bytes of a name. Where that is
+    /// taken, it ends in a number.
+    fn names_chunk_index(&self, name: &str) -> bool {
+        let Some((_, own)) = name.split_once("_chunk_") else { return false };
+        let unnumbered =
+            own.rsplit_once('_').filter(|(_, n)| n.parse::<u32>().is_ok()).map_or(own, |(own, _)| own);
+        own == self.name || unnumbered == self.name || name.len() == 63 && self.name.starts_with(unnumbered)
     }
 }
 

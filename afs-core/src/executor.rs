@@ -156,7 +156,7 @@ pub struct Object {
     pub kind: ObjectKind,
     /// Its name. Kind, name and table together are unique.
     pub name: TableName,
-    /// The table that it belongs to, or that it is a partition of.
+    /// The table that it belongs to, or that it is a partition or heir of.
     pub table: Option<TableName>,
     /// Text that changes when its definition or its privileges do, and not with its rows.
     pub definition: String,

@@ -31,7 +31,7 @@ pub use catalog::{
     Catalog, Column, ColumnStatistics, ForeignKey, Partitioning, ReferentialAction, Table, TableKind,
     TypeCategory, UniqueKey, Volatility,
 };
-pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, Kind, Risk};
+pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, IndexSpread, Kind, Risk};
 pub use discretion::{Discretion, without_values};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{

@@ -174,6 +174,7 @@ def test_rails(migrate):
     runner = """
 require "logger"
 require "active_record"
+ActiveSupport::Inflector.inflections { |inflect| %w[SHOP RIDE UP AFS].each { |word| inflect.acronym(word) } }
 ActiveRecord::Base.establish_connection(adapter: "postgresql", database: ENV["PGDATABASE"])
 legacy = ActiveRecord::VERSION::MAJOR < 7 ? [ActiveRecord::SchemaMigration] : []
 ActiveRecord::MigrationContext.new("migrate", *legacy).public_send(ARGV[0])

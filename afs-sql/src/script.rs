@@ -2,10 +2,14 @@
 
 use std::fmt::Write;
 
-use afs_core::{Change, Index, IndexKey, IndexPartition, TableName, quote_ident};
+use afs_core::{Change, Index, IndexKey, IndexPartition, IndexSpread, TableName, quote_ident, quote_literal};
 
 use crate::cursor::Cursor;
 use crate::lexer::tokenize;
+use crate::trigger::dollar_quote;
+
+/// TimescaleDB refuses `CONCURRENTLY`. With this, it holds up the writes to one chunk at a time.
+pub(crate) const PER_CHUNK: &str = "timescaledb.transaction_per_chunk";
 
 /// Where a script is to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +40,7 @@ pub fn script(changes: &[Change], mode: Mode) -> Script {
 fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
     let pair = |setup, undo| (vec![setup], vec![undo]);
     match change {
-        Change::Index(index) => {
-            let name = TableName::new(&index.table.schema, &index.name);
-            let how = concurrently(mode, index.partitions.is_some());
-            let setup = build(index, &index.table, &index.name, index.partitions.as_deref(), mode);
-            (setup, vec![format!("DROP INDEX {how}IF EXISTS {name}")])
-        }
+        Change::Index(index) => index_statements(index, mode),
         Change::Extension { name } => {
             let name = quote_ident(name);
             pair(format!("CREATE EXTENSION IF NOT EXISTS {name}"), format!("DROP EXTENSION IF EXISTS {name}"))
@@ -105,6 +104,69 @@ pub(crate) fn under_search_path(path: &[String], statements: Vec<String>) -> Vec
 
 fn in_transaction(statements: &[String]) -> String {
     format!("BEGIN;\n{};\nCOMMIT", statements.join(";\n"))
+}
+
+fn index_statements(index: &Index, mode: Mode) -> (Vec<String>, Vec<String>) {
+    let (table, parts) = (&index.table, index.partitions.as_deref());
+    let drop = |table: &TableName, name: &str, partitioned| {
+        format!(
+            "DROP INDEX {}IF EXISTS {}",
+            concurrently(mode, partitioned),
+            TableName::new(&table.schema, name)
+        )
+    };
+    match index.spread {
+        Some(IndexSpread::Hypertable) => {
+            let mut index = index.clone();
+            index.parameters.extend((mode == Mode::Online).then(|| PER_CHUNK.to_owned()));
+            (build(&index, table, &index.name, None, Mode::Transaction), vec![drop(table, &index.name, true)])
+        }
+        Some(_) => {
+            let heirs = parts.into_iter().flatten().map(|part| (&part.table, &part.name));
+            let all = std::iter::once((table, &index.name)).chain(heirs);
+            let setup = all.clone().flat_map(|(table, name)| build(index, table, name, None, mode));
+            (setup.collect(), all.rev().map(|(table, name)| drop(table, name, false)).collect())
+        }
+        None => {
+            let guard = parts
+                .filter(|_| mode == Mode::Online)
+                .map(|parts| adoption_guard(&TableName::new(&table.schema, &index.name), &part_names(parts)));
+            let undo = guard.into_iter().chain([drop(table, &index.name, parts.is_some())]);
+            (build(index, table, &index.name, parts, mode), undo.collect())
+        }
+    }
+}
+
+fn part_names(parts: &[IndexPartition]) -> Vec<String> {
+    let names = |part: &IndexPartition| {
+        let own = TableName::new(&part.table.schema, &part.name).to_string();
+        std::iter::once(own).chain(part_names(part.partitions.as_deref().unwrap_or_default()))
+    };
+    parts.iter().flat_map(names).collect()
+}
+
+/// A statement that fails if a partitioned index has adopted an index, other than `own`, which would be dropped
+/// with it. A part that the server made for a new partition was attached by the very command that made it.
+pub fn adoption_guard(index: &TableName, own: &[String]) -> String {
+    let own: Vec<_> = own.iter().map(|name| quote_literal(name)).collect();
+    let block = format!(
+        "
+DECLARE adopted text := (
+  SELECT string_agg(relid::text, ', ') FROM pg_partition_tree(to_regclass({}))
+  JOIN pg_inherits i ON inhrelid = relid JOIN pg_attribute a ON attrelid = relid AND attnum = 1
+  WHERE level > 0 AND NOT (a.xmin = i.xmin AND a.cmin = i.cmin)
+    AND NOT EXISTS (SELECT FROM unnest(ARRAY[{}]::text[]) own WHERE to_regclass(own) = relid));
+BEGIN
+  IF adopted IS NOT NULL THEN
+    RAISE 'it would drop what AFS did not make: index %', adopted
+      USING HINT = 'detach the partition that has it until the undo is done';
+  END IF;
+END
+",
+        quote_literal(&index.to_string()),
+        own.join(", ")
+    );
+    format!("DO {}", dollar_quote(&block))
 }
 
 fn concurrently(mode: Mode, partitioned: bool) -> &'static str {

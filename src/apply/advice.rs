@@ -138,12 +138,15 @@ impl Advice {
             draft.setup = setup;
             gate(&draft, &all, catalog).map(|proposal| proposal.changes)
         };
-        // Partitions come and go, so an index on them may have to be laid out afresh.
+        // Partitions and heirs come and go, so an index on them may have to be laid out afresh.
         let relaid = |error| {
-            let mut changes = self.changes.clone();
+            // The gate samples a new view, and the heirs that are left, of its own accord.
+            let is_gone = |change: &&Change| matches!(change, Change::Analyze { table } if catalog.table(table).is_none());
+            let kept = self.changes.iter().filter(|change| !is_gone(change));
+            let mut changes: Vec<_> = kept.cloned().collect();
             for change in &mut changes {
                 if let Change::Index(index) = change {
-                    index.partitions = None;
+                    (index.partitions, index.spread) = (None, None);
                 }
             }
             classify(script(&changes, Mode::Online).setup).map_err(|_| error)
@@ -188,7 +191,9 @@ fn reread(statement: &Statement) -> Result<Statement> {
 
 /// A result says what it measured twice, as changes and as SQL. Where the two disagree, it was edited.
 fn check_unedited(changes: &[Change], setup: &[String], undo: &[String]) -> Result<()> {
-    let printed = script(changes, Mode::Online);
+    let mut printed = script(changes, Mode::Online);
+    // The check before an index is dropped is not in every stored result.
+    printed.undo.retain(|sql| !sql.starts_with("DO ") || undo.contains(sql));
     for (field, given, printed) in [("setup", setup, printed.setup), ("undo", undo, printed.undo)] {
         if given != printed {
             let stray = given

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use afs_core::{Catalog, Change, Database, DatabaseInfo, Error, Result, TableName};
 
 use super::Advice;
-use crate::table_digests::{difference, table_digests};
+use crate::table_digests::{difference, digests};
 
 const OVERRIDE: &str = "--allow-other-database";
 
@@ -46,7 +46,7 @@ impl Survey {
         let measured: BTreeSet<_> =
             names.filter(|name| advice.table_digests.contains_key(&name.to_string())).collect();
         let mut tables: Vec<TableName> = measured.into_iter().cloned().collect();
-        let now = table_digests(&inventory, &tables);
+        let now = digests(&inventory, &tables);
         let differences = advice
             .table_digests
             .iter()

@@ -78,6 +78,12 @@ fn as_before(mut catalog: Catalog, changes: &[Change]) -> Catalog {
         match change {
             Change::Extension { name } => drop(catalog.extensions.remove(name)),
             Change::MaterializedView { name, .. } => catalog.tables.retain(|table| table.name != *name),
+            Change::Index(index) => {
+                for part in index.partitions.iter().flatten() {
+                    let tables = catalog.tables.iter_mut().filter(|table| table.name == part.table);
+                    tables.for_each(|table| table.indexes.retain(|other| other.name != part.name));
+                }
+            }
             _ => {}
         }
         let Some(table) = catalog.tables.iter_mut().find(|table| Some(&table.name) == change.table()) else {

@@ -58,7 +58,8 @@ impl Journal {
             ))
             .with_hint("use the AFS that wrote it, or a later one"));
         }
-        let journal = Self::deserialize(document).map_err(|cause| unreadable(cause.into()))?;
+        let mut journal = Self::deserialize(document).map_err(|cause| unreadable(cause.into()))?;
+        journal.steps.iter_mut().for_each(Step::renew_undo);
         Ok(Self { path: path.to_owned(), ..journal })
     }
 

@@ -83,11 +83,10 @@ impl Lab<'_> {
     /// The size of the workload's tables.
     pub fn data_bytes(&self) -> u64 {
         let tables = self.subjects.iter().flat_map(|subject| {
-            subject
-                .reach
-                .tables
-                .iter()
-                .filter_map(|name| Some((name, subject.evidence.catalog.table(name)?.bytes?)))
+            let catalog = &subject.evidence.catalog;
+            let roots =
+                subject.reach.tables.iter().filter_map(|name| Some(catalog.root(catalog.table(name)?)));
+            roots.filter_map(|table| Some((&table.name, table.bytes?)))
         });
         tables.collect::<BTreeSet<_>>().into_iter().map(|(_, bytes)| bytes).sum()
     }

@@ -47,6 +47,7 @@ fn step(action: &Action) -> String {
     let cost = match action.blocking {
         Blocking::Nothing => "",
         Blocking::WritesBriefly => "  -- pauses writes for a moment",
+        Blocking::WritesByChunk => "  -- holds up the writes to one chunk at a time",
         Blocking::AllBriefly => "  -- pauses reads and writes for a moment",
         _ => "  -- blocks reads and writes throughout",
     };

@@ -17,7 +17,7 @@ WITH schema AS MATERIALIZED (
 ), object (kind, schema, name, parent, definition, bytes, usable) AS (
     SELECT CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized_view' ELSE 'table' END,
            c.nspname, c.relname::text,
-           (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition),
+           (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND inhseqno = 1),
            concat_ws(E'\n', c.relkind::text || c.relpersistence::text, 'owner ' || c.relowner::regrole,
                c.privileges, c.reloptions, 'replica identity ' || c.relreplident::text,
                'row security ' || c.relrowsecurity || ' ' || c.relforcerowsecurity,

@@ -15,6 +15,16 @@ use crate::session::{Acting, CATALOG_LIMIT, Session};
 const USER_RELATIONS: &str = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' AND NOT EXISTS (
     SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')";
 
+const HAS_TIMESCALEDB: &str = "SELECT to_json(EXISTS (
+    SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE (nspname, relname) = ('timescaledb_information', 'hypertables')
+      AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')))";
+const HYPERTABLES: &str = "SELECT to_json(ARRAY(
+    SELECT json_build_object('schema', hypertable_schema, 'name', hypertable_name)
+    FROM timescaledb_information.hypertables))";
+/// Where TimescaleDB keeps the hypertables that it does not list: those of continuous aggregates and compression.
+const TIMESCALEDB_SCHEMA: &str = "_timescaledb_internal";
+
 #[derive(Deserialize)]
 struct ApplicationView {
     search_path: Vec<String>,
@@ -60,15 +70,26 @@ pub(crate) async fn catalog(session: &Session, tables: Option<&[TableName]>) -> 
         }
         let relations: Vec<Relation> = scope.json(&about(include_str!("tables.sql"))).await?;
         let types: BTreeSet<u32> = relations.iter().flat_map(|found| found.column_types.clone()).collect();
-        Ok((catalog, relations, Types::load(&scope, &Vec::from_iter(types)).await?))
+        let hypertables: BTreeSet<TableName> =
+            if scope.json(HAS_TIMESCALEDB).await? { scope.json(HYPERTABLES).await? } else { BTreeSet::new() };
+        Ok((catalog, relations, hypertables, Types::load(&scope, &Vec::from_iter(types)).await?))
     };
-    let (mut catalog, relations, types) = scope.run(5, work).await?;
+    let (mut catalog, relations, hypertables, types) = scope.run(7, work).await?;
+    let is_installed = catalog.extensions.contains_key("timescaledb");
+    let is_hypertable =
+        |name: &TableName| hypertables.contains(name) || is_installed && name.schema == TIMESCALEDB_SCHEMA;
 
     for Relation { oid, column_types, mut table } in relations {
         table.row_security = view.filtered.contains(&oid);
         table.columns.iter_mut().zip(column_types).for_each(|(column, oid)| types.describe(column, oid));
+        table.hypertable =
+            is_hypertable(&table.name) && table.kind == TableKind::Table && table.inherits.is_empty();
+        if table.inherits.first().is_some_and(is_hypertable) {
+            table.partition_of = table.inherits.pop();
+        }
         catalog.tables.push(table);
     }
+    total_heirs(&mut catalog);
     total_partitions(&mut catalog.tables);
     catalog.tables.iter_mut().for_each(count_distinct);
     (catalog.search_path, catalog.role, catalog.settings) = (view.search_path, view.role, view.settings);
@@ -113,6 +134,20 @@ fn total_partitions(tables: &mut [Table]) {
         }
     }
     counted.into_iter().for_each(|(at, rows)| tables[at].rows = Some(rows));
+}
+
+/// A scan of a table reads its heirs' rows too, and its statistics describe them all.
+fn total_heirs(catalog: &mut Catalog) {
+    let mut below: HashMap<TableName, f64> = HashMap::new();
+    for heir in catalog.tables.iter().filter(|table| !table.inherits.is_empty()) {
+        let above: BTreeSet<_> = catalog.lineage(heir).into_iter().skip(1).map(|table| &table.name).collect();
+        for (name, rows) in above.into_iter().filter_map(|name| Some((name, heir.rows?))) {
+            *below.entry(name.clone()).or_default() += rows;
+        }
+    }
+    for table in &mut catalog.tables {
+        table.rows = below.get(&table.name).map(|rows| rows + table.rows.unwrap_or(0.0)).or(table.rows);
+    }
 }
 
 /// The server gives a count that grows with the table as a negative share of its rows.

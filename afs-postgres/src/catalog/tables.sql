@@ -145,6 +145,8 @@ SELECT to_json(ARRAY(SELECT json_build_object(
                          WHERE inhrelid = c.oid AND c.relispartition),
         'partition_bound', pg_get_expr(c.relpartbound, c.oid),
         'has_heirs', c.relkind <> 'p' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+        'inherits', ARRAY(SELECT name FROM pg_inherits JOIN relation ON oid = inhparent
+                          WHERE inhrelid = c.oid AND NOT c.relispartition ORDER BY inhseqno),
         'definition', CASE WHEN c.relkind IN ('v', 'm') THEN btrim(pg_get_viewdef(c.oid), ' ;') END,
         'reads', ARRAY(
             SELECT name FROM relation

@@ -152,46 +152,47 @@ impl Online {
 
     async fn run(&self, step: &Step, announce: &mut (dyn FnMut(String) -> Result<()> + Send)) -> Result<()> {
         let wait = &mut Wait::up_to(self.options.deadline);
-        let mut work = work(step, &step.action);
-        if step.subject != Subject::PartitionedTable {
-            work.guard.clear();
-        }
-        let Subject::Index { name, draft, build } = &step.subject else {
+        let work = work(step, &step.action, step.guard());
+        let (Subject::Index { name, draft, build }, Some(table)) = (&step.subject, &step.table) else {
             return self.transact(&work, wait, announce).await;
         };
-        if self.validity(draft).await? != Some(true) {
-            self.drop_draft(draft, wait).await?;
-            if let Some(table) = &step.table {
+        let mut is_built = self.validity(draft).await? == Some(true);
+        while !is_built {
+            self.drop_draft(step, draft, wait).await?;
+            let built = if step.action.blocking == Blocking::WritesByChunk {
+                self.by_chunk(build, table, wait).await
+            } else {
                 self.give_way(table, Obstacle::WritersAndSnapshots, wait).await?;
-            }
-            match self.watched(build, wait).await {
+                self.watched(build, wait).await.map(|()| true)
+            };
+            is_built = match built {
                 Err(error) if error.kind() == ErrorKind::Timeout => {
-                    return Err(match self.drop_draft(draft, &mut Wait::up_to(LAST_TRY)).await {
+                    return Err(match self.drop_draft(step, draft, &mut Wait::up_to(LAST_TRY)).await {
                         Ok(()) => error,
                         Err(_) => error
                             .context(format_args!("the unfinished index {draft} stays until the next run")),
                     });
                 }
                 built => built?,
-            }
+            };
         }
         let rename = format!("ALTER INDEX {draft} RENAME TO {}", quote_ident(&name.name));
-        self.transact(&Work { sql: &rename, ..work }, wait, announce).await
+        self.transact(&Work { sql: &rename, blocking: Blocking::Nothing, ..work }, wait, announce).await
     }
 
-    async fn drop_draft(&self, draft: &TableName, wait: &mut Wait) -> Result<()> {
-        if self.validity(draft).await?.is_some() {
-            self.watched(&format!("DROP INDEX CONCURRENTLY {draft}"), wait).await?;
+    async fn drop_draft(&self, step: &Step, draft: &TableName, wait: &mut Wait) -> Result<()> {
+        let drop = step.drop_draft(draft);
+        match (self.validity(draft).await?, drop.blocking) {
+            (None, _) => Ok(()),
+            (_, Blocking::Nothing) => self.watched(&drop.sql, wait).await,
+            _ => self.transact(&work(step, &drop, String::new()), wait, &mut |_| Ok(())).await,
         }
-        Ok(())
     }
 
     /// What would take the step's work back, as things stand.
     pub async fn planned_undo(&self, step: &Step) -> Result<Option<Action>> {
         Ok(match (&step.subject, self.presence(step).await?) {
-            (Subject::Index { draft, .. }, Presence::Begun) => {
-                Some(Action { sql: format!("DROP INDEX CONCURRENTLY {draft}"), blocking: Blocking::Nothing })
-            }
+            (Subject::Index { draft, .. }, Presence::Begun) => Some(step.drop_draft(draft)),
             (Subject::Index { name, .. } | Subject::PartitionedIndex { name }, Presence::Ours) => {
                 // An index that is attached goes with the whole, which is an earlier step.
                 let attached =
@@ -199,21 +200,48 @@ impl Online {
                 let alone = value(&*self.worker, &attached).await?.is_none();
                 step.undo.clone().filter(|_| alone)
             }
-            (_, presence) => step.undo.clone().filter(|_| presence == Presence::Ours),
+            (_, Presence::Ours) => {
+                let mut undo = step.undo.clone();
+                if let (Some(undo), Some(query)) = (&mut undo, step.later_targets()) {
+                    let kept = self.worker.query(&query, LIMIT).await?.into_iter().flatten().flatten();
+                    undo.sql.extend(kept.map(|sql| format!(";\n{sql}")));
+                }
+                undo
+            }
+            _ => None,
         })
     }
 
     /// Takes back what the steps made, the last first, and returns a sentence for each thing that it left.
     pub async fn undo(&self, steps: &mut [Step], record: Record<'_>) -> Result<Vec<String>> {
         let mut left = Vec::new();
+        // Where one step would stop, it is better that none is undone.
+        for at in 0..steps.len() {
+            if self.presence(&steps[at]).await? == Presence::Ours {
+                self.claim(steps, at, record).await?;
+            }
+        }
+        for step in &*steps {
+            let guard = step.undo_guard(steps);
+            if !guard.is_empty()
+                && let Some(undo) = self.planned_undo(step).await?
+            {
+                self.worker.execute(&guard, LIMIT).await.map_err(|error| error.context(headline(&undo)))?;
+            }
+        }
         for at in (0..steps.len()).rev() {
             let Some(undo) = self.planned_undo(&steps[at]).await? else {
                 left.extend(steps[at].altered_target());
                 continue;
             };
-            self.claim(steps, at, record).await?;
+            if let Some((extension, joined)) =
+                steps[at].creates().zip(self.joined_extension(&steps[at]).await?)
+            {
+                left.push(format!("The {extension} was left, since this would go with it: {joined}."));
+                continue;
+            }
             self.options.progress.step(format!("Undoing: {}", headline(&undo)));
-            match self.take_back(&steps[at], &undo).await {
+            match self.take_back(&steps[at], &undo, steps[at].undo_guard(steps)).await {
                 Err(error) if error.sqlstate() == Some("2BP01") && steps[at].table.is_none() => {
                     left.push(format!("Left in place, since others now use it: {}.", error.message()));
                 }
@@ -238,10 +266,12 @@ impl Online {
         Ok(left)
     }
 
-    async fn take_back(&self, step: &Step, undo: &Action) -> Result<()> {
+    async fn take_back(&self, step: &Step, undo: &Action, guard: String) -> Result<()> {
         let wait = &mut Wait::up_to(self.options.deadline);
-        let (Subject::Index { .. }, Some(table)) = (&step.subject, &step.table) else {
-            return self.transact(&work(step, undo), wait, &mut |_| Ok(())).await;
+        let (Subject::Index { .. }, Some(table), Blocking::Nothing) =
+            (&step.subject, &step.table, undo.blocking)
+        else {
+            return self.transact(&work(step, undo, guard), wait, &mut |_| Ok(())).await;
         };
         self.give_way(table, Obstacle::Anyone, wait).await?;
         // The name may have changed hands during the wait.
@@ -252,15 +282,9 @@ impl Online {
     }
 }
 
-fn work<'a>(step: &'a Step, action: &'a Action) -> Work<'a> {
+fn work<'a>(step: &'a Step, action: &'a Action, guard: String) -> Work<'a> {
     let lockable = !matches!(step.subject, Subject::View { .. });
-    Work {
-        sql: &action.sql,
-        blocking: action.blocking,
-        table: step.table.as_ref(),
-        lockable,
-        guard: step.guard(),
-    }
+    Work { sql: &action.sql, blocking: action.blocking, table: step.table.as_ref(), lockable, guard }
 }
 
 fn headline(action: &Action) -> String {

@@ -6,7 +6,7 @@ use afs_core::{Error, ErrorKind, Result, TableName, units};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::sleep;
 
-use super::step::{Blocking, oid_of};
+use super::step::{Blocking, oid_of, tree_of};
 use super::{LIMIT, Online};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -56,16 +56,14 @@ impl Online {
     /// Lets the transactions that are in the way now come to their end, without queueing behind them: a queued
     /// lock would stop the application, and a build that is cancelled while it waits leaves an invalid index.
     pub(super) async fn give_way(&self, table: &TableName, to: Obstacle, wait: &mut Wait) -> Result<()> {
-        let table = oid_of(table);
+        let tree = tree_of(&oid_of(table));
         let modes = if to == Obstacle::Anyone { "''" } else { "'AccessShareLock', 'RowShareLock'" };
         let sql = format!(
             "SELECT DISTINCT l.virtualtransaction, {DESCRIPTION}
              FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
              WHERE a.datname = current_database() AND a.usesysid IS NOT NULL AND a.pid NOT IN (pg_backend_pid(), {})
                AND ({} AND a.backend_xmin IS NOT NULL OR l.granted AND l.mode NOT IN ('SIReadLock', {modes})
-                    AND l.relation IN (WITH RECURSIVE tree AS (
-                        SELECT {table}::oid AS oid UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = oid)
-                        TABLE tree))
+                    AND l.relation IN {tree})
              ORDER BY 2",
             self.pid,
             to == Obstacle::WritersAndSnapshots,
@@ -144,6 +142,27 @@ impl Online {
         }
     }
 
+    /// Runs a statement that takes a lock on one chunk after another, and returns whether it got each in time.
+    pub(super) async fn by_chunk(&self, sql: &str, table: &TableName, wait: &mut Wait) -> Result<bool> {
+        self.give_way(table, Obstacle::Writers, wait).await?;
+        let started = Instant::now();
+        self.worker.execute(&format!("SET lock_timeout = {}", self.lock_timeout_ms()), LIMIT).await?;
+        let built = self.watched(sql, wait).await;
+        let reset = self.worker.execute("SET lock_timeout = 0", LIMIT).await;
+        match built {
+            Err(error) if matches!(error.sqlstate(), Some("55P03" | "40P01")) => {
+                sleep(POLL * 2).await;
+                let whom = format!("a moment in which each chunk of {table} can be locked");
+                reset.and(self.waited(wait, started.elapsed(), &whom)).map(|()| false)
+            }
+            built => built.and(reset).map(|()| true),
+        }
+    }
+
+    fn lock_timeout_ms(&self) -> u128 {
+        self.options.lock_timeout.as_millis().clamp(1, 1 << 29)
+    }
+
     async fn attempt(
         &self,
         work: &Work<'_>,
@@ -162,7 +181,7 @@ impl Online {
             if let Some(gentle) = lock("SHARE UPDATE EXCLUSIVE") {
                 self.watched(&gentle, wait).await?;
             }
-            let limit = self.options.lock_timeout.as_millis().clamp(1, 1 << 29);
+            let limit = self.lock_timeout_ms();
             let whole = limit * u128::from(LOCKS_IN_A_STATEMENT);
             sql += &format!("SET LOCAL lock_timeout = {limit}; SET LOCAL statement_timeout = {whole};");
         }

@@ -51,7 +51,30 @@ impl Online {
 
     /// Whether the step still has to be run.
     pub async fn is_pending(&self, step: &Step) -> Result<bool> {
-        Ok(if step.is_analyze() { !step.proof.done } else { self.presence(step).await? != Presence::Ours })
+        let undone =
+            if step.is_analyze() { !step.proof.done } else { self.presence(step).await? != Presence::Ours };
+        Ok(undone && !self.lost_its_part(step).await?)
+    }
+
+    async fn lost_its_part(&self, step: &Step) -> Result<bool> {
+        let Some(table) = step.table.as_ref().filter(|_| step.on_part) else { return Ok(false) };
+        Ok(value(&*self.worker, &format!("SELECT {}", oid_of(table))).await?.is_none())
+    }
+
+    /// What has been added to an extension that the step installed, or made to depend on it, and would go with it.
+    pub(super) async fn joined_extension(&self, step: &Step) -> Result<Option<String>> {
+        let (Subject::Extension { .. }, [oid], Some(transaction)) =
+            (&step.subject, &step.proof.made[..], &step.proof.transaction)
+        else {
+            return Ok(None);
+        };
+        let sql = format!(
+            "SELECT string_agg(pg_describe_object(classid, objid, objsubid), ', ') FROM pg_catalog.pg_depend
+             WHERE refclassid = 'pg_extension'::regclass AND refobjid = {} AND deptype IN ('e', 'x') AND xmin <> {}::xid",
+            quote_literal(oid),
+            quote_literal(transaction)
+        );
+        value(&*self.worker, &sql).await
     }
 
     /// Fails if a step that is still to run lacks a privilege or a free name.
@@ -118,13 +141,22 @@ impl Online {
 
     pub(super) async fn attached(&self, step: &Step) -> Result<Vec<String>> {
         let Some(sql) = step.attachments() else { return Ok(Vec::new()) };
-        Ok(self.worker.query(&sql, LIMIT).await?.into_iter().flatten().flatten().collect())
+        Ok(self
+            .worker
+            .query(&sql, LIMIT)
+            .await?
+            .into_iter()
+            .filter_map(|mut row| row.swap_remove(0))
+            .collect())
     }
 
     /// Why what the steps should have made is not all there and valid, if it is not.
     pub async fn flaw(&self, steps: &[Step]) -> Result<Option<String>> {
         for step in steps {
             let Some(name) = step.creates() else { continue };
+            if self.lost_its_part(step).await? {
+                continue;
+            }
             // An extension that somebody else installed meanwhile serves just as well.
             let shared = matches!(step.subject, Subject::Extension { .. });
             if !shared && self.presence(step).await? != Presence::Ours {

@@ -1,7 +1,9 @@
 //! A change as the steps that make it on a live database, each with its undo and its proof of ownership.
 
-use afs_core::{Catalog, Change, Index, IndexPartition, Table, TableName, quote_ident, quote_literal};
-use afs_sql::{Mode, script};
+use afs_core::{
+    Catalog, Change, Index, IndexPartition, IndexSpread, Table, TableName, quote_ident, quote_literal,
+};
+use afs_sql::{Mode, adoption_guard, renew_partition_undo, script};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,8 @@ pub enum Blocking {
     AllBriefly,
     /// Reads and writes of the table wait until it is done.
     Throughout,
+    /// Writes to each chunk of a hypertable wait while that chunk is worked on.
+    WritesByChunk,
 }
 
 /// SQL that runs as one unit.
@@ -85,6 +89,9 @@ pub struct Step {
     /// What takes it back. `ANALYZE` has none, and an attachment goes with its index.
     pub undo: Option<Action>,
     pub(super) table: Option<TableName>,
+    /// Whether its table is a partition or heir of the one that the advice is for. Those may go at any time.
+    #[serde(default)]
+    pub(super) on_part: bool,
     pub(super) subject: Subject,
     pub(super) proof: Proof,
 }
@@ -123,6 +130,11 @@ pub fn steps(changes: &[Change], catalog: &Catalog, token: &str) -> Vec<Step> {
             action: action(printed.setup, forward),
             undo: Some(printed.undo).filter(|undo| !undo.is_empty()).map(|undo| action(undo, back)),
             table: change.table().cloned(),
+            on_part: change
+                .table()
+                .and_then(|name| catalog.table(name))
+                .is_some_and(|table| !table.inherits.is_empty())
+                && subject == Subject::Sample,
             subject,
             proof: Proof::default(),
         });
@@ -138,11 +150,12 @@ fn restore_partitions(
     above: Option<i32>,
     undo: &mut Vec<String>,
 ) {
-    for Table { name, columns, .. } in catalog.partitions(table) {
+    let below = catalog.tables.iter().filter(|other| other.parents().any(|parent| parent == table));
+    for Table { name, columns, .. } in below {
         let own = columns.iter().find(|found| found.name == column).and_then(|found| found.statistics_target);
         if own != above {
             let (column, target) = (quote_ident(column), own.unwrap_or(-1));
-            undo.push(format!("ALTER TABLE {name} ALTER COLUMN {column} SET STATISTICS {target}"));
+            undo.push(format!("ALTER TABLE IF EXISTS {name} ALTER COLUMN {column} SET STATISTICS {target}"));
         }
         restore_partitions(catalog, name, column, own, undo);
     }
@@ -150,44 +163,61 @@ fn restore_partitions(
 
 fn index_steps(index: &Index, token: &str, steps: &mut Vec<Step>) {
     let name = TableName::new(&index.table.schema, &index.name);
+    let is_partitioned = index.partitions.is_some() && index.spread.is_none();
     let printed = |own_name: &str| {
         let mut alone = index.clone();
         (alone.name, alone.partitions) = (own_name.into(), index.partitions.as_ref().map(|_| Vec::new()));
-        let printed = script(&[Change::Index(alone)], Mode::Online);
-        (printed.setup.concat(), printed.undo.concat())
+        let mut printed = script(&[Change::Index(alone)], Mode::Online);
+        (printed.setup.concat(), printed.undo.pop().unwrap_or_default())
     };
-    let (subject, forward, back) = if index.partitions.is_some() {
-        (Subject::PartitionedIndex { name: name.clone() }, Blocking::WritesBriefly, Blocking::AllBriefly)
+    let subject = if is_partitioned {
+        Subject::PartitionedIndex { name: name.clone() }
     } else {
         let draft = TableName::new(&name.schema, format!("afs_building_{token}_{}", steps.len()));
-        let build = printed(&draft.name).0;
-        (Subject::Index { name: name.clone(), draft, build }, Blocking::Nothing, Blocking::Nothing)
+        Subject::Index { name: name.clone(), build: printed(&draft.name).0, draft }
+    };
+    let (forward, back) = match index.spread {
+        Some(IndexSpread::Hypertable) => (Blocking::WritesByChunk, Blocking::AllBriefly),
+        _ if is_partitioned => (Blocking::WritesBriefly, Blocking::AllBriefly),
+        _ => (Blocking::Nothing, Blocking::Nothing),
     };
     let (setup, undo) = printed(&index.name);
     steps.push(Step {
         action: Action { sql: setup, blocking: forward },
         undo: Some(Action { sql: undo, blocking: back }),
         table: Some(index.table.clone()),
+        on_part: false,
         subject,
         proof: Proof::default(),
     });
+    let first_part = steps.len();
     for IndexPartition { table, name: part_name, partitions, .. } in index.partitions.iter().flatten() {
         let mut part = Index::default();
         part.clone_from(index);
         (part.table, part.name, part.partitions) = (table.clone(), part_name.clone(), partitions.clone());
         index_steps(&part, token, steps);
         let part = TableName::new(&table.schema, part_name);
-        steps.push(Step {
+        steps.extend(is_partitioned.then(|| Step {
             action: Action {
                 sql: format!("ALTER INDEX {name} ATTACH PARTITION {part}"),
                 blocking: Blocking::AllBriefly,
             },
             undo: None,
             table: Some(table.clone()),
+            on_part: true,
             subject: Subject::Attachment { part },
             proof: Proof::default(),
-        });
+        }));
     }
+    steps[first_part..].iter_mut().for_each(|step| step.on_part = true);
+}
+
+/// SQL for the oids of a table and of all that lie below it, by partitioning or by inheritance.
+pub(super) fn tree_of(oid: &str) -> String {
+    format!(
+        "(WITH RECURSIVE tree AS (SELECT {oid}::oid AS oid
+          UNION SELECT inhrelid FROM tree, pg_catalog.pg_inherits WHERE inhparent = oid) TABLE tree)"
+    )
 }
 
 /// SQL for a relation's oid, or NULL. It takes no lock.
@@ -216,6 +246,40 @@ impl Step {
     /// The table that it locks.
     pub fn table(&self) -> Option<&TableName> {
         self.table.as_ref()
+    }
+
+    /// Gives a step that an earlier release stored today's undo, where its own would lose later changes.
+    pub fn renew_undo(&mut self) {
+        if let (Subject::PartitionedTable, Some(undo)) = (&self.subject, &mut self.undo)
+            && let Some(renewed) = renew_partition_undo(&undo.sql)
+        {
+            undo.sql = renewed.join(";\n");
+        }
+    }
+
+    /// What drops an index of this step's that is still under its draft name.
+    pub(super) fn drop_draft(&self, draft: &TableName) -> Action {
+        match self.action.blocking {
+            Blocking::WritesByChunk => {
+                Action { sql: format!("DROP INDEX {draft}"), blocking: Blocking::AllBriefly }
+            }
+            _ => Action { sql: format!("DROP INDEX CONCURRENTLY {draft}"), blocking: Blocking::Nothing },
+        }
+    }
+
+    /// A query for the statements that keep the targets which the tables below its own have been given since.
+    pub(super) fn later_targets(&self) -> Option<String> {
+        let Subject::StatisticsTarget { column } = &self.subject else { return None };
+        let table = self.table_oid();
+        Some(format!(
+            "SELECT format('ALTER TABLE ONLY %s ALTER COLUMN %I SET STATISTICS %s', part.attrelid::regclass, attname,
+                           coalesce(part.attstattarget, -1))
+             FROM pg_catalog.pg_attribute whole JOIN pg_catalog.pg_attribute part USING (attname)
+             WHERE whole.attrelid = {table} AND attname = {} AND part.attrelid IN {}
+               AND part.attstattarget IS DISTINCT FROM whole.attstattarget ORDER BY 1",
+            quote_literal(column),
+            tree_of(&table)
+        ))
     }
 
     /// What to say of a statistics target that this step once set, and can no longer claim.
@@ -267,53 +331,87 @@ impl Step {
         Some(format!("SELECT {identity}, xmin FROM pg_catalog.{source}"))
     }
 
-    /// A query for what would go, without a word from the server, when its relation or columns are dropped.
+    /// A query for what hangs on its relation or columns, each with its oid.
     pub(super) fn attachments(&self) -> Option<String> {
         let table = self.table_oid();
-        let dependants = format!(
-            "SELECT concat(o.type, ' ', o.identity) AS what
-             FROM pg_catalog.pg_depend d, pg_catalog.pg_identify_object(d.classid, d.objid, d.objsubid) o
-             WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = {table} AND d.deptype = 'a'
-               AND o.type <> 'table'"
-        );
+        let dependants = |of: &str| {
+            format!(
+                "SELECT concat(o.type, ' ', o.identity) AS what, d.objid
+                 FROM pg_catalog.pg_depend d, pg_catalog.pg_identify_object(d.classid, d.objid, d.objsubid) o
+                 WHERE d.refclassid = 'pg_class'::regclass AND d.deptype IN ('a', 'n') AND o.type <> 'table' AND {of}"
+            )
+        };
+        let on_table = format!("d.refobjid = {table}");
         match self.subject {
-            Subject::View { .. } => Some(dependants),
+            // A view's own rule depends on it.
+            Subject::View { .. } => Some(dependants(&format!(
+                "{on_table} AND d.objid NOT IN (SELECT oid FROM pg_catalog.pg_rewrite WHERE ev_class = {table})"
+            ))),
+            // The tables below lose the columns too, and with them what they do not merely have from above.
             Subject::Columns => {
                 let made: Vec<_> = self.proof.made.iter().map(|column| quote_literal(column)).collect();
-                Some(format!(
-                    "{dependants} AND concat(d.refobjid, ' ', d.refobjsubid) = ANY (ARRAY[{}]::text[])",
+                Some(dependants(&format!(
+                    "(d.refobjid, d.refobjsubid) IN (
+                         SELECT part.attrelid, part.attnum
+                         FROM pg_catalog.pg_attribute whole JOIN pg_catalog.pg_attribute part USING (attname)
+                         WHERE whole.attrelid = {table} AND part.attrelid IN {}
+                           AND concat(whole.attrelid, ' ', whole.attnum) = ANY (ARRAY[{}]::text[]))
+                     AND ({on_table} OR o.type <> 'default value'
+                          AND d.objid NOT IN (SELECT inhrelid FROM pg_catalog.pg_inherits))",
+                    tree_of(&table),
                     made.join(", ")
-                ))
+                )))
             }
             // Its rows are moved by a list of columns that was written out beforehand.
-            // The partitions go too, each with whatever it has of its own.
-            Subject::PartitionedTable => {
-                let parts =
-                    format!("(SELECT relid FROM pg_catalog.pg_partition_tree({table}) WHERE level > 0)");
-                Some(format!(
-                    "{dependants} UNION ALL SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod))
-                     FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
-                     UNION ALL SELECT concat('index ', indexrelid::regclass)
-                     FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
-                     WHERE NOT c.relispartition AND indrelid IN {parts}
-                     UNION ALL SELECT concat('trigger ', tgname, ' on ', tgrelid::regclass)
-                     FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgparentid = 0 AND tgrelid IN {parts}
-                     UNION ALL SELECT concat('constraint ', conname, ' on ', conrelid::regclass)
-                     FROM pg_catalog.pg_constraint
-                     WHERE contype IN ('c', 'f') AND coninhcount = 0 AND conparentid = 0 AND conrelid IN {parts}"
-                ))
-            }
+            Subject::PartitionedTable => Some(format!(
+                "{} UNION ALL SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod)), 0
+                 FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped",
+                dependants(&on_table)
+            )),
             _ => None,
         }
     }
 
-    /// SQL that fails if the relation has gained anything since [`Proof::attached`] was noted.
+    /// SQL that fails if a table that is about to be partitioned has gained anything since the step was planned.
     pub(super) fn guard(&self) -> String {
+        if self.subject == Subject::PartitionedTable { self.newcomers_guard(&[]) } else { String::new() }
+    }
+
+    /// SQL that fails if its undo would drop anything that none of `steps` made.
+    pub(super) fn undo_guard(&self, steps: &[Self]) -> String {
+        match &self.subject {
+            Subject::PartitionedIndex { name } => {
+                format!(
+                    "{};",
+                    adoption_guard(name, &steps.iter().filter_map(Self::index).collect::<Vec<_>>())
+                )
+            }
+            // Its undo compares the two tables by itself.
+            Subject::PartitionedTable => String::new(),
+            _ => self.newcomers_guard(steps),
+        }
+    }
+
+    fn index(&self) -> Option<String> {
+        self.creates()
+            .filter(|_| matches!(self.subject, Subject::Index { .. } | Subject::PartitionedIndex { .. }))
+    }
+
+    /// SQL for the oids of what it has made, or begun to.
+    fn own_oids(&self) -> Vec<String> {
+        let draft = if let Subject::Index { draft, .. } = &self.subject { Some(oid_of(draft)) } else { None };
+        let made = self.proof.made.iter().filter(|_| self.creates().is_some()).map(|oid| quote_literal(oid));
+        made.chain(draft).collect()
+    }
+
+    fn newcomers_guard(&self, steps: &[Self]) -> String {
         let Some(attachments) = self.attachments() else { return String::new() };
+        let own = steps.iter().flat_map(Self::own_oids).collect::<Vec<_>>().join(", ");
         let known: Vec<_> = self.proof.attached.iter().map(|what| quote_literal(what)).collect();
         let block = format!(
             "DECLARE newcomers text := (SELECT string_agg(DISTINCT what, ', ') FROM ({attachments}) attached
-                                        WHERE what <> ALL (ARRAY[{}]::text[]));
+                                        WHERE what <> ALL (ARRAY[{}]::text[])
+                                          AND array_position(ARRAY[{own}]::oid[], objid) IS NULL);
              BEGIN IF newcomers IS NOT NULL THEN
                  RAISE 'it would drop what AFS did not make: %', newcomers USING HINT = 'remove that yourself first';
              END IF; END",

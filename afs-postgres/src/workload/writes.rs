@@ -7,7 +7,7 @@ use afs_core::{Call, QueryExecutor, Result, RowSink, TableName};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
-/// What has happened to a table, or a whole partition tree, since the counters were reset.
+/// What has happened to a table, with its partitions, chunks or heirs, since the counters were reset.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TableActivity {
@@ -25,16 +25,25 @@ pub struct TableActivity {
 
 /// The counters of every user table.
 pub async fn read_activity(session: &dyn QueryExecutor) -> Result<BTreeMap<TableName, TableActivity>> {
-    let sql = "WITH roots AS (SELECT c.oid, n.nspname, c.relname FROM pg_catalog.pg_class c
-            JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace)
-        SELECT r.nspname, r.relname, NULL, sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_hot_upd), sum(n_tup_del)
-        FROM pg_catalog.pg_stat_user_tables s
-          JOIN roots r ON r.oid = coalesce(pg_catalog.pg_partition_root(s.relid), s.relid) GROUP BY 1, 2
+    // A chunk's index is tied to its hypertable's by nothing but being defined alike.
+    let sql = "WITH RECURSIVE tree (top, part) AS (
+            SELECT relid, relid FROM pg_catalog.pg_stat_user_tables
+            UNION SELECT top, inhrelid FROM tree JOIN pg_catalog.pg_inherits ON inhparent = part
+        ), tables AS MATERIALIZED (
+            SELECT s.* FROM pg_catalog.pg_stat_user_tables s JOIN pg_catalog.pg_class c ON c.oid = relid
+            WHERE NOT relispartition AND NOT (schemaname = '_timescaledb_internal' AND s.relname LIKE '%\\_chunk')
+        ), indexes AS MATERIALIZED (
+            SELECT *, substring(pg_catalog.pg_get_indexdef(indexrelid) FROM ' USING .*') AS definition
+            FROM (SELECT indrelid, indexrelid FROM pg_catalog.pg_index WHERE indrelid IN (SELECT top FROM tree)) i
+        )
+        SELECT t.schemaname, t.relname, NULL, sum(s.n_tup_ins), sum(s.n_tup_upd), sum(s.n_tup_hot_upd), sum(s.n_tup_del)
+        FROM tables t JOIN tree ON top = t.relid JOIN pg_catalog.pg_stat_user_tables s ON s.relid = part GROUP BY 1, 2
         UNION ALL
-        SELECT r.nspname, r.relname, i.relname, sum(idx_scan), sum(pg_catalog.pg_relation_size(s.indexrelid)), 0, 0
-        FROM pg_catalog.pg_stat_user_indexes s
-          JOIN roots i ON i.oid = coalesce(pg_catalog.pg_partition_root(s.indexrelid), s.indexrelid)
-          JOIN pg_catalog.pg_index x ON x.indexrelid = i.oid JOIN roots r ON r.oid = x.indrelid GROUP BY 1, 2, 3";
+        SELECT t.schemaname, t.relname, c.relname, sum(pg_catalog.pg_stat_get_numscans(p.indexrelid)),
+               sum(pg_catalog.pg_relation_size(p.indexrelid)), 0, 0
+        FROM tables t JOIN indexes i ON i.indrelid = t.relid JOIN pg_catalog.pg_class c ON c.oid = i.indexrelid
+          JOIN tree ON top = t.relid JOIN indexes p ON p.indrelid = part AND p.definition = i.definition
+        WHERE part <> top OR p.indexrelid = i.indexrelid GROUP BY 1, 2, 3";
     let mut tables: BTreeMap<_, TableActivity> = BTreeMap::new();
     for row in session.query(sql, LIMIT).await? {
         let text = |at: usize| row[at].clone().unwrap_or_default();

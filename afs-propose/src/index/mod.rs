@@ -105,10 +105,14 @@ impl Part {
         other.table == self.index.table && keys::covers(other, &self.index, self.unordered)
     }
 
-    /// On a partitioned table, an index on every partition is as good as one on the whole.
+    /// On a partitioned table, an index on every partition is as good as one on the whole. Heirs need their own.
     fn exists(&self, catalog: &Catalog, table: &afs_core::Table) -> bool {
         let mut partitions = catalog.partitions(&table.name).peekable();
-        table.indexes.iter().any(|existing| keys::covers(existing, &self.index, self.unordered))
+        let covers = |existing: &&Index| keys::covers(existing, &self.index, self.unordered);
+        let has_it = |heir: &&afs_core::Table| {
+            heir.kind == TableKind::Foreign || heir.indexes.iter().any(|own| covers(&own))
+        };
+        table.indexes.iter().find(covers).is_some_and(|_| catalog.heirs(&table.name).iter().all(has_it))
             || partitions.peek().is_some() && partitions.all(|partition| self.exists(catalog, partition))
     }
 
@@ -204,8 +208,12 @@ fn built(changes: &[Change]) -> impl Iterator<Item = &Index> {
 fn with_indexes<'c>(catalog: &'c Catalog, changes: &[Change]) -> Cow<'c, Catalog> {
     let mut catalog = Cow::Borrowed(catalog);
     for index in built(changes) {
-        let table = catalog.to_mut().tables.iter_mut().find(|table| table.name == index.table);
-        table.into_iter().for_each(|table| table.indexes.push(index.clone()));
+        let heirs = index.partitions.iter().flatten().filter(|_| index.spread.is_some());
+        let has_it = |name: &afs_core::TableName| {
+            *name == index.table || heirs.clone().any(|heir| heir.table == *name)
+        };
+        let tables = catalog.to_mut().tables.iter_mut().filter(|table| has_it(&table.name));
+        tables.for_each(|table| table.indexes.push(index.clone()));
     }
     catalog
 }

@@ -2,6 +2,7 @@
 
 mod demands;
 mod filter;
+mod scans;
 mod steps;
 
 use afs_core::{Catalog, Column, Plan, PlanNode, Table};
@@ -9,13 +10,17 @@ use afs_sql::printed::{self, ColumnRef, Term};
 
 pub(crate) use demands::{Join, Order};
 pub(crate) use filter::{Filter, Search};
+use scans::{CUSTOM_SCAN, Scans, stem};
 pub(crate) use steps::Steps;
 
-/// One use of a table in a plan. The scans of a table's partitions are one use.
+/// One use of a table in a plan. The scans of a table's partitions, chunks or heirs are one use.
 pub(crate) struct Access<'a> {
-    /// The table, or the top of its partition tree.
+    /// The table, or the one through which the statement reads them.
     pub table: &'a Table,
+    /// The first stands for them all.
     pub scans: Vec<&'a PlanNode>,
+    /// The rows that they return in one run.
+    returned: f64,
     /// The step that returns its rows: the scan, or the append over the scans.
     pub step: usize,
     /// The rows of the table, or of the partitions that are read.
@@ -33,23 +38,24 @@ impl<'a> Reading<'a> {
     pub fn new(plan: &'a Plan, catalog: &'a Catalog) -> Self {
         let steps = Steps::new(plan);
         let mut accesses: Vec<Access> = Vec::new();
-        for at in steps.all() {
-            let scan = steps.node(at);
-            let scanned = scan.table.as_ref().filter(|_| scan.node_type.ends_with("Scan"));
-            let Some(scanned) = scanned.and_then(|name| catalog.table(name)) else { continue };
-            let table = catalog.root(scanned);
-            let seen = scan.actual_rows.unwrap_or(scan.estimated_rows) + scan.rows_removed.unwrap_or(0.0);
-            let table_rows = scanned.rows.unwrap_or(0.0).max(seen);
-            let is_wrapper =
-                |up: &usize| steps.node(*up).node_type.ends_with("Append") || steps.is(*up, "Sort");
-            let append = steps.ancestors(at).take_while(is_wrapper).find(|up| !steps.is(*up, "Sort"));
-            let step = append.filter(|_| scanned.partition_of.is_some()).unwrap_or(at);
+        let scans = Scans::new(&steps, catalog);
+        for scan in scans.iter() {
+            let (table, step) = scans.whole(scan);
+            let (node, returned) = (steps.node(scan.step), steps.rows(scan.step));
+            let seen = node.actual_rows.unwrap_or(node.estimated_rows) + node.rows_removed.unwrap_or(0.0);
+            let table_rows = scan.own_rows(catalog).max(seen);
             match accesses.iter_mut().find(|access| access.step == step && access.table.name == table.name) {
                 Some(access) => {
-                    access.scans.push(scan);
+                    // An empty parent's scan says little, and a compressed chunk's shows only some conditions.
+                    let is_first = access.table_rows <= 1.0
+                        || access.scans[0].node_type == CUSTOM_SCAN && node.node_type != CUSTOM_SCAN;
+                    access
+                        .scans
+                        .insert(if is_first && table.has_heirs { 0 } else { access.scans.len() }, node);
                     access.table_rows += table_rows;
+                    access.returned += returned;
                 }
-                None => accesses.push(Access { table, scans: vec![scan], step, table_rows }),
+                None => accesses.push(Access { table, scans: vec![node], returned, step, table_rows }),
             }
         }
         Self { catalog, steps, accesses }
@@ -63,8 +69,10 @@ impl<'a> Reading<'a> {
         let names_parent =
             |scan: &PlanNode| scan.alias.as_deref().is_some_and(|own| stem(own) == stem(alias));
         access.scans.iter().any(|scan| names(scan))
-            || access.table.partitioning.is_some()
-                && access.scans.iter().any(|scan| names_parent(scan))
+            || (access.table.partitioning.is_some() || access.table.has_heirs)
+                && (access.scans.iter().any(|scan| names_parent(scan))
+                    // TimescaleDB's chunks go by their own names, unless the statement gives an alias.
+                    || access.table.hypertable && access.table.name.name == *alias)
                 && !self.accesses.iter().flat_map(|other| &other.scans).any(|scan| names(scan))
     }
 
@@ -101,7 +109,9 @@ impl<'a> Reading<'a> {
     pub fn kept(&self, access: &Access) -> Option<f64> {
         let was_run =
             self.steps.node(access.step).actual_rows.is_some() && self.steps.runs(access.step) > 0.0;
-        was_run.then(|| self.steps.rows(access.step) / access.table_rows.max(1.0))
+        // TimescaleDB may aggregate each chunk's rows below the append.
+        let rows = if access.table.hypertable { access.returned } else { self.steps.rows(access.step) };
+        was_run.then(|| rows / access.table_rows.max(1.0))
     }
 
     /// The share of the whole that its scans take.
@@ -121,8 +131,4 @@ impl<'a> Access<'a> {
         };
         term.cast.as_deref().is_none_or(relabels).then_some(column)
     }
-}
-
-fn stem(alias: &str) -> &str {
-    alias.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok()).map_or(alias, |(stem, _)| stem)
 }

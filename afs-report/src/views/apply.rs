@@ -42,6 +42,7 @@ struct Step {
 enum Blocking {
     Nothing,
     WritesBriefly,
+    WritesByChunk,
     AllBriefly,
     #[serde(other)]
     Throughout,
@@ -149,6 +150,7 @@ impl Blocking {
     fn words(self) -> &'static str {
         match self {
             Self::Nothing => "nothing",
+            Self::WritesByChunk => "writes, to one chunk at a time",
             Self::WritesBriefly => "writes, for a moment",
             Self::AllBriefly => "reads and writes, for a moment",
             Self::Throughout => "reads and writes, throughout",

@@ -93,7 +93,7 @@ pub fn emit(
     }
     let changes =
         if framework == Framework::Django { django::with_short_names(changes) } else { changes.to_vec() };
-    let steps = Steps::new(&changes, notes);
+    let steps = Steps::new(&changes, framework, notes);
     let (text, extension) = match framework {
         Framework::Sql => (plain(&steps), "sql"),
         Framework::Django => (django::print(&steps, after)?, "py"),
@@ -105,26 +105,26 @@ pub fn emit(
 }
 
 impl<'a> Steps<'a> {
-    fn new(changes: &'a [Change], notes: &[String]) -> Self {
+    fn new(changes: &'a [Change], framework: Framework, notes: &[String]) -> Self {
         let outside_transaction = changes.iter().any(|change| matches!(change, Change::Index(_)));
         let printed = script(changes, if outside_transaction { Mode::Online } else { Mode::Transaction });
         let id = digest(&printed.setup.concat());
         let table =
             changes.iter().find_map(Change::table).map(|table| table.name.to_lowercase()).unwrap_or_default();
-        // Rails turns the file's name into the class's, which only plain words survive.
-        let words = table.split(|c: char| !c.is_ascii_lowercase()).filter(|word| !word.is_empty()).take(4);
-        let name = ["speed", "up"]
-            .into_iter()
-            .chain(words)
-            .chain([&*format!("v{id}")])
-            .collect::<Vec<_>>()
-            .join("_");
+        let words: Vec<_> =
+            table.split(|c: char| !c.is_ascii_lowercase()).filter(|word| !word.is_empty()).take(4).collect();
+        let name = match framework {
+            // Rails makes the class's name from the file's, word by word, and an application may declare any real
+            // word an acronym.
+            Framework::Rails => format!("speedup{}_v{id}", words.concat()),
+            _ => [&["speed", "up"], &words[..], &[&format!("v{id}")]].concat().join("_"),
+        };
 
         let mut preface = vec!["Advice from AFS:".to_owned()];
         preface.extend(changes.iter().map(|change| format!("  {}", describe(change))));
         if outside_transaction {
             preface.push(
-                "\nIt must run outside a transaction, so that indexes are built without blocking writers."
+                "\nIt must run outside a transaction, so that writers can go on while indexes are built."
                     .into(),
             );
             preface.push(

@@ -69,8 +69,21 @@ fn names_suit_their_framework() {
     assert_eq!(text(&changes, Framework::Django).matches(&short.name).count(), 4);
 
     let rails = emit(&changes, Framework::Rails, None, &[]).unwrap();
-    let tag = rails.file_name.strip_prefix("speed_up_bikes_ride_v").unwrap().trim_end_matches(".rb");
-    assert!(rails.text.contains(&format!("class SpeedUpBikesRideV{tag} <")));
+    let tag = rails.file_name.strip_prefix("speedupbikesride_v").unwrap().trim_end_matches(".rb");
+    assert!(rails.text.contains(&format!("class SpeedupbikesrideV{tag} <")));
+}
+
+#[test]
+fn what_schema_rb_cannot_hold_is_named() {
+    let Change::Index(plain) = index("by_dock", Some("dock_id > 0")) else { panic!("it is an index") };
+    let (mut covering, mut collated) = (plain.clone(), plain.clone());
+    covering.include = vec!["day".into()];
+    collated.keys[0].collation = Some(r#""C""#.into());
+    for (index, lost) in [(covering, Some(": INCLUDE")), (collated, Some(": COLLATE")), (plain, None)] {
+        let text = text(&[Change::Index(index)], Framework::Rails);
+        assert_eq!(text.contains("schema_format = :sql"), lost.is_some(), "{text}");
+        assert!(lost.is_none_or(|lost| text.contains(lost)), "{text}");
+    }
 }
 
 #[test]

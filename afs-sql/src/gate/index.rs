@@ -1,20 +1,23 @@
 //! `CREATE INDEX`, and the pieces in which an index on a partitioned table is built.
 
 use afs_core::{
-    Change, Error, Index, IndexKey, IndexPartition, Result, Table, TableKind, TableName, quote_ident,
+    Change, Error, Index, IndexKey, IndexPartition, IndexSpread, Result, Table, TableKind, TableName,
+    quote_ident,
 };
 
 use super::{Gate, Listed, Read, check_name, require};
 use crate::cursor::Cursor;
 use crate::lexer::TokenKind;
 use crate::names::{digest, free_name};
-use crate::script::index_definition;
+use crate::script::{PER_CHUNK, index_definition};
 
 /// A partitioned index as a script spells it out.
 #[derive(Default)]
 pub(super) struct Pieces {
     /// Indexes made `ON ONLY` a partitioned table.
     empty: Vec<TableName>,
+    /// Indexes that are to stay on a table that others inherit from.
+    alone: Vec<TableName>,
     /// Each `ATTACH PARTITION`, as the whole and the part.
     attached: Vec<(TableName, TableName)>,
 }
@@ -45,6 +48,8 @@ impl Gate<'_> {
         }
         if words.eat("with") {
             index.parameters = words.group().listed()?.items().map(Cursor::text).collect();
+            // It says how the index is built, which is for the script to choose.
+            index.parameters.retain(|parameter| !parameter.to_lowercase().starts_with(PER_CHUNK));
         }
         if words.eat("where") {
             index.predicate = Some(words.until(&[]).unwrapped().text());
@@ -57,14 +62,18 @@ impl Gate<'_> {
             _ => return require(false),
         };
         check_name(&index.name)?;
-        if let Some(table) =
-            self.catalog.table(&index.table).filter(|table| table.kind == TableKind::Partitioned)
-        {
-            if only {
-                self.pieces.empty.push(full_name(&index));
-            } else {
+        match self.catalog.table(&index.table) {
+            Some(table) if table.hypertable => {
+                (index.partitions, index.spread) = (Some(Vec::new()), Some(IndexSpread::Hypertable));
+            }
+            Some(table) if table.kind == TableKind::Partitioned && only => {
+                self.pieces.empty.push(full_name(&index))
+            }
+            Some(table) if table.kind == TableKind::Partitioned => {
                 index.partitions = Some(self.partition_indexes(&index, table));
             }
+            _ if only => self.pieces.alone.push(full_name(&index)),
+            _ => {}
         }
         self.add(Change::Index(index));
         Ok(())
@@ -128,7 +137,45 @@ impl Gate<'_> {
             changes.push(change);
         }
         self.changes = changes;
+        self.join_heirs();
         Ok(())
+    }
+
+    /// An index does not spread by plain inheritance, so one on a parent becomes one on each table of its tree that
+    /// lacks it. Those that the script spells out are folded in, and keep their names.
+    fn join_heirs(&mut self) {
+        let mut at = 0;
+        while let Some(change) = self.changes.get(at) {
+            at += 1;
+            let Change::Index(index) = change.clone() else { continue };
+            let Some(parent) = self.catalog.table(&index.table).filter(|table| table.has_heirs) else {
+                continue;
+            };
+            if parent.hypertable || self.pieces.alone.contains(&full_name(&index)) {
+                continue;
+            }
+            let definition = index_definition(&index);
+            let is_same = |other: &Index| index_definition(other) == definition;
+            let mut parts = Vec::new();
+            for table in std::iter::once(parent).chain(self.catalog.heirs(&parent.name)) {
+                let is_part = |change: &Change| matches!(change, Change::Index(part) if part.table == table.name && part.spread.is_none() && is_same(part));
+                let given = self.changes.iter().position(is_part).filter(|_| table.name != parent.name);
+                let name = match given.map(|given| (given, self.changes.remove(given))) {
+                    Some((given, Change::Index(part))) => {
+                        at -= usize::from(given < at);
+                        part.name
+                    }
+                    _ if table.kind == TableKind::Foreign || table.indexes.iter().any(is_same) => continue,
+                    _ if table.name == parent.name => index.name.clone(),
+                    _ => self.index_name(&index, &table.name),
+                };
+                parts.push(index_partition(&table.name, name, None));
+            }
+            if let ([first, rest @ ..], Change::Index(whole)) = (&parts[..], &mut self.changes[at - 1]) {
+                (whole.table, whole.name) = (first.table.clone(), first.name.clone());
+                (whole.partitions, whole.spread) = (Some(rest.to_vec()), Some(IndexSpread::Inheritance));
+            }
+        }
     }
 
     fn attached_to(&self, whole: &Index) -> Result<Option<Vec<IndexPartition>>> {

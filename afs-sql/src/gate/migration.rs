@@ -18,12 +18,17 @@ impl Gate<'_> {
         let (Change::Partitioning { setup, .. } | Change::Denormalization { setup, .. }) = &change else {
             return Ok(None);
         };
-        let length = setup.len();
-        for (at, printed) in setup.iter().enumerate() {
+        let mut length = 0;
+        for printed in setup {
             let printed = tokenize(printed)?;
-            if !statements.get(at).is_some_and(|given| given.same_as(&printed)) {
-                return Ok(None);
+            if !statements.get(length).is_some_and(|given| given.same_as(&printed)) {
+                break;
             }
+            length += 1;
+        }
+        // A stored partitioning may lack the closing statement, which has no parameters of its own.
+        if length + usize::from(matches!(change, Change::Partitioning { .. })) < setup.len() {
+            return Ok(None);
         }
         self.changes.push(change);
         self.warnings.extend(warnings);

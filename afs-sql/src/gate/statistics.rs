@@ -78,7 +78,11 @@ impl Gate<'_> {
     /// Samples each table once, after the other changes, and wherever a change does nothing until then.
     pub(super) fn analyze_last(&mut self) {
         let sampled = self.changes.iter().filter(|change| !matches!(change, Change::Index(_)));
-        let tables: Vec<_> = sampled.filter_map(Change::table).cloned().collect();
+        let mut tables: Vec<_> = sampled.filter_map(Change::table).cloned().collect();
+        // ANALYZE goes on to partitions and chunks by itself, but not to plain heirs.
+        let heirs = tables.iter().flat_map(|table| self.catalog.heirs(table));
+        let heirs = heirs.filter(|heir| heir.kind != TableKind::Foreign).map(|heir| heir.name.clone());
+        tables.extend(heirs.collect::<Vec<_>>());
         self.changes.retain(|change| !matches!(change, Change::Analyze { .. }));
         tables.into_iter().for_each(|table| self.add(Change::Analyze { table }));
     }

@@ -79,10 +79,7 @@ fn a_partitioned_index_is_one_change_built_in_pieces() {
             "ALTER INDEX public.visit_id_idx ATTACH PARTITION public.visit_new_id_idx",
         ]
     );
-    assert_eq!(
-        (proposal.steps(), &proposal.undo[..]),
-        (1, &["DROP INDEX IF EXISTS public.visit_id_idx".into()][..])
-    );
+    assert_eq!((proposal.steps(), &*proposal.undo[1]), (1, "DROP INDEX IF EXISTS public.visit_id_idx"));
     assert!(refusal(QUERY, &draft(&proposal.setup[..3], None)).contains("no part on public.visit_new"));
 }
 

@@ -18,13 +18,7 @@ pub(super) fn review(gate: &Gate, statement: &str, own_notes: &[String]) -> (Vec
                 if let Some(table) = gate.catalog.table(&index.table) {
                     warnings.extend(index_hazards(index, table, &updated));
                 }
-                if index.partitions.is_some() {
-                    notes.push(
-                        "Each partition's index is built without blocking writes. Attaching it, and the undo, \
-                         lock briefly and wait for running queries."
-                            .to_owned(),
-                    );
-                }
+                notes.extend(index.partitions.as_ref().map(|_| spread_note(index).to_owned()));
             }
             Change::MaterializedView { name, .. } => {
                 warnings.push(format!(
@@ -60,6 +54,21 @@ pub(super) fn review(gate: &Gate, statement: &str, own_notes: &[String]) -> (Vec
         ));
     }
     (without_repeats(warnings), without_repeats(notes))
+}
+
+fn spread_note(index: &Index) -> &'static str {
+    match index.spread {
+        Some(afs_core::IndexSpread::Hypertable) => {
+            "TimescaleDB builds it on every chunk, later ones included. Writes to a chunk wait while its part is built."
+        }
+        Some(_) => {
+            "An index is not inherited: give the same one to each table that is added below its table later."
+        }
+        None => {
+            "Each partition's index is built without blocking writes. Attaching it, and the undo, lock briefly and \
+             wait for running queries."
+        }
+    }
 }
 
 fn without_repeats(mut texts: Vec<String>) -> Vec<String> {

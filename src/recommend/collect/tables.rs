@@ -56,7 +56,10 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
             input.schema.views.push(view);
         }
         let Some(storage) = storage.get(&relation.name) else { continue };
-        if relation.has_heirs {
+        if relation.partition_of.is_some() {
+            continue;
+        }
+        if relation.has_heirs || relation.hypertable {
             inherited.push(relation.name.to_string());
             continue;
         }

@@ -120,7 +120,7 @@ async fn partitioning_needs_its_flag_and_its_undo_keeps_later_rows() {
     expect(afs::apply(&advice, &site.target(), &options).await, ApplyStatus::Applied);
     expect_error(site.rollback(&advice).await, "--allow-blocking");
     site.database.psql("CREATE INDEX theirs ON ride_rest (note)");
-    expect_error(afs::rollback(&advice, &site.target(), &options).await, "index theirs");
+    expect_error(afs::rollback(&advice, &site.target(), &options).await, "(note) on ride_rest");
     site.database.psql("DROP INDEX theirs; ALTER TABLE ride ADD fare int DEFAULT 5");
     expect_error(afs::rollback(&advice, &site.target(), &options).await, "column fare");
     assert_eq!(site.database.psql("SELECT min(fare) FROM ride"), "5");

@@ -1,7 +1,9 @@
 //! Applying advice to real databases, and taking it back.
 
 mod faults;
+mod inheritance;
 mod kinds;
+mod later;
 mod refusals;
 
 use std::sync::{Arc, Mutex};

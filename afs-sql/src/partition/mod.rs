@@ -2,8 +2,12 @@
 
 use afs_core::{Catalog, Error, Index, Result, Table, TableKind, TableName, quote_ident, quote_literal};
 
+use crate::cursor::Cursor;
+use crate::lexer::tokenize;
 use crate::names::free_name;
 use crate::script::{Script, index_definition, quoted_list};
+use crate::text::statements;
+use crate::trigger::dollar_quote;
 
 /// How rows are dealt out. Values are text. Rows that fit nowhere go to a default partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,8 +21,8 @@ pub enum PartitionScheme {
 
 /// The migration that partitions `table` by `column`, and its undo. Each belongs in one transaction.
 ///
-/// The old table stays, renamed and empty, so that the undo brings back its exact definition with the rows
-/// as they are by then.
+/// The old table stays, renamed and empty, with the keys that a partitioned table cannot have. The undo gives it
+/// whatever the new one has been given since, or stops, and then moves the rows back.
 pub fn partition(catalog: &Catalog, table: &Table, column: &str, scheme: &PartitionScheme) -> Result<Script> {
     check(catalog, table, column)?;
     let (name, key) = (&table.name, quote_ident(column));
@@ -53,20 +57,62 @@ pub fn partition(catalog: &Catalog, table: &Table, column: &str, scheme: &Partit
         setup.push(format!("CREATE INDEX ON {name} {}", index_definition(index)));
     }
 
-    let mut undo = vec![format!("LOCK TABLE {name} IN ACCESS EXCLUSIVE MODE")];
-    undo.extend(move_rows(table, name, &old));
-    // A table with deferred checks pending can be neither dropped nor renamed.
-    undo.push("SET CONSTRAINTS ALL IMMEDIATE".to_owned());
-    undo.push(format!("DROP TABLE {name}"));
-    undo.push(format!("ALTER TABLE {old} RENAME TO {}", quote_ident(&name.name)));
-    Ok(Script { setup, undo })
+    setup.push(carry_over(&old, name, true));
+    Ok(Script { setup, undo: unpartition(name, &old, true) })
+}
+
+fn unpartition(name: &TableName, old: &TableName, complete: bool) -> Vec<String> {
+    let move_back = "  columns text := (SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
+                   WHERE attrelid = source AND attnum > 0 AND NOT attisdropped AND attgenerated = '');
+BEGIN
+  EXECUTE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %3$s', target, columns, source);
+  PERFORM setval(pg_get_serial_sequence(target::text, attname), nextval(pg_get_serial_sequence(source::text, attname)), false)
+  FROM pg_attribute WHERE attrelid = source AND attidentity <> '' AND NOT attisdropped;
+END
+";
+    vec![
+        format!("LOCK TABLE {name} IN ACCESS EXCLUSIVE MODE"),
+        carry_over(name, old, complete),
+        block(name, old, move_back),
+        // A table with deferred checks pending can be neither dropped nor renamed.
+        "SET CONSTRAINTS ALL IMMEDIATE".to_owned(),
+        format!("DROP TABLE {name}"),
+        format!("ALTER TABLE {old} RENAME TO {}", quote_ident(&name.name)),
+    ]
+}
+
+/// What to run in place of a partitioning's undo that release 0.1.0 stored, which carries nothing over.
+pub fn renew_partition_undo(undo: &str) -> Option<Vec<String>> {
+    let tokens = tokenize(undo).ok()?;
+    let stored = statements(&tokens);
+    let (mut lock, mut insert) = (Cursor(stored.first()?), Cursor(stored.get(1)?));
+    (lock.eat("lock table") && insert.eat("insert into")).then_some(())?;
+    Some(unpartition(&lock.qualified()?, &insert.qualified()?, false))
+}
+
+/// Makes `target` like `source` in all but rows and partitions, or stops and names what is in the way.
+///
+/// Unless the partitioning ended with this step, which is what `complete` says, the new table never had some of the
+/// old one's traits, and their absence is not taken for a removal. It has no subtransaction, since `apply` knows the
+/// new table by the transaction that last wrote its catalog row.
+fn carry_over(source: &TableName, target: &TableName, complete: bool) -> String {
+    block(source, target, &format!("  complete boolean := {complete};\n{}", include_str!("carry_over.sql")))
+}
+
+fn block(source: &TableName, target: &TableName, rest: &str) -> String {
+    let [source, target] = [source, target].map(|table| quote_literal(&table.to_string()));
+    let block = format!("\nDECLARE\n  source regclass := {source};\n  target regclass := {target};\n{rest}");
+    format!("DO {}", dollar_quote(&block))
 }
 
 fn check(catalog: &Catalog, table: &Table, column: &str) -> Result<()> {
     let is_key = |index: &Index| table.unique_keys.iter().any(|key| key.name == index.name);
     let obstacles = [
         (
-            table.kind != TableKind::Table || table.partition_of.is_some() || table.has_heirs,
+            table.kind != TableKind::Table
+                || table.parents().next().is_some()
+                || table.has_heirs
+                || table.hypertable,
             "it is no plain table",
         ),
         (table.column(column).is_none_or(|key| key.generated.is_some()), "the key is no plain column"),
@@ -123,7 +169,7 @@ BEGIN
 END
 "
     );
-    format!("DO {}", crate::trigger::dollar_quote(&block))
+    format!("DO {}", dollar_quote(&block))
 }
 
 fn move_rows(table: &Table, from: &TableName, to: &TableName) -> Vec<String> {
