@@ -9,7 +9,7 @@ use afs_core::{
     Measurement, Plan, Proposal, QueryExecutor, Result, Trial, TrialStatus,
 };
 
-use crate::entry_lengths::check_entry_lengths;
+use crate::entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths};
 use crate::estimate::{compare_apart, is_promising, typical};
 use crate::rig::Rig;
 use crate::sampling::{Effort, Recorded, is_interruption, measure, milliseconds, within_limit};
@@ -107,7 +107,7 @@ impl Bench {
         }
     }
 
-    /// Fails a trial whose index would come near to refusing the values that are stored.
+    /// Refuses a trial whose index would come near to refusing the values that are stored.
     pub async fn check_entry_lengths(
         &mut self,
         trial: &mut Trial,
@@ -118,6 +118,9 @@ impl Bench {
             let outcome =
                 check_entry_lengths(&*self.rig.site.lab, &trial.proposal.changes, catalog, limit).await;
             if self.settle(trial, outcome).await? {
+                if trial.sqlstate.as_deref() == Some(ENTRY_TOO_LONG) {
+                    trial.status = TrialStatus::Refused;
+                }
                 return Ok(());
             }
         }

@@ -16,6 +16,7 @@ use crate::report::{RecommendationResult, Skipped, SkippedKind};
 use crate::schema::Tables;
 use crate::tradeoff::{self, PrioritizedRecommendation};
 use crate::workload::Statements;
+use crate::workload::{NEVER_RUN, NO_TABLE};
 use crate::{strategy, types};
 
 /// Counts from a snapshot shorter than this say little about a day.
@@ -184,11 +185,26 @@ impl<'a> Advisor<'a> {
             rejected,
             queries_analyzed: self.statements.list.len(),
             skipped: self.skipped.clone(),
+            inconclusive: Vec::new(),
             notes: self.notes.clone(),
             llm_analysis: None,
             model_use: Vec::new(),
         };
         result.summary = advice::summary(&result);
+        if result.recommendations.is_empty() {
+            result.inconclusive.extend(self.open_question());
+        }
         result
+    }
+
+    fn open_question(&self) -> Option<String> {
+        let is_missed = |skipped: &&Skipped| {
+            skipped.kind == SkippedKind::Query && ![NEVER_RUN, NO_TABLE].contains(&skipped.reason.as_str())
+        };
+        match self.skipped.iter().filter(is_missed).count() {
+            _ if self.statements.list.is_empty() => Some("No statement was analysed.".to_owned()),
+            0 => None,
+            missed => Some(format!("{missed} of the statements were skipped, and might have had advice.")),
+        }
     }
 }

@@ -36,6 +36,9 @@ pub struct RecommendationResult {
     pub queries_analyzed: usize,
     /// What could not be analysed.
     pub skipped: Vec<Skipped>,
+    /// With no recommendation, why that may not mean that there is none to give.
+    #[serde(default)]
+    pub inconclusive: Vec<String>,
     /// Limits of the input as a whole.
     pub notes: Vec<String>,
     /// A language model's commentary, if a caller adds one. It changes no figure.

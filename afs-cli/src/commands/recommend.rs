@@ -38,7 +38,7 @@ pub(crate) struct Arguments {
     /// Show rejected changes in full, and every skipped name; with --measure, try them too
     #[arg(long)]
     all: bool,
-    /// Exit with status 3 if any change is recommended
+    /// Exit with status 3 if any change is recommended, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
     #[command(flatten)]
@@ -126,7 +126,8 @@ impl Arguments {
             [afs_report::recommendation(result, self.all), afs_report::measured_recommendations(result)]
                 .join("\n\n")
         })?;
-        Ok(if self.fail_on_advice && !result.recommendations.is_empty() { Exit::Finding } else { Exit::Done })
+        let has_advice = !result.recommendations.is_empty();
+        Ok(Exit::of_advice(self.fail_on_advice, has_advice, !result.inconclusive.is_empty()))
     }
 
     fn options(&self) -> Result<Options> {

@@ -18,6 +18,19 @@ fn a_file_gives_advice_and_says_why_the_rest_was_rejected() {
 }
 
 #[test]
+fn tables_with_no_rows_do_not_pass_a_check_for_advice() {
+    let shell = Shell::new();
+    let table = r#"{"name": "note", "num_rows": 0, "columns": [{"name": "id", "data_type": "integer"}]}"#;
+    let query = r#"{"sql_text": "SELECT id FROM note", "executions": 9, "avg_elapsed_time_ms": 1}"#;
+    shell.write(
+        "in.json",
+        &format!(r#"{{"schema": {{"tables": [{table}]}}, "workload": {{"queries": [{query}]}}}}"#),
+    );
+    let result = shell.run(&["recommend", "in.json", "--json", "--fail-on-advice"]).expect(4).json();
+    assert_eq!(result["inconclusive"][0], "No statement was analysed.");
+}
+
+#[test]
 fn limits_and_thresholds_are_flags() {
     let shell = shell();
     let run = |flags: &[&str]| {

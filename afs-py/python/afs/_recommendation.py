@@ -110,6 +110,7 @@ class RecommendationResult(Reportable):
     total_estimated_benefit_ms_per_day: float
     queries_analyzed: int
     skipped: list[Record]
+    inconclusive: list[str]
     notes: list[str]
     llm_analysis: str | None
     model_use: list[Record]

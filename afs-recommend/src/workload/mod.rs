@@ -16,6 +16,10 @@ use crate::options::Thresholds;
 use crate::report::{Skipped, SkippedKind};
 use crate::schema::{ColumnId, TableId, Tables};
 
+/// Reasons to skip a statement that could have had no advice.
+pub(crate) const NEVER_RUN: &str = "too little data: it has zero executions";
+pub(crate) const NO_TABLE: &str = "it touches no table";
+
 const BATCH: usize = 256;
 /// More than the parser wants, so that it need not map a stack for each statement. Unused pages cost nothing.
 const BATCH_STACK: usize = 96 << 20;
@@ -249,7 +253,7 @@ fn read_one<'a>(
 ) -> Option<Statement<'a>> {
     let mut skip = |kind, reason: String| faults.push(Skipped::new(kind, &query_id(query, position), reason));
     let reading = if query.executions == 0 {
-        Err("too little data: it has zero executions".to_owned())
+        Err(NEVER_RUN.to_owned())
     } else {
         syntax::parse(&query.sql_text, tables.engine).and_then(|tree| reader::read(&tree, tables))
     };
@@ -274,7 +278,7 @@ fn read_one<'a>(
     if !reading.occurrences.iter().any(|used| usable(used.table)) {
         let reason = match (unknown.is_empty(), reading.occurrences.is_empty()) {
             (false, _) => unknown_tables(),
-            (true, true) => "it touches no table".to_owned(),
+            (true, true) => NO_TABLE.to_owned(),
             (true, false) => "too little data: its tables have no rows".to_owned(),
         };
         skip(SkippedKind::Query, reason);
