@@ -12,7 +12,7 @@ pub(crate) struct TargetArgs {
     /// The source: a PostgreSQL URL or key=value string; to optimize, verify or replay, also a DuckDB file [default: DATABASE_URL, then the PG* variables]
     #[arg(long, value_name = "URL")]
     db: Option<String>,
-    /// template, copy, existing or tiger [default: template where this machine's server allows it, else copy]
+    /// template, copy, existing or tiger [default: template for a small, idle database on this machine, else copy]
     #[arg(long, value_name = "METHOD")]
     fork: Option<ForkMethod>,
     /// Copy into this server in place of a private one
@@ -27,7 +27,7 @@ pub(crate) struct TargetArgs {
     /// How long to wait for a Tiger Cloud fork [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = crate::amounts::duration)]
     fork_timeout: Option<Duration>,
-    /// Copy rows from another machine without asking
+    /// Copy rows from another machine, or through a tunnel, a pooler or a container's port, without asking
     #[arg(long, short)]
     yes: bool,
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Application, Database, Progress, Result, TableName};
+use crate::{Application, Call, Database, Progress, Result, TableName};
 
 /// What a fork has to hold.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,11 @@ pub struct ForkRequest {
     pub tables: Option<Vec<TableName>>,
     /// Who will run statements on it.
     pub application: Application,
+    /// The statements that it is for, where they are known. A provider refuses beforehand if none of them could
+    /// run without reaching outside the fork.
+    pub calls: Vec<Call>,
+    /// Whether the fork is of use only if every call can run, and on generated rows too.
+    pub generates_rows: bool,
     /// The moment to go back to, in RFC 3339; `None` for now.
     pub at: Option<String>,
     /// Where to say what is being copied.

@@ -95,6 +95,19 @@ fn rejected(error: &DbError, place: Option<(usize, usize)>) -> Error {
     }
 }
 
+/// A `SQL_ASCII` database takes any bytes, and then refuses to send those that are not UTF-8.
+pub(crate) fn blame_sql_ascii(error: Error) -> Error {
+    const NOT_IN_REPERTOIRE: &str = "22021";
+    if error.sqlstate() != Some(NOT_IN_REPERTOIRE) {
+        return error;
+    }
+    Error::new(ErrorKind::Database, "the database's encoding is SQL_ASCII, and it holds text that is not UTF-8")
+        .with_sqlstate(NOT_IN_REPERTOIRE)
+        .with_hint(
+            "give --db a copy in the text's real encoding: for Latin-1, pg_dump --encoding=LATIN1 into a UTF8 database",
+        )
+}
+
 /// An answer from the server that AFS cannot make sense of.
 pub(crate) fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Database, format!("could not read the server's {what}: {cause}"))

@@ -18,5 +18,5 @@ pub mod workload;
 mod tests;
 
 pub use connection::Postgres;
-pub use fork::{ForkOptions, LocalForks, finish_blocking};
+pub use fork::{ForkOptions, LocalForks, check_isolation, finish_blocking};
 pub use server::{PrivateServer, Programs, ServerOptions};

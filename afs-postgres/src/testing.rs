@@ -4,8 +4,13 @@
 //! `pg_stat_statements` belong to the whole server, so name a role after [`TestDatabase::name`].
 
 use std::io::{Seek, Write};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
+
+use tempfile::TempDir;
 
 use crate::{PrivateServer, Programs, ServerOptions};
 
@@ -118,6 +123,69 @@ impl Drop for TestDatabase {
     fn drop(&mut self) {
         // Whatever cannot be dropped now goes with the server.
         let _ = self.on_server(&format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", self.name));
+    }
+}
+
+/// PgBouncer in transaction mode, on a socket of its own.
+pub struct Pooler {
+    process: Child,
+    folder: TempDir,
+    programs: Programs,
+}
+
+impl Pooler {
+    /// Shares at most `size` connections to a database among its clients.
+    pub fn before(database: &TestDatabase, size: u32) -> Self {
+        let (server, folder) = (database.server(), tempfile::tempdir().expect("a folder"));
+        let (here, there) = (folder.path().display(), server.socket_folder());
+        let settings = format!(
+            "[databases]\nshop = host={} port={} dbname={} user=postgres pool_size={size}\n[pgbouncer]\n\
+             unix_socket_dir = {here}\nlisten_port = 6432\nauth_type = any\npool_mode = transaction\n",
+            there.display(),
+            server.port(),
+            database.name()
+        );
+        let file = folder.path().join("pgbouncer.ini");
+        std::fs::write(&file, settings).expect("room for the settings");
+        // It refuses to run as root, and has to get at the server's socket.
+        let owner = std::fs::metadata(there).expect("the server's folder");
+        for path in [folder.path(), &file] {
+            chown(path, Some(owner.uid()), Some(owner.gid())).expect("the server's account");
+        }
+        let mut command = Command::new("pgbouncer");
+        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default()));
+        command.arg(file).uid(owner.uid()).gid(owner.gid()).stderr(Stdio::null());
+        let process = command.spawn().expect("`make test` installs it");
+        let pooler = Self { process, folder, programs: server.programs().clone() };
+        wait_until(|| psql(&pooler.programs, &pooler.db(), "").is_ok());
+        pooler
+    }
+
+    /// The superuser's connection string.
+    pub fn db(&self) -> String {
+        format!("host={} port=6432 user=postgres dbname=shop", self.folder.path().display())
+    }
+
+    /// The prepared statements and settings that the next client would inherit.
+    pub fn leftovers(&self) -> String {
+        let left = "SELECT name FROM pg_prepared_statements UNION ALL SELECT name FROM pg_settings
+                    WHERE source = 'session' AND name NOT IN ('application_name', 'client_encoding')";
+        psql(&self.programs, &self.db(), left).expect("the pooler answers")
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// Polls for up to a minute.
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !done() {
+        assert!(began.elapsed().as_secs() < 60, "waited in vain");
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
 

@@ -28,8 +28,47 @@ pub(crate) struct Service {
     #[serde(deserialize_with = "null_as_empty")]
     pub(crate) status: String,
     pub(crate) endpoint: Option<Endpoint>,
+    /// The API's description gives this no shape, and has spelled it in both ways.
+    #[serde(alias = "vpcEndpoint")]
+    vpc_endpoint: Value,
+    connection_pooler: Value,
+    read_replica_sets: Value,
     pub(crate) forked_from: Option<Parent>,
     pub(crate) initial_password: Option<String>,
+}
+
+impl Service {
+    /// Whether this address leads to it, through a pooler, a VPC or a read replica too.
+    pub(crate) fn is_at(&self, host: &str, port: u16) -> bool {
+        let others = [&self.vpc_endpoint, &self.connection_pooler, &self.read_replica_sets];
+        self.endpoint
+            .iter()
+            .cloned()
+            .chain(others.into_iter().flat_map(endpoints_in))
+            .any(|at| at.is(host, port))
+    }
+
+    pub(crate) fn in_vpc(&self) -> Option<Endpoint> {
+        endpoints_in(&self.vpc_endpoint).into_iter().next()
+    }
+
+    /// Its own id, or its primary's if it is a read replica that is listed as a service.
+    pub(crate) fn primary(&self) -> &String {
+        let followed = self.forked_from.as_ref().filter(|parent| parent.is_standby == Some(true));
+        followed.and_then(|parent| parent.service_id.as_ref()).unwrap_or(&self.service_id)
+    }
+}
+
+/// Every object with a host and a port, at any depth.
+fn endpoints_in(value: &Value) -> Vec<Endpoint> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(endpoints_in).collect(),
+        Value::Object(fields) => {
+            let own = Endpoint::deserialize(value).ok().filter(|at| !at.host.is_empty());
+            own.into_iter().chain(fields.values().flat_map(endpoints_in)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -41,8 +80,15 @@ pub(crate) struct Endpoint {
     pub(crate) port: u16,
 }
 
+impl Endpoint {
+    pub(crate) fn is(&self, host: &str, port: u16) -> bool {
+        self.host.eq_ignore_ascii_case(host.trim_end_matches('.')) && self.port == port
+    }
+}
+
 #[derive(Clone, Deserialize)]
 pub(crate) struct Parent {
+    is_standby: Option<bool>,
     pub(crate) service_id: Option<String>,
 }
 

@@ -48,14 +48,16 @@ impl Order {
         &self.entry.record
     }
 
-    /// Asks for the fork, and waits until it says that it is ready. Returns its address and password.
+    /// Asks for the fork, and waits until it says that it is ready. Returns its address and password. With
+    /// `in_vpc`, that is its address in the VPC if it has one.
     pub(crate) async fn place(
         &mut self,
         origin: Origin,
+        in_vpc: bool,
         progress: &Progress,
     ) -> Result<(Endpoint, SecretString)> {
         let id = self.ask(origin).await?;
-        let endpoint = self.wait_until_ready(&id, progress).await?;
+        let endpoint = self.wait_until_ready(&id, in_vpc, progress).await?;
         if let Some(password) = self.password.take() {
             return Ok((endpoint, password));
         }
@@ -98,16 +100,20 @@ impl Order {
         Ok(None)
     }
 
-    async fn wait_until_ready(&self, id: &str, progress: &Progress) -> Result<Endpoint> {
+    async fn wait_until_ready(&self, id: &str, in_vpc: bool, progress: &Progress) -> Result<Endpoint> {
         let failed =
             |what: String| Error::new(ErrorKind::Fork, format!("the fork {} {what}", self.record().name));
         let (began, limit, mut state) = (Instant::now(), self.api.options.ready_timeout, String::new());
+        let address = |service: &Service| {
+            let public = service.endpoint.clone().filter(|at| !at.host.is_empty());
+            if in_vpc { service.in_vpc().or(public) } else { public.or(service.in_vpc()) }
+        };
         let mut misses = 0;
         loop {
             let answer = self.api.service(&self.record().project, id).await;
             let now = match &answer {
-                Ok(Some(service)) => match (service.status.as_str(), &service.endpoint) {
-                    ("READY", Some(endpoint)) if !endpoint.host.is_empty() => return Ok(endpoint.clone()),
+                Ok(Some(service)) => match (service.status.as_str(), address(service)) {
+                    ("READY", Some(endpoint)) => return Ok(endpoint),
                     (status @ ("FAILED" | "ERROR" | "DELETING" | "DELETED"), _) => {
                         return Err(failed(format!("failed: its status is {status}"))
                             .with_hint("see the service's log in Tiger Cloud's console"));

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use afs_core::{
     Application, Database, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState,
-    QueryExecutor, Result, async_trait,
+    QueryExecutor, Result, async_trait, units,
 };
-use afs_postgres::{ForkOptions, LocalForks, Postgres};
+use afs_postgres::{ForkOptions, LocalForks, Postgres, check_isolation};
 use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -50,20 +50,23 @@ impl TigerForks {
         Ok(project)
     }
 
-    /// The service that holds the source. Forking any other would measure the wrong database.
-    async fn parent(&self, project: &str) -> Result<String> {
+    /// The service that holds the source, and whether the source is reached in a VPC. Forking any other service
+    /// would measure the wrong database.
+    async fn parent(&self, project: &str) -> Result<(String, bool)> {
         let (host, port) = self.source.address();
-        let services = self.api.services(project).await?;
-        let at_source = |service: &&Service| {
-            service.endpoint.as_ref().is_some_and(|at| at.host == host && at.port == port)
-        };
-        let found: Vec<_> = services.iter().filter(at_source).map(|service| &service.service_id).collect();
+        let mut services = self.api.services(project).await?;
+        services.retain(|service| service.is_at(host, port));
+        let in_vpc = services.iter().filter_map(Service::in_vpc).any(|at| at.host.eq_ignore_ascii_case(host));
+        let mut found: Vec<_> = services.iter().map(Service::primary).collect();
+        found.dedup();
+        let is_found =
+            |named: &String| found.contains(&named) || services.iter().any(|it| it.service_id == *named);
         match (&self.api.options.service, found.as_slice()) {
-            (Some(named), [other, ..]) if !found.contains(&named) => Err(Error::input(format!(
+            (Some(named), [other, ..]) if !is_found(named) => Err(Error::input(format!(
                 "TIGER_SERVICE_ID is {named}, but the source is the service {other}"
             ))
             .with_hint("correct or unset TIGER_SERVICE_ID")),
-            (Some(service), _) | (None, &[service]) => Ok(service.clone()),
+            (Some(service), _) | (None, &[service]) => Ok((service.clone(), in_vpc)),
             (None, _) => {
                 Err(Error::input(format!("no service of the project {project} is at {host}:{port}"))
                     .with_hint("set TIGER_SERVICE_ID"))
@@ -84,13 +87,31 @@ impl TigerForks {
             .with_user(ADMIN_ROLE)
             .with_password(password.expose_secret());
         let mut fork = if is_loopback(&at.host) { fork } else { fork.with_tls()? };
-        let deadline = Instant::now() + self.api.options.poll_interval * CONNECT_POLLS;
+        let (began, patience) = (Instant::now(), self.api.options.ready_timeout);
+        let (mut deadline, mut has_said) = (began + self.api.options.poll_interval * CONNECT_POLLS, false);
         loop {
             match fork.connect(&Application::default()).await.map(|session| session.database().standby) {
                 Ok(false) => break,
                 // The source may be reached under a pooler's name for it.
                 Err(error) if error.sqlstate() == Some("3D000") && fork.database_name() != USUAL_DATABASE => {
                     fork = fork.with_database(USUAL_DATABASE);
+                }
+                // A new service signs its own certificate until an authority has, usually within half an hour.
+                Err(error)
+                    if error.sqlstate().is_none() && error.message().contains("invalid peer certificate") =>
+                {
+                    if began.elapsed() > patience {
+                        let waited = units::time(patience.as_secs_f64() * 1e3);
+                        return Err(error
+                            .context(format!("the fork had no certificate that passes the check after {waited}"))
+                            .with_hint("raise --fork-timeout, or give sslrootcert the roots of Tiger Cloud's authorities, as `system` does"));
+                    }
+                    if !std::mem::replace(&mut has_said, true) {
+                        request.progress.note("Waiting for the fork's signed certificate, which sslmode or sslrootcert asks for. It can take 30 minutes.");
+                    }
+                    // The service restarts to take it.
+                    deadline = Instant::now() + self.api.options.poll_interval * CONNECT_POLLS;
+                    self.api.pause(None).await;
                 }
                 Ok(true) if Instant::now() > deadline => break,
                 Err(error) if Instant::now() > deadline => {
@@ -102,7 +123,7 @@ impl TigerForks {
         fork.close_idle();
         let mut request = request.clone();
         request.at = None;
-        LocalForks::new(self.source.clone(), ForkOptions::existing(fork)).create(&request).await
+        LocalForks::new(self.source.clone(), ForkOptions::disposable(fork)).create(&request).await
     }
 
     /// The journal's entries for these keys' project, each with its service if that exists.
@@ -126,8 +147,15 @@ impl ForkProvider for TigerForks {
         let origin = request.at.as_deref().map_or(Ok(self.api.options.origin), str::parse)?;
         // Nothing is paid for on behalf of a source that cannot be reached.
         drop(self.source.connect(&Application::default()).await?);
+        if self.source.pins_certificate() {
+            return Err(Error::refused(
+                "sslrootcert holds only the source's own certificate, and a fork will have another",
+            )
+            .with_hint("give sslrootcert the roots of Tiger Cloud's authorities, as `system` does"));
+        }
+        check_isolation(&self.source, ADMIN_ROLE, request).await?;
         let project = self.project().await?;
-        let parent = self.parent(&project).await?;
+        let (parent, in_vpc) = self.parent(&project).await?;
         let (asked_at, random) = (Timestamp::now(), uuid::Uuid::new_v4().simple().to_string());
         let name = format!("afs-{}-{}", asked_at.strftime("%Y%m%d-%H%M%S"), &random[20..]);
         let api = self.api.address().to_owned();
@@ -141,7 +169,7 @@ impl ForkProvider for TigerForks {
         ));
 
         let entered = async {
-            let (endpoint, password) = order.place(origin, &request.progress).await?;
+            let (endpoint, password) = order.place(origin, in_vpc, &request.progress).await?;
             self.enter(&endpoint, &password, request).await
         };
         match entered.await {

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+pub use afs_postgres::testing::wait_until;
 use afs_postgres::{PrivateServer, ServerOptions, testing};
 use axum::body::Bytes;
 use axum::extract::State;
@@ -47,6 +48,8 @@ pub enum Fate {
     IgnoresTime,
     /// They are of the last snapshot, whatever was asked for.
     Stale,
+    /// They have the certificate `self.crt` of the source's data folder, until [`FakeTiger::sign_forks`].
+    SelfSigned,
 }
 
 struct Service {
@@ -62,6 +65,8 @@ struct Books {
     requests: Vec<String>,
     faults: VecDeque<(String, Fault)>,
     fate: Fate,
+    /// More fields of the source's service.
+    more: serde_json::Map<String, Value>,
 }
 
 struct Cloud {
@@ -121,6 +126,23 @@ impl FakeTiger {
     /// Runs a script on the source.
     pub fn psql(&self, sql: &str) -> String {
         run(&self.cloud.source, &format!("\\connect tsdb tsdbadmin\n{sql}"))
+    }
+
+    /// The source's server.
+    pub fn server(&self) -> &PrivateServer {
+        &self.cloud.source
+    }
+
+    /// Has the source listed with these fields in place of its own.
+    pub fn list_source_with(&self, fields: Value) {
+        self.cloud.books().more = serde_json::from_value(fields).expect("an object");
+    }
+
+    /// Gives each fork its source's certificate.
+    pub fn sign_forks(&self) {
+        for server in self.cloud.books().services.iter().filter_map(|service| service.server.as_ref()) {
+            use_certificate(server, "server");
+        }
     }
 
     /// Options that lead here, with these keys.
@@ -237,7 +259,11 @@ impl Cloud {
         };
         match kind {
             "projects" => Json(json!([{ "id": PROJECT, "name": "Shop" }])).into_response(),
-            "list" => Json(books.services.iter().map(Service::shown).collect::<Value>()).into_response(),
+            "list" => {
+                let mut listed: Vec<_> = books.services.iter().map(Service::shown).collect();
+                listed[0].as_object_mut().expect("a service").extend(books.more.clone());
+                Json(listed).into_response()
+            }
             "show" if books.services[at].status == "DELETING" => {
                 Json(books.services.remove(at).shown()).into_response()
             }
@@ -277,6 +303,9 @@ impl Cloud {
             std::thread::spawn(move || {
                 let server = cloud.restore(&body, fate);
                 set_password(&server, &password);
+                if fate == Fate::SelfSigned {
+                    use_certificate(&server, "self");
+                }
                 let mut books = cloud.books();
                 if let Some(service) =
                     books.services.iter_mut().find(|service| service.id == id && service.status != "DELETING")
@@ -345,6 +374,18 @@ fn set_password(server: &PrivateServer, password: &str) {
     run(server, &format!("ALTER ROLE tsdbadmin PASSWORD {}", afs_core::quote_literal(password)));
 }
 
+/// Has a server show `NAME.crt` of its data folder.
+pub fn use_certificate(server: &PrivateServer, name: &str) {
+    run(
+        server,
+        &format!(
+            "ALTER SYSTEM SET ssl = on; ALTER SYSTEM SET ssl_cert_file = '{name}.crt';
+             ALTER SYSTEM SET ssl_key_file = '{name}.key'; SELECT pg_reload_conf()"
+        ),
+    );
+    wait_until(|| run(server, "SHOW ssl; SHOW ssl_cert_file") == format!("on\n{name}.crt"));
+}
+
 fn base_backup(server: &PrivateServer) -> TempDir {
     let backup = tempfile::tempdir().expect("a folder");
     let mut command = server.programs().command("pg_basebackup");
@@ -358,15 +399,4 @@ fn base_backup(server: &PrivateServer) -> TempDir {
     ]);
     assert!(command.arg(backup.path()).output().is_ok_and(|output| output.status.success()));
     backup
-}
-
-/// Polls for up to a minute.
-pub fn wait_until(mut done: impl FnMut() -> bool) {
-    let met = (0..3000).any(|_| {
-        done() || {
-            std::thread::sleep(Duration::from_millis(20));
-            false
-        }
-    });
-    assert!(met, "waited in vain");
 }

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use afs_bench::conformance;
-use afs_core::{Application, Database, Error, ErrorKind, Fork, ForkProvider, ForkRequest, ForkState};
+use afs_core::{
+    Application, Call, Database, Error, ErrorKind, Fork, ForkProvider, ForkRequest, ForkState, Progress,
+    Statement, StatementKind,
+};
 use afs_postgres::Postgres;
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::journal::{Entry, Record};
-use crate::testing::{FakeTiger, Fate, Fault};
+use crate::testing::{FakeTiger, Fate, Fault, use_certificate};
 use crate::{Origin, TigerForks, TigerOptions};
 
 struct Rig {
@@ -185,6 +189,87 @@ async fn a_fork_that_could_not_be_deleted_is_cleaned_later_and_a_stranger_s_is_n
     );
     assert_eq!(forks.clean().await.unwrap(), listed);
     assert_eq!((rig.tiger.forks(), rig.records().len()), (vec![stranger.to_owned()], 0));
+}
+
+#[tokio::test]
+async fn a_service_is_found_by_any_of_its_addresses() {
+    let rig = Rig::new();
+    let here = json!({ "host": "127.0.0.1", "port": rig.tiger.server().port() });
+    let elsewhere = json!({ "host": "db.test", "port": 5432 });
+    for (field, value, is_found) in [
+        ("connection_pooler", json!({ "endpoint": here }), true),
+        ("vpc_endpoint", here.clone(), true),
+        ("vpcEndpoint", here.clone(), true),
+        ("read_replica_sets", json!([{ "endpoint": elsewhere }, { "endpoint": here }]), true),
+        ("read_replica_sets", json!([{ "connection_pooler": { "endpoint": here } }]), true),
+        ("connection_pooler", json!({ "endpoint": { "host": "127.0.0.1", "port": 1 } }), false),
+    ] {
+        rig.tiger.list_source_with(json!({ "endpoint": elsewhere, field: value }));
+        rig.tiger.set_fate(Fate::Fails);
+        let error = rig.failure(rig.tiger.options()).await;
+        assert_eq!(error.message().ends_with("its status is FAILED"), is_found, "{field}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_fork_s_certificate_is_waited_for_unless_none_could_pass() {
+    let rig = Rig::new();
+    let make = r#"set -e; key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+        openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.crt
+        openssl req -x509 $key -subj /CN=127.0.0.1 -keyout self.key -out self.crt
+        echo 'subjectAltName = IP:127.0.0.1' > names
+        openssl req $key -subj /CN=service -keyout server.key |
+            openssl x509 -req -CA ca.crt -CAkey ca.key -CAcreateserial -extfile names -out server.crt
+        chmod 600 *.key; chown "$(stat -c %u .)" *.key *.crt *.srl names"#;
+    let data = rig.tiger.server().data_folder();
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", make])
+            .current_dir(&data)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let trusting = |root: &str| {
+        let url =
+            format!("{}?sslmode=verify-full&sslrootcert={}", rig.tiger.url(), data.join(root).display());
+        TigerForks::new(Postgres::new(Some(&url)).unwrap(), rig.tiger.options(), rig.journal.path()).unwrap()
+    };
+
+    use_certificate(rig.tiger.server(), "self");
+    let error = trusting("self.crt").create(&ForkRequest::default()).await.err().unwrap();
+    assert_eq!((error.kind(), rig.tiger.requests("fork")), (ErrorKind::Refused, 0), "{error}");
+
+    use_certificate(rig.tiger.server(), "server");
+    rig.tiger.set_fate(Fate::SelfSigned);
+    let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
+    let mut request = ForkRequest::default();
+    request.progress = Progress::new(move |event| drop(sender.send(format!("{event:?}"))));
+    let authority = async {
+        while !events.recv().await.unwrap().contains("signed certificate") {}
+        // Longer than a fork gets for any other failure to connect.
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        rig.tiger.sign_forks();
+    };
+    let forks = trusting("ca.crt");
+    let (fork, ()) = tokio::join!(async { forks.create(&request).await.unwrap() }, authority);
+    assert_eq!(sales(&*fork).await, "1");
+}
+
+#[tokio::test]
+async fn a_way_out_that_cannot_be_cut_is_found_before_a_fork_is_billed() {
+    let rig = Rig::new();
+    rig.tiger.psql("\\connect tsdb postgres\nCREATE EXTENSION dblink");
+    let asking = |sql| {
+        let mut request = ForkRequest::default();
+        request.calls = vec![Call::new(Statement::new(sql, StatementKind::Select), Duration::from_secs(60))];
+        request
+    };
+    let forks = rig.with(rig.tiger.options());
+    let error = forks.create(&asking("SELECT dblink_get_connections() FROM sale")).await.err().unwrap();
+    assert_eq!((error.kind(), rig.tiger.requests("fork")), (ErrorKind::Refused, 0), "{error}");
+    assert_eq!(sales(&*forks.create(&asking("TABLE sale")).await.unwrap()).await, "1");
 }
 
 #[tokio::test]

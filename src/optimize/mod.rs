@@ -119,6 +119,7 @@ async fn measure(
         request.tables = theirs.map(|theirs| survey.reach.tables.iter().cloned().chain(theirs).collect());
     }
     (request.application, request.progress) = (result.application.clone(), options.progress.clone());
+    request.calls = vec![call.clone()];
     let forks = if provider.separate_machines() { options.max_forks } else { 1 };
     if forks < options.max_forks {
         result

@@ -43,6 +43,8 @@ pub(super) struct Lab<'a> {
     pub(super) options: &'a ReplayOptions,
     /// It is taken out while in use, so that work which fails or is dropped halfway takes its fork along.
     pub(super) bench: Option<Bench>,
+    /// Why no fork was allowed. That ends the replay, where an original that fails is passed over.
+    pub(super) refusal: Option<Error>,
 }
 
 impl Lab<'_> {
@@ -57,10 +59,10 @@ impl Lab<'_> {
                 let mut request = ForkRequest::default();
                 (request.application, request.progress) =
                     (subject.application.clone(), self.options.progress.clone());
-                // A fork that is not allowed ends the replay, where an original that fails is passed over.
                 let opened = Bench::open(self.target.forks()?, request, call, hides_plans).await;
                 opened.map_err(|error| match error.kind() {
-                    ErrorKind::Refused | ErrorKind::Unsupported => error.with_kind(ErrorKind::Fork),
+                    ErrorKind::Refused => self.refusal.insert(error).clone().with_kind(ErrorKind::Fork),
+                    ErrorKind::Unsupported => error.with_kind(ErrorKind::Fork),
                     _ => error,
                 })?
             }

@@ -39,10 +39,12 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
         .warnings
         .extend(stored.problems().iter().map(|problem| format!("Skipped on the blackboard: {problem}")));
 
-    let lab = Lab { target, options, bench: None };
+    let lab = Lab { target, options, bench: None, refusal: None };
     let mut run = Run { board, stored, lab, result, done: 0 };
     for (original, positions) in run.plan()? {
-        run.replay_all(&original, &positions).await?;
+        run.replay_all(&original, &positions)
+            .await
+            .map_err(|error| run.lab.refusal.take().unwrap_or(error))?;
     }
     let Run { mut result, lab, .. } = run;
     if let Some(bench) = lab.bench {

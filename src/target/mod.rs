@@ -44,8 +44,8 @@ impl FromStr for ForkMethod {
 
 /// A source database, and how to fork it. Nothing is read or contacted until a pipeline runs.
 ///
-/// With no method given, the fork is a template copy where the server is on this machine and allows it, and
-/// otherwise a logical copy.
+/// With no method given, the fork is a template copy where the server is shown to be on this machine, with room
+/// to spare and a small, idle database. Otherwise it is a logical copy.
 #[derive(Clone, Default)]
 pub struct Target {
     db: Option<String>,
@@ -113,7 +113,8 @@ impl Target {
         Self { fork_timeout: Some(timeout), built: OnceLock::new(), ..self }
     }
 
-    /// Who is asked before a copy moves rows between machines. By default the answer is no.
+    /// Who is asked before a copy moves rows between machines, or through a tunnel, a pooler or a container's
+    /// port. By default the answer is no.
     #[must_use]
     pub fn confirm(self, confirm: Confirm) -> Self {
         Self { confirm, built: OnceLock::new(), ..self }

@@ -131,6 +131,7 @@ impl<'a> Lab<'a> {
             .then(|| tables.into_iter().collect());
         request.application.role =
             survey.admitted.iter().find_map(|admitted| admitted.entry.application.role.clone());
+        request.calls = survey.admitted.iter().map(|admitted| admitted.call.clone()).collect();
         request.progress = options.progress.clone();
         let shelf = Shelf::open(&*target.forks()?, &request).await?;
         // A slow fork takes at most a third of the budget with it.

@@ -26,6 +26,8 @@ const WRITES_FOR_EACH_TABLE: usize = 3;
 #[derive(Clone)]
 pub(crate) struct Admitted {
     pub entry: Entry,
+    /// In a form that the server takes.
+    pub call: Call,
     pub reach: Reach,
     pub catalog: Catalog,
     /// The planner's cost, where its values are known.
@@ -308,6 +310,6 @@ impl Reader<'_> {
                 catalog
             }
         };
-        Ok(Admitted { entry: entry.clone(), reach, catalog, cost, notes: Vec::new() })
+        Ok(Admitted { entry: entry.clone(), call, reach, catalog, cost, notes: Vec::new() })
     }
 }

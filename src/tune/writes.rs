@@ -1,7 +1,7 @@
 //! What writes pay for the indexes, and whether the workload still gains.
 
 use afs_core::{Call, Gain, Objective, Result, StatementKind, WritePrice, quote_literal};
-use afs_postgres::workload::trace_write;
+use afs_postgres::workload::{commit_unobserved, trace_write};
 
 use super::afresh::Outcome;
 use super::lab::{Lab, Set};
@@ -41,7 +41,9 @@ impl Lab<'_> {
                 .collect();
             let sql = settings.clone() + &afs_sql::bind(&idle, &values)?;
             for _ in 0..COMMITTED_REPEATS {
-                if or_nothing(session.execute(&sql, *timeout).await)?.is_none() {
+                if or_nothing(commit_unobserved(session, &subject.reach.tables, &sql, *timeout).await)?
+                    .is_none()
+                {
                     break;
                 }
             }

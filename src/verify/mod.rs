@@ -126,6 +126,7 @@ pub async fn verify(
     request.tables =
         pair.tables(&*target.source()?).await.map_err(|error| afs_sql::place_in(original, error))?;
     (request.application, request.progress) = (pair.application.clone(), options.progress.clone());
+    (request.calls, request.generates_rows) = (vec![pair.original.clone(), pair.rewrite.clone()], true);
     let fork = target.forks()?.create(&request).await?;
 
     let finding = pair.check(&*fork, options).await;

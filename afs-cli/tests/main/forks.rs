@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use afs_postgres::testing::{self, TestDatabase};
+use afs_postgres::testing::{self, Pooler, TestDatabase};
 use afs_tiger::testing::{FakeTiger, Fate, Fault, SECRET_KEY, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -98,6 +98,42 @@ fn the_source_is_refused_as_its_own_fork() {
     let output =
         shell.run(&["optimize", "q.sql", "--db", &database.url(), "--fork-db", &database.url()]).expect(2);
     assert!(output.stderr.contains("is the source itself"), "{}", output.stderr);
+}
+
+#[test]
+fn a_pooler_on_this_machine_needs_consent() {
+    let (database, shell) = (TestDatabase::new(RIDES), Shell::new());
+    let pooler = Pooler::before(&database, 5);
+    shell.write("q.sql", "SELECT id FROM ride WHERE dock = 7");
+    for command in [&["optimize", "q.sql"][..], &["verify", "q.sql", "q.sql"], &["tune", "q.sql"]] {
+        let output = shell.run(&[command, &["--db", &pooler.db()]].concat()).expect(2);
+        assert!(output.stderr.contains("needs consent"), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn libpq_s_settings_hold_on_every_kind_of_fork_and_outrank_a_role_s() {
+    let setup = r"SELECT current_database() AS db \gset
+        CREATE ROLE :db; ALTER ROLE :db SET timezone = 'Europe/Paris'; ALTER DATABASE :db SET datestyle = 'ISO, MDY'";
+    let (database, clone, shell) = (TestDatabase::new(setup), TestDatabase::new(""), Shell::new());
+    shell.write(
+        "a.sql",
+        "SELECT extract(hour FROM timestamptz 'epoch')::int AS hour, date '01/02/2020' AS day",
+    );
+    shell.write("b.sql", "SELECT 9 AS hour, date '2020-02-01' AS day");
+    let verify = |zone, options: &[&str]| {
+        let mut command =
+            shell.command(&[&["verify", "a.sql", "b.sql", "--db", &database.url()], options].concat());
+        let output = command.env("PGTZ", zone).env("PGDATESTYLE", "ISO, DMY").output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    for options in [["--role", database.name()], ["--fork", "copy"], ["--fork-db", &clone.url()]] {
+        let (status, said) = verify("Asia/Tokyo", &options);
+        assert_eq!(status, Some(0), "{said}");
+    }
+    assert_eq!(verify("UTC", &[]).0, Some(3));
+    let (status, said) = verify("Mars/Olympus", &[]);
+    assert!(status == Some(2) && said.contains("PGTZ"), "{said}");
 }
 
 fn tiger_command(shell: &Shell, tiger: &FakeTiger, arguments: &[&str]) -> Command {

@@ -3,6 +3,7 @@
 mod cancel;
 mod conninfo;
 mod files;
+mod locality;
 mod parameters;
 mod route;
 mod tls;
@@ -11,14 +12,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use afs_core::{Application, Database, Error, ErrorKind, QueryExecutor, Result, async_trait};
+use afs_core::{Application, Database, Error, ErrorKind, QueryExecutor, Result, Settings, async_trait};
 use secrecy::ExposeSecret;
+use tokio::sync::OnceCell;
 
 pub(crate) use self::cancel::Canceller;
 use self::parameters::{Endpoint, Parameters};
 use self::route::Route;
 use self::tls::Tls;
-use crate::session::{Link, Server, Session, Turn};
+use crate::session::{ForkPolicy, Link, Server, Session, Turn};
 
 /// A PostgreSQL database, with a pool of connections that its clones share.
 ///
@@ -27,6 +29,7 @@ use crate::session::{Link, Server, Session, Turn};
 pub struct Postgres {
     shared: Arc<Shared>,
     writable: bool,
+    policy: Arc<ForkPolicy>,
 }
 
 struct Shared {
@@ -38,6 +41,7 @@ struct Shared {
     routes: Vec<Route>,
     /// The route that worked last. It is tried first, so that a run's sessions are on one server.
     current: AtomicUsize,
+    is_local: OnceCell<bool>,
 }
 
 impl Postgres {
@@ -61,7 +65,8 @@ impl Postgres {
 
     fn assemble(parameters: Parameters, tls: Tls, wanted: &'static str, writable: bool) -> Self {
         let routes = parameters.endpoints.iter().map(|at| Route::new(&parameters, at, &tls)).collect();
-        Self { shared: Arc::new(Shared { parameters, tls, wanted, routes, current: 0.into() }), writable }
+        let shared = Shared { parameters, tls, wanted, routes, current: 0.into(), is_local: OnceCell::new() };
+        Self { shared: Arc::new(shared), writable, policy: Arc::default() }
     }
 
     /// The server in use, with a pool of its own and some parameters changed.
@@ -84,7 +89,21 @@ impl Postgres {
     /// The same database and pool, with sessions that may write.
     #[must_use]
     pub fn writable(&self) -> Self {
-        Self { shared: self.shared.clone(), writable: true }
+        Self { writable: true, ..self.clone() }
+    }
+
+    /// The same database and pool, as a fork.
+    pub(crate) fn as_fork(&self, policy: ForkPolicy) -> Self {
+        Self { policy: Arc::new(policy), ..self.writable() }
+    }
+
+    pub(crate) fn policy(&self) -> &ForkPolicy {
+        &self.policy
+    }
+
+    /// Those of `PGTZ` and its like, which outrank a database's and a role's.
+    pub(crate) fn client_settings(&self) -> &Settings {
+        &self.shared.parameters.settings
     }
 
     /// Another database on the same server, with the same login.
@@ -135,9 +154,28 @@ impl Postgres {
         &self.shared.parameters.user
     }
 
-    /// Whether every host that it may use is a socket or a loopback address.
-    pub fn is_local(&self) -> bool {
-        self.shared.parameters.endpoints.iter().all(Endpoint::is_local)
+    /// Whether the server in use is shown to be on this machine.
+    pub(crate) async fn is_local(&self) -> Result<bool> {
+        let Shared { parameters, tls, is_local, .. } = &*self.shared;
+        let find_out = || async {
+            // This settles which host is in use, and explains a failure.
+            drop(self.link().await?);
+            self.close_idle();
+            let shown = tokio::time::timeout(parameters.connect_timeout, self.route().is_local(tls));
+            Ok(shown.await.unwrap_or(false))
+        };
+        is_local.get_or_try_init(find_out).await.copied()
+    }
+
+    /// The host and port in use, or the socket's path.
+    pub(crate) fn endpoint(&self) -> String {
+        self.route().endpoint.to_string()
+    }
+
+    /// Whether `sslrootcert` holds only this server's own certificate, so that no other server can pass the
+    /// check. It is known once a connection has been made.
+    pub fn pins_certificate(&self) -> bool {
+        self.shared.tls.is_pinned()
     }
 
     /// Closes the pooled connections that no session holds.
@@ -172,7 +210,7 @@ impl Postgres {
 
     /// A connection to the first host that answers and is of the wanted sort.
     pub(crate) async fn link(&self) -> Result<(Link, Server)> {
-        let Shared { parameters, tls, wanted, routes, current } = &*self.shared;
+        let Shared { parameters, tls, wanted, routes, current, .. } = &*self.shared;
         let mut failures = Vec::new();
         let mut second_best = None;
         let first = current.load(Ordering::Relaxed);

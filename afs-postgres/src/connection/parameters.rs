@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use afs_core::{Error, Result};
+use afs_core::{Error, Result, Settings};
 use secrecy::SecretString;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslNegotiation};
@@ -17,6 +17,10 @@ use super::files;
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Where Debian and Red Hat builds of the server put the socket, and where all others do.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
+
+/// The variables that libpq turns into settings of the session.
+const SETTING_VARIABLES: [(&str, &str); 3] =
+    [("PGDATESTYLE", "datestyle"), ("PGGEQO", "geqo"), ("PGTZ", "timezone")];
 
 /// One server out of those that a connection string lists.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,13 +35,6 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub fn is_socket(&self) -> bool {
         self.address.is_none() && self.host.starts_with('/')
-    }
-
-    pub fn is_local(&self) -> bool {
-        match self.address.or_else(|| self.host.parse().ok()) {
-            Some(address) => address.is_loopback(),
-            None => self.is_socket() || self.host.eq_ignore_ascii_case("localhost"),
-        }
     }
 }
 
@@ -59,6 +56,8 @@ pub(super) struct Parameters {
     pub database: String,
     pub password: Option<SecretString>,
     pub connect_timeout: Duration,
+    /// Those that the driver cannot send at login, or that a fork could not find out. Each transaction sets them.
+    pub settings: Settings,
     /// The keywords that have no field of their own.
     keywords: Keywords,
     home: Option<PathBuf>,
@@ -83,6 +82,13 @@ impl Parameters {
                 keywords.entry(key).or_insert(value);
             }
         }
+        // An old spelling of `sslmode=require`.
+        let demands_tls = |value: Option<String>| value.is_some_and(|value| value.starts_with('1'));
+        if demands_tls(keywords.remove("requiressl"))
+            || demands_tls(variable("PGREQUIRESSL")) && variable("PGSSLMODE").is_none()
+        {
+            keywords.entry("sslmode").or_insert("require".into());
+        }
         for (key, value) in KEYWORDS.iter().filter_map(|(key, name)| Some((key, variable((*name)?)?))) {
             keywords.entry(key).or_insert(value);
         }
@@ -91,7 +97,13 @@ impl Parameters {
         let user = keywords.remove("user").or_else(|| whoami::username().ok()).ok_or_else(|| {
             Error::input("no user name was given, and this account has none").with_hint("set PGUSER")
         })?;
+        let setting = |(name, setting): (&str, &str)| {
+            Some((setting.to_owned(), variable(name).filter(|value| !value.eq_ignore_ascii_case("default"))?))
+        };
         let mut parameters = Self {
+            settings: custom_settings(keywords.get("options").map_or("", String::as_str))
+                .chain(SETTING_VARIABLES.into_iter().filter_map(setting))
+                .collect(),
             endpoints: endpoints(&mut keywords)?,
             database: keywords.remove("dbname").unwrap_or_else(|| user.clone()),
             user,
@@ -212,6 +224,24 @@ impl Parameters {
     }
 }
 
+/// The application's own settings among `options`, such as `-c app.tenant=7`. No catalog lists these.
+fn custom_settings(options: &str) -> impl Iterator<Item = (String, String)> {
+    let (mut words, mut chars) = (vec![String::new()], options.chars());
+    while let Some(next) = chars.next() {
+        let last = words.len() - 1;
+        match next {
+            '\\' => words[last].extend(chars.next()),
+            space if space.is_whitespace() => words.push(String::new()),
+            other => words[last].push(other),
+        }
+    }
+    words.into_iter().filter_map(|word| {
+        let (name, value) =
+            word.strip_prefix("-c").or(word.strip_prefix("--")).unwrap_or(&word).split_once('=')?;
+        name.contains('.').then(|| (name.to_lowercase().replace('-', "_"), value.to_owned()))
+    })
+}
+
 fn endpoints(keywords: &mut Keywords) -> Result<Vec<Endpoint>> {
     let mut list = |key| -> Vec<String> {
         keywords.remove(key).iter().flat_map(|text| text.split(',')).map(|item| item.trim().into()).collect()
@@ -278,9 +308,29 @@ mod tests {
     #[test]
     fn hosts_pair_with_ports() {
         let found = resolve(Some("postgres://u@[::1]:7,b,%2Frun:9/d"), &[]).unwrap();
-        let shown: Vec<_> = found.endpoints.iter().map(|at| (at.to_string(), at.is_local())).collect();
-        let expected = [("[::1]:7", true), ("b:5432", false), ("/run/.s.PGSQL.9", true)];
-        assert_eq!(shown, expected.map(|(text, local)| (text.to_owned(), local)));
+        let shown: Vec<_> = found.endpoints.iter().map(Endpoint::to_string).collect();
+        assert_eq!(shown, ["[::1]:7", "b:5432", "/run/.s.PGSQL.9"]);
+    }
+
+    #[test]
+    fn the_client_s_settings_are_gathered() {
+        let options = r"-c App.User=ann\ lee --app.plan-tier=2 -cwork_mem=1MB endpoint=a.b";
+        let variables = [("PGOPTIONS", options), ("PGTZ", "Asia/Tokyo"), ("PGGEQO", "Default")];
+        let found = resolve(Some("shop"), &variables).unwrap().settings;
+        let found: Vec<_> = found.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(found, ["app.plan_tier=2", "app.user=ann lee", "timezone=Asia/Tokyo"]);
+    }
+
+    #[test]
+    fn the_old_demand_for_tls_holds_unless_sslmode_is_given() {
+        let mode = |db, variables| resolve(Some(db), variables).unwrap().get("sslmode").map(str::to_owned);
+        assert_eq!(mode("host=a", &[("PGREQUIRESSL", "1")]).unwrap(), "require");
+        assert_eq!(mode("host=a requiressl=1", &[]).unwrap(), "require");
+        assert_eq!(
+            mode("host=a", &[("PGREQUIRESSL", "1"), ("PGSSLMODE", "verify-ca")]).unwrap(),
+            "verify-ca"
+        );
+        assert_eq!(mode("host=a requiressl=0", &[]), None);
     }
 
     #[test]

@@ -3,11 +3,12 @@
 use afs_core::{Error, ErrorKind, Result};
 use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, RecyclingMethod};
 use secrecy::{ExposeSecret, SecretString};
+use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 
-use super::Canceller;
 use super::parameters::{Endpoint, Parameters};
 use super::tls::Tls;
+use super::{Canceller, locality};
 use crate::error::causes;
 use crate::session::{Link, Server};
 
@@ -20,7 +21,7 @@ pub(super) struct Route {
     /// Why the password file was not used.
     passed_over: Option<String>,
     /// One for each way of connecting that `sslmode` tries, in its order.
-    pools: Vec<Pool>,
+    pools: Vec<(Config, Pool)>,
 }
 
 impl Route {
@@ -39,9 +40,9 @@ impl Route {
             let mut config = config.clone();
             config.ssl_mode(*mode);
             let recycling = ManagerConfig { recycling_method: RecyclingMethod::Verified };
-            let manager = Manager::from_config(config, tls.connector.clone(), recycling);
+            let manager = Manager::from_config(config.clone(), tls.connector.clone(), recycling);
             // Building fails only for a pool that has timeouts and no runtime.
-            Pool::builder(manager).max_size(POOL_SIZE).build().ok()
+            Some((config, Pool::builder(manager).max_size(POOL_SIZE).build().ok()?))
         };
         let attempts = if endpoint.is_socket() { &[SslMode::Disable] } else { tls.attempts };
         let pools = attempts.iter().filter_map(pool).collect();
@@ -49,9 +50,19 @@ impl Route {
     }
 
     pub fn close_idle(&self) {
-        for pool in &self.pools {
+        for (_, pool) in &self.pools {
             pool.retain(|_, _| false);
         }
+    }
+
+    pub async fn is_local(&self, tls: &Tls) -> bool {
+        for (config, _) in &self.pools {
+            match locality::probe(&self.endpoint, config, tls).await {
+                Ok(is_local) => return is_local,
+                Err(error) => tracing::debug!(%error, "could not ask the server where it is"),
+            }
+        }
+        false
     }
 
     pub async fn open(&self, parameters: &Parameters, tls: &Tls) -> Result<(Link, Server)> {
@@ -68,7 +79,7 @@ impl Route {
 
     async fn link(&self, tls: &Tls) -> Result<Link> {
         let mut failure: Option<Error> = None;
-        for pool in &self.pools {
+        for (_, pool) in &self.pools {
             let error = match pool.get().await {
                 Ok(connection) => {
                     let canceller = Canceller { endpoint: self.endpoint.clone(), tls: tls.connector.clone() };

@@ -1,8 +1,12 @@
 //! libpq's `sslmode` and certificate files, on rustls.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use afs_core::{Error, Result};
 use rustls::client::WebPkiServerVerifier;
@@ -15,7 +19,7 @@ use rustls::pki_types::{
 };
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, KeyLog, RootCertStore, SignatureScheme};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
@@ -31,6 +35,7 @@ pub(super) struct Tls {
     /// What to ask of each server, in turn.
     pub attempts: &'static [SslMode],
     pub connector: MakeRustlsConnect,
+    verifier: Arc<Verifier>,
 }
 
 impl Tls {
@@ -55,7 +60,12 @@ impl Tls {
         )]
         let provider = Arc::new(crypto::ring::default_provider());
         let trust = if encrypts { Trust::load(parameters, mode, &provider)? } else { None };
-        let verifier = Verifier { trust, checks_name: mode == "verify-full", provider: provider.clone() };
+        let verifier = Arc::new(Verifier {
+            trust,
+            checks_name: mode == "verify-full",
+            provider: provider.clone(),
+            is_pinned: false.into(),
+        });
         let mut versions = vec![&TLS12, &TLS13];
         versions.retain(|version| match **version == TLS12 {
             true => parameters.get("ssl_min_protocol_version") != Some("TLSv1.3"),
@@ -65,7 +75,7 @@ impl Tls {
             .with_protocol_versions(&versions)
             .map_err(|_| Error::input("ssl_min_protocol_version is above ssl_max_protocol_version"))?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+            .with_custom_certificate_verifier(verifier.clone());
         let identity = if encrypts { client_identity(parameters, &provider)? } else { None };
         let mut config = match identity {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
@@ -73,7 +83,32 @@ impl Tls {
         };
         config.enable_sni = parameters.get("sslsni") != Some("0");
         config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { attempts, connector: MakeRustlsConnect::new(config) })
+        if let Some(path) = parameters.get("sslkeylogfile").filter(|_| encrypts) {
+            let file = File::options().append(true).create(true).mode(0o600).open(path);
+            let file = file
+                .map_err(|cause| Error::input(format!("could not open the sslkeylogfile {path}: {cause}")))?;
+            config.key_log = Arc::new(KeyLogFile(file));
+        }
+        Ok(Self { attempts, connector: MakeRustlsConnect::new(config), verifier })
+    }
+
+    /// Whether a server has shown the very certificate that is the only root.
+    pub fn is_pinned(&self) -> bool {
+        self.verifier.is_pinned.load(Ordering::Relaxed)
+    }
+}
+
+/// Takes each connection's secrets in the NSS format, which Wireshark reads.
+#[derive(Debug)]
+struct KeyLogFile(File);
+
+impl KeyLog for KeyLogFile {
+    fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
+        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let line = format!("{label} {} {}\n", hex(client_random), hex(secret));
+        if let Err(error) = (&self.0).write_all(line.as_bytes()) {
+            tracing::warn!(%error, "could not write to the sslkeylogfile");
+        }
     }
 }
 
@@ -150,6 +185,7 @@ impl Trust {
 struct Verifier {
     trust: Option<Trust>,
     checks_name: bool,
+    is_pinned: AtomicBool,
     provider: Arc<CryptoProvider>,
 }
 
@@ -184,6 +220,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
         if trust.roots.iter().any(|root| root == certificate) {
+            self.is_pinned.store(trust.roots.len() == 1, Ordering::Relaxed);
             if contents(certificate)?.validity.not_after.to_unix_duration().as_secs() < now.as_secs() {
                 return Err(CertificateError::Expired.into());
             }

@@ -4,17 +4,30 @@ use std::path::Path;
 
 use afs_core::{Error, ErrorKind, Result, units};
 
+use super::survey::Survey;
+
 /// Room for the write-ahead log, and for the indexes that trials build.
 const SPARE_BYTES: u64 = 64 << 20;
 const NEXT_STEP: &str = "free some space, or put the fork elsewhere: TMPDIR with --fork copy, --fork-server URL \
                          or --fork-db URL; --estimate-only needs no fork";
 
-/// Passes where the folder cannot be seen, as a container's cannot.
-pub(super) fn check_room(folder: &Path, bytes: u64) -> Result<()> {
-    let Ok(disk) = rustix::fs::statvfs(folder) else { return Ok(()) };
+/// Checks the disks of a server that is on this machine, and says whether they could be seen.
+pub(super) fn check_server(server: &Survey, bytes: u64) -> Result<bool> {
+    let Some(data) = server.data_folder.as_deref().map(Path::new) else { return Ok(false) };
+    // In a container that shares this machine's network, the path may mean another folder.
+    let mut is_seen = !matches!(data.join("postmaster.pid").try_exists(), Ok(false));
+    for tablespace in &server.tablespaces {
+        is_seen = is_seen && check_room(&data.join(tablespace), bytes)?;
+    }
+    Ok(is_seen)
+}
+
+/// Says whether the folder could be seen.
+pub(super) fn check_room(folder: &Path, bytes: u64) -> Result<bool> {
+    let Ok(disk) = rustix::fs::statvfs(folder) else { return Ok(false) };
     let (free, needed) = (disk.f_bavail.saturating_mul(disk.f_frsize), bytes + bytes / 5 + SPARE_BYTES);
     if free >= needed {
-        return Ok(());
+        return Ok(true);
     }
     let [free, needed] = [free, needed].map(|bytes| units::size(bytes as f64));
     let message = format!(
@@ -47,7 +60,7 @@ mod tests {
     fn a_fork_that_cannot_fit_is_refused_with_both_sizes() {
         let error = check_room(&std::env::temp_dir(), 1 << 60).unwrap_err();
         assert!(error.message().starts_with("not enough disk space: the fork needs about"), "{error}");
-        assert!(check_room(&std::env::temp_dir(), 0).is_ok());
+        assert!(check_room(&std::env::temp_dir(), 0).unwrap());
     }
 
     #[test]

@@ -1,14 +1,19 @@
-//! Using a disposable clone that was made elsewhere. AFS did not make it, so AFS never drops it.
+//! Using a disposable clone that was made elsewhere. AFS did not make it, so AFS gives it back as it was.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afs_core::{Error, ErrorKind, ForkRequest, Result};
+use serde::Deserialize;
 
 use super::link::{Link, finish_blocking};
+use super::seal::Tenure;
 use super::settings::StandIn;
 use super::survey::Survey;
 use super::{Backing, LocalFork, describe, named_relations, seal, shape, some_of};
 use crate::Postgres;
+use crate::session::Ledger;
 
 /// Held on a clone by the one run that uses it.
 const CLONE_LOCK: i64 = 0x0061_6673_636c_6f6e;
@@ -21,16 +26,39 @@ const LINEAGE: &str = "SELECT s.system_identifier || '/' || d.oid || '/' || c.ti
 pub(super) struct Borrowed {
     database: Postgres,
     lease: Option<Link>,
+    /// Absent where the clone is deleted after the run, so that nothing has to be put back.
+    pub(super) ledger: Option<Arc<Ledger>>,
+    /// What it had before the run.
+    found: Vec<Thing>,
+    /// Unseals it, from last to first.
     undo: Vec<String>,
 }
 
-pub(super) async fn create(source: &Postgres, clone: &Postgres, request: &ForkRequest) -> Result<LocalFork> {
+/// A row of [`THINGS`].
+#[derive(PartialEq, Eq, Hash, Deserialize)]
+struct Thing {
+    name: String,
+    remove: String,
+    restore: Option<String>,
+}
+
+const THINGS: &str = include_str!("existing.sql");
+
+pub(super) async fn create(
+    source: &Postgres,
+    clone: &Postgres,
+    is_disposable: bool,
+    request: &ForkRequest,
+) -> Result<LocalFork> {
     let in_clone = |error: Error| error.context("the fork's database");
     let at_source = Link::reading(source).await?;
     let survey = Survey::through(&at_source).await?;
     let lease = Link::holding(clone).await.map_err(in_clone)?;
     let there = Survey::through(&lease).await?;
-    refuse_source(&at_source, &survey, &lease, &there).await?;
+    refuse_source(&at_source, &lease, &there).await?;
+    if survey.standby && survey.database == there.database && !is_disposable {
+        refuse_primary(&at_source, &lease).await?;
+    }
 
     let relations = named_relations(request.tables.as_deref());
     let wanted = shape::read(&at_source, &relations).await?;
@@ -47,12 +75,14 @@ pub(super) async fn create(source: &Postgres, clone: &Postgres, request: &ForkRe
     take_turn(&lease).await?;
 
     let database = clone.writable();
-    let mut borrowed = Borrowed { database: database.clone(), lease: Some(lease), undo: Vec::new() };
-    let link = Link::writing(&database).await?;
-    let sealed = seal::seal(&link).await?;
-    borrowed.undo = sealed.undo;
-    let settings = survey.settings.onto_stranger(&link, &there.database).await?;
-    borrowed.undo.extend(settings.undo);
+    let link = Link::sharing(&database).await?;
+    let ledger = (!is_disposable).then(|| Arc::new(Ledger::new()));
+    let things = link.rows(THINGS).await?;
+    let mut borrowed =
+        Borrowed { database: database.clone(), lease: Some(lease), ledger, found: things, undo: Vec::new() };
+    let tenure = if is_disposable { Tenure::Disposable } else { Tenure::Borrowed(&mut borrowed.undo) };
+    let sealed = seal::seal(&link, tenure).await?;
+    let settings = survey.settings.onto_stranger(&link, None).await?;
 
     let mut info = describe(there.database.clone(), "existing", "the clone was given with --fork-db");
     info.created_at = None;
@@ -78,18 +108,20 @@ pub(super) async fn create(source: &Postgres, clone: &Postgres, request: &ForkRe
             there.login, survey.login
         ));
     }
-    Ok(LocalFork { database, stand_in, info, backing: Backing::Borrowed(Box::new(borrowed)) })
+    let backing = Backing::Borrowed(Box::new(borrowed));
+    LocalFork::new(source, &database, stand_in, sealed.guard, info, backing).admit(request).await
+}
+
+fn refuse(what: &str) -> Result<()> {
+    Err(Error::refused(format!(
+        "the fork's database {what}, and trials change the database that they run on"
+    ))
+    .with_hint("give --fork-db a disposable clone, or use --fork copy"))
 }
 
 /// Addresses prove nothing, and a true clone has its source's identifiers. But only the source itself can see a
 /// lock that was taken on the source.
-async fn refuse_source(at_source: &Link, source: &Survey, at_clone: &Link, clone: &Survey) -> Result<()> {
-    let refuse = |what: &str| {
-        Err(Error::refused(format!(
-            "the fork's database {what}, and trials change the database that they run on"
-        ))
-        .with_hint("give --fork-db a disposable clone, or use --fork copy"))
-    };
+async fn refuse_source(at_source: &Link, at_clone: &Link, clone: &Survey) -> Result<()> {
     let key = uuid::Uuid::new_v4().as_u64_pair().1.cast_signed();
     at_source.run(&format!("SELECT pg_advisory_xact_lock('{key}'::int8)")).await?;
     if !at_clone.value::<bool>(&format!("pg_try_advisory_xact_lock('{key}'::int8)")).await? {
@@ -98,18 +130,20 @@ async fn refuse_source(at_source: &Link, source: &Survey, at_clone: &Link, clone
     if clone.standby {
         return refuse("is a read-only standby");
     }
-    if source.standby && source.database == clone.database {
-        let feeds_standbys: bool = at_clone.value("EXISTS (SELECT FROM pg_stat_replication)").await?;
-        let (ours, theirs): (String, String) =
-            (at_source.value(LINEAGE).await?, at_clone.value(LINEAGE).await?);
-        let same_cluster = ours.split('/').next() == theirs.split('/').next();
-        if ours == theirs || (same_cluster && feeds_standbys) {
-            return refuse("looks like the primary that the source follows");
-        }
-    }
     let publishes =
         "EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND active)";
     if at_clone.value(publishes).await? { refuse("is being replicated to another database") } else { Ok(()) }
+}
+
+/// For a source that is a standby.
+async fn refuse_primary(at_source: &Link, at_clone: &Link) -> Result<()> {
+    let feeds_standbys: bool = at_clone.value("EXISTS (SELECT FROM pg_stat_replication)").await?;
+    let (ours, theirs): (String, String) = (at_source.value(LINEAGE).await?, at_clone.value(LINEAGE).await?);
+    let same_cluster = ours.split('/').next() == theirs.split('/').next();
+    if ours == theirs || (same_cluster && feeds_standbys) {
+        return refuse("looks like the primary that the source follows");
+    }
+    Ok(())
 }
 
 async fn take_turn(lease: &Link) -> Result<()> {
@@ -129,28 +163,34 @@ async fn take_turn(lease: &Link) -> Result<()> {
 }
 
 impl Borrowed {
-    /// Ends this run's sessions, and puts the clone's settings back.
+    /// Ends this run's transactions, removes what they committed, and unseals the clone.
     pub(super) async fn give_back(&mut self) -> Result<()> {
-        let work = async {
-            let link = Link::writing(&self.database).await?;
-            link.run(&format!(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() \
-                 AND usename = session_user AND application_name = current_setting('application_name') \
-                 AND application_name <> '' AND pid <> pg_backend_pid() \
-                 AND pid NOT IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' \
-                                 AND (classid::int8 << 32) | objid::int8 = {CLONE_LOCK})"
-            ))
-            .await?;
-            for statement in &self.undo {
-                // A trial may have replaced the table.
-                if let Err(error) = link.run(statement).await {
-                    tracing::warn!(%error, "a setting of the clone was not put back");
-                }
-            }
-            Ok(())
+        let outcome = match &self.ledger {
+            Some(ledger) => self.put_back(ledger).await,
+            None => Ok(()),
         };
-        let outcome = work.await;
         self.lease = None;
+        outcome.map_err(|error| error.context("the clone could not be put back as it was"))
+    }
+
+    async fn put_back(&self, ledger: &Ledger) -> Result<()> {
+        let link = Link::sharing(&self.database).await?;
+        link.end_sessions(ledger.mark).await?;
+        let (now, names): (Vec<Thing>, _) = (link.rows(THINGS).await?, ledger.names().clone());
+        let (had, has): (HashSet<_>, HashSet<_>) = (self.found.iter().collect(), now.iter().collect());
+        // What another client has made meanwhile stays.
+        let is_ours = |thing: &&Thing| names.contains(&thing.name);
+        let made = now.iter().filter(is_ours).filter(|thing| !had.contains(thing));
+        let lost = self.found.iter().filter(is_ours).filter(|thing| !has.contains(thing));
+        let steps: Vec<_> = made
+            .map(|thing| &thing.remove)
+            .chain(lost.filter_map(|thing| thing.restore.as_ref()))
+            .chain(self.undo.iter().rev())
+            .collect();
+        let mut outcome = Ok(());
+        for step in steps {
+            outcome = outcome.and(link.run(step).await);
+        }
         outcome
     }
 }
@@ -158,7 +198,7 @@ impl Borrowed {
 impl Drop for Borrowed {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.lease.is_some().then(|| finish_blocking(self.give_back())) {
-            tracing::warn!(%error, "the clone's settings were not put back");
+            tracing::warn!(%error, "the clone was left changed");
         }
     }
 }

@@ -12,8 +12,9 @@ use afs_core::{Error, ErrorKind, ForkInfo, ForkState, Result, quote_literal};
 use serde::{Deserialize, Serialize};
 
 use super::copy::roles;
-use super::link::{Link, finish_blocking};
+use super::link::{Link, finish_blocking, refuse_pooler};
 use crate::Postgres;
+use crate::session::give_way::Mark;
 
 const PREFIX: &str = "afs_fork_";
 const DROP_LIMIT: Duration = Duration::from_secs(120);
@@ -82,6 +83,7 @@ pub(super) struct Hosted {
 
 impl Hosted {
     pub(super) async fn reserve(server: &Postgres) -> Result<Self> {
+        refuse_pooler(server).await?;
         let token = Token::new();
         Ok(Self { lease: token.hold(server).await?, server: server.clone(), token, may_exist: false })
     }
@@ -145,14 +147,7 @@ async fn drop_database(server: &Postgres, token: Token) -> Result<()> {
     let work = async {
         let link = Link::writing(server).await?;
         // A `CREATE DATABASE` that is still running would otherwise finish after the drop.
-        let holders = format!(
-            "SELECT count(pg_terminate_backend(pid)) FROM pg_locks WHERE locktype = 'advisory' \
-             AND objsubid = 1 AND (classid::int8 << 32) | objid::int8 = {}",
-            token.0
-        );
-        while link.value::<u32>(&holders).await? > 0 {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+        link.end_sessions(Mark(token.0)).await?;
         // FORCE is refused while a session that this role may not end is there, such as autovacuum's.
         if link.run(&format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)")).await.is_err() {
             link.run(&format!("DROP DATABASE IF EXISTS {name}")).await?;
@@ -193,6 +188,7 @@ pub(super) async fn clean(server: &Postgres) -> Result<Vec<ForkInfo>> {
         return Ok(Vec::new());
     }
     for token in forks.iter().filter_map(|fork| Token::of(&fork.id)) {
+        refuse_pooler(server).await?;
         drop_database(server, token).await?;
     }
     Ok(forks)

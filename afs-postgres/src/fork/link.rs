@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use afs_core::{Error, ErrorKind, Result, quote_literal};
 use serde::de::DeserializeOwned;
-use tokio_postgres::Client;
 
 use crate::Postgres;
-use crate::error::failed;
 use crate::session::Turn;
+use crate::session::give_way::Mark;
 
 /// Copying a table or a database has no natural limit. The source's other statements have a short one.
 const LONGEST_STEP: Duration = Duration::from_secs(24 * 60 * 60);
@@ -17,17 +16,39 @@ const LONGEST_STEP: Duration = Duration::from_secs(24 * 60 * 60);
 const NEUTRAL_SETTINGS: &str = "('search_path', 'pg_catalog, pg_temp'), ('DateStyle', 'ISO'), \
     ('IntervalStyle', 'postgres'), ('extra_float_digits', '3'), ('lc_monetary', 'C'), ('xmloption', 'content'), \
     ('array_nulls', 'on'), ('standard_conforming_strings', 'on'), ('jit', 'off'), ('idle_session_timeout', '0'), \
-    ('idle_in_transaction_session_timeout', '0'), ('transaction_timeout', '0'), ('lock_timeout', '10s')";
+    ('idle_in_transaction_session_timeout', '0'), ('transaction_timeout', '0'), ('check_function_bodies', 'off')";
 
-pub(super) struct Link(Turn);
+/// A reader that waits for one lock may hold others, for which the application then waits.
+const READING: &str = "('statement_timeout', '1min'), ('lock_timeout', '500ms')";
+const HOLDING: &str = "('statement_timeout', '1min'), ('lock_timeout', '10s')";
+const WRITING: &str =
+    "('statement_timeout', '0'), ('lock_timeout', '10s'), ('default_transaction_read_only', 'off')";
+
+pub(super) struct Link {
+    turn: Turn,
+    /// Goes before each piece of SQL, in the same transaction.
+    preamble: String,
+}
+
+fn set(settings: &str, local: bool) -> String {
+    format!(
+        "SELECT pg_catalog.set_config(name, value, {local}) \
+         FROM (VALUES {NEUTRAL_SETTINGS}, {settings}) AS wanted (name, value) \
+         WHERE pg_catalog.current_setting(name, true) IS NOT NULL;"
+    )
+}
 
 impl Link {
     /// One read-only transaction. It sets nothing that outlasts it, so it is safe behind a pooler.
     pub(super) async fn reading(database: &Postgres) -> Result<Self> {
+        Self::reading_after(database, "").await
+    }
+
+    /// Like [`reading`](Self::reading), with locks that are taken before the snapshot is.
+    pub(super) async fn reading_after(database: &Postgres, locks: &str) -> Result<Self> {
         Self::open(
             database,
-            "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;",
-            "('statement_timeout', '1min')",
+            &format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {locks} {}", set(READING, true)),
         )
         .await
     }
@@ -36,43 +57,49 @@ impl Link {
     pub(super) async fn holding(database: &Postgres) -> Result<Self> {
         Self::open(
             database,
-            "BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY;",
-            "('statement_timeout', '1min')",
+            &format!("BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; {}", set(HOLDING, true)),
         )
         .await
     }
 
-    /// A session that may write, with no time limit.
+    /// A session that may write, with no time limit. Its settings last, so it must be its server process's only
+    /// client: see [`refuse_pooler`].
     pub(super) async fn writing(database: &Postgres) -> Result<Self> {
-        Self::open(database, "", "('statement_timeout', '0'), ('default_transaction_read_only', 'off')").await
+        Self::open(database, &set(WRITING, false)).await
     }
 
-    async fn open(database: &Postgres, begin: &str, settings: &str) -> Result<Self> {
-        let link = Self(database.unpooled().await?);
-        let local = !begin.is_empty();
-        link.run(&format!(
-            "{begin} SELECT pg_catalog.set_config(name, value, {local}) \
-             FROM (VALUES {NEUTRAL_SETTINGS}, {settings}) AS wanted (name, value) \
-             WHERE pg_catalog.current_setting(name, true) IS NOT NULL"
-        ))
-        .await?;
+    /// Like [`writing`](Self::writing), and safe behind a pooler: each piece of SQL is a transaction.
+    pub(super) async fn sharing(database: &Postgres) -> Result<Self> {
+        let preamble = format!("SET LOCAL transaction_read_only = off; {}", set(WRITING, true));
+        Ok(Self { turn: database.unpooled().await?, preamble })
+    }
+
+    async fn open(database: &Postgres, sql: &str) -> Result<Self> {
+        let link = Self { turn: database.unpooled().await?, preamble: String::new() };
+        link.run(sql).await?;
         Ok(link)
     }
 
     pub(super) async fn run(&self, sql: &str) -> Result<()> {
-        self.0.run(LONGEST_STEP, self.0.batch(sql)).await
+        self.attend(self.turn.batch(&format!("{}{sql}", self.preamble))).await
     }
 
-    pub(super) fn client(&self) -> &Client {
-        self.0.client()
+    pub(super) fn turn(&self) -> &Turn {
+        &self.turn
     }
 
-    /// Does work on the [`client`](Self::client), which is cancelled on the server if the future is dropped.
-    pub(super) async fn attend<T>(
-        &self,
-        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T> {
-        self.0.run(LONGEST_STEP, async { work.await.map_err(failed) }).await
+    /// Does work on the [`turn`](Self::turn), which is cancelled on the server if the future is dropped.
+    pub(super) async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.turn.run(LONGEST_STEP, work).await
+    }
+
+    /// Ends the sessions that bear a mark, and waits until they are gone.
+    pub(super) async fn end_sessions(&self, mark: Mark) -> Result<()> {
+        let ended = format!("SELECT count(pg_terminate_backend(pid)) FROM ({}) AS bearers", mark.bearers());
+        while self.value::<u32>(&ended).await? > 0 {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
     }
 
     /// A query's rows, read by column name.
@@ -96,8 +123,26 @@ impl Link {
     }
 
     async fn json<T: DeserializeOwned>(&self, query: &str) -> Result<T> {
-        self.0.run(LONGEST_STEP, self.0.json(query)).await
+        self.attend(self.turn.json(&format!("{}{query}", self.preamble))).await
     }
+}
+
+/// Making or dropping a database takes no transaction, so its settings would stay for a pooler's other clients.
+pub(super) async fn refuse_pooler(server: &Postgres) -> Result<()> {
+    let (one, other) = (Link::open(server, "").await?, Link::open(server, "").await?);
+    let mut pids = Vec::new();
+    for link in [&one, &one, &other, &one] {
+        pids.push(link.value::<u32>("pg_catalog.pg_backend_pid()").await?);
+    }
+    // A pooler either reuses its last connection or takes each in turn.
+    if pids[0] == pids[1] && pids[0] != pids[2] && pids[0] == pids[3] {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "{} is a pooler in transaction mode, through which no database can be made or dropped",
+        server.endpoint()
+    ))
+    .with_hint("connect to the server itself"))
 }
 
 /// A `text[]` constant.

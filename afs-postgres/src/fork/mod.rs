@@ -14,22 +14,21 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use afs_core::{
     Application, Confirm, Database, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest,
-    QueryExecutor, Result, TableName, async_trait, quote_literal,
+    QueryExecutor, Result, Settings, TableName, async_trait, quote_literal,
 };
 
 use self::copy::Copier;
 pub use self::link::finish_blocking;
-use self::template::Patience;
+pub use self::seal::check_isolation;
+use self::settings::StandIn;
+use crate::reach::Guard;
+use crate::session::ForkPolicy;
 use crate::{Postgres, PrivateServer};
 
-/// With a copy to fall back on, a busy source is not worth waiting for.
-const BRIEF: Patience =
-    Patience { with_afs: Duration::from_secs(1), with_others: Duration::from_millis(100) };
-const FULL: Patience = Patience { with_afs: Duration::from_secs(5), with_others: Duration::from_secs(2) };
+/// Extensions that keep rows in tables of their own, which a plain copy would get wrong.
+const OWN_STORAGE: &[&str] = &["timescaledb", "citus"];
 
 #[derive(Clone, Debug, Default)]
 enum Method {
@@ -37,11 +36,14 @@ enum Method {
     Choose,
     Template,
     Copy(Option<Postgres>),
-    Existing(Postgres),
+    Existing {
+        clone: Postgres,
+        is_disposable: bool,
+    },
 }
 
-/// How [`LocalForks`] makes a fork. The default is a template copy where the server is on this machine and
-/// allows it, and otherwise a copy into a private server.
+/// How [`LocalForks`] makes a fork. The default is a template copy where the server is shown to be on this
+/// machine, with room to spare and a small, idle database. Otherwise it is a copy into a private server.
 #[derive(Clone, Debug, Default)]
 pub struct ForkOptions {
     method: Method,
@@ -64,9 +66,14 @@ impl ForkOptions {
         Self { method: Method::Copy(Some(server)), ..Self::default() }
     }
 
-    /// A disposable clone of the source. It serves one fork at a time, and is never dropped.
+    /// A clone of the source. It serves one fork at a time, and is given back as it was.
     pub fn existing(clone: Postgres) -> Self {
-        Self { method: Method::Existing(clone), ..Self::default() }
+        Self { method: Method::Existing { clone, is_disposable: false }, ..Self::default() }
+    }
+
+    /// A clone that the caller has just made and will delete, so that nothing on it is put back.
+    pub fn disposable(clone: Postgres) -> Self {
+        Self { method: Method::Existing { clone, is_disposable: true }, ..Self::default() }
     }
 
     /// Who is asked before rows move between machines. By default the answer is no.
@@ -92,14 +99,13 @@ impl LocalForks {
     }
 
     async fn choose(&self, request: &ForkRequest) -> Result<LocalFork> {
-        let reason = if self.source.is_local() {
-            let reason = "the server is on this machine and the database is idle";
-            match template::create(&self.source, request, reason, BRIEF).await {
+        let reason = if self.source.is_local().await? {
+            match template::create(&self.source, request, false).await {
                 Ok(fork) => return Ok(fork),
                 Err(error) => format!("no template copy could be made: {}", disk::simplify(error).message()),
             }
         } else {
-            "the server is on another machine".to_owned()
+            "the server may be on another machine".to_owned()
         };
         self.copier.create(None, request, &reason).await
     }
@@ -120,14 +126,16 @@ impl ForkProvider for LocalForks {
         }
         let fork = match &self.method {
             Method::Choose => self.choose(request).await,
-            Method::Template => template::create(&self.source, request, "it was asked for", FULL)
-                .await
-                .map_err(|error| match error.kind() {
+            Method::Template => {
+                template::create(&self.source, request, true).await.map_err(|error| match error.kind() {
                     ErrorKind::Connection => error,
                     _ => error.context("no template copy can be made"),
-                }),
+                })
+            }
             Method::Copy(server) => self.copier.create(server.as_ref(), request, "it was asked for").await,
-            Method::Existing(clone) => existing::create(&self.source, clone, request).await,
+            Method::Existing { clone, is_disposable } => {
+                existing::create(&self.source, clone, *is_disposable, request).await
+            }
         };
         Ok(Box::new(fork.map_err(disk::simplify)?))
     }
@@ -161,15 +169,41 @@ enum Backing {
 
 struct LocalFork {
     database: Postgres,
-    stand_in: settings::StandIn,
+    stand_in: StandIn,
+    /// The source's [`client_settings`](Postgres::client_settings).
+    client: Settings,
     info: ForkInfo,
     backing: Backing,
+}
+
+impl LocalFork {
+    fn new(
+        source: &Postgres,
+        database: &Postgres,
+        stand_in: StandIn,
+        guard: Guard,
+        info: ForkInfo,
+        backing: Backing,
+    ) -> Self {
+        let client = source.client_settings().clone();
+        let ledger = if let Backing::Borrowed(clone) = &backing { clone.ledger.clone() } else { None };
+        let policy = ForkPolicy { settings: stand_in.settings_of(&stand_in.login, &client), guard, ledger };
+        Self { database: database.as_fork(policy), stand_in, client, info, backing }
+    }
+
+    /// Refuses a request that could only be served by reaching outside.
+    async fn admit(self, request: &ForkRequest) -> Result<Self> {
+        let mut request = request.clone();
+        request.application = self.stand_in.dress(&request.application, &self.client);
+        self.database.policy().guard.admit(&self.database, &request).await?;
+        Ok(self)
+    }
 }
 
 #[async_trait]
 impl Database for LocalFork {
     async fn connect(&self, application: &Application) -> Result<Box<dyn QueryExecutor>> {
-        self.database.connect(&self.stand_in.dress(application)).await
+        self.database.connect(&self.stand_in.dress(application, &self.client)).await
     }
 }
 

@@ -60,8 +60,7 @@ pub(super) struct Carried {
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
     pub(super) warning: Option<String>,
-    pub(super) undo: Vec<String>,
-    /// Those that this role may not store, such as `app.tenant`, but may set in a session.
+    /// Those that are not stored, and that each session has to set.
     pub(super) by_session: BTreeMap<Key, String>,
 }
 
@@ -75,16 +74,21 @@ pub(super) struct StandIn {
 }
 
 impl StandIn {
-    pub(super) fn dress(&self, application: &Application) -> Application {
-        let acting = application.role.as_ref().unwrap_or(&self.login);
+    pub(super) fn dress(&self, application: &Application, client: &Settings) -> Application {
+        let mut dressed = application.clone();
+        dressed.settings = self.settings_of(application.role.as_ref().unwrap_or(&self.login), client);
+        dressed.settings.extend(application.settings.clone());
+        dressed.role = dressed.role.or_else(|| self.role.clone());
+        dressed
+    }
+
+    /// A role's settings, with those of the source's client on top.
+    pub(super) fn settings_of(&self, acting: &str, client: &Settings) -> Settings {
         // Those for every role sort first, so a role's own override them.
         let own =
             self.settings.iter().filter(|((role, _), _)| role.as_ref().is_none_or(|role| role == acting));
         let own = own.map(|((_, name), value)| (name.to_lowercase(), value.clone()));
-        let mut dressed = application.clone();
-        dressed.settings = own.chain(application.settings.clone()).collect();
-        dressed.role = dressed.role.or_else(|| self.role.clone());
-        dressed
+        own.chain(client.clone()).collect()
     }
 }
 
@@ -99,11 +103,12 @@ impl Carried {
 
     /// For a fork on the source's own server, which shares everything else.
     pub(super) async fn onto_sibling(&self, fork: &Link, database: &str) -> Outcome {
-        apply(fork, database, self.own.clone(), &BTreeMap::new()).await
+        apply(fork, Some(database), self.own.clone()).await
     }
 
-    /// For a fork on another server. Only the fork's own settings are changed, never the server's or a role's.
-    pub(super) async fn onto_stranger(&self, fork: &Link, database: &str) -> Result<Outcome> {
+    /// For a fork on another server. With no `database` to store them in, all are left to each session: a
+    /// pooler's open connections would neither take stored settings on nor give them up again.
+    pub(super) async fn onto_stranger(&self, fork: &Link, database: Option<&str>) -> Result<Outcome> {
         let there = Self::read(fork).await?;
         let roles: Vec<String> = fork.column("SELECT rolname FROM pg_roles").await?;
         let login: String = fork.value("current_user").await?;
@@ -124,27 +129,23 @@ impl Carried {
                 && !LEFT_ON_SERVER.contains(&name.as_str())
                 && there.own.get(key).or(there.shared.get(key)) != Some(value)
         });
-        Ok(apply(fork, database, wanted, &there.own).await)
+        Ok(apply(fork, database, wanted).await)
     }
 }
 
-async fn apply(
-    fork: &Link,
-    database: &str,
-    wanted: BTreeMap<Key, String>,
-    before: &BTreeMap<Key, String>,
-) -> Outcome {
+async fn apply(fork: &Link, database: Option<&str>, wanted: BTreeMap<Key, String>) -> Outcome {
     let (mut outcome, mut refused) = (Outcome::default(), Vec::new());
     for (key, value) in wanted.iter().filter(|((_, name), _)| !LEFT_BEHIND.contains(&name.as_str())) {
-        match fork.run(&statement(database, key, Some(value))).await {
-            Ok(()) => outcome.undo.push(statement(database, key, before.get(key))),
-            Err(error) => {
-                let (name, text) = (quote_literal(&key.1), quote_literal(value));
-                match fork.run(&format!("SELECT set_config({name}, {text}, true)")).await {
-                    Ok(()) => drop(outcome.by_session.insert(key.clone(), value.clone())),
-                    Err(_) => refused.push((key.1.as_str(), error)),
-                }
-            }
+        // A role may set some that it may not store, such as `app.tenant`.
+        if let Some(database) = database
+            && fork.run(&statement(database, key, value)).await.is_ok()
+        {
+            continue;
+        }
+        let (name, text) = (quote_literal(&key.1), quote_literal(value));
+        match fork.run(&format!("SELECT set_config({name}, {text}, true)")).await {
+            Ok(()) => drop(outcome.by_session.insert(key.clone(), value.clone())),
+            Err(error) => refused.push((key.1.as_str(), error)),
         }
     }
     outcome.warning = refused.first().map(|(_, cause)| {
@@ -154,19 +155,16 @@ async fn apply(
     outcome
 }
 
-fn statement(database: &str, (role, name): &Key, value: Option<&String>) -> String {
+fn statement(database: &str, (role, name): &Key, value: &str) -> String {
     let alter = match role {
         Some(role) => format!("ALTER ROLE {} IN DATABASE {}", quote_ident(role), quote_ident(database)),
         None => format!("ALTER DATABASE {}", quote_ident(database)),
     };
     let setting = name.split('.').map(quote_ident).collect::<Vec<_>>().join(".");
-    match value.map(|value| quote_literal(value)) {
-        None => format!("{alter} RESET {setting}"),
-        Some(value) if LISTS.contains(&name.as_str()) => {
-            format!(
-                "SELECT pg_catalog.set_config('{name}', {value}, true); {alter} SET {setting} FROM CURRENT"
-            )
-        }
-        Some(value) => format!("{alter} SET {setting} = {value}"),
+    let value = quote_literal(value);
+    if LISTS.contains(&name.as_str()) {
+        format!("SELECT pg_catalog.set_config('{name}', {value}, true); {alter} SET {setting} FROM CURRENT")
+    } else {
+        format!("{alter} SET {setting} = {value}")
     }
 }

@@ -18,6 +18,8 @@ const FACTS: &str = "
            d.datistemplate OR pg_has_role(d.datdba, 'USAGE') AS may_be_template,
            pg_is_in_recovery() AS standby,
            (SELECT setting FROM pg_settings WHERE name = 'data_directory') AS data_folder,
+           ARRAY(SELECT pg_tablespace_location(oid) FROM pg_tablespace
+                 WHERE oid = d.dattablespace OR oid IN (SELECT reltablespace FROM pg_class)) AS tablespaces,
            pg_encoding_to_char(d.encoding) AS encoding,
            to_json(d) AS locale
     FROM pg_database d, pg_roles r
@@ -37,6 +39,8 @@ pub(super) struct Survey {
     pub(super) standby: bool,
     /// Hidden from ordinary roles.
     pub(super) data_folder: Option<String>,
+    /// The folders of the database's tablespaces; empty text for the data folder itself.
+    pub(super) tablespaces: Vec<String>,
     pub(super) encoding: String,
     pub(super) locale: Locale,
     #[serde(skip)]

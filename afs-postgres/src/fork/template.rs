@@ -1,6 +1,5 @@
 //! Forking with `CREATE DATABASE ... TEMPLATE`, on the source's own server.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use afs_core::{Error, ErrorKind, ForkRequest, Result, quote_ident, quote_literal, units};
@@ -8,38 +7,66 @@ use serde::Deserialize;
 
 use super::hosted::Hosted;
 use super::link::Link;
+use super::seal::Tenure;
 use super::settings::StandIn;
 use super::survey::Survey;
 use super::{Backing, LocalFork, describe, disk, named_relations, seal};
 use crate::Postgres;
 
+/// Disks copy some 300 MB a second, and new connections to the source wait meanwhile.
+const LARGEST_UNASKED: u64 = 256 << 20;
+
 /// How long sessions get to leave the source. Those of AFS, from this run or another, are known to be brief.
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
-    pub(super) with_afs: Duration,
-    pub(super) with_others: Duration,
+struct Patience {
+    with_afs: Duration,
+    with_others: Duration,
+    /// How long a new connection may be held off.
+    for_arrivals: Duration,
 }
+
+/// With a copy to fall back on, a busy source is not worth waiting for, and nobody waits for long.
+const UNASKED: Patience = Patience {
+    with_afs: Duration::from_secs(1),
+    with_others: Duration::from_millis(100),
+    for_arrivals: Duration::from_millis(400),
+};
+const ASKED: Patience = Patience {
+    with_afs: Duration::from_secs(5),
+    with_others: Duration::from_secs(2),
+    for_arrivals: Duration::MAX,
+};
 
 #[derive(Deserialize)]
 struct Sessions {
     afs: u32,
     others: u32,
+    arrivals: u32,
 }
 
 /// An error's message reads as the reason why the source cannot be a template.
 pub(super) async fn create(
     source: &Postgres,
     request: &ForkRequest,
-    reason: &str,
-    patience: Patience,
+    is_asked_for: bool,
 ) -> Result<LocalFork> {
+    let (reason, patience) = match is_asked_for {
+        true => ("it was asked for", ASKED),
+        false => ("the server is on this machine, and the database is small and idle", UNASKED),
+    };
+    let is_local = source.is_local().await?;
     let link = Link::reading(source).await?;
     let survey = Survey::through(&link).await?;
     check_privileges(&link, &survey, request).await?;
     let bytes: u64 = link.value("pg_database_size(current_database())").await?;
     drop(link);
-    if let Some(folder) = survey.data_folder.as_ref().filter(|_| source.is_local()) {
-        disk::check_room(Path::new(folder), bytes)?;
+    if !is_asked_for && bytes > LARGEST_UNASKED {
+        let size = units::size(bytes as f64);
+        return Err(unfit(format!("new connections would have to wait while all {size} are copied")));
+    }
+    let has_room = is_local && disk::check_server(&survey, bytes)?;
+    if !is_asked_for && !has_room {
+        return Err(unfit("the server's data folder cannot be seen, so its free space is unknown".into()));
     }
 
     let (server, watcher) = neighbour(source, &survey).await?;
@@ -60,12 +87,14 @@ pub(super) async fn create(
     let database = hosted.database();
     let link = Link::writing(&database).await?;
     info.bytes = Some(bytes);
-    info.warnings = seal::seal(&link).await?.warnings;
+    let sealed = seal::seal(&link, Tenure::Made).await?;
+    info.warnings = sealed.warnings;
     seal::shield_server(&link).await?;
     let settings = survey.settings.onto_sibling(&link, &info.id).await;
     info.warnings.extend(settings.warning);
     let stand_in = StandIn { login: survey.login, role: None, settings: settings.by_session };
-    Ok(LocalFork { database, stand_in, info, backing: Backing::Hosted(Box::new(hosted)) })
+    let backing = Backing::Hosted(Box::new(hosted));
+    LocalFork::new(source, &database, stand_in, sealed.guard, info, backing).admit(request).await
 }
 
 async fn check_privileges(link: &Link, survey: &Survey, request: &ForkRequest) -> Result<()> {
@@ -114,15 +143,22 @@ async fn watch(
     let query = format!(
         "SELECT count(*) FILTER (WHERE application_name = 'afs') AS afs, \
                 count(*) FILTER (WHERE application_name IS DISTINCT FROM 'afs') \
-                  + (SELECT count(*) FROM pg_prepared_xacts WHERE database = {0}) AS others \
+                  + (SELECT count(*) FROM pg_prepared_xacts WHERE database = {0}) AS others, \
+                (SELECT count(*) FROM pg_locks l JOIN pg_database d ON (d.tableoid, d.oid) = (l.classid, l.objid) \
+                 WHERE d.datname = {0} AND NOT l.granted AND l.mode = 'RowExclusiveLock') AS arrivals \
          FROM pg_stat_activity WHERE datname = {0} AND usesysid IS NOT NULL",
         quote_literal(&survey.database)
     );
-    let mut idle_at = Instant::now();
+    let (mut idle_at, mut open_at) = (Instant::now(), Instant::now());
     loop {
         source.close_idle();
         watcher.run("SELECT pg_stat_clear_snapshot()").await?;
-        let Sessions { afs, others } = watcher.row(&query).await?;
+        let Sessions { afs, others, arrivals } = watcher.row(&query).await?;
+        if arrivals == 0 {
+            open_at = Instant::now();
+        } else if open_at.elapsed() > patience.for_arrivals {
+            return Err(unfit("a new connection to the source was waiting for it".into()));
+        }
         match afs + others {
             0 if until_idle => return Ok(()),
             0 => idle_at = Instant::now(),

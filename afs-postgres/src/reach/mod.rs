@@ -4,6 +4,7 @@
 //! the session's own locks list them. That needs no parser and no privilege on them, and creates nothing. The
 //! catalog supplies the rest: keys, triggers, and the names in functions' bodies. In doubt, more is listed.
 
+mod guard;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,9 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use afs_core::{Call, Reach, Result, TableName};
 use serde::Deserialize;
 
+pub(crate) use self::guard::{Exit, Guard};
 use self::words::Words;
 use crate::catalog::{name_array, oid_array};
-use crate::session::{Acting, CATALOG_LIMIT, Session, Turn};
+use crate::session::{Acting, CATALOG_LIMIT, Session, Signature, Turn};
 
 /// Each relation that this session has locked, and whether for writing rows.
 const LOCKS: &str = "SELECT pg_catalog.to_json(ARRAY(
@@ -62,7 +64,8 @@ struct Relation {
 
 #[derive(Deserialize)]
 struct Meanings {
-    relations: Vec<(u32, String)>,
+    /// Each with its schema, its name, and whether the search path leads to it.
+    relations: Vec<(u32, String, String, bool)>,
     functions: Vec<Function>,
 }
 
@@ -70,6 +73,8 @@ struct Meanings {
 struct Function {
     oid: u32,
     name: String,
+    schema: String,
+    is_trigger: bool,
     volatile: bool,
     built_in: bool,
     body: Option<String>,
@@ -84,11 +89,15 @@ enum Origin {
     Expression,
     /// A function's body or a rule, whose relations go by their names.
     Body,
+    /// AFS's own SQL, whose relations go by their names and the session's search path.
+    Script,
 }
 
 #[derive(Default)]
 struct Search {
     reach: Reach,
+    /// Whether each table on the way is also emptied and given generated rows.
+    generates_rows: bool,
     relations: BTreeMap<u32, Relation>,
     visited: BTreeSet<(u32, Writes)>,
     /// Partitions that were reached other than through their parent.
@@ -100,11 +109,24 @@ struct Search {
 }
 
 pub(crate) async fn reach(session: &Session, call: &Call) -> Result<Reach> {
-    let signature = session.signature(call).await?;
+    Ok(search(session, call, &session.signature(call).await?, false).await?.reach)
+}
+
+/// The names in `sql`, if it changes the schema.
+pub(crate) fn names_in_ddl(sql: &str) -> BTreeSet<String> {
+    Words::of(sql).filter(Words::is_ddl).unwrap_or_default().names
+}
+
+async fn search(
+    session: &Session,
+    call: &Call,
+    signature: &Signature,
+    generates_rows: bool,
+) -> Result<Search> {
     let scope = session.scope(Acting::Application(&call.settings), call.timeout.max(CATALOG_LIMIT)).await?;
     let locks = scope.run(1, async {
         let before: BTreeSet<(u32, bool)> = scope.json(LOCKS).await?;
-        scope.prepare(call, &signature).await?;
+        scope.prepare(call, signature).await?;
         Ok((before, scope.json::<BTreeSet<(u32, bool)>>(LOCKS).await?))
     });
     let (before, after) = locks.await?;
@@ -112,7 +134,7 @@ pub(crate) async fn reach(session: &Session, call: &Call) -> Result<Reach> {
 
     let scope = session.scope(Acting::Login, CATALOG_LIMIT).await?;
     let work = async {
-        let mut search = Search::default();
+        let mut search = Search { generates_rows, ..Search::default() };
         let words = Words::of(&call.statement.sql);
         let writes = words.as_ref().map_or(INSERT | DELETE | UPDATE, writes_in);
         search.reach.complete = true;
@@ -137,7 +159,13 @@ pub(crate) async fn reach(session: &Session, call: &Call) -> Result<Reach> {
 }
 
 fn writes_in(words: &Words) -> Writes {
-    let kinds = [("insert", INSERT), ("delete", DELETE), ("update", UPDATE), ("truncate", TRUNCATE)];
+    let kinds = [
+        ("insert", INSERT),
+        ("delete", DELETE),
+        ("update", UPDATE),
+        ("truncate", TRUNCATE),
+        ("refresh", TRUNCATE),
+    ];
     kinds.iter().filter(|(word, _)| words.has(word)).map(|(_, bit)| bit).sum()
 }
 
@@ -157,7 +185,7 @@ impl Search {
         Ok(())
     }
 
-    async fn finish(mut self, turn: &Turn) -> Result<Reach> {
+    async fn finish(mut self, turn: &Turn) -> Result<Self> {
         while !(self.pending_relations.is_empty() && self.pending_texts.is_empty()) {
             let pending = std::mem::take(&mut self.pending_relations);
             let oids: Vec<_> = pending.iter().map(|(oid, _)| *oid).collect();
@@ -191,10 +219,13 @@ impl Search {
         }
         self.reach.volatile_functions.sort();
         self.reach.volatile_functions.dedup();
-        Ok(self.reach)
+        Ok(self)
     }
 
     fn visit(&mut self, relation: Relation, writes: Writes) {
+        if self.generates_rows && relation.stores_rows && writes != TRUNCATE {
+            self.pending_relations.push((relation.oid, INSERT | TRUNCATE));
+        }
         // An update can move a row from one partition to another.
         let moves = if writes & UPDATE == 0 { READ } else { INSERT | DELETE };
         self.pending_relations.extend(relation.children.iter().map(|child| (*child, writes | moves)));
@@ -233,12 +264,12 @@ impl Search {
             self.give_up();
             return Ok(());
         };
-        if origin == Origin::Body && words.has("execute") {
+        if origin == Origin::Body && words.is_dynamic {
             self.give_up();
         }
         let writes = writes_in(&words);
         self.reach.reads_system |= words.names.iter().any(|name| Reach::is_system_name(name));
-        if origin != Origin::Body {
+        if origin < Origin::Body {
             words.names.clear();
         }
         let triggers = oid_array(&std::mem::take(&mut self.pending_triggers));
@@ -250,11 +281,22 @@ impl Search {
         let meanings: Meanings =
             turn.json(&include_str!("names.sql").replace("{wanted}", &wanted.join(", "))).await?;
 
-        for (oid, name) in meanings.relations {
+        for (oid, schema, name, is_visible) in meanings.relations {
+            // A body may run under any search path.
+            let is_bare = words.has_path(None, &name) && (is_visible || origin == Origin::Body);
+            if !is_bare && !words.has_path(Some(&schema), &name) {
+                continue;
+            }
             self.reach.hides_plans = true;
             self.add(oid, if words.targets.contains(&name) { writes } else { READ });
         }
         for function in meanings.functions {
+            let is_meant =
+                [None, Some(&*function.schema)].iter().any(|at| words.has_path(*at, &function.name));
+            if words.calls.contains(&function.name) && !is_meant && !function.is_trigger {
+                continue;
+            }
+            let is_new = self.functions.insert(function.oid);
             if origin == Origin::Statement && function.volatile {
                 self.reach.volatile_functions.push(function.name.clone());
             }
@@ -263,7 +305,7 @@ impl Search {
             }
             match function.body {
                 _ if RUN_TEXT.iter().any(|start| function.name.starts_with(start)) => self.give_up(),
-                _ if function.built_in || !self.functions.insert(function.oid) => {}
+                _ if function.built_in || !is_new => {}
                 Some(body) => drop(self.pending_texts.insert((Origin::Body, body))),
                 None => self.give_up(),
             }

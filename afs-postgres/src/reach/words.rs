@@ -3,17 +3,22 @@
 use std::collections::BTreeSet;
 
 use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Words {
     /// Every identifier and keyword, folded as the server folds it.
     pub names: BTreeSet<String>,
+    /// Each name, with the name before its dot if it has one.
+    pub paths: BTreeSet<(Option<String>, String)>,
+    /// Whether it has PL/pgSQL's `EXECUTE`, whose SQL is not known until it runs.
+    pub is_dynamic: bool,
     /// Those that a parenthesis follows.
     pub calls: BTreeSet<String>,
     /// The runs of symbols, in which an operator's name may lie.
     pub symbols: BTreeSet<String>,
-    /// The names that follow `INTO`, `UPDATE`, `DELETE FROM` or `TRUNCATE`.
+    /// The names that follow `INTO`, `UPDATE`, `DELETE FROM`, `TRUNCATE` or `REFRESH MATERIALIZED VIEW`.
     pub targets: BTreeSet<String>,
 }
 
@@ -23,9 +28,10 @@ impl Words {
         let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize().ok()?;
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
         let mut words = Self::default();
-        let mut after_write = false;
+        let (mut after_write, mut qualifier) = (false, None);
         for (at, token) in tokens.iter().enumerate() {
             let Token::Word(word) = token else {
+                qualifier = qualifier.filter(|_| *token == Token::Period);
                 after_write &= matches!(token, Token::Period | Token::Comma);
                 continue;
             };
@@ -33,8 +39,15 @@ impl Words {
             let name = if quoted { word.value.clone() } else { word.value.to_ascii_lowercase() };
             let next = tokens.get(at + 1);
             match name.as_str() {
-                "into" | "update" | "delete" | "truncate" if !quoted => after_write = true,
+                "into" | "update" | "delete" | "truncate" | "refresh" if !quoted => after_write = true,
                 "from" | "only" | "table" if !quoted => {}
+                "materialized" | "view" | "concurrently" if words.has("refresh") => {}
+                // Not `GRANT EXECUTE ON`, nor a trigger's `EXECUTE FUNCTION`.
+                "execute" => {
+                    let keywords = [Keyword::ON, Keyword::FUNCTION, Keyword::PROCEDURE];
+                    words.is_dynamic |=
+                        !matches!(next, Some(Token::Word(next)) if keywords.contains(&next.keyword));
+                }
                 _ if after_write => {
                     words.targets.insert(name.clone());
                     after_write = matches!(next, Some(Token::Period | Token::Comma));
@@ -44,6 +57,8 @@ impl Words {
             if next == Some(&Token::LParen) {
                 words.calls.insert(name.clone());
             }
+            let next_qualifier = (next == Some(&Token::Period)).then(|| name.clone());
+            words.paths.insert((std::mem::replace(&mut qualifier, next_qualifier), name.clone()));
             words.names.insert(name);
         }
         let runs = text.split(|c| !"+-*/<>=~!@#%^&|`?".contains(c));
@@ -53,6 +68,15 @@ impl Words {
 
     pub fn has(&self, word: &str) -> bool {
         self.names.contains(word)
+    }
+
+    /// Whether it has this name with this schema before it, or with none.
+    pub fn has_path(&self, schema: Option<&str>, name: &str) -> bool {
+        self.paths.contains(&(schema.map(str::to_owned), name.to_owned()))
+    }
+
+    pub fn is_ddl(&self) -> bool {
+        ["create", "alter", "drop", "refresh"].iter().any(|word| self.has(word))
     }
 }
 

@@ -43,31 +43,36 @@ ORDER BY stored.rank";
 pub(super) struct Persona(Vec<String>);
 
 impl Persona {
-    pub async fn load(turn: &Turn, application: &Application) -> Result<Self> {
+    pub async fn load(turn: &Turn, application: &Application, client: &Settings) -> Result<Self> {
         let mut settings = Settings::new();
         if let Some(role) = &application.role {
             let rows = turn.rows(&ROLE_SETTINGS.replace("{role}", &quote_literal(role))).await?;
             settings.extend(rows.into_iter().filter_map(|row| Some((row[0].clone()?, row[1].clone()?))));
         }
+        settings.extend(client.clone());
         settings
             .extend(application.settings.iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
         // The role comes last, since the login role may set what the application only inherits.
-        let role = application.role.iter().map(|role| set_config("role", role));
-        Ok(Self(assignments(&settings).chain(role).collect()))
+        let role = application.role.iter().map(|role| set_config("role", role, true));
+        Ok(Self(assignments(&settings, true).chain(role).collect()))
     }
 
     /// SQL that takes on the application, then `settings`, until the transaction or savepoint ends.
     pub fn sql(&self, settings: &Settings) -> String {
-        let calls: Vec<_> = self.0.iter().cloned().chain(assignments(settings)).collect();
+        let calls: Vec<_> = self.0.iter().cloned().chain(assignments(settings, true)).collect();
         if calls.is_empty() { String::new() } else { format!("SELECT {};", calls.join(", ")) }
     }
 }
 
-fn assignments(settings: &Settings) -> impl Iterator<Item = String> {
+/// A call for each setting. With `local`, it holds until the transaction ends.
+pub(super) fn assignments(settings: &Settings, local: bool) -> impl Iterator<Item = String> {
     let allowed = |name: &str| !RESERVED.iter().any(|reserved| reserved.eq_ignore_ascii_case(name));
-    settings.iter().filter(move |(name, _)| allowed(name)).map(|(name, value)| set_config(name, value))
+    settings
+        .iter()
+        .filter(move |(name, _)| allowed(name))
+        .map(move |(name, value)| set_config(name, value, local))
 }
 
-fn set_config(name: &str, value: &str) -> String {
-    format!("pg_catalog.set_config({}, {}, true)", quote_literal(name), quote_literal(value))
+fn set_config(name: &str, value: &str, local: bool) -> String {
+    format!("pg_catalog.set_config({}, {}, {local})", quote_literal(name), quote_literal(value))
 }

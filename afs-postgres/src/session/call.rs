@@ -46,6 +46,18 @@ impl Session {
         if let Some(signature) = remembered().get(&key) {
             return Ok(signature.clone());
         }
+        let signature = self.read_signature(call).await?;
+        // Every way of planning or running a statement starts here.
+        self.source.policy().guard.check_call(self, call, &signature, false).await?;
+        let mut remembered = remembered();
+        if remembered.len() >= REMEMBERED_SIGNATURES {
+            remembered.clear();
+        }
+        remembered.insert(key, signature.clone());
+        Ok(signature)
+    }
+
+    pub(crate) async fn read_signature(&self, call: &Call) -> Result<Signature> {
         let mut signature = Signature::default();
         loop {
             let scope = self.scope(Acting::Application(&call.settings), call.timeout).await?;
@@ -68,11 +80,6 @@ impl Session {
                 }
             }
         }
-        let mut remembered = remembered();
-        if remembered.len() >= REMEMBERED_SIGNATURES {
-            remembered.clear();
-        }
-        remembered.insert(key, signature.clone());
         Ok(signature)
     }
 }

@@ -1,5 +1,7 @@
 //! A statement's columns and parameters.
 
+use std::sync::PoisonError;
+
 use afs_core::{Call, Description, Result, ResultColumn};
 
 use super::call::Signature;
@@ -7,22 +9,28 @@ use super::{Acting, CATALOG_LIMIT, Session};
 use crate::catalog::Types;
 use crate::error::failed_in;
 
-/// What the driver prepared for itself in this transaction, to look up types that are not built in.
-const DRIVER_STATEMENTS: &str = "SELECT pg_catalog.format('DEALLOCATE %I;', name)
-    FROM pg_catalog.pg_prepared_statements WHERE NOT from_sql AND prepare_time >= pg_catalog.now()";
+/// What the driver prepared for itself in this transaction, to look up types that are not built in: the SQL that
+/// makes each again, and the SQL that removes it. A pooler that tracks statements gives them other names.
+const DRIVER_STATEMENTS: &str = r"
+    SELECT pg_catalog.format('PREPARE %I(%s) AS %s;', name, pg_catalog.array_to_string(parameter_types, ','), statement),
+           pg_catalog.format('DEALLOCATE %I;', name)
+    FROM pg_catalog.pg_prepared_statements
+    WHERE NOT from_sql AND name ~ '^s[0-9]+$' AND prepare_time >= pg_catalog.now()";
+
+/// The driver counts on its statements for as long as a connection lives, while behind a pooler each transaction
+/// has another server process. So they are put in place for each use, and removed after it.
+#[derive(Clone, Default)]
+pub(super) struct DriverStatements {
+    prepare: String,
+    deallocate: String,
+}
 
 /// A name and a type's oid.
 type Typed = (String, u32);
 
 pub(super) async fn describe(session: &Session, call: &Call) -> Result<Description> {
     let signature = session.signature(call).await?;
-    let (columns, parameters) = if session.source.is_writable() {
-        ask(session, call, &signature).await?
-    } else {
-        // The driver counts on its own prepared statements for as long as a connection lives, and a source
-        // may be behind a pooler. So they are removed, from a connection that is used for nothing else.
-        ask(&Session::open(&session.source, &session.application).await?, call, &signature).await?
-    };
+    let (columns, parameters) = ask(session, call, &signature).await?;
     let scope = session.scope(Acting::Login, CATALOG_LIMIT).await?;
     let oids: Vec<_> = columns.iter().chain(&parameters).map(|(_, oid)| *oid).collect();
     let types = scope.run(1, Types::load(&scope, &oids)).await?;
@@ -40,7 +48,11 @@ pub(super) async fn describe(session: &Session, call: &Call) -> Result<Descripti
 async fn ask(session: &Session, call: &Call, signature: &Signature) -> Result<(Vec<Typed>, Vec<Typed>)> {
     let sql = &call.statement.sql;
     let scope = session.scope(Acting::Application(&call.settings), call.timeout.max(CATALOG_LIMIT)).await?;
+    let known = || session.driver_statements.lock().unwrap_or_else(PoisonError::into_inner);
     let work = async {
+        let mut driver = known().clone();
+        scope.batch(&driver.prepare).await?;
+        scope.leave_with(&driver.deallocate);
         let statement = scope.client().prepare_typed(sql, &signature.0).await;
         let statement = statement.map_err(|error| failed_in(error, "", sql))?;
         let columns = statement.columns().iter().map(|column| (column.name().into(), column.type_().oid()));
@@ -48,13 +60,13 @@ async fn ask(session: &Session, call: &Call, signature: &Signature) -> Result<(V
         let described = (columns.collect(), parameters.collect());
         drop(statement);
 
-        let left: String = scope.rows(DRIVER_STATEMENTS).await?.into_iter().flatten().flatten().collect();
-        if !left.is_empty() {
+        for row in scope.rows(DRIVER_STATEMENTS).await? {
             session.link.retire();
-            if !session.source.is_writable() {
-                scope.leave_with(&left);
-            }
+            driver.prepare.extend(row[0].as_deref());
+            driver.deallocate.extend(row[1].as_deref());
         }
+        scope.leave_with(&driver.deallocate);
+        *known() = driver;
         Ok(described)
     };
     scope.run(1, work).await

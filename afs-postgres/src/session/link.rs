@@ -13,7 +13,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::connection::Canceller;
-use crate::error::{failed, unreadable};
+use crate::error::{blame_sql_ascii, failed, unreadable};
 
 /// How long a statement has to end by itself before it is cancelled, and a stray cancel to land afterwards.
 const MOMENT: Duration = Duration::from_millis(25);
@@ -33,18 +33,29 @@ struct Connection {
     canceller: Canceller,
     reusable: AtomicBool,
     lost: AtomicBool,
+    sql_ascii: AtomicBool,
 }
 
 impl Link {
     pub fn new(pooled: Object, canceller: Canceller) -> Self {
-        let connection =
-            Connection { pooled: Some(pooled), canceller, reusable: true.into(), lost: false.into() };
+        let connection = Connection {
+            pooled: Some(pooled),
+            canceller,
+            reusable: true.into(),
+            lost: false.into(),
+            sql_ascii: false.into(),
+        };
         Self { connection: Arc::new(connection), turn: Arc::default() }
     }
 
     /// Has the connection closed at the end, where it may hold something that the next session must not get.
     pub fn retire(&self) {
         self.connection.reusable.store(false, Ordering::Relaxed);
+    }
+
+    /// Says whether the database stores text as bytes of no known encoding.
+    pub fn set_sql_ascii(&self, sql_ascii: bool) {
+        self.connection.sql_ascii.store(sql_ascii, Ordering::Relaxed);
     }
 
     /// Waits until earlier work, finished or abandoned, is out of the way.
@@ -151,7 +162,11 @@ impl Turn {
             Err(_) => self.connection.settle(&self.cleanup()).await,
         }
         self.at_rest.store(true, Ordering::Relaxed);
-        result
+        if self.connection.sql_ascii.load(Ordering::Relaxed) {
+            result.map_err(blame_sql_ascii)
+        } else {
+            result
+        }
     }
 
     pub async fn batch(&self, sql: &str) -> Result<()> {

@@ -1,12 +1,15 @@
 //! The executor: one session on one database.
 //!
-//! A read-only session does everything inside a transaction, with `SET LOCAL`, and leaves no prepared statement
-//! behind. So it works through a pooler that hands each transaction to another server connection.
+//! A session on a source or on a borrowed clone does everything inside a transaction, with `SET LOCAL`, and leaves
+//! no prepared statement behind. So it works through a pooler that hands each transaction to another server
+//! connection.
 
 mod application;
 mod call;
 mod describe;
+pub(crate) mod give_way;
 mod link;
+mod policy;
 mod rehearsal;
 mod server;
 
@@ -17,13 +20,17 @@ use std::time::Duration;
 
 use afs_core::{
     Application, Call, Catalog, DatabaseInfo, Description, Error, ErrorKind, Object, Plan, QueryExecutor,
-    Reach, Result, RowSink, Rows, Settings, TableName, Timing, async_trait,
+    Reach, Result, RowSink, Rows, Sandbox, Settings, TableName, Timing, async_trait,
 };
 
-use self::application::Persona;
-use self::call::Signature;
+use self::application::{Persona, assignments};
+pub(crate) use self::call::Signature;
+use self::describe::DriverStatements;
+use self::give_way::{Mark, Retries, gave_way};
 pub(crate) use self::link::{Link, Turn};
+pub(crate) use self::policy::{ForkPolicy, Ledger};
 pub(crate) use self::server::Server;
+use crate::sandbox::PostgresSandbox;
 use crate::{Postgres, catalog, reach};
 
 /// The time limit of AFS's own questions to the catalog.
@@ -33,10 +40,14 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Session {
     source: Postgres,
-    application: Application,
     link: Link,
     server: Server,
     persona: Persona,
+    /// What the login starts with, beyond what the server gives it.
+    settings: Settings,
+    /// Taken by each transaction, on a source and on a borrowed clone.
+    mark: Option<Mark>,
+    driver_statements: Mutex<DriverStatements>,
     /// How many `begin`s are open.
     depth: AtomicUsize,
     /// The texts that the server has confirmed to be one statement, under the settings that it read them with.
@@ -93,43 +104,68 @@ fn set_time_limit(limit: Duration) -> String {
     format!("SET LOCAL statement_timeout = {};", limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128))
 }
 
+/// A statement that makes these calls and returns no row.
+fn perform(calls: impl Iterator<Item = String>) -> String {
+    let calls: Vec<_> = calls.map(|call| call + "::text").collect();
+    if calls.is_empty() {
+        return String::new();
+    }
+    format!("SELECT WHERE pg_catalog.cardinality(ARRAY[{}]) = 0;", calls.join(", "))
+}
+
+/// Notes whether any row has passed, after which a statement cannot start again.
+struct Tracked<'a> {
+    sink: &'a mut dyn RowSink,
+    has_rows: bool,
+}
+
+impl RowSink for Tracked<'_> {
+    fn row(&mut self, result: usize, values: &[Option<&str>]) -> Result<()> {
+        self.has_rows = true;
+        self.sink.row(result, values)
+    }
+}
+
 impl Session {
     pub async fn open(source: &Postgres, application: &Application) -> Result<Self> {
         let (link, server) = source.link().await?;
+        let ForkPolicy { settings, ledger, .. } = source.policy();
         let mut session = Self {
             source: source.clone(),
-            application: application.clone(),
+            settings: source.client_settings().clone().into_iter().chain(settings.clone()).collect(),
+            mark: if source.is_writable() { ledger.as_ref().map(|it| it.mark) } else { Some(Mark::new()) },
+            driver_statements: Mutex::default(),
             link,
             server,
             persona: Persona::default(),
             depth: 0.into(),
             signatures: Mutex::default(),
         };
-        if *application != Application::default() {
-            session.persona = session.try_persona().await?;
+        if *application != Application::default() || !session.settings.is_empty() {
+            session.persona = session.try_persona(application).await?;
         }
         Ok(session)
     }
 
     /// A role or a setting that will not work is reported once, and not as the fault of each statement.
-    async fn try_persona(&self) -> Result<Persona> {
+    async fn try_persona(&self, application: &Application) -> Result<Persona> {
         let scope = self.scope(Acting::Login, CATALOG_LIMIT).await?;
         let attempt = scope.run(1, async {
-            let persona = Persona::load(&scope, &self.application).await?;
+            let persona = Persona::load(&scope, application, self.source.client_settings()).await?;
             scope.batch(&persona.sql(&Settings::new())).await?;
             Ok(persona)
         });
         attempt.await.map_err(|error| {
             let error = error.context("could not act as the application");
-            match (error.sqlstate(), &self.application.role) {
+            match (error.sqlstate(), &application.role) {
                 (Some("42501"), Some(role)) if error.message().contains("set role") => {
                     let (role, login) =
                         (afs_core::quote_ident(role), afs_core::quote_ident(self.source.user()));
                     error.with_hint(format!("log in as that role, or run GRANT {role} TO {login}"))
                 }
-                (Some("22023" | "42704" | "42602" | "55P02"), _) if error.hint().is_none() => {
-                    error.with_kind(ErrorKind::Input).with_hint("check the role's name and each setting")
-                }
+                (Some("22023" | "42704" | "42602" | "55P02"), _) if error.hint().is_none() => error
+                    .with_kind(ErrorKind::Input)
+                    .with_hint("check the role's name, each setting, PGTZ and PGDATESTYLE"),
                 (Some("22023"), _) => error.with_kind(ErrorKind::Input),
                 _ => error,
             }
@@ -146,7 +182,41 @@ impl Session {
             // A statement then ends even if AFS is killed before it can cancel.
             sql += "SET LOCAL client_connection_check_interval = 1000;";
         }
-        sql
+        sql + &self.preamble()
+    }
+
+    /// What each transaction starts with.
+    fn preamble(&self) -> String {
+        perform(self.mark.map(Mark::take).into_iter().chain(assignments(&self.settings, true)))
+    }
+
+    /// `None` where a read of the source was cut short because somebody waited for it.
+    async fn attempt<T>(&self, work: impl Future<Output = Result<T>>) -> Option<Result<T>> {
+        match self.mark.filter(|_| !self.source.is_writable() && self.depth() == 0) {
+            Some(mark) => mark.unless_awaited(&self.source, work).await,
+            None => Some(work.await),
+        }
+    }
+
+    /// Starts `work` again each time that it has given way.
+    async fn giving_way<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
+        let mut retries = Retries::new();
+        loop {
+            match self.attempt(Box::pin(work())).await {
+                Some(outcome) => return outcome,
+                None => retries.pause().await?,
+            }
+        }
+    }
+
+    /// Refuses SQL that could leave the fork by a way that is still open.
+    async fn check_script(&self, sql: &str) -> Result<()> {
+        let guard = &self.source.policy().guard;
+        if guard.has_passed(sql) {
+            return Ok(());
+        }
+        let scope = self.scope(Acting::Login, CATALOG_LIMIT).await?;
+        scope.run(1, guard.check_script(&scope, sql)).await
     }
 
     pub async fn scope(&self, acting: Acting<'_>, limit: Duration) -> Result<Scope> {
@@ -164,13 +234,15 @@ impl Session {
 
     /// Runs AFS's own SQL as the login role.
     async fn own(&self, sql: &str, limit: Duration) -> Result<Rows> {
+        self.check_script(sql).await?;
+        if let Some(ledger) = &self.source.policy().ledger {
+            ledger.names().extend(reach::names_in_ddl(sql));
+        }
         let turn = self.link.turn().await?;
         if self.source.is_writable() {
             self.link.retire();
             if self.depth() == 0 {
-                // Outside a transaction block, for CREATE INDEX CONCURRENTLY and its like. The server makes
-                // several statements one unit by itself.
-                return turn.run(limit, turn.rows(sql)).await;
+                return turn.run(limit, self.outside_transaction(&turn, sql)).await;
             }
         }
         let nested = self.depth() > 0;
@@ -188,6 +260,22 @@ impl Session {
             Ok(rows)
         };
         turn.run(limit.saturating_add(GRACE), work).await
+    }
+
+    /// With no `BEGIN`, for `CREATE INDEX CONCURRENTLY` and its like. The server makes several statements one
+    /// unit by itself.
+    async fn outside_transaction(&self, turn: &Turn, sql: &str) -> Result<Rows> {
+        if self.source.policy().ledger.is_some() {
+            return match turn.rows(&(self.preamble() + sql)).await {
+                // It has to stand alone.
+                Err(error) if error.sqlstate() == Some("25001") => turn.rows(sql).await,
+                outcome => outcome,
+            };
+        }
+        if !self.settings.is_empty() {
+            turn.batch(&perform(assignments(&self.settings, false))).await?;
+        }
+        turn.rows(sql).await
     }
 
     /// The SQL that takes back the `begin` that brought the depth to `level`.
@@ -215,11 +303,11 @@ impl QueryExecutor for Session {
     }
 
     async fn execute(&self, sql: &str, timeout: Duration) -> Result<()> {
-        self.own(sql, timeout).await.map(drop)
+        self.query(sql, timeout).await.map(drop)
     }
 
     async fn query(&self, sql: &str, timeout: Duration) -> Result<Rows> {
-        self.own(sql, timeout).await
+        self.giving_way(|| self.own(sql, timeout)).await
     }
 
     async fn begin(&self) -> Result<()> {
@@ -269,39 +357,56 @@ impl QueryExecutor for Session {
     }
 
     async fn describe(&self, call: &Call) -> Result<Description> {
-        describe::describe(self, call).await
+        self.giving_way(|| describe::describe(self, call)).await
     }
 
     async fn reach(&self, call: &Call) -> Result<Reach> {
-        reach::reach(self, call).await
+        self.giving_way(|| reach::reach(self, call)).await
     }
 
     async fn explain(&self, call: &Call) -> Result<Plan> {
-        call::plan(self, call, false).await
+        self.giving_way(|| call::plan(self, call, false)).await
     }
 
     async fn analyze(&self, call: &Call) -> Result<Plan> {
-        call::plan(self, call, true).await
+        self.giving_way(|| call::plan(self, call, true)).await
     }
 
     async fn time(&self, call: &Call) -> Result<Timing> {
-        call::time(self, call).await
+        self.giving_way(|| call::time(self, call)).await
     }
 
     async fn answer(&self, call: &Call, afterwards: &[String], sink: &mut dyn RowSink) -> Result<u64> {
-        call::answer(self, call, afterwards, sink).await
+        for sql in afterwards {
+            self.check_script(sql).await?;
+        }
+        let (mut sink, mut retries) = (Tracked { sink, has_rows: false }, Retries::new());
+        loop {
+            match self.attempt(call::answer(self, call, afterwards, &mut sink)).await {
+                Some(outcome) => return outcome,
+                None if sink.has_rows => return Err(gave_way()),
+                None => retries.pause().await?,
+            }
+        }
     }
 
     async fn catalog(&self, tables: Option<&[TableName]>) -> Result<Catalog> {
-        catalog::catalog(self, tables).await
+        self.giving_way(|| catalog::catalog(self, tables)).await
     }
 
     async fn inventory(&self) -> Result<Vec<Object>> {
-        catalog::inventory(self).await
+        self.giving_way(|| catalog::inventory(self)).await
     }
 
-    fn sandbox(&self) -> Result<&dyn afs_core::Sandbox> {
-        Ok(&crate::sandbox::PostgresSandbox)
+    fn sandbox(&self) -> Result<&dyn Sandbox> {
+        Ok(&PostgresSandbox)
+    }
+
+    async fn empty(&self, relations: &[TableName], timeout: Duration) -> Result<()> {
+        // The sandbox puts this together on the server, where the guard cannot read it.
+        let names: Vec<_> = relations.iter().map(TableName::to_string).collect();
+        self.check_script(&format!("TRUNCATE {}", names.join(", "))).await?;
+        self.execute(&PostgresSandbox.empty(relations).join(";"), timeout).await
     }
 
     async fn rehearse(

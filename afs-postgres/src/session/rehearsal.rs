@@ -29,6 +29,9 @@ pub(super) async fn rehearse(
     for call in calls {
         signatures.push(session.signature(call).await?);
     }
+    for sql in scenes.iter().map(|scene| &scene.sql).chain(afterwards) {
+        session.check_script(sql).await?;
+    }
     let limit = calls.iter().map(|call| call.timeout).max().unwrap_or_default();
     let scope = session.scope(Acting::Login, super::CATALOG_LIMIT).await?;
     let work = async {

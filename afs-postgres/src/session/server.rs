@@ -15,6 +15,7 @@ const FACTS: &str = "SELECT pg_catalog.json_build_object(
         'identity', {cluster} || '/' || d.oid),
     'version', pg_catalog.current_setting('server_version_num')::int,
     'read_only', pg_catalog.current_setting('transaction_read_only')::bool,
+    'sql_ascii', pg_catalog.getdatabaseencoding() = 'SQL_ASCII',
     'linux', pg_catalog.version() ILIKE '%linux%')
 FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database()";
 
@@ -26,6 +27,7 @@ pub(crate) struct Server {
     pub read_only: bool,
     /// Whether the server can notice, in the middle of a statement, that its client has gone.
     pub linux: bool,
+    sql_ascii: bool,
 }
 
 impl Server {
@@ -48,6 +50,7 @@ impl Server {
                 Error::new(ErrorKind::Unsupported, message).with_hint("AFS needs version 14 or later")
             );
         }
+        link.set_sql_ascii(server.sql_ascii);
         Ok(server)
     }
 }

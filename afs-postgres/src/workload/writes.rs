@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use afs_core::{Call, QueryExecutor, Result, RowSink, TableName};
+use afs_core::{Call, QueryExecutor, Result, RowSink, TableName, quote_literal};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -58,6 +58,38 @@ pub async fn read_activity(session: &dyn QueryExecutor) -> Result<BTreeMap<Table
         }
     }
     Ok(tables)
+}
+
+/// Commits a write to a fork with the update triggers and rules of these relations switched off. What they do
+/// would stay on a clone, and whatever follows a queue, an outbox or a channel there would send it on.
+pub async fn commit_unobserved(
+    session: &dyn QueryExecutor,
+    relations: &[TableName],
+    sql: &str,
+    limit: Duration,
+) -> Result<()> {
+    let names: Vec<_> = relations.iter().map(|name| quote_literal(&name.to_string())).collect();
+    let switches = format!(
+        "WITH RECURSIVE tree (oid) AS (
+             SELECT pg_catalog.to_regclass(name)::oid FROM unnest(ARRAY[{}]::text[]) AS name
+             UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN tree ON inhparent = tree.oid
+         ), observer (relation, what, state) AS (
+             SELECT tgrelid, 'TRIGGER ' || quote_ident(tgname), tgenabled FROM pg_catalog.pg_trigger
+             WHERE NOT tgisinternal AND tgtype & 16 <> 0
+             UNION ALL SELECT ev_class, 'RULE ' || quote_ident(rulename), ev_enabled FROM pg_catalog.pg_rewrite
+             WHERE ev_type = '2')
+         SELECT format('ALTER TABLE ONLY %I.%I DISABLE %s;', nspname, relname, what),
+                format('ALTER TABLE ONLY %I.%I ENABLE %s %s;', nspname, relname,
+                       CASE state WHEN 'A' THEN 'ALWAYS' END, what)
+         FROM observer JOIN tree ON tree.oid = relation JOIN pg_catalog.pg_class c ON c.oid = relation
+           JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+         WHERE state IN ('O', 'A')",
+        names.join(", ")
+    );
+    let rows = session.query(&switches, LIMIT).await?;
+    let [off, on] = [0, 1].map(|at| rows.iter().filter_map(|row| row[at].as_deref()).collect::<String>());
+    let unit = format!("{off} {sql}\n; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL role TO DEFAULT; {on}");
+    session.execute(&unit, limit).await
 }
 
 /// What one call of a write did besides taking time.

@@ -23,7 +23,7 @@ class TargetOptions(TypedDict, total=False):
     fork_from: str | None
     fork_timeout: Duration | None
     yes: bool
-    """Allows a copy to move rows from another machine."""
+    """Allows a copy to move rows from another machine, or through a tunnel, pooler or container."""
     role: str | None
     settings: Mapping[str, object] | None
     """What the application runs under, as `--set` gives it."""

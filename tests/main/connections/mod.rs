@@ -3,18 +3,16 @@
 mod tls;
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::time::Duration;
 
 use afs::conformance::{FIXTURE, check_executor, check_provider, check_source};
 use afs::{
     Advice, Application, ApplyOptions, Call, Database, ErrorKind, Result, Statement, StatementKind, Target,
 };
-use afs_postgres::testing::{self, TestDatabase};
+use afs_postgres::testing::{self, Pooler, TestDatabase};
 use afs_postgres::{ForkOptions, LocalForks, Postgres};
-use tempfile::TempDir;
 
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -86,57 +84,10 @@ async fn a_standby_is_a_source_and_is_chosen_or_passed_over() {
     assert!(error.kind() == ErrorKind::Connection && error.message().contains("is not primary"), "{error}");
 }
 
-/// PgBouncer in transaction mode, on a socket of its own.
-struct Pooler {
-    process: Child,
-    folder: TempDir,
-}
-
-impl Pooler {
-    fn before(database: &TestDatabase) -> Self {
-        let (server, folder) = (database.server(), tempfile::tempdir().unwrap());
-        let (here, there) = (folder.path().display(), server.socket_folder());
-        let settings = format!(
-            "[databases]\nshop = host={} port={} dbname={} user=postgres\n[pgbouncer]\n\
-             unix_socket_dir = {here}\nlisten_port = 6432\nauth_type = any\npool_mode = transaction\n",
-            there.display(),
-            server.port(),
-            database.name()
-        );
-        let file = folder.path().join("pgbouncer.ini");
-        fs::write(&file, settings).unwrap();
-        // It refuses to run as root, and has to get at the server's socket.
-        let owner = fs::metadata(there).unwrap();
-        chown(folder.path(), Some(owner.uid()), Some(owner.gid())).unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
-        let mut command = Command::new("pgbouncer");
-        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-        let process =
-            command.arg(file).uid(owner.uid()).gid(owner.gid()).stderr(Stdio::null()).spawn().unwrap();
-        let pooler = Self { process, folder };
-        let listens = |_| {
-            std::thread::sleep(Duration::from_millis(20));
-            pooler.folder.path().join(".s.PGSQL.6432").exists()
-        };
-        assert!((0..1500).any(listens));
-        pooler
-    }
-
-    fn db(&self) -> String {
-        format!("host={} port=6432 user=postgres dbname=shop", self.folder.path().display())
-    }
-}
-
-impl Drop for Pooler {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
-
 #[tokio::test]
 async fn behind_a_transaction_pooler_nothing_is_left_on_the_server() {
     let database = TestDatabase::new(&format!("{FIXTURE} CREATE TYPE mood AS ENUM ('ok')"));
-    let pooler = Pooler::before(&database);
+    let pooler = Pooler::before(&database, 20);
     let mut application = Application::default();
     application.settings.insert("work_mem".into(), "9MB".into());
     let session = postgres(&pooler.db()).connect(&application).await.unwrap();
@@ -146,10 +97,7 @@ async fn behind_a_transaction_pooler_nothing_is_left_on_the_server() {
         assert_eq!(session.describe(&call).await.unwrap().columns[0].type_name, "mood");
         assert_eq!(session.time(&call).await.unwrap().rows, 1);
     }
-    let left = "SELECT count(*) FROM (SELECT name FROM pg_prepared_statements
-                UNION ALL SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'
-                                                         AND name <> 'client_encoding') left_over";
-    assert_eq!(testing::psql(database.server().programs(), &pooler.db(), left).unwrap(), "0");
+    assert_eq!(pooler.leftovers(), "");
     assert!(refusal_to_apply(&pooler.db()).await.contains("pooler in transaction mode"));
     check_source(&postgres(&pooler.db())).await.unwrap();
 }

@@ -88,6 +88,7 @@ async fn every_sslmode_and_way_of_logging_in() {
         ("sslmode=verify-full sslrootcert=system", "UnknownIssuer"),
         ("sslmode=require user=badge password='' sslcert=~/client.crt sslkey=~/client.key", "encrypted"),
         ("sslmode=require user=badge", "client certificate"),
+        ("sslmode=require sslkeylogfile=~/keys", "encrypted"),
         ("sslmode=strict", "sslmode"),
         ("password=p@ss:2", "password authentication failed"),
         ("password='' passfile=~/passwords", "encrypted"),
@@ -95,6 +96,8 @@ async fn every_sslmode_and_way_of_logging_in() {
         ("dbname=nowhere", "does not exist"),
     ])
     .await;
+    assert!(fs::read_to_string(data.join("keys")).unwrap().contains("CLIENT_TRAFFIC_SECRET_0 "));
+    assert_eq!(fs::metadata(data.join("keys")).unwrap().permissions().mode() & 0o777, 0o600);
 
     let db =
         format!("host=127.0.0.1 port={port} dbname=postgres user=secure password=p@ss:1 sslmode=require");

@@ -1,7 +1,5 @@
 //! The empty database that a copy goes into, on a private server or on one that the user named.
 
-use std::path::Path;
-
 use afs_core::{Error, ErrorKind, ForkInfo, Result, quote_ident, quote_literal};
 
 use super::selection::Selection;
@@ -72,8 +70,8 @@ impl Destination {
                 &format!("ALTER ROLE {role} CREATEDB"),
             );
         }
-        if let Some(folder) = there.data_folder.filter(|_| server.is_local()) {
-            disk::check_room(Path::new(&folder), bytes)?;
+        if server.is_local().await? {
+            disk::check_server(&there, bytes)?;
         }
         Ok(Self::Named(server.clone()))
     }

@@ -7,10 +7,12 @@
 
 use afs_core::{Error, Result};
 use bytes::BufMut;
+use futures_util::TryFutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio_postgres::SimpleQueryMessage;
 
+use crate::error::failed;
 use crate::fork::link::Link;
 
 /// The transaction, its locks and its time limits are AFS's.
@@ -48,7 +50,7 @@ pub(super) async fn serve(mut dumper: UnixStream, source: &Link) -> Result<()> {
             sql += " LIMIT 0";
         }
         if !IGNORED.iter().any(|start| sql.starts_with(start)) {
-            for part in source.attend(source.client().simple_query(&sql)).await? {
+            for part in source.attend(source.turn().client().simple_query(&sql).map_err(failed)).await? {
                 encode(&mut reply, &part);
             }
         }

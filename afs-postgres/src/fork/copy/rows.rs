@@ -1,18 +1,23 @@
 //! Moving rows and sequence positions, in the source's physical order and under one snapshot.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use afs_core::{Progress, Result, quote_literal, units};
 use bytes::Bytes;
-use futures_util::{SinkExt, TryStreamExt};
+use futures_util::{SinkExt, TryFutureExt, TryStreamExt};
 
 use super::selection::{Relation, Selection};
+use crate::error::failed;
 use crate::fork::link::Link;
 
 /// With `row_security` off, a policy that appeared since the check is an error and not a filter.
 const READ_SETTINGS: &str = "SET LOCAL row_security = off; SET LOCAL synchronize_seqscans = off; \
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_seqscan = on; SET LOCAL enable_indexscan = off; \
-    SET LOCAL enable_bitmapscan = off; SET LOCAL statement_timeout = '6h'";
+    SET LOCAL enable_bitmapscan = off; SET LOCAL enable_tidscan = on; SET LOCAL statement_timeout = '6h'";
+
+/// Some 4 MB, which a slow network carries well within a second.
+const PAGES_AT_ONCE: u64 = 512;
 
 const REPORT_EVERY_BYTES: usize = 16 << 20;
 
@@ -33,15 +38,16 @@ pub(super) struct Mover<'a> {
     pub(super) encoding: &'a str,
     /// Whether the fork's catalog may be written.
     pub(super) superuser: bool,
+    /// Whether a second connection watches for sessions that wait on the source.
+    pub(super) is_watched: &'a AtomicBool,
     pub(super) progress: &'a Progress,
 }
 
-/// Keeps the tables from being emptied or rewritten under the snapshot.
-pub(super) async fn lock(source: &Link, selection: &Selection) -> Result<()> {
+/// SQL that keeps the tables from being emptied or rewritten. It waits for none while it holds another.
+pub(super) fn locks(selection: &Selection) -> String {
     let tables =
         selection.tables().filter(|table| table.kind == 'r').filter_map(|table| table.read_through.as_ref());
-    let locks: Vec<_> = tables.map(|name| format!("LOCK TABLE {name} IN ACCESS SHARE MODE")).collect();
-    source.run(&locks.join(";")).await
+    tables.map(|name| format!("LOCK TABLE {name} IN ACCESS SHARE MODE NOWAIT;")).collect()
 }
 
 impl Mover<'_> {
@@ -79,26 +85,41 @@ impl Mover<'_> {
 
         let from = match (&table.read_through, &table.condition) {
             (Some(parent), Some(condition)) => format!("{parent} WHERE {condition}"),
-            _ => format!("ONLY {name}"),
+            _ => format!("ONLY {name} WHERE true"),
         };
         let encoding = quote_literal(self.encoding);
         let list = if columns.is_empty() { String::new() } else { format!("({columns})") };
-        let read = format!("COPY (SELECT {columns} FROM {from}) TO STDOUT (ENCODING {encoding})");
+        let read = |pages: &str| {
+            format!("COPY (SELECT {columns} FROM {from} {pages}) TO STDOUT (ENCODING {encoding})")
+        };
         let write = format!("COPY {name} {list} FROM STDIN (ENCODING {encoding}, FREEZE {freeze})");
-        self.source.attend(self.stream(name, &read, &write)).await?;
+        self.source.attend(self.stream(table, read, &write).map_err(failed)).await?;
         self.fork.run(&format!("{} COMMIT", recast('m'))).await
     }
 
-    async fn stream(&self, name: &str, read: &str, write: &str) -> Result<(), tokio_postgres::Error> {
-        let mut sink = pin!(self.fork.client().copy_in::<_, Bytes>(write).await?);
-        let mut rows = pin!(self.source.client().copy_out(read).await?);
-        let (mut sent, mut reported) = (0, 0);
-        while let Some(row) = rows.try_next().await? {
-            sent += row.len();
-            sink.feed(row).await?;
-            if sent - reported > REPORT_EVERY_BYTES {
-                reported = sent;
-                self.progress.step(format!("Copying {name}: {}", units::size(sent as f64)));
+    async fn stream(
+        &self,
+        table: &Relation,
+        read: impl Fn(&str) -> String,
+        write: &str,
+    ) -> Result<(), tokio_postgres::Error> {
+        let mut sink = pin!(self.fork.turn().client().copy_in::<_, Bytes>(write).await?);
+        let (mut sent, mut reported, mut next) = (0, 0, Some(0));
+        while let Some(start) = next {
+            // Unwatched, the reading connection has to come up for air and look for itself. Otherwise one scan is
+            // kinder, since it does not sweep the source's cache.
+            let in_parts = table.is_heap && !self.is_watched.load(Ordering::Relaxed);
+            next = Some(start + PAGES_AT_ONCE).filter(|end| in_parts && Some(*end) < table.pages);
+            let mut pages = if start > 0 { format!("AND ctid >= '({start},0)'") } else { String::new() };
+            pages.extend(next.map(|end| format!(" AND ctid < '({end},0)'")));
+            let mut rows = pin!(self.source.turn().client().copy_out(&read(&pages)).await?);
+            while let Some(row) = rows.try_next().await? {
+                sent += row.len();
+                sink.feed(row).await?;
+                if sent - reported > REPORT_EVERY_BYTES {
+                    reported = sent;
+                    self.progress.step(format!("Copying {}: {}", table.name, units::size(sent as f64)));
+                }
             }
         }
         sink.finish().await.map(drop)

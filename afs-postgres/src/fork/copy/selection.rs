@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fork::link::{Link, text_array};
 use crate::fork::survey::Survey;
-use crate::fork::{named_relations, some_of};
-
-/// These keep rows in tables of their own, which a plain copy would get wrong.
-const OWN_STORAGE: &[&str] = &["timescaledb", "citus"];
+use crate::fork::{OWN_STORAGE, named_relations, some_of};
 
 /// Each extension, and whether anything outside it is built on it.
 const EXTENSIONS: &str = "
@@ -34,6 +31,8 @@ pub(super) struct Relation {
     /// Picks its rows out of that table.
     pub(super) condition: Option<String>,
     filtered: bool,
+    /// Whether its rows can be read by ranges of pages.
+    pub(super) is_heap: bool,
     bytes: Option<u64>,
     pub(super) pages: Option<u64>,
     pub(super) counted_pages: u64,

@@ -20,6 +20,7 @@ SELECT c.oid::regclass::text AS name,
             THEN format('tableoid = %s AND %s', c.oid, coalesce(pg_get_partition_constraintdef(c.oid), 'true'))
        END AS condition,
        coalesce(row_security_active(way.oid), false) AS filtered,
+       c.relam = (SELECT oid FROM pg_am WHERE amname = 'heap') AS is_heap,
        pg_total_relation_size(c.oid) AS bytes,
        pg_relation_size(c.oid) / current_setting('block_size')::int AS pages,
        c.relpages AS counted_pages,

@@ -1,6 +1,4 @@
-use std::sync::Mutex;
-
-use afs_core::{Confirm, ErrorKind, Progress};
+use afs_core::ErrorKind;
 
 use super::*;
 
@@ -195,6 +193,8 @@ async fn bytes_that_are_no_text_survive() {
         ask(&*fork, "SELECT convert_to(spelling, 'SQL_ASCII') FROM word").await.unwrap(),
         r"\x636166e9"
     );
+    let error = ask(&*fork, "TABLE word").await.unwrap_err();
+    assert!(error.message().contains("encoding is SQL_ASCII") && error.hint().is_some(), "{error}");
 }
 
 #[tokio::test]
@@ -207,64 +207,17 @@ async fn a_standby_is_copied() {
 }
 
 #[tokio::test]
-async fn rows_leave_another_machine_only_with_consent_which_is_asked_once() {
-    let server = testing::start(testing::server_options().loopback());
-    let source = TestDatabase::on(&server, &format!("{DOCKS} ALTER ROLE postgres PASSWORD 'pw'"));
-    // This short spelling of the loopback address passes for another machine's name.
-    let far = postgres(&format!("postgres://postgres:pw@127.1:{}/{}", server.port(), source.name()));
-    let refused =
-        LocalForks::new(far.clone(), ForkOptions::default()).create(&needing(&["ride"])).await.err().unwrap();
-    assert_eq!(refused.kind(), ErrorKind::Refused);
-    assert!(refused.hint().unwrap().contains("--yes"));
-
-    let heard = Arc::new(Mutex::new(Vec::new()));
-    let (questions, notes) = (Arc::clone(&heard), Arc::clone(&heard));
-    let confirm = Confirm::new(move |question| {
-        questions.lock().unwrap().push(question.to_owned());
-        true
-    });
-    let mut request = needing(&["ride"]);
-    request.progress = Progress::new(move |event| {
-        if let afs_core::Event::Note { message } = event {
-            notes.lock().unwrap().push(message.clone());
-        }
-    });
-    let forks = LocalForks::new(far, ForkOptions::default().confirm(confirm));
-    for _ in 0..2 {
-        assert_eq!(forks.create(&request).await.unwrap().info().reason, "the server is on another machine");
-    }
-    let heard = heard.lock().unwrap();
-    let starts: Vec<_> = heard.iter().map(|text| text.split(" (").next().unwrap()).collect();
-    assert_eq!(starts, ["Copy the rows of 2 tables", "Copying 2 tables", "Copying 2 tables"]);
-}
-
-#[tokio::test]
-async fn a_copy_through_a_transaction_pooler_leaves_its_connection_as_it_was() {
-    let server = testing::start(testing::server_options().loopback());
-    let source = TestDatabase::on(&server, &format!("{DOCKS}{AWKWARD} ALTER ROLE postgres PASSWORD 'pw'"));
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let account = if rustix::process::geteuid().is_root() { "user = nobody" } else { "" };
-    let configuration = tempfile::NamedTempFile::new().unwrap();
-    let (name, behind) = (source.name(), server.port());
-    let text = format!(
-        "[databases]\nshop = host=127.0.0.1 port={behind} dbname={name} user=postgres password=pw\n[pgbouncer]\n\
-         listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
-         pool_mode = transaction\ndefault_pool_size = 1\n{account}\n"
-    );
-    std::fs::write(&configuration, text).unwrap();
-    let mut command = tokio::process::Command::new("pgbouncer");
-    let _pooler = command.arg("--quiet").arg(configuration.path()).kill_on_drop(true).spawn().unwrap();
-
-    let url = format!("postgres://postgres@127.0.0.1:{port}/shop");
-    let state = || {
-        let sql = "SELECT (SELECT count(*) FROM pg_prepared_statements), \
-                   string_agg(name, ',') FILTER (WHERE source = 'session' AND name <> 'application_name'), \
-                   current_setting('search_path') FROM pg_settings";
-        testing::psql(server.programs(), &url, sql)
-    };
-    let before = (0..500).find_map(|_| state().ok()).unwrap();
-    let fork = fork_of(&url, ForkOptions::default()).await;
+async fn a_copy_through_a_pooler_of_one_connection_is_whole_and_leaves_it_as_it_was() {
+    let wide = "CREATE TABLE wide AS SELECT n, repeat('x', 1000) FROM generate_series(9000, 1, -1) n";
+    let source = TestDatabase::new(&format!("{DOCKS}{AWKWARD}{wide}"));
+    let pooler = Pooler::before(&source, 1);
+    let fork = fork_of(&pooler.db(), ForkOptions::default().confirm(Confirm::yes())).await;
     assert_eq!(fork.info().method, "copy");
-    assert_eq!(ask(&*fork, "SELECT count(*) FROM ride").await.unwrap(), "5000");
-    assert_eq!(state().unwrap(), before);
+    let rows = "SELECT md5(string_agg(n::text, ',' ORDER BY ctid)) FROM wide";
+    assert_eq!(ask(&*fork, rows).await.unwrap(), source.psql(rows));
+
+    let into_pooler = ForkOptions::copy_to(postgres(&pooler.db())).confirm(Confirm::yes());
+    let error = refusal(&source.url(), into_pooler, &ForkRequest::default()).await;
+    assert!(error.message().contains("is a pooler in transaction mode"), "{error}");
+    assert_eq!(pooler.leftovers(), "");
 }

@@ -63,6 +63,54 @@ async fn a_clone_serves_one_run_at_a_time_and_is_given_back_as_it_was() {
 }
 
 #[tokio::test]
+async fn whatever_a_run_commits_to_a_clone_is_removed_and_what_others_make_stays() {
+    let setup = format!(
+        "{DOCKS} ALTER TABLE ride ALTER minutes SET STATISTICS 50; CREATE INDEX theirs ON ride (minutes);
+         CREATE TABLE event (at int) PARTITION BY HASH (at);
+         CREATE TABLE event_0 PARTITION OF event FOR VALUES WITH (MODULUS 1, REMAINDER 0);"
+    );
+    for make in [TestDatabase::new, TestDatabase::on_newest] {
+        let (source, clone) = (make(&setup), make(&setup));
+        let before = definition(&clone);
+        let fork = fork_of(&source.url(), using(&clone.url())).await;
+        let trials = r#"CREATE EXTENSION pg_trgm; CREATE INDEX "By name" ON dock USING gin (name gin_trgm_ops);
+            CREATE INDEX IF NOT EXISTS theirs ON ride (minutes); CREATE INDEX by_time ON event (at);
+            CREATE STATISTICS pair ON dock_id, minutes FROM ride; CREATE MATERIALIZED VIEW tally AS TABLE dock;
+            ALTER TABLE ride ALTER minutes SET STATISTICS 900, ALTER dock_id SET STATISTICS 900"#;
+        ask(&*fork, trials).await.unwrap();
+        clone.psql("CREATE INDEX meanwhile ON ride (dock_id)");
+        // As when a run fails or is interrupted: nothing is closed in order, and a trial still holds its locks.
+        let session = fork.connect(&Application::default()).await.unwrap();
+        session.begin().await.unwrap();
+        session.execute("DROP INDEX by_time", LIMIT).await.unwrap();
+        drop(fork);
+        clone.psql("DROP INDEX meanwhile");
+        assert_eq!(definition(&clone), before);
+    }
+}
+
+#[tokio::test]
+async fn a_clone_behind_a_pooler_has_the_source_s_settings_and_passes_none_on() {
+    let setup =
+        format!("{} CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN note AS text[];", conformance::FIXTURE);
+    let (source, clone) = (TestDatabase::new(&setup), TestDatabase::new(&setup));
+    source.psql(&format!("ALTER DATABASE {} SET work_mem = '17MB'", source.name()));
+    let pooler = Pooler::before(&clone, 5);
+    let forks = provider(&source.url(), using(&pooler.db()));
+    let fork = forks.create(&ForkRequest::default()).await.unwrap();
+    assert_eq!(ask(&*fork, "SHOW work_mem").await.unwrap(), "17MB");
+    let session = fork.connect(&Application::default()).await.unwrap();
+    for (sql, name) in [("SELECT 'ok'::mood", "mood"), ("SELECT ARRAY['{}'::note]", "note[]")] {
+        assert_eq!(session.describe(&call(sql)).await.unwrap().columns[0].type_name, name);
+        assert_eq!(session.time(&call(sql)).await.unwrap().rows, 1);
+        assert_eq!(pooler.leftovers(), "");
+    }
+    fork.delete().await.unwrap();
+    conformance::check_provider(&forks, &postgres(&source.url())).await.unwrap();
+    assert_eq!(pooler.leftovers(), "");
+}
+
+#[tokio::test]
 async fn a_database_without_the_tables_is_no_clone() {
     let (source, empty) = (TestDatabase::new(DOCKS), TestDatabase::new(""));
     let error = refusal(&source.url(), using(&empty.url()), &needing(&["ride"])).await;

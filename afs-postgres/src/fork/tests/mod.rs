@@ -2,6 +2,8 @@
 
 mod copy;
 mod existing;
+mod give_way;
+mod locality;
 mod outside;
 mod template;
 
@@ -9,11 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afs_core::{
-    Application, Call, Database, Error, Fork, ForkProvider, ForkRequest, Result, RowSink, Statement,
+    Application, Call, Confirm, Database, Error, Fork, ForkProvider, ForkRequest, Result, RowSink, Statement,
     StatementKind, TableName,
 };
 
-use crate::testing::{self, TestDatabase};
+use crate::testing::{self, Pooler, TestDatabase};
 use crate::{ForkOptions, LocalForks, Postgres, PrivateServer};
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -74,6 +76,30 @@ async fn ask_as(database: &dyn Database, application: &Application, sql: &str) -
     let (call, mut lines) = (Call::new(Statement::new(sql, StatementKind::Select), LIMIT), Lines(Vec::new()));
     database.connect(application).await?.answer(&call, &[], &mut lines).await?;
     Ok(lines.0.join("\n"))
+}
+
+fn call(sql: &str) -> Call {
+    Call::new(Statement::new(sql, StatementKind::Select), LIMIT)
+}
+
+/// Waits until a query on this database's server gives `t`.
+async fn until(database: &TestDatabase, condition: &str) {
+    let server = postgres(&database.server().url("postgres"));
+    while ask(&server, &format!("SELECT {condition}")).await.unwrap() != "t" {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Its schema, privileges and stored settings.
+fn definition(database: &TestDatabase) -> String {
+    let mut dump = database.server().programs().command("pg_dump");
+    let dump =
+        String::from_utf8(dump.args(["--schema-only", "--create", &database.url()]).output().unwrap().stdout);
+    let members =
+        "SELECT md5(string_agg(pg_get_functiondef(oid), '' ORDER BY oid)) FROM pg_proc WHERE oid >= 16384";
+    // Recent versions guard a dump with a random key.
+    let lines = dump.as_ref().unwrap().lines().filter(|line| !line.starts_with('\\'));
+    lines.collect::<Vec<_>>().join("\n") + &database.psql(members)
 }
 
 fn forks_on(database: &TestDatabase) -> String {
