@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use afs_core::{Progress, Result, quote_literal, units};
 use bytes::Bytes;
@@ -16,8 +17,9 @@ const READ_SETTINGS: &str = "SET LOCAL row_security = off; SET LOCAL synchronize
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_seqscan = on; SET LOCAL enable_indexscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_tidscan = on; SET LOCAL statement_timeout = '6h'";
 
-/// Some 4 MB, which a slow network carries well within a second.
-const PAGES_AT_ONCE: u64 = 512;
+/// A table that is read in parts starts with this many pages. Later parts grow or shrink to take about `PART_TIME`.
+const FEWEST_PAGES: u64 = 8;
+const PART_TIME: Duration = Duration::from_millis(300);
 
 const REPORT_EVERY_BYTES: usize = 16 << 20;
 
@@ -104,14 +106,15 @@ impl Mover<'_> {
         write: &str,
     ) -> Result<(), tokio_postgres::Error> {
         let mut sink = pin!(self.fork.turn().client().copy_in::<_, Bytes>(write).await?);
-        let (mut sent, mut reported, mut next) = (0, 0, Some(0));
+        let (mut sent, mut reported, mut next, mut part) = (0, 0, Some(0), FEWEST_PAGES);
         while let Some(start) = next {
             // Unwatched, the reading connection has to come up for air and look for itself. Otherwise one scan is
             // kinder, since it does not sweep the source's cache.
             let in_parts = table.is_heap && !self.is_watched.load(Ordering::Relaxed);
-            next = Some(start + PAGES_AT_ONCE).filter(|end| in_parts && Some(*end) < table.pages);
+            next = Some(start + part).filter(|end| in_parts && Some(*end) < table.pages);
             let mut pages = if start > 0 { format!("AND ctid >= '({start},0)'") } else { String::new() };
             pages.extend(next.map(|end| format!(" AND ctid < '({end},0)'")));
+            let began = Instant::now();
             let mut rows = pin!(self.source.turn().client().copy_out(&read(&pages)).await?);
             while let Some(row) = rows.try_next().await? {
                 sent += row.len();
@@ -121,6 +124,8 @@ impl Mover<'_> {
                     self.progress.step(format!("Copying {}: {}", table.name, units::size(sent as f64)));
                 }
             }
+            part = ((part as f64 * PART_TIME.div_duration_f64(began.elapsed()).min(2.0)) as u64)
+                .max(FEWEST_PAGES);
         }
         sink.finish().await.map(drop)
     }
