@@ -29,11 +29,12 @@ pub(crate) async fn empty_tables(
 fn read<'e>(evidence: &'e Evidence, reach: &'e Reach) -> Vec<&'e TableName> {
     let scans = evidence.plan.nodes().filter(|node| node.node_type != "ModifyTable");
     let mut names: Vec<_> = scans.filter_map(|node| node.table.as_ref()).collect();
-    // A function can hide every scan, and a planner can leave them all out.
-    if names.is_empty() && !evidence.statement.kind.is_write() {
+    // A function can hide a scan, and a planner can leave them all out.
+    if (names.is_empty() || reach.hides_plans) && !evidence.statement.kind.is_write() {
         names.extend(&reach.tables);
     }
     let tables = names.into_iter().filter_map(|name| evidence.catalog.table(name));
     let stored = tables.filter(|table| !matches!(table.kind, TableKind::View | TableKind::Foreign));
-    stored.map(|table| &evidence.catalog.root(table).name).collect()
+    let whole = stored.filter_map(|table| evidence.catalog.lineage(evidence.catalog.root(table)).pop());
+    whole.map(|table| &table.name).collect()
 }

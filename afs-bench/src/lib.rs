@@ -15,7 +15,7 @@ mod stage;
 mod suite;
 
 pub use bench::Bench;
-pub use entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths};
+pub use entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths, safer_forms};
 pub use estimate::{compare_apart, compare_pairs, is_promising};
 pub use sampling::{milliseconds, within_limit};
 pub use shelf::{Built, Shelf, Side};

@@ -16,6 +16,7 @@ mod target;
 mod surface;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use afs::{Error, ErrorKind, Result};
@@ -102,12 +103,15 @@ fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
     let exit = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        let mut hangup =
+            (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose().map_err(failed)?;
         let ((signalled, heard), listener) = (tokio::sync::oneshot::channel(), console.clone());
         // On another thread, so that it hears a signal whatever the command is doing.
         let watch = tokio::spawn(async move {
             tokio::select! {
                 () = async { while interrupt.recv().await.is_some() && listener.request_stop() {} } => {}
                 _ = terminate.recv() => {}
+                Some(()) = async { hangup.as_mut()?.recv().await } => {}
             }
             let _ = signalled.send(());
             tokio::time::sleep(UNRESPONSIVE).await;
@@ -131,4 +135,12 @@ fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
     // A thread may still be waiting for standard input.
     runtime.shutdown_background();
     exit
+}
+
+/// As under `nohup`, which listening for the signal would undo. Only Linux tells without unsafe code.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.map_or_else(|| !std::io::stderr().is_terminal(), |signals| signals & 1 != 0)
 }

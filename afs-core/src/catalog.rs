@@ -253,6 +253,8 @@ pub struct Column {
     pub default: Option<String>,
     /// A generated column's expression.
     pub generated: Option<String>,
+    /// Whether that expression is computed when the column is read, and not stored.
+    pub is_virtual: bool,
     /// Whether it is an identity column.
     pub identity: bool,
     /// Its collation as SQL, where that is not the database's.

@@ -26,6 +26,8 @@ pub fn server_options() -> ServerOptions {
     ServerOptions::default()
         .locale("C.UTF-8")
         .setting("shared_preload_libraries", "pg_stat_statements")
+        // So that no test evicts the statements of another.
+        .setting("pg_stat_statements.max", "100000")
         .setting("max_connections", "300")
 }
 

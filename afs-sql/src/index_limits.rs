@@ -5,7 +5,7 @@ use afs_core::{Catalog, Change, Column, Index, IndexKey, Plan, Table, TypeCatego
 use crate::cursor::Cursor;
 use crate::lexer::{TokenKind, tokenize};
 use crate::printed::{self, Test};
-use crate::totality::{TEXT_TYPES, can_fail, columns_in};
+use crate::totality::{TEXT_TYPES, can_fail, columns_in, speaks_for_all_rows};
 
 /// What a B-tree entry holds besides its header.
 pub const MAX_ENTRY_BYTES: u32 = 2692;
@@ -16,7 +16,7 @@ const FIXED_TYPES: &[&str] = &["money", "oid", "macaddr", "macaddr8", "pg_lsn", 
 const SHORT_RESULTS: &[&str] = &["md5", "sha256", "hashtext", "length", "char_length", "cardinality"];
 const LENGTHS: &[&str] = &["length", "char_length", "character_length", "octet_length"];
 /// Equal keys share one chain of a hash index, which each insert walks. A page holds about this many.
-const MAX_HASH_DUPLICATES: f64 = 400.0;
+const MAX_HASH_DUPLICATES: u64 = 400;
 
 /// Why these changes would make a write or an `ANALYZE` fail that works today, whatever values are stored so far.
 pub fn new_failure(changes: &[Change], catalog: &Catalog) -> Option<String> {
@@ -59,7 +59,7 @@ pub fn can_carry(index: &Index, table: &Table) -> bool {
 }
 
 /// The keys that can make an entry too long.
-pub(crate) fn long_keys<'i>(index: &'i Index, table: &Table) -> Vec<&'i IndexKey> {
+pub fn long_keys<'i>(index: &'i Index, table: &Table) -> Vec<&'i IndexKey> {
     let column = |key: &IndexKey| table.column(key.column.as_ref()?);
     let stores_whole = |key: &&IndexKey| match index.method.as_str() {
         "btree" | "brin" => true,
@@ -84,20 +84,37 @@ pub fn longest_entry(index: &Index, table: &Table) -> Option<String> {
     };
     let lengths = long_keys(index, table).into_iter().map(|key| format!("coalesce({}, 0)", length(key)));
     let sum = lengths.reduce(|sum, next| format!("{sum} + {next}"))?;
-    Some(format!(
-        "SELECT max({sum}) FROM {} WHERE {}",
-        index.table,
-        index.predicate.as_deref().unwrap_or("true")
-    ))
+    Some(format!("SELECT max({sum}) FROM {}", indexed_rows(index)))
 }
 
-/// Unnamed indexes that take every row and might do a B-tree's work, the likeliest first. `plan` is one that
-/// was made with the B-tree in place.
-pub fn safer_forms(index: &Index, table: &Table, plan: Option<&Plan>) -> Vec<Index> {
+/// A query for how many of an index's rows share the commonest value of a key.
+pub fn most_duplicates(index: &Index, key: &IndexKey) -> String {
+    let (rows, key) = (indexed_rows(index), &key.expression);
+    format!("SELECT max(n) FROM (SELECT count({key}) AS n FROM {rows} GROUP BY ({key})) AS counted")
+}
+
+fn indexed_rows(index: &Index) -> String {
+    format!("{} WHERE {}", index.table, index.predicate.as_deref().unwrap_or("true"))
+}
+
+/// Whether a plan compares a key with something, or a foreign key's check may. Otherwise it is only sorted or read.
+pub fn is_searched(key: &IndexKey, table: &Table, plans: &[&Plan]) -> bool {
+    let wanted = format!(" {} ", printed::canonical(&key.expression));
+    let nodes = plans.iter().flat_map(|plan| plan.nodes());
+    let mut conditions = nodes
+        .flat_map(|node| [&node.index_condition, &node.filter, &node.join_condition, &node.join_filter])
+        .flatten();
+    key.column
+        .as_ref()
+        .is_some_and(|name| table.foreign_keys.iter().any(|foreign| foreign.columns.contains(name)))
+        || conditions
+            .any(|sql| format!(" {} ", printed::canonical(&printed::term(sql).sql)).contains(&wanted))
+}
+
+/// Unnamed indexes that take every row and might do a B-tree's work, the likeliest first. `searched` holds the long
+/// keys that [are searched](is_searched), each with its [most duplicates](most_duplicates).
+pub fn safer_forms(index: &Index, table: &Table, searched: &[(&IndexKey, u64)]) -> Vec<Index> {
     let long = long_keys(index, table);
-    if index.method != "btree" || long.is_empty() {
-        return Vec::new();
-    }
     let form = |method: &str, keys: Vec<IndexKey>| {
         let mut form = Index::default();
         (form.table, form.predicate) = (index.table.clone(), index.predicate.clone());
@@ -105,46 +122,34 @@ pub fn safer_forms(index: &Index, table: &Table, plan: Option<&Plan>) -> Vec<Ind
         form
     };
     let mut forms = Vec::new();
-    // Without its first key it would be another index, which might do well by the luck of these values.
-    if !long.contains(&&index.keys[0]) {
-        forms.push(form("btree", index.keys.iter().filter(|key| !long.contains(key)).cloned().collect()));
+    let short: Vec<_> = index.keys.iter().filter(|key| !long.contains(key)).cloned().collect();
+    // Without the first key that it is searched by, it might do well only by the luck of these values.
+    if !long.is_empty() && !short.is_empty() && searched.iter().all(|(key, _)| **key != index.keys[0]) {
+        forms.push(form("btree", short));
     }
     // The other methods give no order, so a key that only sorts has no such form.
-    let scans =
-        || plan.iter().flat_map(|plan| plan.nodes()).filter(|node| node.index.as_ref() == Some(&index.name));
-    let is_searched = |key: &&IndexKey| {
-        let key = printed::canonical(&key.expression);
-        let searches = |condition: &String| printed::canonical(&printed::term(condition).sql).contains(&key);
-        scans().next().is_none() || scans().any(|scan| scan.index_condition.iter().any(searches))
-    };
-    let repeats = |key: &IndexKey| most_duplicates(key, table).unwrap_or(MAX_HASH_DUPLICATES + 1.0);
-    let Some(key) = long.into_iter().filter(is_searched).min_by(|a, b| repeats(a).total_cmp(&repeats(b)))
-    else {
+    let Some((key, duplicates)) = searched.iter().min_by_key(|(_, duplicates)| *duplicates) else {
         return forms;
     };
     let mut plain = IndexKey::default();
     (plain.expression, plain.column) = (key.expression.clone(), key.column.clone());
-    let is_hashable = key.operator_class.is_none() && repeats(key) <= MAX_HASH_DUPLICATES;
+    let is_selective = *duplicates <= MAX_HASH_DUPLICATES;
+    let is_hashable = key.operator_class.is_none() && is_selective;
     forms.extend(is_hashable.then(|| form("hash", vec![plain.clone()])));
     // SP-GiST is a tree of prefixes, and compares bytes.
     let tokens = tokenize(&key.expression).unwrap_or_default();
     let columns = || columns_in(&tokens, table);
     let is_text = tokens.iter().any(|token| token.is_any(&["->>", "#>>"]))
-        || columns().all(|column| column.category == TypeCategory::Text && !column.nondeterministic);
-    let works_alone = index.keys.len() == 1 || most_duplicates(key, table) <= Some(MAX_HASH_DUPLICATES);
+        || columns().any(|column| column.category == TypeCategory::Text);
     let may_add = !is_hashable || columns().any(|column| column.sorts_by_bytes);
-    forms.extend((is_text && works_alone && may_add).then(|| form("spgist", vec![plain])));
+    if is_text
+        && may_add
+        && (is_selective || index.keys.len() == 1)
+        && !columns().any(|column| column.nondeterministic)
+    {
+        forms.push(form("spgist", vec![plain]));
+    }
     forms
-}
-
-/// How many rows share a key's commonest value, where its column's statistics tell.
-fn most_duplicates(key: &IndexKey, table: &Table) -> Option<f64> {
-    let term = printed::term(&key.expression);
-    let keeps_values_apart = !term.has_literal && term.columns.len() == 1;
-    let column = table.column(&term.columns.first().filter(|_| keeps_values_apart)?.name)?;
-    let known = column.statistics.as_ref()?;
-    let even_share = (1.0 - known.null_fraction) / known.distinct?.max(1.0);
-    Some(table.rows? * known.common.iter().map(|(_, share)| *share).fold(even_share, f64::max))
 }
 
 /// The most that a key can take; nothing where that has no bound.
@@ -192,7 +197,8 @@ fn text_bytes(type_name: &str) -> Option<u32> {
 /// The bound that a check puts on a column: a greatest length, or a list of values.
 fn checked_bytes(column: &Column, table: &Table) -> Option<u32> {
     let own = printed::canonical(&quote_ident(&column.name));
-    let checks = table.checks.values().map(|check| (check, own.as_str()));
+    let checks =
+        table.checks.values().filter(|_| speaks_for_all_rows(table)).map(|check| (check, own.as_str()));
     let checks = checks.chain(column.domain_checks.iter().map(|check| (check, "value")));
     let bound = |test: Test, subject: &str| {
         let Test::Compare { left, operator, right, .. } = test else { return None };
@@ -216,7 +222,7 @@ fn checked_bytes(column: &Column, table: &Table) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use afs_core::{ColumnStatistics, Draft, Statement};
+    use afs_core::{Draft, Statement};
 
     use super::*;
     use crate::testing::shop;
@@ -259,20 +265,22 @@ mod tests {
 
     #[test]
     fn a_safer_form_suits_the_search_and_the_number_of_duplicates() {
-        let forms = |definition, distinct| {
-            let mut table = shop().tables.swap_remove(0);
-            let mut statistics = ColumnStatistics::default();
-            statistics.distinct = Some(distinct);
-            (table.rows, table.columns[4].statistics) = (Some(1e6), Some(statistics));
-            let forms = safer_forms(&index(definition), &table, None);
+        let table = &shop().tables[0];
+        let forms = |definition, duplicates: Option<u64>| {
+            let index = index(definition);
+            let searched: Vec<_> = long_keys(&index, table).into_iter().zip(duplicates).collect();
+            let forms = safer_forms(&index, table, &searched);
             forms.iter().map(crate::index_definition).collect::<Vec<_>>().join("; ")
         };
-        assert_eq!(forms("(lower(note))", 1e6), "USING hash (lower(note))");
-        assert_eq!(forms("(note) WHERE id > 0", 5.0), "USING spgist (note) WHERE id > 0");
-        assert_eq!(forms("(note text_pattern_ops)", 1e6), "USING spgist (note)");
-        assert_eq!(forms("((spec ->> 'ref'))", 1e6), "USING spgist ((spec ->> 'ref'))");
-        assert_eq!(forms("(shop_id, note, day)", 5.0), "(shop_id, day)");
-        assert_eq!(forms("(note, day)", 5.0), "");
-        assert_eq!(forms("(code)", 1e6), "");
+        let (few, many) = (Some(3), Some(90_000));
+        assert_eq!(forms("(lower(note))", few), "USING hash (lower(note))");
+        assert_eq!(forms("((spec -> 'ref'))", few), "USING hash ((spec -> 'ref'))");
+        assert_eq!(forms("(note) WHERE id > 0", many), "USING spgist (note) WHERE id > 0");
+        assert_eq!(forms("(note text_pattern_ops)", few), "USING spgist (note)");
+        assert_eq!(forms("(shop_id, note, day)", many), "(shop_id, day)");
+        assert_eq!(forms("(note, day)", many), "");
+        assert_eq!(forms("(note, day)", None), "(day)");
+        assert_eq!(forms("(note)", None), "");
+        assert_eq!(forms("(code)", few), "");
     }
 }

@@ -147,15 +147,23 @@ fn part_names(parts: &[IndexPartition]) -> Vec<String> {
 
 /// A statement that fails if a partitioned index has adopted an index, other than `own`, which would be dropped
 /// with it. A part that the server made for a new partition was attached by the very command that made it.
+/// Rebuilding it loses that sign, but a table that was made as a partition brought no index with it, and `ATTACH` would
+/// have written its columns anew.
 pub fn adoption_guard(index: &TableName, own: &[String]) -> String {
     let own: Vec<_> = own.iter().map(|name| quote_literal(name)).collect();
     let block = format!(
         "
 DECLARE adopted text := (
-  SELECT string_agg(relid::text, ', ') FROM pg_partition_tree(to_regclass({}))
+  SELECT string_agg(relid::text, ', ') FROM pg_partition_tree(to_regclass({0}))
   JOIN pg_inherits i ON inhrelid = relid JOIN pg_attribute a ON attrelid = relid AND attnum = 1
   WHERE level > 0 AND NOT (a.xmin = i.xmin AND a.cmin = i.cmin)
-    AND NOT EXISTS (SELECT FROM unnest(ARRAY[{}]::text[]) own WHERE to_regclass(own) = relid));
+    AND EXISTS (
+      SELECT FROM pg_index x, pg_partition_ancestors(x.indrelid) above JOIN pg_class t ON t.oid = above.relid
+      WHERE x.indexrelid = inhrelid AND t.oid <> (SELECT indrelid FROM pg_index WHERE indexrelid = to_regclass({0}))
+        AND t.relispartition AND NOT EXISTS (
+          SELECT FROM pg_attribute c JOIN pg_attribute s USING (attrelid)
+          WHERE attrelid = t.oid AND c.attnum > 0 AND s.attnum = -1 AND c.xmin = s.xmin AND c.cmin = s.cmin))
+    AND NOT EXISTS (SELECT FROM unnest(ARRAY[{1}]::text[]) own WHERE to_regclass(own) = relid));
 BEGIN
   IF adopted IS NOT NULL THEN
     RAISE 'it would drop what AFS did not make: index %', adopted

@@ -12,14 +12,16 @@ use crate::printed::{self, Condition, Test};
 pub(crate) const TEXT_TYPES: &[&str] = &["text", "varchar", "character", "char", "bpchar", "citext", "name"];
 /// Functions that take every value of their types, and the keywords that a bracket can follow.
 const TOTAL_CALLS: &str = "all and any array array_length btrim cardinality case cast ceil char char_length \
-    character character_length coalesce date date_part date_trunc else extract floor from greatest hashtext host \
-    in initcap isempty jsonb_extract_path jsonb_extract_path_text jsonb_typeof least left length lower ltrim md5 \
-    not nullif octet_length or position regexp_replace replace reverse right round row rtrim setweight sha256 \
-    split_part starts_with string_to_array strpos substr substring then timezone to_tsvector translate trim trunc \
-    upper varchar varying when zone";
-const TOTAL_SYMBOLS: &str = "( ) [ ] , = <> != < <= > >= || @> <@ && ? ?| ?& @@ ^@";
-/// These fail on a zero, a bad pattern or an unknown name, so what follows them has to be a literal.
-const BEFORE_LITERALS: &str = "/ % ~ ~* !~ !~* ~~ ~~* !~~ !~~* like ilike zone timezone date_trunc date_part";
+    character character_length coalesce date else extract floor from greatest hashtext host in initcap isempty \
+    jsonb_extract_path jsonb_extract_path_text jsonb_typeof least left length lower ltrim md5 not nullif \
+    octet_length or position replace reverse right row rtrim setweight sha256 starts_with string_to_array strpos \
+    then to_tsvector translate trim upper varchar varying when";
+const TOTAL_SYMBOLS: &str = "( ) [ ] , = <> != < <= > >= @> <@ && ? ?| ?& @@ ^@";
+/// These fail on a zero, a negative count, a bad pattern or an unknown name, so no column may supply that: the
+/// right operand, the first argument, or any argument but the first.
+const FIXED_RIGHT: &str = "/ % ~ ~* !~ !~* ~~ ~~* !~~ !~~* like ilike zone";
+const FIXED_FIRST: &str = "timezone date_trunc date_part";
+const FIXED_REST: &str = "substr substring split_part regexp_replace round trunc";
 
 /// Whether some row that the table takes today would make the expression raise an error.
 pub(crate) fn can_fail(expression: &str, table: &Table) -> bool {
@@ -39,9 +41,14 @@ fn column_at<'t>(tokens: &[Token], at: usize, table: &'t Table) -> Option<&'t Co
 }
 
 fn is_total(tokens: &[Token], at: usize, table: &Table) -> bool {
-    use TypeCategory::{Date, Decimal, Integer, Interval, Json, Time, Timestamp, TimestampTz};
+    use TypeCategory::{Date, Integer, Interval, Json, Time, Timestamp, TimestampTz};
     let (token, mut rest) = (&tokens[at], Cursor(&tokens[at + 1..]));
-    let is_among = |list: &str| list.split(' ').any(|word| token.is(word));
+    let is_among = |list: &str| {
+        list.split(' ').any(|word| {
+            token.is(word) || token.kind == TokenKind::QuotedName && token.name().as_deref() == Some(word)
+        })
+    };
+    let is_fixed = |part: Cursor| columns_in(part.0, table).next().is_none();
     let is_literal = |token: &Token| matches!(token.kind, TokenKind::String | TokenKind::Number);
     let is_time = |family| matches!(family, Date | Time | Timestamp | TimestampTz | Interval);
     let mut families = columns_in(tokens, table).map(|column| column.category);
@@ -54,20 +61,32 @@ fn is_total(tokens: &[Token], at: usize, table: &Table) -> bool {
             || target.is_any(&["bigint", "numeric", "double"]) && families.all(|family| family == Integer)
             || target.is_any(&["date", "time", "timestamp"]) && families.all(is_time)
             || target.is("numeric") && is_exact_arithmetic(tokens, table)
-    } else if is_among(BEFORE_LITERALS) {
+    } else if is_among(FIXED_RIGHT) {
         // The `zone` of a type's name has nothing after it.
         let is_type = token.is("zone") && at > 1 && tokens[at - 2].is_any(&["with", "without"]);
-        is_type || rest.0.iter().find(|next| !next.is("(")).is_some_and(is_literal)
+        let _array = rest.eat("any") || rest.eat("all");
+        is_type || rest.0.first().is_some_and(is_literal) || rest.group().is_some_and(is_fixed)
     } else if token.is_any(&["+", "-", "*"]) {
-        // Integers and floats overflow at values that applications do store.
-        families.all(|family| family == Decimal || is_time(family)) || is_exact_arithmetic(tokens, table)
+        // Integers and floats overflow at values that applications do store, and two times may be infinite.
+        let is_shift = !token.is("*")
+            && rest.take().is_some_and(is_literal)
+            && (!rest.eat("::") || rest.eat("interval"));
+        is_shift && families.all(is_time) || is_exact_arithmetic(tokens, table)
+    } else if token.is("||") {
+        // Arrays may differ in their dimensions.
+        families.all(|family| family != TypeCategory::Array)
     } else if token.is_any(&["->", "->>", "#>", "#>>"]) {
         // `json` stores a \u0000 that it cannot take apart again.
         families.all(|family| family != Json)
     } else if token.kind == TokenKind::Symbol {
         is_among(TOTAL_SYMBOLS) || token.is(".") && rest.name().is_some() && !rest.eat("(")
+    } else if let Some(mut later) = rest.group() {
+        let first = later.until(&[",", "from", "for"]);
+        is_among(TOTAL_CALLS)
+            || is_among(FIXED_FIRST) && is_fixed(first)
+            || is_among(FIXED_REST) && is_fixed(later)
     } else {
-        !rest.eat("(") || TOTAL_CALLS.split(' ').any(|name| token.name().as_deref() == Some(name))
+        true
     }
 }
 
@@ -106,9 +125,19 @@ fn is_computed_already(expression: Cursor, table: &Table) -> bool {
     };
     let whole_indexes = table.indexes.iter().filter(|index| index.predicate.is_none());
     let keys = whole_indexes.flat_map(|index| &index.keys).map(|key| &key.expression);
-    let generated = table.columns.iter().filter_map(|column| column.generated.as_ref());
-    table.checks.values().flat_map(|check| printed::conditions(check)).any(checks)
-        || keys.chain(generated).any(|sql| holds(sql))
+    let stored = table
+        .columns
+        .iter()
+        .filter(|column| !column.is_virtual)
+        .filter_map(|column| column.generated.as_ref());
+    speaks_for_all_rows(table)
+        && (table.checks.values().flat_map(|check| printed::conditions(check)).any(checks)
+            || keys.chain(stored).any(|sql| holds(sql)))
+}
+
+/// An heir need not have its parent's checks or indexes. A chunk has.
+pub(crate) fn speaks_for_all_rows(table: &Table) -> bool {
+    !table.has_heirs || table.hypertable
 }
 
 #[cfg(test)]
@@ -128,6 +157,9 @@ mod tests {
             "date_trunc('month'::text, (day)::timestamp without time zone)",
             "\"left\"(note, 20)",
             "code = ANY ('{a,b}'::text[])",
+            "(id)::numeric / (100)::numeric",
+            "day + '1 mon'::interval",
+            "split_part(note, '@'::text, 2)",
         ] {
             assert!(!can_fail(total, table), "{total}");
         }
@@ -139,6 +171,12 @@ mod tests {
             "id * shop_id",
             "100 / id",
             "note ~ code",
+            "note ~ ('^'::text || code)",
+            "(id)::numeric / ((1)::numeric - (shop_id)::numeric)",
+            "day - '2024-01-01'::date",
+            "substr(note, 1, id)",
+            "SUBSTRING(note FROM code)",
+            "timezone(code, day)",
             "own_function(note)",
             "shop.lower(note)",
             "jsonb_array_length(spec)",
@@ -147,6 +185,15 @@ mod tests {
         ] {
             assert!(can_fail(partial, table), "{partial}");
         }
+    }
+
+    #[test]
+    fn a_generated_column_counts_only_if_it_is_stored() {
+        let mut table = shop().tables.swap_remove(0);
+        table.columns[1].generated = Some("(note)::integer".to_owned());
+        assert!(!can_fail("(note)::integer", &table));
+        table.columns[1].is_virtual = true;
+        assert!(can_fail("(note)::integer", &table));
     }
 
     #[test]
@@ -163,6 +210,8 @@ mod tests {
             let mut table = shop().tables.swap_remove(0);
             table.checks.insert("sane".to_owned(), check.clone());
             assert_eq!(!can_fail(cast, &table), enforces, "{check}");
+            table.has_heirs = true;
+            assert!(can_fail(cast, &table));
         }
     }
 }

@@ -87,8 +87,9 @@ impl Run<'_> {
 /// A restore loses every later write, so it is only ever advice.
 fn undo_failed(error: Error, reason: Option<&str>, journal: &Journal) -> Error {
     let at = journal.pitr_timestamp.as_deref().unwrap_or("an unknown time");
-    let first =
-        error.hint().map_or_else(|| "remove the cause".into(), |hint| hint.trim_end_matches('.').to_owned());
+    // The server's hint for an object that others depend on is to drop them all.
+    let hint = error.hint().filter(|_| error.sqlstate() != Some("2BP01"));
+    let first = hint.map_or_else(|| "remove the cause".into(), |hint| hint.trim_end_matches('.').to_owned());
     let hint = format!(
         "{first}, then run `afs rollback` again.\n\
          As a last resort, restore to {at}, just before the change; that loses all later writes. On Tiger Cloud, \

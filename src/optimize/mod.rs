@@ -154,7 +154,12 @@ async fn measure(
         winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());
     }
     if result.winner.is_none() {
-        result.inconclusive = empty.into_iter().chain(conclusion::open_questions(&field, &lost)).collect();
+        let cut_off = result
+            .baseline
+            .timed_out
+            .then(|| "The statement was cut off, so its time is unknown.".to_owned());
+        result.inconclusive =
+            empty.into_iter().chain(cut_off).chain(conclusion::open_questions(&field, &lost)).collect();
     }
     result.proposals = field.trials;
     result.warnings.extend(field.warnings.into_iter().chain(result.inconclusive.clone()));

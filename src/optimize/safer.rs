@@ -1,22 +1,35 @@
 //! A proposal with an index that takes every row in place of a B-tree that may not.
 
-use afs_core::{Change, Draft, Evidence, Index, Kind, Trial};
-use afs_sql::index_limits::safer_forms;
+use std::time::Duration;
+
+use afs_bench::{Bench, safer_forms};
+use afs_core::{Change, Draft, Evidence, Index, Kind, Result, Trial};
+use afs_sql::index_limits::long_keys;
 
 use super::simplify::draft_of;
 
 /// One for each such B-tree and each of its forms, the likeliest first.
-pub(super) fn drafts(trial: &Trial, evidence: &Evidence) -> Vec<Draft> {
-    let mut drafts = Vec::new();
+pub(super) async fn drafts(
+    bench: &mut Bench,
+    trial: &Trial,
+    evidence: &Evidence,
+    limit: Duration,
+) -> Result<Vec<Draft>> {
+    let (catalog, mut drafts) = (&evidence.catalog, Vec::new());
+    let plans: Vec<_> = trial.plan.iter().chain([&evidence.plan]).collect();
     for (at, change) in trial.proposal.changes.iter().enumerate() {
         let Change::Index(index) = change else { continue };
-        let Some(table) = evidence.catalog.table(&index.table) else { continue };
+        // Any other index may stay built.
+        if catalog.table(&index.table).is_none_or(|table| long_keys(index, table).is_empty()) {
+            continue;
+        }
+        let forms = safer_forms(bench.clean_session().await?, index, catalog, &plans, limit).await?;
         let is_wanted = |form: &Index| {
             let kind = Change::Index(form.clone()).kind();
             trial.proposal.authorship.is_some()
                 || evidence.kinds.iter().any(|asked| *asked == Kind::Index || Some(*asked) == kind)
         };
-        for form in safer_forms(index, table, trial.plan.as_ref()).into_iter().filter(is_wanted) {
+        for form in forms.into_iter().filter(is_wanted) {
             let mut rest = trial.proposal.clone();
             rest.changes.remove(at);
             let mut draft = draft_of(rest);
@@ -28,5 +41,5 @@ pub(super) fn drafts(trial: &Trial, evidence: &Evidence) -> Vec<Draft> {
             drafts.push(draft);
         }
     }
-    drafts
+    Ok(drafts)
 }

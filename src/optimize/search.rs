@@ -155,11 +155,12 @@ impl<'a> Search<'a> {
         }
         self.field.safer_forms.insert(at, Vec::new());
         let evidence = &self.terms.survey.evidence;
-        let drafts = safer::drafts(&self.field.trials[at], evidence);
+        let limit = self.terms.build_limit(&self.field.trials[at]);
+        let drafts = safer::drafts(bench, &self.field.trials[at], evidence, limit).await?;
         let has_any = !drafts.is_empty();
         for draft in drafts {
             let Some(form) = self.field.add_safer_form(at, draft, evidence) else { continue };
-            let (limit, origin) = (self.terms.build_limit(&self.field.trials[at]), self.field.origins[form]);
+            let origin = self.field.origins[form];
             let trial = &mut self.field.trials[form];
             if trial.status == TrialStatus::Untried {
                 self.terms.screen(bench, trial, origin, limit).await?;

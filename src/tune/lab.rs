@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use afs_bench::{Built, ENTRY_TOO_LONG, Shelf, check_entry_lengths, milliseconds};
 use afs_consensus::selection::{Demand, Selection};
 use afs_core::{
-    Catalog, Change, ErrorKind, Evidence, Index, Objective, Proposal, Result, SearchEffort, StatementKind,
-    Table, TableName, TunedStatement,
+    Change, ErrorKind, Index, Objective, Proposal, Result, SearchEffort, StatementKind, TableName,
+    TunedStatement,
 };
 
 use super::TuneOptions;
@@ -72,12 +72,6 @@ impl Lab<'_> {
 
     pub fn fits_budget(&self, set: &Set) -> bool {
         self.options.storage_budget.is_none_or(|budget| self.bytes(set) <= budget)
-    }
-
-    /// An index's table, with the evidence of a statement that reaches it.
-    pub fn table_of(&self, index: &Index) -> Option<(&Evidence, &Table)> {
-        let mut evidence = self.subjects.iter().map(|subject| &subject.evidence);
-        evidence.find_map(|evidence| Some((evidence, evidence.catalog.table(&index.table)?)))
     }
 
     /// The size of the workload's tables.
@@ -340,10 +334,12 @@ impl Lab<'_> {
             return Ok((self.candidates[at].index == index && !self.candidates[at].is_out).then_some(at));
         }
         let extensions = &proposal.changes[..proposal.changes.len() - 1];
-        let mut catalog = Catalog::default();
-        catalog.tables.extend(self.table_of(&index).map(|(_, table)| table.clone()));
+        let mut catalogs = self.subjects.iter().map(|subject| &subject.evidence.catalog);
+        let Some(catalog) = catalogs.find(|catalog| catalog.table(&index.table).is_some()) else {
+            return Ok(None);
+        };
         let work = async {
-            check_entry_lengths(self.shelf.release().await?, &proposal.changes, &catalog, limit).await?;
+            check_entry_lengths(self.shelf.release().await?, &proposal.changes, catalog, limit).await?;
             if !extensions.is_empty() {
                 self.shelf.commit(extensions, limit).await?;
             }

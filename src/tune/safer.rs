@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
+use afs_bench::safer_forms;
 use afs_consensus::about_as_fast;
 use afs_core::{Draft, Index, Result};
-use afs_sql::index_limits::safer_forms;
 
 use super::lab::{Lab, Set};
 
@@ -38,14 +38,18 @@ impl Lab<'_> {
     }
 
     pub async fn build_safer_forms(&mut self, index: &Index, limit: Duration) -> Result<Vec<usize>> {
-        let Some((evidence, table)) = self.table_of(index) else { return Ok(Vec::new()) };
+        let all = self.subjects.iter().map(|subject| &subject.evidence);
+        let reaching: Vec<_> =
+            all.filter(|evidence| evidence.catalog.table(&index.table).is_some()).collect();
+        let Some(evidence) = reaching.first() else { return Ok(Vec::new()) };
+        let plans: Vec<_> = reaching.iter().map(|evidence| &evidence.plan).collect();
+        let forms = safer_forms(self.shelf.release().await?, index, &evidence.catalog, &plans, limit).await?;
         let gated = |form: Index| {
             let mut draft = Draft::default();
             draft.setup.push(afs_sql::unnamed_index(&form));
             afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).ok()
         };
-        let forms = safer_forms(index, table, None).into_iter();
-        let forms = forms.filter(|form| !afs_propose::index_exists(form, &evidence.catalog));
+        let forms = forms.into_iter().filter(|form| !afs_propose::index_exists(form, &evidence.catalog));
         let mut built = Vec::new();
         for proposal in forms.filter_map(gated).collect::<Vec<_>>() {
             built.extend(self.build(proposal, limit).await?);

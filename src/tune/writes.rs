@@ -1,6 +1,6 @@
 //! What writes pay for the indexes, and whether the workload still gains.
 
-use afs_core::{Call, Gain, Objective, Result, StatementKind, WritePrice, quote_literal};
+use afs_core::{Call, Gain, Objective, Result, Statement, StatementKind, WritePrice, quote_literal};
 use afs_postgres::workload::{commit_unobserved, trace_write};
 
 use super::afresh::Outcome;
@@ -32,14 +32,23 @@ impl Lab<'_> {
         };
         let settings: String = settings.map(set).collect();
         let session = self.shelf.release().await?;
-        for Call { statement, timeout, .. } in subject.cases.iter().map(|case| &case.variant.call) {
+        for call in subject.cases.iter().map(|case| &case.variant.call) {
+            let Call { statement, timeout, .. } = call;
             let Some(idle) = afs_sql::parameters::idle_update(&statement.sql) else { continue };
             let values: Vec<_> = statement
                 .params
                 .iter()
                 .map(|value| value.as_deref().map_or("NULL".to_owned(), quote_literal))
                 .collect();
-            let sql = settings.clone() + &afs_sql::bind(&idle, &values)?;
+            let mut bound = call.clone();
+            bound.statement = Statement::new(afs_sql::bind(&idle, &values)?, StatementKind::Update);
+            // What a function does while it picks the rows would be committed too.
+            if or_nothing(session.reach(&bound).await)?
+                .is_none_or(|reach| !reach.volatile_functions.is_empty())
+            {
+                continue;
+            }
+            let sql = settings.clone() + &bound.statement.sql;
             for _ in 0..COMMITTED_REPEATS {
                 if or_nothing(commit_unobserved(session, &subject.reach.tables, &sql, *timeout).await)?
                     .is_none()

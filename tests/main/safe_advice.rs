@@ -46,7 +46,7 @@ async fn a_search_of_long_text_gets_an_index_that_takes_every_row() {
     for sql in [
         BY_REFERRER,
         "SELECT * FROM hit WHERE referrer LIKE 'https://x.test/5555%'",
-        "SELECT * FROM hit WHERE body ->> 'qty' = '5'",
+        "SELECT * FROM hit WHERE body -> 'qty' = '\"5\"'",
     ] {
         takes_long_rows_after(&database, &setup(&run(&database, sql, indexes()).await));
     }
@@ -95,7 +95,7 @@ async fn a_workload_gets_the_same_care_and_apply_repeats_its_warnings() {
     let workload = Workload::default()
         .sql("equal", BY_REFERRER)
         .sql("cast", BY_QUANTITY)
-        .sql("grouped", "SELECT note, count(*) FROM hit WHERE account = 3 GROUP BY note");
+        .sql("grouped", "SELECT note, count(*) FROM hit WHERE account BETWEEN 3 AND 9 GROUP BY note");
     let options =
         TuneOptions::default().state_dir(None).time_budget(Duration::from_secs(30)).kinds([Kind::Index]);
     let result = afs::tune(&workload, &target(&database), &options).await.unwrap();

@@ -245,3 +245,19 @@ async fn writes_beyond_the_top_are_measured_and_other_statements_there_are_named
     let unchecked = &with(&result, "count(*)").id;
     assert!(result.warnings.iter().any(|warning| warning.contains(unchecked)), "{:?}", result.warnings);
 }
+
+#[tokio::test]
+async fn nothing_that_an_update_calls_is_committed_on_a_clone() {
+    let shop =
+        "CREATE TABLE sale AS SELECT n AS id, n % 3000 AS shop, 0 AS hits FROM generate_series(1, 30000) n;
+        CREATE TABLE outbox (id int);
+        CREATE FUNCTION send(int) RETURNS int LANGUAGE sql AS 'INSERT INTO outbox VALUES ($1) RETURNING id';
+        ANALYZE";
+    let (source, clone) = (TestDatabase::new(shop), TestDatabase::new(shop));
+    let updates = "UPDATE sale SET hits = 1 WHERE shop = 43 RETURNING send(id);
+        UPDATE sale SET hits = 2 WHERE shop = (SELECT send(44))";
+    let target = Target::new(Some(&source.url())).fork_db(clone.url());
+    let result = afs::tune(&Workload::default().sql("all", updates), &target, &options()).await.unwrap();
+    assert!(result.statements.iter().all(|row| row.write.is_some()));
+    assert_eq!(clone.psql("SELECT count(*) FROM outbox"), "0");
+}

@@ -44,13 +44,17 @@ async fn a_fork_that_stays_out_of_reach_fails_the_run() {
 
 #[tokio::test]
 async fn no_advice_is_inconclusive_on_empty_tables_and_for_what_was_not_tried() {
-    let database = TestDatabase::new(&format!("CREATE TABLE note (owner int); {RIDES}"));
+    let database = TestDatabase::new(&format!("CREATE TABLE note (owner int); {RIDES};
+         CREATE FUNCTION notes() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM note); END'"));
     let target = Target::new(Some(&database.url()));
     let (empty, whole) = ("SELECT count(*) FROM note WHERE owner = 7", "SELECT sum(dock) FROM ride");
     let reasons =
         async |sql, options| afs::optimize(sql, &target, &options).await.unwrap().inconclusive.concat();
     assert!(reasons(empty, indexes()).await.contains("no rows in public.note"));
+    assert!(reasons("SELECT notes(), sum(dock) FROM ride", indexes()).await.contains("public.note"));
     assert_eq!(reasons(whole, indexes()).await, "");
+    let brief = indexes().statement_timeout(Duration::from_millis(50));
+    assert!(reasons("SELECT pg_sleep(9) FROM ride LIMIT 1", brief).await.contains("cut off"));
     let idle = |options: OptimizeOptions, column| {
         options.proposal_json("own", &format!(r#"{{"setup": "CREATE INDEX ON ride ({column})"}}"#)).unwrap()
     };

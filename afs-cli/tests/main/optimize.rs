@@ -1,9 +1,10 @@
 //! `afs optimize` and `afs demo` as a user runs them.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use afs_postgres::testing::{self, TestDatabase};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::shell::Shell;
 
@@ -75,19 +76,23 @@ fn a_given_rewrite_adds_only_its_own_tables_to_a_copy() {
 }
 
 #[test]
-fn ctrl_c_leaves_nothing() {
+fn ctrl_c_or_a_closed_terminal_leaves_nothing() {
     let server = testing::start(testing::server_options());
     let (database, shell) = (TestDatabase::on(&server, ""), Shell::new());
     shell.write("q.sql", "SELECT pg_sleep(600)");
-    let mut command = shell.command(&["optimize", "q.sql", "--db", &database.url(), "--time-budget", "1h"]);
-    let mut run = command.stderr(Stdio::piped()).spawn().unwrap();
-    let mut progress = BufReader::new(run.stderr.take().unwrap()).lines();
-    assert!(progress.any(|line| line.unwrap().starts_with("Measuring")));
-    assert_eq!(database.psql(OTHER_DATABASES), "1");
-    rustix::process::kill_process(rustix::process::Pid::from_child(&run), rustix::process::Signal::INT)
-        .unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(130));
-    assert_eq!(database.psql(OTHER_DATABASES), "0");
+    for signal in [Signal::INT, Signal::HUP] {
+        // The tests themselves may run under nohup.
+        let mut command = Command::new("env");
+        command.args(["--default-signal=HUP", env!("CARGO_BIN_EXE_afs")]).current_dir(shell.folder());
+        command.args(["optimize", "q.sql", "--db", &database.url(), "--time-budget", "1h"]);
+        let mut run = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut progress = BufReader::new(run.stderr.take().unwrap()).lines();
+        assert!(progress.any(|line| line.unwrap().starts_with("Measuring")));
+        assert_eq!(database.psql(OTHER_DATABASES), "1");
+        kill_process(Pid::from_child(&run), signal).unwrap();
+        assert_eq!(run.wait().unwrap().code(), Some(130));
+        assert_eq!(database.psql(OTHER_DATABASES), "0");
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ SELECT to_json(ARRAY(SELECT json_build_object(
                     WHERE conrelid = c.oid AND contype = 'n' AND conkey = ARRAY[a.attnum] AND NOT convalidated),
                 CASE a.attgenerated WHEN '' THEN 'default' ELSE 'generated' END,
                 (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum),
+                'is_virtual', a.attgenerated = 'v',
                 'identity', a.attidentity <> '',
                 'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation END,
                 'sorts_by_bytes', a.attcollation = ANY (bytewise.collations),

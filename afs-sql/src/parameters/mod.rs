@@ -167,6 +167,7 @@ pub fn idle_update(sql: &str) -> Option<String> {
     let Statement::Update(update) = &mut statement else { return None };
     let TableFactor::Table { name, alias, .. } = &update.table.relation else { return None };
     let table = alias.as_ref().map(|alias| &alias.name).or(name.0.last()?.as_ident())?.clone();
+    update.returning = None;
     update.assignments.truncate(1);
     let first = update.assignments.first_mut()?;
     let AssignmentTarget::ColumnName(column) = &first.target else { return None };

@@ -137,6 +137,7 @@ async fn an_adopted_index_stops_the_undo_and_one_that_the_server_added_does_not(
         expect(site.apply(&advice).await, ApplyStatus::Applied);
         site.database.psql(
             "CREATE TABLE ride_next PARTITION OF ride FOR VALUES FROM (10) TO (11);
+             REINDEX TABLE CONCURRENTLY ride_next;
              BEGIN; CREATE TABLE loaded (LIKE ride); CREATE INDEX theirs ON loaded (dock_id);
              ALTER TABLE ride ATTACH PARTITION loaded DEFAULT; COMMIT",
         );

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::{Evidence, Index, IndexKey, Table, TypeCategory, quote_ident};
-use afs_sql::index_limits::can_carry;
+use afs_sql::index_limits::{can_carry, long_keys};
 use afs_sql::printed::Term;
 
-use crate::reading::{Access, Filter, Reading, Search};
+use crate::reading::{Access, Filter, Order, Reading, Search};
 
 const MAX_KEYS: usize = 5;
 const MAX_COLUMNS: usize = 12;
@@ -70,9 +70,14 @@ pub(super) fn need<'a>(
         searches.push((columns, saved));
     }
     let order = reading.order(access);
-    searches.extend(
-        order.iter().map(|order| (order.keys.iter().map_while(|key| name(&key.term)).collect(), 0.05)),
-    );
+    // An order alone is too slight a reason for a key that can make the index refuse a row.
+    let is_short = |column: &String| {
+        btree(access.table, std::slice::from_ref(column), &BTreeSet::new())
+            .is_some_and(|index| long_keys(&index, access.table).is_empty())
+    };
+    let sorted =
+        |order: &Order| order.keys.iter().map_while(|key| name(&key.term).filter(is_short)).collect();
+    searches.extend(order.iter().map(|order| (sorted(order), 0.05)));
     searches.retain(|(columns, _)| (1..=MAX_KEYS).contains(&columns.len()));
 
     let others = filters
