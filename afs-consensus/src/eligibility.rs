@@ -81,7 +81,7 @@ pub fn about_as_fast(before_ms: f64, best_ms: f64, ms: f64) -> bool {
     /// Of the time that the better one saves, this share may be given up for a change that is safer.
     const SHARE_OF_GAIN: f64 = 0.1;
     /// But the call may not take half as long again, unless that is less than this.
-    const UNNOTICED_MS: f64 = 1.0;
+    const UNNOTICED_MS: f64 = 0.5;
     let allowed = (SHARE_OF_GAIN * (before_ms - best_ms)).min(UNNOTICED_MS.max(best_ms / 2.0));
     ms - best_ms <= allowed.max(Gain::MIN_MS)
 }

@@ -111,7 +111,13 @@ impl Lab<'_> {
         let (tried, budget) = (tried.to_vec(), self.options.storage_budget);
         let offers =
             off_thread::within(limit, move || afs_propose::shared_indexes(&statements, &tried, budget));
-        let mut offers = offers.await.map_err(|error| error.context("designing indexes"))?;
+        let mut offers = match within_limit(offers.await)? {
+            Some(offers) => offers,
+            None => {
+                self.lost.insert("There was no time to design indexes.".to_owned());
+                Vec::new()
+            }
+        };
         offers.retain(|offer| offer.draft.promise > 1e-5);
         Ok(offers)
     }
