@@ -57,11 +57,9 @@ fuzz: export AFS_FUZZ_ROUNDS ?= 100000
 fuzz:
 	cargo test --locked --workspace --test main fuzz::
 
-# Rewrites schemas/ and api/, after a change that was meant.
-formats: $(VENV)/installed
-	AFS_UPDATE=1 cargo test --locked --workspace --test main -- formats::schemas api::
-	AFS_UPDATE=1 cargo test --locked --workspace --lib listing
-	AFS_UPDATE=1 scripts/test-python.sh afs-py/tests/test_api.py
+# Rewrites schemas/, after a change that was meant.
+formats:
+	AFS_UPDATE=1 cargo test --locked --workspace --test main -- formats::schemas
 
 # End-to-end benchmarks. `make bench-NAME` runs benches/e2e/NAME.py, and passes ARGS on to it.
 

@@ -74,3 +74,8 @@ pub use verify::{Verification, VerifyOptions, verify};
 #[cfg(all(doctest, feature = "postgres"))]
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
+
+/// Compiles the examples that release 0.1.0 showed.
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../tests/stored/manual-0.1.0/rust.md")]
+struct ReleasedManual;

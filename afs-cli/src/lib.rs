@@ -12,9 +12,6 @@ mod models;
 mod secrets;
 mod target;
 
-#[cfg(test)]
-mod surface;
-
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;

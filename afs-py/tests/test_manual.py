@@ -3,6 +3,7 @@
 A page's examples run in their order, in a copy of examples/shop with its database. In a `console`
 block, each line that starts with `$` and calls `afs` is run, and has to exit with 0 or with the status that its
 comment names. `python` blocks share their variables. The Rust blocks are doctests of the root crate.
+The examples and flags that a release showed keep working too.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ from markdown_it import MarkdownIt
 
 REPOSITORY = Path(__file__).parents[2]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+RELEASED = REPOSITORY / "tests/stored/manual-0.1.0"
 PROGRAM = Path(sys.executable).with_name("afs")
 
 CALLS_AFS = re.compile(r"(?:^|\| )(?:[A-Z_]+=\S+ )*afs (.*?)(?: [|>#].*)?$")
@@ -94,7 +96,14 @@ def run(line):
     assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=name)
+def pages_to_run():
+    """Today's pages, and those of the release whose examples have changed since."""
+    today = [list(examples(page)) for page in PAGES]
+    changed = [page for page in sorted(RELEASED.glob("*.md")) if list(examples(page)) not in today]
+    return [page for page in PAGES + changed if any(examples(page))]
+
+
+@pytest.mark.parametrize("page", pages_to_run(), ids=name)
 def test_the_examples_run(page, source):
     variables = {}
     for language, text in examples(page):
@@ -166,3 +175,4 @@ def test_the_page_of_commands_agrees_with_the_help():
     assert "--min-speedup" in known["afs blackboard query"]
     assert [command for command in known if f"`{command}" not in text] == []
     assert set(FLAG.findall(text)) == set().union(*known.values())
+    assert set((RELEASED / "flags.txt").read_text().split()) <= set(FLAG.findall(text))

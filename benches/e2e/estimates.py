@@ -79,7 +79,7 @@ def main() -> None:
             "recommend",
             "--db",
             postgres.url("lettings"),
-            "--snapshot-hours",
+            "--snapshot-duration-hours",
             "1",
             "--no-limits",
             "--all",

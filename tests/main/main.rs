@@ -1,6 +1,5 @@
 //! The pipelines against real servers.
 
-mod api;
 mod apply;
 mod connections;
 mod duckdb;
@@ -8,7 +7,6 @@ mod fixtures;
 mod formats;
 mod fuzz;
 mod heavy;
-mod listing;
 mod optimize;
 mod proposers;
 mod recommend;

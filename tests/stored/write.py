@@ -127,7 +127,7 @@ class Writer:
         self.afs("tune", "tune", "workload.sql", *self.db, "--params", "params.json", "--time-budget", "40s")
         self.server.psql("library", "SELECT pg_stat_statements_reset();")
         self.server.psql("library", (self.work / "traffic.sql").read_text())
-        flags = ("--snapshot-hours", "0.1", "--save-input", "saved.json", "--measure")
+        flags = ("--snapshot-duration-hours", "0.1", "--save-input", "saved.json", "--measure")
         self.afs("recommend", "recommend", *self.db, *flags)
         self.keep(self.work / "saved.json", "recommend-input.json")
 

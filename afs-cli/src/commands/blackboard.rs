@@ -88,7 +88,7 @@ pub(super) struct Conditions {
     #[arg(long)]
     benchmark: Option<String>,
     /// This query; q88, Q88, q088 and query_88 are one
-    #[arg(long, value_name = "ID", alias = "id", alias = "query-id")]
+    #[arg(long, value_name = "ID")]
     query: Option<String>,
     /// This fingerprint
     #[arg(long)]
@@ -103,7 +103,7 @@ pub(super) struct Conditions {
     #[arg(long)]
     transform: Option<String>,
     /// This run
-    #[arg(long, alias = "run-id")]
+    #[arg(long)]
     run: Option<String>,
     /// At least this speedup
     #[arg(long, value_name = "X", value_parser = speedup)]

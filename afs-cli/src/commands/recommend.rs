@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "input", ignore_case = true, value_parser = ["oracle", "postgresql"])]
     engine: Option<String>,
     /// How many hours the counts cover, in place of what the input or the server says
-    #[arg(long, value_name = "HOURS", alias = "snapshot-hours")]
+    #[arg(long, value_name = "HOURS")]
     snapshot_duration_hours: Option<f64>,
     /// Set a detector's threshold, such as lob_inline_limit_bytes=8000; repeatable
     #[arg(long = "threshold", value_name = "NAME=VALUE", value_parser = threshold)]
@@ -55,19 +55,19 @@ pub(crate) struct Arguments {
 #[command(next_help_heading = "Limits on a change")]
 struct Limits {
     /// The least time that it must save a day [default: 1000]
-    #[arg(long, value_name = "MS", allow_negative_numbers = true, alias = "min-net-benefit")]
+    #[arg(long, value_name = "MS", allow_negative_numbers = true)]
     min_net_benefit_ms_per_day: Option<f64>,
     /// The most storage that it may add to its table [default: 20]
-    #[arg(long, value_name = "PERCENT", alias = "max-storage-overhead")]
+    #[arg(long, value_name = "PERCENT")]
     max_storage_overhead_percentage: Option<f64>,
     /// The most of one core that its upkeep may take [default: 5]
-    #[arg(long, value_name = "PERCENT", alias = "max-compute-overhead")]
+    #[arg(long, value_name = "PERCENT")]
     max_compute_overhead_percentage: Option<f64>,
     /// The most complexity, from 1 to 10 [default: 7]
     #[arg(long, value_name = "N")]
     max_maintenance_complexity: Option<u32>,
     /// The most of the time that it moves which may be time lost [default: 5]
-    #[arg(long, value_name = "PERCENT", alias = "acceptable-query-degradation")]
+    #[arg(long, value_name = "PERCENT")]
     acceptable_query_degradation_percentage: Option<f64>,
     /// Warn of a break-even later than this [default: 90]
     #[arg(long, value_name = "DAYS")]

@@ -29,7 +29,6 @@ pub(crate) struct Args {
 #[serde(rename_all = "lowercase")]
 enum Format {
     Html,
-    #[value(alias = "md")]
     Markdown,
 }
 

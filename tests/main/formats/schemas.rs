@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 
@@ -35,12 +36,31 @@ fn promises(text: &str) -> BTreeSet<String> {
     lines
 }
 
+/// The error says what differs from the file, and what to do about it.
+fn compare(file: &Path, text: &str) -> Result<(), String> {
+    let kept = fs::read_to_string(file).unwrap_or_default();
+    if kept == text {
+        return Ok(());
+    }
+    let broken: String =
+        (&promises(&kept) - &promises(text)).iter().flat_map(|line| ["\n- ", line]).collect();
+    match env::var("AFS_UPDATE").unwrap_or_default().as_str() {
+        "force" => fs::write(file, text).map_err(|error| error.to_string()),
+        "1" if broken.is_empty() => fs::write(file, text).map_err(|error| error.to_string()),
+        _ if broken.is_empty() => Err(format!("{} is out of date: run `make formats`", file.display())),
+        _ => Err(format!(
+            "{} has lost these. If no stored file or documented field needs them, use AFS_UPDATE=force.{broken}",
+            file.display()
+        )),
+    }
+}
+
 #[test]
 fn each_schema_is_checked_in_and_none_is_gone() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("schemas");
     let differences = afs::schema::names().filter_map(|name| {
         let text = format!("{:#}\n", afs::schema::get(name).unwrap());
-        crate::listing::compare(&folder.join(format!("{name}.json")), &text, promises).err()
+        compare(&folder.join(format!("{name}.json")), &text).err()
     });
     let differences = Vec::from_iter(differences).join("\n");
     assert!(differences.is_empty(), "{differences}");
