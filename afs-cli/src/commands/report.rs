@@ -29,6 +29,8 @@ pub(crate) struct Args {
 #[serde(rename_all = "lowercase")]
 enum Format {
     Html,
+    // A file's extension is read as a format.
+    #[value(alias = "md")]
     Markdown,
 }
 
