@@ -129,6 +129,11 @@ impl Advice {
         })
     }
 
+    /// As whom the target's catalog is read: the application of the first statement.
+    pub(super) fn application(&self) -> Application {
+        self.statements.first().map(|one| one.application.clone()).unwrap_or_default()
+    }
+
     /// The changes as the gate reads them against the target's own catalog. Only these are ever run.
     pub(super) fn gate(&self, catalog: &Catalog) -> Result<Vec<Change>> {
         let texts: Vec<_> = self.statements.iter().map(|one| one.statement.sql.as_str()).collect();

@@ -39,8 +39,7 @@ pub(super) struct Survey {
 
 impl Survey {
     pub async fn take(advice: &Advice, source: &dyn Database) -> Result<Self> {
-        let application = advice.statements.first().map(|one| one.application.clone()).unwrap_or_default();
-        let session = source.connect(&application).await?;
+        let session = source.connect(&advice.application()).await?;
         let inventory = session.inventory().await?;
         let names = inventory.iter().map(|object| &object.name);
         let measured: BTreeSet<_> =

@@ -39,9 +39,7 @@ pub async fn emit(
     let changes = match target {
         _ if advice.changes.is_empty() => Vec::new(),
         Some(target) => {
-            let application =
-                advice.statements.first().map(|one| one.application.clone()).unwrap_or_default();
-            let catalog = target.source()?.connect(&application).await?.catalog(None).await?;
+            let catalog = target.source()?.connect(&advice.application()).await?.catalog(None).await?;
             advice.gate(&as_before(catalog, &advice.changes))?
         }
         None => plain_changes(advice)?,

@@ -95,8 +95,7 @@ impl Link {
 
     /// Ends the sessions that bear a mark, and waits until they are gone.
     pub(super) async fn end_sessions(&self, mark: Mark) -> Result<()> {
-        let ended = format!("SELECT count(pg_terminate_backend(pid)) FROM ({}) AS bearers", mark.bearers());
-        while self.value::<u32>(&ended).await? > 0 {
+        while self.value::<u32>(&mark.terminate()).await? > 0 {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Ok(())

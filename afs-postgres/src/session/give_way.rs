@@ -48,6 +48,14 @@ impl Mark {
         )
     }
 
+    /// A query that ends the sessions that bear it, and counts them.
+    pub fn terminate(self) -> String {
+        format!(
+            "SELECT pg_catalog.count(pg_catalog.pg_terminate_backend(pid)) FROM ({}) AS bearers",
+            self.bearers()
+        )
+    }
+
     /// Looks through `turn` until somebody waits for a transaction with this mark. `sees` is set once the mark
     /// has been seen, since behind a load balancer `turn` may be on another server.
     pub async fn until_awaited(self, turn: &Turn, sees: &AtomicBool) -> Result<()> {

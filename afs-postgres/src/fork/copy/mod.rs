@@ -213,9 +213,8 @@ impl Job<'_> {
             looked = look => looked.map(|()| None)?,
         };
         // A process that is sending rows down a slow line does not notice a cancel.
-        let end = format!("SELECT pg_catalog.pg_terminate_backend(pid) FROM ({}) AS bearers", mark.bearers());
         let ended = match watcher {
-            Some(watcher) => watcher.batch(&end).await,
+            Some(watcher) => watcher.batch(&mark.terminate()).await,
             None => source.run("ROLLBACK").await,
         };
         if let Err(error) = ended {
