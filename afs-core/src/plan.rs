@@ -6,7 +6,7 @@ use std::fmt::Write;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::TableName;
+use crate::{Operator, TableName};
 
 /// Pages touched by a node and everything below it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -118,6 +118,11 @@ pub struct PlanNode {
 }
 
 impl PlanNode {
+    /// What it does, in no one engine's words.
+    pub fn operator(&self) -> Operator {
+        Operator::named(&self.node_type, self.variant.as_deref())
+    }
+
     /// This node and all below it, parents first.
     pub fn walk(&self) -> impl Iterator<Item = &PlanNode> {
         let mut pending = vec![self];
@@ -222,7 +227,7 @@ impl Plan {
         let weight = |node: &PlanNode| node.total_ms().unwrap_or(node.total_cost);
         let main_scan = self
             .nodes()
-            .filter(|node| node.table.is_some() && node.node_type.ends_with("Scan"))
+            .filter(|node| node.table.is_some() && node.operator().is_scan())
             .max_by(|a, b| weight(a).total_cmp(&weight(b)))
             .unwrap_or(&self.root);
         let removed = self.nodes().filter_map(|node| Some(node.rows_removed? * node.loops?));

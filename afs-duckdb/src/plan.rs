@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use afs_core::{Error, ErrorKind, Plan, PlanNode, Result, TableName};
+use afs_core::{Error, ErrorKind, Operator, Plan, PlanNode, Result, TableName};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -86,8 +86,8 @@ fn node(step: &Value, ran: bool) -> PlanNode {
         node.actual_rows = field(step, &["operator_cardinality", "intermediate_rows"]).as_f64();
         let below: f64 = node.children.iter().filter_map(|child| child.actual_ms).sum();
         node.actual_ms = field(step, &["operator_timing", "timing"]).as_f64().map(|own| own * 1e3 + below);
-        let taken = match node.node_type.as_str() {
-            "FILTER" => node.children.first().and_then(|child| child.actual_rows),
+        let taken = match node.operator() {
+            Operator::Filter => node.children.first().and_then(|child| child.actual_rows),
             _ => field(step, &["operator_rows_scanned", "rows_scanned"]).as_f64().filter(|rows| *rows > 0.0),
         };
         node.rows_removed = taken.zip(node.actual_rows).map(|(taken, kept)| (taken - kept).max(0.0));

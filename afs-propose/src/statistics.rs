@@ -3,7 +3,7 @@
 //! Mending an estimate goes on helping as the data changes, so these come before turning a method off.
 
 use afs_core::{
-    Change, Draft, Engine, Evidence, Plan, Proposer, Result, Table, Trial, async_trait, quote_ident,
+    Change, Draft, Engine, Evidence, Operator, Plan, Proposer, Result, Table, Trial, async_trait, quote_ident,
 };
 use afs_sql::printed::{self, Term};
 
@@ -236,7 +236,7 @@ fn has_a_choice(access: &Access, filtered: &[Term]) -> bool {
     let is_filtered = |key: &afs_core::IndexKey| {
         filtered.iter().any(|term| printed::canonical(&term.sql) == printed::canonical(&key.expression))
     };
-    access.scans[0].node_type != "Seq Scan"
+    access.scans[0].operator() != Operator::SeqScan
         || access.table.indexes.iter().any(|index| index.keys.iter().any(is_filtered))
 }
 
@@ -254,7 +254,7 @@ fn misjudged(reading: &Reading, at: usize) -> Option<(f64, f64)> {
     let (expected, real) = (node.estimated_rows.max(1.0), node.actual_rows.filter(|_| steps.runs(at) > 0.0)?);
     // A step that is stopped early gives fewer rows than it has.
     let stops_it = |up: usize| {
-        steps.is(up, "Limit") || matches!(steps.node(up).variant.as_deref(), Some("Semi" | "Anti"))
+        steps.is(up, Operator::Limit) || matches!(steps.node(up).variant.as_deref(), Some("Semi" | "Anti"))
     };
     let is_off = real > expected * MISJUDGED
         || expected > real.max(1.0) * MISJUDGED && !steps.ancestors(at).any(stops_it);

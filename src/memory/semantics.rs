@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use afs_blackboard::Semantics;
-use afs_core::{Plan, PlanNode, Statement, StatementKind, quote_ident};
+use afs_core::{Operator, Plan, PlanNode, Statement, StatementKind, quote_ident};
 
 pub(super) fn of(statement: &Statement, plan: &Plan) -> Semantics {
     let tables: Vec<_> = plan.tables().into_iter().map(|table| table.name.clone()).collect();
@@ -20,17 +20,18 @@ pub(super) fn of(statement: &Statement, plan: &Plan) -> Semantics {
 }
 
 fn is_join(node: &PlanNode) -> bool {
-    node.node_type.ends_with("Join") || node.node_type == "Nested Loop"
+    node.operator().is_join()
 }
 
 /// A parallel plan aggregates below its gather and again above it, which is one aggregation.
 fn is_final_aggregate(node: &PlanNode) -> bool {
-    let gathers = node.walk().any(|below| below.node_type.starts_with("Gather"));
-    node.node_type.ends_with("Aggregate") && (gathers || !node.walk().any(|below| below.parallel))
+    let gathers =
+        node.walk().any(|below| matches!(below.operator(), Operator::Gather | Operator::GatherMerge));
+    node.operator().is_aggregate() && (gathers || !node.walk().any(|below| below.parallel))
 }
 
 fn archetype(statement: &Statement, plan: &Plan, aggregations: usize) -> (&'static str, &'static str) {
-    let has = |node_type: &str| plan.nodes().any(|node| node.node_type == node_type);
+    let has = |operator| plan.nodes().any(|node| node.operator() == operator);
     let repeats_subplan =
         plan.nodes().any(|node| node.relationship.as_deref() == Some("SubPlan") && node.loops > Some(1.0));
     match statement.kind {
@@ -39,9 +40,11 @@ fn archetype(statement: &Statement, plan: &Plan, aggregations: usize) -> (&'stat
         StatementKind::Delete => ("Deletes, using", "delete"),
         StatementKind::Merge => ("Merges, using", "merge"),
         _ if repeats_subplan => ("Runs a subquery for each row, over", "correlated_subquery"),
-        _ if has("WindowAgg") => ("Computes window functions over", "window"),
+        _ if has(Operator::Window) => ("Computes window functions over", "window"),
         _ if aggregations > 0 => ("Aggregates", "aggregate"),
-        _ if plan.root.node_type == "Limit" => ("Reads the first rows of", "top_n"),
+        _ if matches!(plan.root.operator(), Operator::Limit | Operator::TopN) => {
+            ("Reads the first rows of", "top_n")
+        }
         _ if plan.nodes().any(is_join) => ("Joins", "join"),
         _ => ("Looks rows up in", "lookup"),
     }
@@ -76,7 +79,7 @@ fn mentions(condition: &str, alias: &str) -> bool {
 
 /// The share of the rows read from tables that their filters kept.
 fn selectivity(plan: &Plan) -> Option<f64> {
-    let scans = plan.nodes().filter(|node| node.table.is_some() && node.node_type.ends_with("Scan"));
+    let scans = plan.nodes().filter(|node| node.table.is_some() && node.operator().is_scan());
     let counts = scans.filter_map(|scan| {
         let (kept, loops) = (scan.actual_rows?, scan.loops?);
         Some((kept * loops, (kept + scan.rows_removed.unwrap_or(0.0)) * loops))

@@ -11,7 +11,7 @@
 
 use std::ops::ControlFlow;
 
-use afs_core::{Catalog, Draft, Engine, Evidence, PlanNode, Table, TableKind, TableName, Volatility};
+use afs_core::{Catalog, Draft, Engine, Evidence, Table, TableKind, TableName, Volatility};
 use afs_sql::printed;
 use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
@@ -37,16 +37,12 @@ const TIMELESS: &[&str] = &[
 const MOMENTARY: &[&str] =
     &["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp", "tablesample"];
 
-const CONDENSING: &str =
-    "Aggregate Unique WindowAgg Group HASH_GROUP_BY PERFECT_HASH_GROUP_BY UNGROUPED_AGGREGATE WINDOW";
-
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let (plan, catalog) = (&evidence.plan, &evidence.catalog);
     let is_duckdb = evidence.engine == Engine::DuckDb;
-    let condenses = |node: &PlanNode| CONDENSING.split(' ').any(|step| step == node.node_type);
     let is_private =
         catalog.tables.iter().any(|table| table.row_security && plan.tables().contains(&table.name));
-    if !plan.nodes().any(condenses) || is_private || depends_on_the_moment(evidence) {
+    if !plan.nodes().any(|node| node.operator().groups()) || is_private || depends_on_the_moment(evidence) {
         return None;
     }
     let size = |table: &&Table| (table.bytes, table.rows.map(|rows| rows as u64));

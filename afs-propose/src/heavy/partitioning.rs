@@ -1,6 +1,6 @@
 //! Splits a large table by the column that the statement takes a broad slice of, so that only that slice is read.
 
-use afs_core::{Column, Draft, Evidence, TypeCategory, quote_ident};
+use afs_core::{Column, Draft, Evidence, Operator, TypeCategory, quote_ident};
 use afs_sql::PartitionScheme;
 
 use crate::reading::{Filter, Reading, Search};
@@ -14,7 +14,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let is_large =
         |access: &&crate::reading::Access| access.table_rows >= MIN_ROWS && reading.share(access) > 0.25;
     reading.accesses.iter().filter(is_large).find_map(|access| {
-        let is_wasteful = reading.steps.rows(access.step) < 0.5 * access.table_rows && access.scans[0].node_type == "Seq Scan";
+        let is_wasteful = reading.steps.rows(access.step) < 0.5 * access.table_rows && access.scans[0].operator() == Operator::SeqScan;
         let mut filters = reading.filters(access);
         filters.sort_by(|a, b| a.selectivity.total_cmp(&b.selectivity));
         let choice = |filter: &Filter| {

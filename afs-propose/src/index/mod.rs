@@ -12,8 +12,8 @@ pub(crate) mod shared;
 use std::borrow::Cow;
 
 use afs_core::{
-    Catalog, Change, Draft, Engine, Evidence, Index, Kind, Plan, Proposer, Result, TableKind, Trial,
-    async_trait,
+    Catalog, Change, Draft, Engine, Evidence, Index, Kind, Operator, Plan, Proposer, Result, TableKind,
+    Trial, async_trait,
 };
 
 use self::design::Designer;
@@ -286,8 +286,9 @@ fn for_access(evidence: &Evidence, reading: &Reading, access: &Access, updated: 
     }
     let statement = &evidence.statement;
     let nodes = || reading.steps.all().map(|at| reading.steps.node(at));
-    let is_write = nodes()
-        .any(|node| node.node_type == "ModifyTable" && node.table.as_ref() == Some(&access.table.name));
+    let is_write = nodes().any(|node| {
+        node.operator() == Operator::ModifyTable && node.table.as_ref() == Some(&access.table.name)
+    });
     let design =
         |avoided| Designer { reading, access, avoided, parameters: &statement.params, is_write }.designs();
     let mut designs = design(if is_write { updated } else { &[] });

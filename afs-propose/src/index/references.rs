@@ -1,6 +1,6 @@
 //! Indexes for the foreign-key checks and triggers behind a write, which no plan shows.
 
-use afs_core::{Catalog, Index, IndexKey, Plan, ReferentialAction, TableName, quote_ident};
+use afs_core::{Catalog, Index, IndexKey, Operator, Plan, ReferentialAction, TableName, quote_ident};
 
 use super::Candidate;
 
@@ -11,7 +11,7 @@ const MIN_TRIGGER_SHARE: f64 = 0.5;
 
 /// One candidate for each foreign key whose table is searched when the statement deletes or rekeys a row.
 pub(super) fn candidates(plan: &Plan, catalog: &Catalog, updated: &[String]) -> Vec<Candidate> {
-    let written = plan.nodes().filter(|node| node.node_type == "ModifyTable");
+    let written = plan.nodes().filter(|node| node.operator() == Operator::ModifyTable);
     // Each table whose rows go (true) or change (false).
     let mut pending: Vec<(&TableName, bool)> = written
         .filter_map(|node| Some((node.table.as_ref()?, node.variant.as_deref()?)))

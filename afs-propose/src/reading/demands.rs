@@ -1,6 +1,6 @@
 //! What the steps above a scan ask of its table: joins, an order, and columns.
 
-use afs_core::Index;
+use afs_core::{Index, Operator};
 use afs_sql::printed::{self, Term, Test};
 
 use super::{Access, Reading};
@@ -59,15 +59,16 @@ impl<'a> Reading<'a> {
             let stops_early =
                 matches!(node.variant.as_deref(), Some("Semi" | "Anti" | "Right Semi" | "Right Anti"));
             // The planner may have put the selective table last; then a later join shows how little is kept.
-            let narrows = |up: &&usize| steps.is_join(**up) || steps.is(**up, "Limit");
-            let above = path[position..].iter().take_while(|up| !steps.is(**up, "Aggregate")).filter(narrows);
+            let narrows = |up: &&usize| steps.is_join(**up) || steps.is(**up, Operator::Limit);
+            let above =
+                path[position..].iter().take_while(|up| !steps.operator(**up).is_aggregate()).filter(narrows);
             let later = above.map(|up| steps.rows(*up)).fold(f64::MAX, f64::min);
             let here = if stops_early { steps.rows(other_side) } else { steps.rows(at) };
             // Of two joins that keep equally little in the end, the one that does the narrowing is better.
             let kept = here.min(later * 2.0).min(steps.rows(other_side).max(later) * 4.0)
                 / steps.rows(own_side).max(1.0);
             // A side that is read again for each row of the other gains from any index.
-            let is_reread = steps.is(at, "Nested Loop") && steps.runs(own_side) > 2.0 * steps.runs(at);
+            let is_reread = steps.is(at, Operator::NestedLoop) && steps.runs(own_side) > 2.0 * steps.runs(at);
             let kept = if is_reread { kept.min(0.1) } else { kept };
             let hashing = if own_side == access.step { 0.0 } else { steps.own_share(own_side) };
             joins.push(Join { equal, others, kept, share: steps.own_share(at) + hashing });
@@ -81,10 +82,10 @@ impl<'a> Reading<'a> {
         let is_limited = |from: usize| {
             let streams = |up: &usize| {
                 let node = steps.node(*up);
-                !matches!(node.node_type.as_str(), "Sort" | "Hash")
-                    && (node.node_type != "Aggregate" || node.variant.as_deref() == Some("Sorted"))
+                !matches!(node.operator(), Operator::Sort | Operator::Hash)
+                    && (!node.operator().is_aggregate() || node.variant.as_deref() == Some("Sorted"))
             };
-            steps.ancestors(from).take_while(streams).any(|up| steps.is(up, "Limit"))
+            steps.ancestors(from).take_while(streams).any(|up| steps.is(up, Operator::Limit))
         };
         let own_prefix = |keys: Vec<SortKey>| -> Vec<_> {
             keys.into_iter().take_while(|key| self.is_own(access, &key.term)).collect()
@@ -97,7 +98,7 @@ impl<'a> Reading<'a> {
             } else if !node.group_keys.is_empty() {
                 grouped = grouped.or(Some(at));
                 continue;
-            } else if node.node_type == "Aggregate" && grouped.is_none() {
+            } else if node.operator().is_aggregate() && grouped.is_none() {
                 // A lone min() or max() is the first row in that order.
                 let extremes = node.output.iter().flat_map(|output| printed::extremes(output));
                 let only_extremes = |output: &String| {
@@ -115,7 +116,7 @@ impl<'a> Reading<'a> {
                     ),
                     true,
                 )
-            } else if node.node_type == "Limit" && grouped.is_none() {
+            } else if node.operator() == Operator::Limit && grouped.is_none() {
                 (self.walked_index(access).map(walked_keys).unwrap_or_default(), true)
             } else {
                 continue;
@@ -147,7 +148,7 @@ impl<'a> Reading<'a> {
         let mut needed = Vec::new();
         for at in self.steps.all() {
             let node = self.steps.node(at);
-            let is_padded = at > 0 && node.table.is_some() && node.node_type.ends_with("Scan");
+            let is_padded = at > 0 && node.table.is_some() && node.operator().is_scan();
             let output = if is_padded { &[] } else { node.output.as_slice() };
             let conditions = [&node.filter, &node.index_condition, &node.join_condition, &node.join_filter];
             let texts = output

@@ -5,12 +5,12 @@ mod filter;
 mod scans;
 mod steps;
 
-use afs_core::{Catalog, Column, Plan, PlanNode, Table};
+use afs_core::{Catalog, Column, Operator, Plan, PlanNode, Table};
 use afs_sql::printed::{self, ColumnRef, Term};
 
 pub(crate) use demands::{Join, Order};
 pub(crate) use filter::{Filter, Search};
-use scans::{CUSTOM_SCAN, Scans, stem};
+use scans::{Scans, stem};
 pub(crate) use steps::Steps;
 
 /// One use of a table in a plan. The scans of a table's partitions, chunks or heirs are one use.
@@ -48,7 +48,8 @@ impl<'a> Reading<'a> {
                 Some(access) => {
                     // An empty parent's scan says little, and a compressed chunk's shows only some conditions.
                     let is_first = access.table_rows <= 1.0
-                        || access.scans[0].node_type == CUSTOM_SCAN && node.node_type != CUSTOM_SCAN;
+                        || access.scans[0].operator() == Operator::CustomScan
+                            && node.operator() != Operator::CustomScan;
                     access
                         .scans
                         .insert(if is_first && table.has_heirs { 0 } else { access.scans.len() }, node);

@@ -1,11 +1,8 @@
 //! Which table of the statement each scan in a plan reads for: itself, or one that it is a part of.
 
-use afs_core::{Catalog, Table};
+use afs_core::{Catalog, Operator, Table};
 
 use super::Steps;
-
-/// A step that an extension supplies, such as TimescaleDB's append over chunks or its scan of a compressed one.
-pub(super) const CUSTOM_SCAN: &str = "Custom Scan";
 
 pub(super) struct Scan<'a> {
     pub step: usize,
@@ -36,29 +33,32 @@ impl<'s, 'a> Scans<'s, 'a> {
     pub fn new(steps: &'s Steps<'a>, catalog: &'a Catalog) -> Self {
         let scanned = |at: usize| {
             let node = steps.node(at);
-            catalog.table(node.table.as_ref().filter(|_| node.node_type.ends_with("Scan"))?)
+            catalog.table(node.table.as_ref().filter(|_| node.operator().is_scan())?)
         };
         // It passes on what other steps read from the same table.
         let is_wrapper = |at: usize| {
             let root = |table| &catalog.root(table).name;
             let mut below =
                 steps.node(at).walk().skip(1).filter_map(|node| catalog.table(node.table.as_ref()?));
-            steps.is(at, CUSTOM_SCAN)
+            steps.is(at, Operator::CustomScan)
                 && scanned(at).is_none_or(|own| below.any(|other| root(other) == root(own)))
         };
         let mut list = Vec::new();
         for step in steps.all().filter(|at| !is_wrapper(*at)) {
             let Some(table) = scanned(step) else { continue };
             // Below a compressed chunk's scan lies the table that stores it, which is TimescaleDB's own affair.
-            if steps.ancestors(step).any(|up| steps.is(up, CUSTOM_SCAN) && !is_wrapper(up)) {
+            if steps.ancestors(step).any(|up| steps.is(up, Operator::CustomScan) && !is_wrapper(up)) {
                 continue;
             }
             let is_chunk = catalog.root(table).hypertable;
-            let appends = |up: &usize| steps.node(*up).node_type.ends_with("Append");
+            let appends = |up: &usize| steps.is(*up, Operator::Append);
             let passes_on = |up: &usize| {
                 appends(up)
-                    || steps.is(*up, "Sort")
-                    || is_chunk && (is_wrapper(*up) || steps.is(*up, "Result") || steps.is(*up, "Aggregate"))
+                    || steps.is(*up, Operator::Sort)
+                    || is_chunk
+                        && (is_wrapper(*up)
+                            || steps.is(*up, Operator::Projection)
+                            || steps.operator(*up).is_aggregate())
             };
             let above: Vec<_> = steps.ancestors(step).take_while(passes_on).collect();
             let over_chunks =
@@ -134,10 +134,10 @@ mod tests {
             node
         };
         let compressed =
-            step(CUSTOM_SCAN, Some("old_chunk"), vec![step("Seq Scan", Some("compressed"), vec![])]);
+            step("Custom Scan", Some("old_chunk"), vec![step("Seq Scan", Some("compressed"), vec![])]);
         let aggregated = step("Aggregate", None, vec![step("Seq Scan", Some("new_chunk"), vec![])]);
         let mut plan = Plan::default();
-        plan.root = step(CUSTOM_SCAN, Some("metrics"), vec![compressed, aggregated]);
+        plan.root = step("Custom Scan", Some("metrics"), vec![compressed, aggregated]);
 
         let reading = Reading::new(&plan, &catalog);
         let [access] = &reading.accesses[..] else { panic!("{} uses", reading.accesses.len()) };

@@ -1,6 +1,6 @@
 //! A plan's steps by number, with the same figures whether it was run or only planned.
 
-use afs_core::{Plan, PlanNode};
+use afs_core::{Operator, Plan, PlanNode};
 
 struct Step<'a> {
     node: &'a PlanNode,
@@ -52,12 +52,16 @@ impl<'a> Steps<'a> {
         self.steps[at].node
     }
 
-    pub fn is(&self, at: usize, node_type: &str) -> bool {
-        self.node(at).node_type == node_type
+    pub fn operator(&self, at: usize) -> Operator {
+        self.node(at).operator()
+    }
+
+    pub fn is(&self, at: usize, operator: Operator) -> bool {
+        self.operator(at) == operator
     }
 
     pub fn is_join(&self, at: usize) -> bool {
-        self.is(at, "Nested Loop") || self.node(at).node_type.ends_with("Join")
+        self.operator(at).is_join()
     }
 
     /// The steps above, up to the top of the subplan that this one is in.
@@ -108,9 +112,11 @@ fn is_subplan(node: &PlanNode) -> bool {
 
 fn guessed_runs_of(child: &PlanNode, parent: &PlanNode, parent_runs: f64) -> f64 {
     let outer = parent.children.iter().find(|input| input.relationship.as_deref() == Some("Outer"));
-    match (child.relationship.as_deref(), parent.node_type.as_str()) {
-        (_, "Materialize" | "Hash") => 1.0,
-        (Some("Inner"), "Nested Loop") => parent_runs * outer.map_or(1.0, |outer| outer.estimated_rows),
+    match (child.relationship.as_deref(), parent.operator()) {
+        (_, Operator::Materialize | Operator::Hash) => 1.0,
+        (Some("Inner"), Operator::NestedLoop) => {
+            parent_runs * outer.map_or(1.0, |outer| outer.estimated_rows)
+        }
         (Some("SubPlan"), _) => parent_runs * parent.estimated_rows,
         _ => parent_runs,
     }

@@ -1,7 +1,6 @@
 //! Signs in the original's plan that a rule could help. A plan that was never run is read by its estimates.
-//! The names of steps in capitals are DuckDB's.
 
-use afs_core::{Plan, PlanNode};
+use afs_core::{Operator, Plan, PlanNode};
 
 /// Fewer rows than this take too little time to be worth a rewrite.
 const MANY: f64 = 1000.0;
@@ -25,8 +24,8 @@ fn is_busy(node: &PlanNode) -> bool {
     node.walk().any(|step| rows(step) >= MANY || discards(step))
 }
 
-fn has_busy(plan: &Plan, types: &[&str]) -> bool {
-    plan.nodes().any(|node| types.contains(&&*node.node_type) && is_busy(node))
+fn has_busy(plan: &Plan, wanted: impl Fn(Operator) -> bool) -> bool {
+    plan.nodes().any(|node| wanted(node.operator()) && is_busy(node))
 }
 
 pub(super) fn reads_many_rows(plan: &Plan) -> bool {
@@ -38,37 +37,32 @@ pub(super) fn discards_rows(plan: &Plan) -> bool {
 }
 
 pub(super) fn joins(plan: &Plan) -> bool {
-    has_busy(plan, &["Nested Loop", "Hash Join", "Merge Join"]) || duckdb_joins(plan).next().is_some()
+    has_busy(plan, Operator::is_join)
 }
 
-fn duckdb_joins(plan: &Plan) -> impl Iterator<Item = &PlanNode> {
-    plan.nodes().filter(|node| node.node_type.ends_with("_JOIN") && is_busy(node))
-}
-
-/// Whether DuckDB runs an outer join, either way round.
+/// Whether it runs an outer join, either way round.
 pub(super) fn keeps_unmatched(plan: &Plan) -> bool {
     let is_outer = |kind: &str| ["left", "right"].iter().any(|side| kind.eq_ignore_ascii_case(side));
-    duckdb_joins(plan).any(|join| join.variant.as_deref().is_some_and(is_outer))
+    plan.nodes().any(|node| node.variant.as_deref().is_some_and(is_outer) && is_busy(node))
 }
 
 /// Whether DuckDB joins the outer keys into a correlated subquery.
 fn decorrelates(plan: &Plan) -> bool {
-    duckdb_joins(plan).any(|join| join.node_type.ends_with("DELIM_JOIN"))
+    has_busy(plan, |operator| operator == Operator::DependentJoin)
 }
 
 pub(super) fn condenses(plan: &Plan) -> bool {
-    has_busy(plan, &["Aggregate", "Group", "Unique", "WindowAgg"])
-        || has_busy(plan, &["HASH_GROUP_BY", "PERFECT_HASH_GROUP_BY", "UNGROUPED_AGGREGATE", "WINDOW"])
+    has_busy(plan, Operator::groups)
 }
 
 pub(super) fn sorts(plan: &Plan) -> bool {
-    has_busy(plan, &["Sort", "Incremental Sort"])
+    has_busy(plan, |operator| matches!(operator, Operator::Sort | Operator::IncrementalSort))
 }
 
 pub(super) fn stores_cte(plan: &Plan) -> bool {
     plan.nodes()
         .any(|node| node.subplan.as_ref().is_some_and(|name| name.starts_with("CTE")) && is_busy(node))
-        || has_busy(plan, &["CTE"])
+        || has_busy(plan, |operator| operator == Operator::Cte)
 }
 
 pub(super) fn runs_subplan(plan: &Plan) -> bool {
@@ -84,17 +78,18 @@ pub(super) fn repeats_subplan(plan: &Plan) -> bool {
 
 /// Whether the inner side of a nested loop groups or sorts again for each outer row.
 pub(super) fn regroups(plan: &Plan) -> bool {
-    let is_redone = |node: &PlanNode| {
-        ["Aggregate", "Unique", "WindowAgg"].contains(&&*node.node_type)
-            && node.loops.is_none_or(|loops| loops > 3.0)
-    };
-    let loops = plan.nodes().filter(|node| node.node_type == "Nested Loop");
+    let is_redone = |node: &PlanNode| node.operator().groups() && node.loops.is_none_or(|loops| loops > 3.0);
+    let loops = plan.nodes().filter(|node| node.operator() == Operator::NestedLoop);
     loops.filter_map(|node| node.children.last()).any(|inner| inner.walk().any(is_redone) && is_busy(inner))
 }
 
 /// Whether a `LIMIT` is fed by an index scan that goes a long way before it has enough rows.
 pub(super) fn walks_index(plan: &Plan) -> bool {
-    let is_long_walk = |node: &PlanNode| node.node_type.starts_with("Index") && is_busy(node);
-    let is_sorted = |limit: &PlanNode| limit.children.first().is_some_and(|input| input.node_type == "Sort");
-    plan.nodes().any(|node| node.node_type == "Limit" && !is_sorted(node) && node.walk().any(is_long_walk))
+    let is_long_walk = |node: &PlanNode| {
+        matches!(node.operator(), Operator::IndexScan | Operator::IndexOnlyScan) && is_busy(node)
+    };
+    let is_sorted =
+        |limit: &PlanNode| limit.children.first().is_some_and(|input| input.operator() == Operator::Sort);
+    plan.nodes()
+        .any(|node| node.operator() == Operator::Limit && !is_sorted(node) && node.walk().any(is_long_walk))
 }

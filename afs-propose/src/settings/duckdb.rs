@@ -2,7 +2,7 @@
 //!
 //! None changes an answer. Each is tried only where the plan shows the step that it governs.
 
-use afs_core::{Draft, Evidence, Plan, PlanNode, Settings, Trial};
+use afs_core::{Draft, Evidence, Operator, Plan, PlanNode, Settings, Trial};
 
 use super::{Probe, WORTH_SCANNING_MS};
 use crate::rounds;
@@ -48,13 +48,9 @@ fn share(plan: &Plan, test: impl Fn(&PlanNode) -> bool) -> f64 {
     }
 }
 
-fn is(node: &PlanNode, types: &[&str]) -> bool {
-    types.contains(&node.node_type.as_str())
-}
-
 fn optimizers(plan: &Plan, current: &Settings) -> Vec<Probe> {
-    let is_join = |node: &PlanNode| node.node_type == "HASH_JOIN";
-    let is_scan = |node: &PlanNode| node.node_type.ends_with("_SCAN");
+    let is_join = |node: &PlanNode| node.operator() == Operator::HashJoin;
+    let is_scan = |node: &PlanNode| node.operator().is_scan();
     let has = |test: &dyn Fn(&PlanNode) -> bool| plan.nodes().any(test);
     let joins = plan.nodes().filter(|node| is_join(node)).count();
     // The second input is the one that is hashed.
@@ -64,8 +60,9 @@ fn optimizers(plan: &Plan, current: &Settings) -> Vec<Probe> {
     let is_misjudged = |node: &PlanNode| is_join(node) && rows(node) > 10.0 * node.estimated_rows.max(1.0);
     let compresses = |node: &PlanNode| node.output.iter().any(|value| value.contains("__internal_"));
     let fetches_late = |node: &PlanNode| node.join_condition.as_ref().is_some_and(|on| on.contains("rowid"));
-    let lists =
-        |node: &PlanNode| is_join(node) && node.children.iter().any(|input| is(input, &["COLUMN_DATA_SCAN"]));
+    let lists = |node: &PlanNode| {
+        is_join(node) && node.children.iter().any(|input| input.operator() == Operator::ValuesScan)
+    };
     let when = |seen: bool, share: f64| if seen { share } else { 0.0 };
     // The order of several joins also decides which filters reach the scans, and no one step shows a bad choice.
     let on_a_chance = when(joins > 1, share(plan, |node| is_join(node) || is_scan(node)) / 2.0);
@@ -110,7 +107,7 @@ fn optimizers(plan: &Plan, current: &Settings) -> Vec<Probe> {
             "top_n",
             "disable_top_n",
             "Keeping the first rows in a heap may be slower than sorting them all",
-            share(plan, |node| is(node, &["TOP_N"])),
+            share(plan, |node| node.operator() == Operator::TopN),
         ),
     ];
     let off: Vec<_> =
@@ -125,9 +122,10 @@ fn optimizers(plan: &Plan, current: &Settings) -> Vec<Probe> {
 }
 
 fn thresholds(plan: &Plan) -> Vec<Probe> {
-    let has_few_groups = |node: &PlanNode| is(node, &["HASH_GROUP_BY"]) && node.group_keys.len() <= 2;
+    let has_few_groups =
+        |node: &PlanNode| node.operator() == Operator::HashAggregate && node.group_keys.len() <= 2;
     let has_range = |node: &PlanNode| {
-        is(node, &["HASH_JOIN", "PIECEWISE_MERGE_JOIN"])
+        matches!(node.operator(), Operator::HashJoin | Operator::MergeJoin)
             && node.join_condition.as_ref().is_some_and(|on| on.matches(['<', '>']).count() >= 2)
     };
     let candidates = [
@@ -147,13 +145,13 @@ fn thresholds(plan: &Plan) -> Vec<Probe> {
             ("nested_loop_join_threshold", "0"),
             "avoid_nested_loop_join",
             "A nested loop was chosen for fewer rows than it may get",
-            share(plan, |node| is(node, &["NESTED_LOOP_JOIN"])),
+            share(plan, |node| node.operator() == Operator::NestedLoop),
         ),
         (
             ("merge_join_threshold", "0"),
             "avoid_merge_join",
             "A merge join on one inequality was chosen for fewer rows than it may get",
-            share(plan, |node| is(node, &["PIECEWISE_MERGE_JOIN"])),
+            share(plan, |node| node.operator() == Operator::MergeJoin),
         ),
     ];
     let wanted = candidates.into_iter().filter(|(.., share)| *share >= WORTH_A_TRIAL);

@@ -1,6 +1,6 @@
 //! `work_mem`, sized from what the plan spilled.
 
-use afs_core::{Plan, Settings, units};
+use afs_core::{Operator, Plan, Settings, units};
 
 use super::Probe;
 use crate::reading::Steps;
@@ -23,9 +23,12 @@ pub(super) fn probe(plan: &Plan, current: &Settings) -> Option<Probe> {
     if megabytes as f64 * 1024.0 > MAX_KB {
         return None;
     }
-    let holder = |at: usize| match (steps.node(at).node_type.as_str(), steps.node(at).variant.as_deref()) {
-        ("Hash" | "Memoize", _) | (_, Some("Hashed")) => multiplier * steps.processes(at),
-        ("Sort" | "Incremental Sort" | "Materialize" | "Bitmap Heap Scan", _) => steps.processes(at),
+    let holder = |at: usize| match (steps.operator(at), steps.node(at).variant.as_deref()) {
+        (Operator::Hash | Operator::Memoize, _) | (_, Some("Hashed")) => multiplier * steps.processes(at),
+        (
+            Operator::Sort | Operator::IncrementalSort | Operator::Materialize | Operator::BitmapHeapScan,
+            _,
+        ) => steps.processes(at),
         _ => 0.0,
     };
     let most = steps.all().map(holder).sum::<f64>().max(1.0) * megabytes as f64 * units::MB;
@@ -52,22 +55,24 @@ fn need_kb(steps: &Steps, at: usize, now_kb: f64, multiplier: f64) -> Option<f64
     let was_run = node.actual_rows.is_some();
     let guessed = |kb: f64| (!was_run && kb > now_kb).then_some(kb);
     let spilled = node.spilled_kb.filter(|kb| *kb > 0).map(|kb| kb as f64);
-    match (node.node_type.as_str(), node.variant.as_deref()) {
-        ("Sort" | "Incremental Sort", _) => {
+    match (node.operator(), node.variant.as_deref()) {
+        (Operator::Sort | Operator::IncrementalSort, _) => {
             let input = steps.inputs(at).next().map_or(0.0, |input| steps.rows(input)) / steps.processes(at);
             // Rows take more room in memory than on disk: each has a header and is rounded up.
             let all = spilled
                 .map(|kb| kb * 1.5 + input * ROW_OVERHEAD / 1024.0)
                 .or_else(|| guessed(held(input) * 1.5))?;
             // Under a limit, a sort gathers twice the wanted rows and then throws the others away as it goes.
-            let passes = |up: &usize| ["Gather Merge", "Result"].iter().any(|step| steps.is(*up, step));
+            let passes =
+                |up: &usize| matches!(steps.operator(*up), Operator::GatherMerge | Operator::Projection);
             let top = steps.ancestors(at).take_while(passes).last().unwrap_or(at);
-            let is_bounded = was_run && steps.ancestors(top).next().is_some_and(|up| steps.is(up, "Limit"));
+            let is_bounded =
+                was_run && steps.ancestors(top).next().is_some_and(|up| steps.is(up, Operator::Limit));
             // Workers share rows unevenly, and more memory can tip the plan to one process that sorts them all.
             let alone = all.max(held(input * steps.processes(at)) * 1.5);
             Some(if is_bounded { all.min(all / input.max(1.0) * steps.rows(top) * 3.0) } else { alone })
         }
-        ("Hash", _) => {
+        (Operator::Hash, _) => {
             let batched = node
                 .batches
                 .filter(|count| *count > 1)
@@ -80,11 +85,11 @@ fn need_kb(steps: &Steps, at: usize, now_kb: f64, multiplier: f64) -> Option<f64
             spilled.map(|_| groups).or_else(|| guessed(groups))
         }
         // Too large a subquery is not hashed, and is read again for each row.
-        ("Materialize", _) if node.relationship.as_deref() == Some("SubPlan") => {
+        (Operator::Materialize, _) if node.relationship.as_deref() == Some("SubPlan") => {
             Some(held(node.estimated_rows) / multiplier)
         }
         // A bitmap that does not fit keeps only pages, and every row on them is tested again.
-        ("Bitmap Heap Scan", _) if node.filter.is_none() && node.rows_removed > node.actual_rows => {
+        (Operator::BitmapHeapScan, _) if node.filter.is_none() && node.rows_removed > node.actual_rows => {
             Some(node.buffers?.pages() as f64 * 64.0 / 1024.0).filter(|kb| *kb > now_kb)
         }
         _ => None,

@@ -7,7 +7,9 @@
 mod duckdb;
 mod memory;
 
-use afs_core::{Draft, Engine, Evidence, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait};
+use afs_core::{
+    Draft, Engine, Evidence, Operator, Plan, PlanNode, Proposer, Result, Settings, Trial, async_trait,
+};
 use afs_sql::printed::{Term, canonical};
 
 use crate::reading::{Access, Reading};
@@ -97,7 +99,7 @@ fn pointed_at(plan: &Plan, current: &Settings) -> Vec<Probe> {
             Some(rows) => rows > MISJUDGED * input.estimated_rows.max(1.0),
             None => input.estimated_rows <= 2.0,
         };
-        node.node_type == "Nested Loop" && node.children.iter().take(1).any(surprises)
+        node.operator() == Operator::NestedLoop && node.children.iter().take(1).any(surprises)
     };
     if plan.nodes().any(is_misjudged) {
         let why = "A nested loop was chosen for far fewer rows than it may get";
@@ -119,29 +121,26 @@ fn no_compiling(plan: &Plan) -> Probe {
 
 /// Turns off each method that has a part in the time.
 fn methods(reading: &Reading) -> Vec<Probe> {
-    const METHODS: [(&str, &str, &str); 11] = [
-        ("Nested Loop", "enable_nestloop", "disable_nestloop"),
-        ("Hash Join", "enable_hashjoin", "disable_hashjoin"),
-        ("Merge Join", "enable_mergejoin", "disable_mergejoin"),
-        ("Seq Scan", "enable_seqscan", "disable_seqscan"),
-        ("Index Scan", "enable_indexscan", "disable_indexscan"),
-        ("Bitmap Heap Scan", "enable_bitmapscan", "disable_bitmapscan"),
-        ("Sort", "enable_sort", "disable_sort"),
-        ("Incremental Sort", "enable_incremental_sort", "disable_incremental_sort"),
-        ("Hashed", "enable_hashagg", "disable_hashagg"),
-        ("Memoize", "enable_memoize", "disable_memoize"),
-        ("Materialize", "enable_material", "disable_material"),
+    const METHODS: [(Operator, &str, &str); 11] = [
+        (Operator::NestedLoop, "enable_nestloop", "disable_nestloop"),
+        (Operator::HashJoin, "enable_hashjoin", "disable_hashjoin"),
+        (Operator::MergeJoin, "enable_mergejoin", "disable_mergejoin"),
+        (Operator::SeqScan, "enable_seqscan", "disable_seqscan"),
+        (Operator::IndexScan, "enable_indexscan", "disable_indexscan"),
+        (Operator::BitmapHeapScan, "enable_bitmapscan", "disable_bitmapscan"),
+        (Operator::Sort, "enable_sort", "disable_sort"),
+        (Operator::IncrementalSort, "enable_incremental_sort", "disable_incremental_sort"),
+        (Operator::HashAggregate, "enable_hashagg", "disable_hashagg"),
+        (Operator::Memoize, "enable_memoize", "disable_memoize"),
+        (Operator::Materialize, "enable_material", "disable_material"),
     ];
     let steps = &reading.steps;
     let mut probes = Vec::new();
     for (method, setting, transform) in METHODS {
-        let uses = steps
-            .all()
-            .filter(|at| steps.is(*at, method) || steps.node(*at).variant.as_deref() == Some(method));
-        let share =
-            uses.filter(|at| has_alternative(reading, *at)).map(|at| steps.share(at)).fold(0.0, f64::max);
-        if share > 0.2 {
-            let what = if method == "Hashed" { "Hash Aggregate" } else { method };
+        let uses = steps.all().filter(|at| steps.is(*at, method) && has_alternative(reading, *at));
+        let costliest = uses.map(|at| (steps.node(at), steps.share(at))).max_by(|a, b| a.1.total_cmp(&b.1));
+        if let Some((node, share)) = costliest.filter(|(_, share)| *share > 0.2) {
+            let what = if method == Operator::HashAggregate { "Hash Aggregate" } else { &node.node_type };
             let why = format!("The planner's choice of {what} may be wrong for these rows");
             probes.push(Probe::new(&[(setting, "off")], transform, &why, 0.1 + 0.1 * share));
         }
@@ -159,9 +158,12 @@ fn has_alternative(reading: &Reading, at: usize) -> bool {
     let is_ordered = |access: &Access| {
         reading.order(access).is_some_and(|order| leads_an_index(access, &order.keys[0].term))
     };
-    if steps.is(at, "Sort") {
-        let can_hash =
-            |up: usize| steps.is(up, "Merge Join") || steps.is(up, "Aggregate") || steps.is(up, "Unique");
+    if steps.is(at, Operator::Sort) {
+        let can_hash = |up: usize| {
+            steps.is(up, Operator::MergeJoin)
+                || steps.operator(up).is_aggregate()
+                || steps.is(up, Operator::Unique)
+        };
         return steps.ancestors(at).any(can_hash) || reading.accesses.iter().any(is_ordered);
     }
     let is_searchable = |access: &Access| {
@@ -170,7 +172,7 @@ fn has_alternative(reading: &Reading, at: usize) -> bool {
         terms.any(|term| leads_an_index(access, &term)) || is_ordered(access)
     };
     let scans_here = |access: &&Access| access.scans.iter().any(|scan| std::ptr::eq(*scan, steps.node(at)));
-    !steps.is(at, "Seq Scan") || reading.accesses.iter().filter(scans_here).any(is_searchable)
+    !steps.is(at, Operator::SeqScan) || reading.accesses.iter().filter(scans_here).any(is_searchable)
 }
 
 fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
@@ -218,7 +220,7 @@ fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
             0.1,
         ));
     }
-    let relations = count(&|node| node.node_type == "Nested Loop" || node.node_type.ends_with("Join")) + 1.0;
+    let relations = count(&|node| node.operator().is_join()) + 1.0;
     if relations > number("join_collapse_limit", 8.0).min(number("from_collapse_limit", 8.0)) {
         let limit = relations.min(16.0).to_string();
         let limits = [("join_collapse_limit", limit.as_str()), ("from_collapse_limit", &limit)];
@@ -233,7 +235,7 @@ fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
         let why = "The written order of the joins may be better than the planner's";
         probes.push(Probe::new(&[("join_collapse_limit", "1")], "fix_join_order", why, 0.1));
     }
-    if count(&|node| node.node_type.ends_with("Append")) > 0.0 {
+    if count(&|node| node.operator() == Operator::Append) > 0.0 {
         let both = [("enable_partitionwise_join", "on"), ("enable_partitionwise_aggregate", "on")];
         probes.push(Probe::new(
             &both,
