@@ -1,7 +1,7 @@
 //! Listing forks, removing those that a killed run left behind, and checking that a provider can go back in time.
 
-use afs_bench::pitr::{self, PitrValidation};
-use afs_core::{Error, FORMAT_VERSION, ForkInfo, Progress, Result};
+use afs_bench::pitr;
+use afs_core::{Error, FORMAT_VERSION, ForkInfo, PitrValidation, Progress, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

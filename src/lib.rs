@@ -30,7 +30,6 @@ pub mod tune;
 pub mod verify;
 
 pub use afs_bench::conformance;
-pub use afs_bench::pitr::PitrValidation;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::{
     Application, Authorship, Background, Baseline, BenchmarkResult, Buffers, Call, Catalog, Change, Column,
@@ -38,9 +37,9 @@ pub use afs_core::{
     Error, ErrorKind, Event, Evidence, Example, ExtendedStatistics, FORMAT_VERSION, ForeignKey, Fork,
     ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition, IndexSpread,
     Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective,
-    Optimization, ParameterSet, Partitioning, Plan, PlanNode, PlanSummary, Progress, Prompt, Proposal,
-    Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink, Rows,
-    Sandbox, Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite,
+    Optimization, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode, PlanSummary, Progress, Prompt,
+    Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink,
+    Rows, Sandbox, Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite,
     SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory,
     UniqueKey, Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units, without_values,
 };

@@ -6,45 +6,13 @@
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Application, Database, Error, ErrorKind, FORMAT_VERSION, Fork, ForkProvider, ForkRequest, Progress,
-    QueryExecutor, Result,
+    Application, Database, Error, ErrorKind, FORMAT_VERSION, Fork, ForkProvider, ForkRequest, PitrValidation,
+    Progress, QueryExecutor, Result,
 };
 use jiff::{SignedDuration, Timestamp};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(60);
 const FORK_TARGET_MS: u64 = 10_000;
-
-/// What [`validate`] found. Whatever was not shown to work is false.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct PitrValidation {
-    /// See [`FORMAT_VERSION`].
-    pub format_version: u32,
-    /// Always `validate-pitr`.
-    #[serde(default)]
-    pub command: String,
-    /// How long an ordinary fork took to get ready; absent when none was made.
-    pub fork_create_duration_ms: Option<u64>,
-    /// Whether that was at most 10 seconds. A slower fork still passes.
-    pub fork_create_under_10s: bool,
-    /// The moment that was gone back to, by the server's clock, in RFC 3339; absent when none was tried.
-    pub pitr_timestamp: Option<String>,
-    /// Whether the fork of that moment had the earlier table and lacked the later one.
-    pub rollback_ok: bool,
-    /// Whether every fork and table that the check made is gone.
-    pub cleanup_ok: bool,
-    /// What went wrong; empty when nothing did.
-    pub error: String,
-}
-
-impl PitrValidation {
-    /// Whether recovery works and nothing was left.
-    pub fn passed(&self) -> bool {
-        self.rollback_ok && self.cleanup_ok && self.error.is_empty()
-    }
-}
 
 /// Runs the check. Sessions on `source` must be able to write.
 pub async fn validate(
@@ -52,18 +20,16 @@ pub async fn validate(
     forks: &dyn ForkProvider,
     progress: &Progress,
 ) -> PitrValidation {
-    let found = PitrValidation {
-        format_version: FORMAT_VERSION,
-        command: "validate-pitr".to_owned(),
-        ..PitrValidation::default()
-    };
+    let mut found = PitrValidation::default();
+    (found.format_version, found.command) = (FORMAT_VERSION, "validate-pitr".to_owned());
     let markers = Markers { session: None, made: Vec::new() };
     let mut check =
         Check { source, forks, progress, found, markers, earlier_forks: None, leftovers: Vec::new() };
     let failure = check.run().await.err();
     check.clean_up().await;
     let errors: Vec<_> = failure.iter().chain(&check.leftovers).map(Error::to_string).collect();
-    PitrValidation { cleanup_ok: check.leftovers.is_empty(), error: errors.join("\n"), ..check.found }
+    (check.found.cleanup_ok, check.found.error) = (check.leftovers.is_empty(), errors.join("\n"));
+    check.found
 }
 
 struct Check<'a> {

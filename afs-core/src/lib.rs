@@ -3,6 +3,7 @@
 //! Nothing here does I/O, needs a runtime or parses SQL. Structs that will grow are `#[non_exhaustive]`:
 //! start from a constructor or `Default`, then set their fields.
 
+pub mod apply;
 mod catalog;
 mod change;
 mod discretion;
@@ -15,16 +16,19 @@ mod llm;
 mod measurement;
 mod name;
 mod optimization;
+mod pitr;
 mod plan;
 mod progress;
 mod proposal;
 mod proposer;
+pub mod replay;
 mod sandbox;
 mod score;
 mod statement;
 mod trial;
 mod tuning;
 pub mod units;
+pub mod verify;
 
 pub use async_trait::async_trait;
 pub use catalog::{
@@ -44,6 +48,7 @@ pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Repl
 pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};
 pub use name::{TableName, quote_ident, quote_literal};
 pub use optimization::{Baseline, FORMAT_VERSION, Optimization};
+pub use pitr::PitrValidation;
 pub use plan::{Buffers, Plan, PlanNode, PlanSummary, TriggerTime};
 pub use progress::{Confirm, Event, Progress, Stop};
 pub use proposal::{Draft, Proposal};

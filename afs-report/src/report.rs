@@ -1,6 +1,9 @@
 //! Any result, as a page to share.
 
-use afs_core::{Error, FORMAT_VERSION, Optimization, Result, Tuning, within_json_depth};
+use afs_core::apply::Applied;
+use afs_core::replay::Replay;
+use afs_core::verify::Verification;
+use afs_core::{Error, FORMAT_VERSION, Optimization, PitrValidation, Result, Tuning, within_json_depth};
 use afs_recommend::RecommendationResult;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -38,11 +41,11 @@ pub struct Report {
 enum Subject {
     Optimization(Box<Optimization>),
     Tuning(Box<Tuning>),
-    Verification(Box<verify::Verification>),
+    Verification(Box<Verification>),
     Recommendation(Box<RecommendationResult>),
-    Applied(Box<apply::Applied>),
-    Pitr(pitr::Validation),
-    Replay(Box<replay::Replay>),
+    Applied(Box<Applied>),
+    Pitr(PitrValidation),
+    Replay(Box<Replay>),
 }
 
 impl Report {
@@ -201,15 +204,16 @@ mod tests {
 
     #[test]
     fn a_replay_shows_its_counts_and_none_of_its_reasons() {
-        let text = markdown(&json!({
-            "format_version": 1, "command": "blackboard replay",
-            "summary": {"replayed": 2, "recorded_gains": 2, "gains_that_held": 1, "statuses": {"WIN": {"ERROR": 1, "WIN": 1}}},
-            "attempts": [
-                {"query_id": "q1", "recorded": {"status": "WIN", "speedup": 3}, "found": {"status": "WIN", "speedup": 2.5}},
-                {"query_id": "q2", "recorded": {"status": "WIN"}, "found": {"status": "ERROR", "reason": "zq is no number"}},
-                {"query_id": "q3", "recorded": {}, "skipped": "invalid input: zq"}
-            ]
-        }));
+        let mut replay = Replay::default();
+        (replay.format_version, replay.command) = (1, "blackboard replay".to_owned());
+        replay.attempts = read(&json!([
+            {"query_id": "q1", "resumed": false, "recorded": {"status": "WIN", "speedup": 3}, "found": {"status": "WIN", "speedup": 2.5}},
+            {"query_id": "q2", "resumed": false, "recorded": {"status": "WIN"}, "found": {"status": "ERROR", "reason": "zq is no number"}},
+            {"query_id": "q3", "resumed": false, "recorded": {}, "skipped": "invalid input: zq"}
+        ]))
+        .unwrap();
+        replay.summary = afs_core::replay::Summary::of(&replay.attempts);
+        let text = markdown(&json!(replay));
         assert!(
             text.starts_with("## 1 of 2 recorded gains held") && text.contains("| WIN | 1 | 1 |"),
             "{text}"

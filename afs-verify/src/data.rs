@@ -20,7 +20,8 @@ pub(crate) struct OnData {
 
 impl OnData {
     pub fn new(outcome: DataOutcome, summary: impl Into<String>) -> Self {
-        let comparison = DataComparison { outcome, ..DataComparison::default() };
+        let mut comparison = DataComparison::default();
+        comparison.outcome = outcome;
         Self { comparison, summary: summary.into(), undetermined: Vec::new() }
     }
 }

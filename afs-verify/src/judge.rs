@@ -159,13 +159,12 @@ impl Judge<'_> {
 
     /// A difference in one part of two answers, with no rows in it yet.
     pub fn difference(&self, part: usize, original: &Answer, actual: Option<&Answer>) -> Difference {
-        Difference {
-            table: self.layouts[part].table.clone(),
-            columns: self.layouts[part].columns.iter().map(|column| column.name.clone()).collect(),
-            original_count: original.parts[part].count,
-            rewrite_count: actual.map_or(0, |actual| actual.parts[part].count),
-            ..Difference::default()
-        }
+        let (layout, mut difference) = (&self.layouts[part], Difference::default());
+        difference.table.clone_from(&layout.table);
+        difference.columns = layout.columns.iter().map(|column| column.name.clone()).collect();
+        difference.original_count = original.parts[part].count;
+        difference.rewrite_count = actual.map_or(0, |actual| actual.parts[part].count);
+        difference
     }
 }
 

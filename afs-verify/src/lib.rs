@@ -3,14 +3,12 @@
 mod answer;
 mod check;
 mod data;
-mod finding;
 mod judge;
 mod options;
 mod search;
 mod syntax;
 mod verdict;
 
-pub use answer::Row;
+pub use afs_core::verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row};
 pub use check::{check, reach};
-pub use finding::{DataComparison, DataOutcome, Difference, Effort, Finding};
 pub use options::Check;

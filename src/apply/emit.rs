@@ -1,12 +1,12 @@
 //! Advice as a migration file, for a team that changes its schema only through migrations.
 
+use afs_core::apply::ApplyStatus;
 use afs_core::{Catalog, Change, Error, FORMAT_VERSION, Result};
 use afs_sql::{Framework, MigrationFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::advice::Advice;
-use super::outcome::ApplyStatus;
 use crate::Target;
 
 /// A migration, as `--json` prints it.

@@ -5,23 +5,21 @@ mod checks;
 mod emit;
 mod journal;
 mod options;
-mod outcome;
 mod undo;
 mod validation;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
+pub use afs_core::apply::{Action, Applied, ApplyStatus, Blocking, Handover, Validation};
 use afs_core::{Change, Database, Error, ErrorKind, Event, FORMAT_VERSION, Progress, Result, units};
 use afs_postgres::online::{self, Online, Step};
-pub use afs_postgres::online::{Action, Blocking};
 
 pub use self::advice::Advice;
 use self::checks::{Survey, same_database};
 pub use self::emit::{Migration, emit};
 use self::journal::{Journal, Phase, Shelf};
 pub use self::options::ApplyOptions;
-pub use self::outcome::{Applied, ApplyStatus, Handover, Validation};
 use self::validation::Validator;
 use crate::Target;
 
@@ -68,13 +66,9 @@ impl<'a> Run<'a> {
         let shelf = Shelf::new(&options.state, advice, online.database());
         let changes_something = !options.dry_run && !advice.setup.is_empty();
         let lock = if changes_something { Some(shelf.lock(&online, options.wait).await?) } else { None };
-        let outcome = Applied {
-            format_version: FORMAT_VERSION,
-            command: command.into(),
-            run_id: advice.run_id.clone(),
-            database: online.database().clone(),
-            ..Applied::default()
-        };
+        let mut outcome = Applied::default();
+        (outcome.format_version, outcome.command) = (FORMAT_VERSION, command.into());
+        (outcome.run_id, outcome.database) = (advice.run_id.clone(), online.database().clone());
         Ok(Self { advice, options, source, _lock: lock, online, shelf, outcome })
     }
 
@@ -83,14 +77,12 @@ impl<'a> Run<'a> {
     }
 
     async fn apply(&mut self) -> Result<()> {
-        let rewritten = self.advice.statements.iter().filter(|one| one.is_rewritten());
-        self.outcome.handover = rewritten
-            .map(|one| Handover {
-                id: one.id.clone(),
-                query: one.query.clone(),
-                settings: one.settings.clone(),
-            })
-            .collect();
+        for one in self.advice.statements.iter().filter(|one| one.is_rewritten()) {
+            let mut handover = Handover::default();
+            (handover.id, handover.query) = (one.id.clone(), one.query.clone());
+            handover.settings = one.settings.clone();
+            self.outcome.handover.push(handover);
+        }
 
         let mut earlier = self.shelf.find(&self.online).await?;
         // An index that is half dropped cannot be kept, so a rollback that was cut short is finished first.

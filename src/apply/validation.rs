@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use afs_core::apply::Validation;
 use afs_core::{Call, Change, Database, ErrorKind, Gain, Plan, Progress, QueryExecutor, Result, units};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::advice::Beneficiary;
-use super::outcome::Validation;
 
 /// How far the time may lie from the fork's before that is worth a warning.
 const TOLERATED_DEVIATION_PERCENT: f64 = 20.0;
@@ -191,8 +191,8 @@ impl Validator<'_> {
             calls.push((format!("{} in its advised form", one.name()), advised));
         }
 
-        let mut validation =
-            Validation { id: one.id.clone(), predicted_ms: one.predicted_ms, ..Validation::default() };
+        let mut validation = Validation::default();
+        (validation.id, validation.predicted_ms) = (one.id.clone(), one.predicted_ms);
         let mut after = None;
         for (number, (name, call)) in calls.iter().enumerate() {
             let plan = session.explain(call).await?;

@@ -2,21 +2,21 @@
 
 mod batch;
 mod lab;
+mod note;
 mod options;
-mod outcome;
 
 use std::collections::HashMap;
 use std::time::Instant;
 
 use afs_blackboard::{Blackboard, Entry, Selection};
+pub use afs_core::replay::{Attempt, Crossing, Found, Recorded, Replay, Summary};
 use afs_core::{FORMAT_VERSION, Result, Trial};
 use afs_verify::DataOutcome;
 use serde_json::json;
 
 use self::lab::{Lab, Subject};
+use self::note::Note;
 pub use self::options::ReplayOptions;
-use self::outcome::Note;
-pub use self::outcome::{Attempt, Crossing, Found, Recorded, Replay, Summary};
 use crate::memory::{off_thread, revision};
 use crate::parameters::is_statements_fault;
 use crate::{StateDir, Target};
@@ -27,8 +27,8 @@ use crate::{StateDir, Target};
 /// Each new version is appended as soon as it is known, so dropping the future loses at most one attempt.
 pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions) -> Result<Replay> {
     let started = Instant::now();
-    let mut result =
-        Replay { format_version: FORMAT_VERSION, run_id: StateDir::new_run_id(), ..Replay::default() };
+    let mut result = Replay::default();
+    (result.format_version, result.run_id) = (FORMAT_VERSION, StateDir::new_run_id());
     "blackboard replay".clone_into(&mut result.command);
     result.database = target.source()?.connect(&options.application).await?.database().clone();
     let filter =
@@ -60,6 +60,15 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
     Ok(result)
 }
 
+fn as_recorded(entry: &Entry) -> Attempt {
+    let mut attempt = Attempt::default();
+    (attempt.attempt_id, attempt.worker_id) = (entry.attempt_id(), entry.opt.worker_id);
+    attempt.query_id = entry.id.clone().or(entry.base.query_id.clone());
+    attempt.recorded.status = entry.outcome.status.as_ref().map(ToString::to_string);
+    attempt.recorded.speedup = entry.outcome.speedup;
+    attempt
+}
+
 /// What the attempts of one group set out to replace.
 enum Original<'a> {
     One(Box<Subject>),
@@ -81,7 +90,7 @@ impl Run<'_> {
         let mut groups = HashMap::<String, Vec<usize>>::new();
         for (position, entry) in self.stored.entries().enumerate() {
             let entry = entry?;
-            let mut attempt = Attempt::of(&entry);
+            let mut attempt = as_recorded(&entry);
             let earlier = Note::of(&entry, &self.result.database).filter(|_| self.lab.options.resume);
             match (earlier, revision::draft(&entry), entry.base.original_sql) {
                 (Some(note), ..) => {
@@ -153,7 +162,8 @@ impl Run<'_> {
         trial: Trial,
         data: DataOutcome,
     ) -> Result<()> {
-        let mut found = Found { verdict: trial.verdict, data, ..Found::default() };
+        let mut found = Found::default();
+        (found.verdict, found.data) = (trial.verdict, data);
         let reason = |trial: &Trial| trial.verdict_reason.clone().or(trial.detail.clone());
         found.reason = reason(&trial);
         let trial = revision::masked(entry, trial);
@@ -164,14 +174,15 @@ impl Run<'_> {
         found.status = next.outcome.status.as_ref().map(ToString::to_string).unwrap_or_default();
         (found.speedup, found.speedup_type) = (next.outcome.speedup, next.outcome.speedup_type.clone());
         let attempt = &mut self.result.attempts[position];
-        let note = Note {
+        let mut note = Note {
             run_id: self.result.run_id.clone(),
             timestamp: jiff::Timestamp::now().to_string(),
             database: database.identity.clone(),
             server_version: database.version.clone(),
             recorded: attempt.recorded.clone(),
-            found: Found { reason: masked_reason, ..found.clone() },
+            found: found.clone(),
         };
+        note.found.reason = masked_reason;
         next.outcome.validation.insert(Note::FIELD.to_owned(), json!(note));
         attempt.found = Some(found);
         let board = self.board.clone();

@@ -5,14 +5,12 @@ mod schema;
 
 use std::time::{Duration, Instant};
 
+pub use afs_core::verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row, Verification};
 use afs_core::{
-    Application, Call, Database, Error, ErrorKind, FORMAT_VERSION, ForkInfo, ForkRequest, Progress, Result,
-    Settings, Statement, TableName,
+    Application, Call, Database, Error, ErrorKind, ForkRequest, Progress, Result, Settings, Statement,
+    TableName,
 };
 use afs_verify::Check;
-pub use afs_verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::{Target, bounds, forks};
 
@@ -86,31 +84,6 @@ impl VerifyOptions {
     }
 }
 
-/// The result of [`verify`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Verification {
-    /// The version of this shape.
-    pub format_version: u32,
-    /// Always `verify`.
-    pub command: String,
-    /// The original statement.
-    #[serde(default)]
-    pub original: Statement,
-    /// The statement that was held against it.
-    #[serde(default)]
-    pub rewrite: Statement,
-    /// The verdict and its evidence.
-    #[serde(flatten)]
-    pub finding: Finding,
-    /// The fork that was used; absent for a schema on a private server.
-    pub fork: Option<ForkInfo>,
-    /// What else the user should know.
-    pub warnings: Vec<String>,
-    /// The time from start to answer.
-    pub elapsed_ms: f64,
-}
-
 /// Compares two statements on a fork's rows, and searches for a few generated rows on which they differ.
 ///
 /// Both texts are as a person would paste them. The source is only read. A rewrite that fails is
@@ -156,7 +129,9 @@ pub async fn verify_on_schema(
     options.progress.step("Loading the schema");
     let warnings = schema::load(&database, &statements).await?;
     let finding = pair.check(&database, options).await.map_err(|error| afs_sql::place_in(original, error))?;
-    Ok(Verification { warnings, ..pair.result(finding) })
+    let mut result = pair.result(finding);
+    result.warnings = warnings;
+    Ok(result)
 }
 
 /// The two statements, and who runs them.
@@ -224,16 +199,8 @@ impl Pair {
     }
 
     fn result(&self, finding: Finding) -> Verification {
-        Verification {
-            format_version: FORMAT_VERSION,
-            command: "verify".to_owned(),
-            original: self.original.statement.clone(),
-            rewrite: self.rewrite.statement.clone(),
-            finding,
-            fork: None,
-            warnings: Vec::new(),
-            elapsed_ms: self.started.elapsed().as_secs_f64() * 1e3,
-        }
+        let (original, rewrite) = (self.original.statement.clone(), self.rewrite.statement.clone());
+        Verification::new(original, rewrite, finding, afs_bench::milliseconds(self.started.elapsed()))
     }
 }
 

@@ -10,6 +10,7 @@ mod step;
 
 use std::time::Duration;
 
+use afs_core::apply::{Action, Blocking};
 use afs_core::{
     Application, Database, DatabaseInfo, Error, ErrorKind, Progress, QueryExecutor, Result, TableName,
     quote_ident,
@@ -17,7 +18,7 @@ use afs_core::{
 
 use self::patience::{Obstacle, Wait, Work};
 pub use self::presence::Presence;
-pub use self::step::{Action, Blocking, Step, steps};
+pub use self::step::{Step, steps};
 use self::step::{Subject, oid_of};
 
 /// The time limit of a question to the catalog.

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use afs_core::apply::Blocking;
 use afs_core::{Error, ErrorKind, Result, TableName, units};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::sleep;
 
-use super::step::{Blocking, oid_of, tree_of};
+use super::step::{oid_of, tree_of};
 use super::{LIMIT, Online};
 
 const POLL: Duration = Duration::from_millis(100);

@@ -1,38 +1,11 @@
 //! A change as the steps that make it on a live database, each with its undo and its proof of ownership.
 
+use afs_core::apply::{Action, Blocking};
 use afs_core::{
     Catalog, Change, Index, IndexPartition, IndexSpread, Table, TableName, quote_ident, quote_literal,
 };
 use afs_sql::{Mode, adoption_guard, renew_partition_undo, script};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// What a statement's locks mean for the application.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Blocking {
-    /// Reads and writes go on, even while it waits.
-    Nothing,
-    /// Writes pause for no longer than the time limit on one attempt.
-    WritesBriefly,
-    /// Reads and writes pause for no longer than the time limit on one attempt.
-    AllBriefly,
-    /// Reads and writes of the table wait until it is done.
-    Throughout,
-    /// Writes to each chunk of a hypertable wait while that chunk is worked on.
-    WritesByChunk,
-}
-
-/// SQL that runs as one unit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Action {
-    /// The statements, as a person would run them.
-    pub sql: String,
-    /// What it holds up.
-    pub blocking: Blocking,
-}
 
 /// What a step makes, by which the catalog is asked about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +98,7 @@ pub fn steps(changes: &[Change], catalog: &Catalog, token: &str) -> Vec<Step> {
         if let Change::StatisticsTarget { table, column, previous, .. } = change {
             restore_partitions(catalog, table, column, *previous, &mut printed.undo);
         }
-        let action = |sql: Vec<String>, blocking| Action { sql: sql.join(";\n"), blocking };
+        let action = |sql: Vec<String>, blocking| Action::new(sql.join(";\n"), blocking);
         steps.push(Step {
             action: action(printed.setup, forward),
             undo: Some(printed.undo).filter(|undo| !undo.is_empty()).map(|undo| action(undo, back)),
@@ -183,8 +156,8 @@ fn index_steps(index: &Index, token: &str, steps: &mut Vec<Step>) {
     };
     let (setup, undo) = printed(&index.name);
     steps.push(Step {
-        action: Action { sql: setup, blocking: forward },
-        undo: Some(Action { sql: undo, blocking: back }),
+        action: Action::new(setup, forward),
+        undo: Some(Action::new(undo, back)),
         table: Some(index.table.clone()),
         on_part: false,
         subject,
@@ -198,10 +171,7 @@ fn index_steps(index: &Index, token: &str, steps: &mut Vec<Step>) {
         index_steps(&part, token, steps);
         let part = TableName::new(&table.schema, part_name);
         steps.extend(is_partitioned.then(|| Step {
-            action: Action {
-                sql: format!("ALTER INDEX {name} ATTACH PARTITION {part}"),
-                blocking: Blocking::AllBriefly,
-            },
+            action: Action::new(format!("ALTER INDEX {name} ATTACH PARTITION {part}"), Blocking::AllBriefly),
             undo: None,
             table: Some(table.clone()),
             on_part: true,
@@ -260,10 +230,8 @@ impl Step {
     /// What drops an index of this step's that is still under its draft name.
     pub(super) fn drop_draft(&self, draft: &TableName) -> Action {
         match self.action.blocking {
-            Blocking::WritesByChunk => {
-                Action { sql: format!("DROP INDEX {draft}"), blocking: Blocking::AllBriefly }
-            }
-            _ => Action { sql: format!("DROP INDEX CONCURRENTLY {draft}"), blocking: Blocking::Nothing },
+            Blocking::WritesByChunk => Action::new(format!("DROP INDEX {draft}"), Blocking::AllBriefly),
+            _ => Action::new(format!("DROP INDEX CONCURRENTLY {draft}"), Blocking::Nothing),
         }
     }
 

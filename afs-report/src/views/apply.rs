@@ -1,69 +1,11 @@
 //! The result of `apply` or `rollback`.
 
-use afs_core::{DatabaseInfo, Settings, units};
-use serde::Deserialize;
+use afs_core::apply::{Applied, ApplyStatus, Blocking, Validation};
+use afs_core::units;
 
 use super::{change, count, database, joined, sentence, timing};
 use crate::mask::Mask;
 use crate::page::{Axis, Block, Ink, Page, Plot, PlotRow, Tone};
-
-/// As much of the result as is shown.
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Applied {
-    command: String,
-    run_id: String,
-    database: DatabaseInfo,
-    status: Status,
-    reason: Option<String>,
-    steps: Vec<Step>,
-    handover: Vec<Handover>,
-    validation: Vec<Validation>,
-    pitr_timestamp: Option<String>,
-    warnings: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Status {
-    Applied,
-    RolledBack,
-    Planned,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Step {
-    sql: String,
-    blocking: Blocking,
-}
-
-/// The least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Blocking {
-    Nothing,
-    WritesBriefly,
-    WritesByChunk,
-    AllBriefly,
-    #[serde(other)]
-    Throughout,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Handover {
-    id: Option<String>,
-    query: Option<String>,
-    settings: Settings,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Validation {
-    id: Option<String>,
-    before_ms: Option<f64>,
-    before_timed_out: bool,
-    after_ms: Option<f64>,
-    after_timed_out: bool,
-    predicted_ms: Option<f64>,
-}
 
 pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
     // This result does not say where a literal came from, and it may be from a log or a parameter. So none is shown.
@@ -71,16 +13,16 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
     result.steps.iter().map(|step| &step.sql).chain(queries).for_each(|sql| mask.learn_captured(sql));
     let (mask, is_apply) = (&mask, result.command == "apply");
     let (tone, verdict, lead, steps) = match result.status {
-        Status::Applied => {
+        ApplyStatus::Applied => {
             (Tone::Good, "Applied", "The change is in the database, and passed its checks there.", "What ran")
         }
-        Status::RolledBack if is_apply => {
+        ApplyStatus::RolledBack if is_apply => {
             (Tone::Bad, "Tried, and rolled back", "The change is not in the database.", "What was tried")
         }
-        Status::RolledBack => {
+        ApplyStatus::RolledBack => {
             (Tone::Good, "Rolled back", "The change is no longer in the database.", "What ran")
         }
-        Status::Planned => {
+        _ => {
             (Tone::Neutral, "Planned: nothing was changed", "The database was not touched.", "What would run")
         }
     };
@@ -109,10 +51,10 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
             "measured on this database",
         );
     }
-    if let Some(worst) = result.steps.iter().map(|step| step.blocking).max() {
+    if let Some((_, worst)) = result.steps.iter().map(|step| hold_up(step.blocking)).max() {
         page.figure(
             "Holds up",
-            worst.words(),
+            worst,
             format!("at worst, over {}", count(result.steps.len() as f64, "step")),
         );
     }
@@ -124,17 +66,18 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
     let alike = result.steps.chunk_by(|a, b| a.blocking == b.blocking);
     let ran = alike.map(|steps| {
         let sql: Vec<_> = steps.iter().map(|step| mask.observed(&step.sql) + ";").collect();
-        Block::titled(format!("Holds up {}", steps[0].blocking.words()), [Block::Sql(sql.join("\n"))])
+        Block::titled(format!("Holds up {}", hold_up(steps[0].blocking).1), [Block::Sql(sql.join("\n"))])
     });
     page.section(steps, ran);
-    let adopted = result.handover.iter().filter(|_| result.status != Status::RolledBack).map(|handover| {
-        let query =
-            change::script("Use this statement", handover.query.as_slice(), &|sql| mask.observed(sql));
-        Block::titled(
-            name(handover.id.as_ref()),
-            [change::settings(&handover.settings, result.database.engine), query],
-        )
-    });
+    let adopted =
+        result.handover.iter().filter(|_| result.status != ApplyStatus::RolledBack).map(|handover| {
+            let query =
+                change::script("Use this statement", handover.query.as_slice(), &|sql| mask.observed(sql));
+            Block::titled(
+                name(handover.id.as_ref()),
+                [change::settings(&handover.settings, result.database.engine), query],
+            )
+        });
     page.section("For the application to adopt", adopted);
     page.footer.push(format!("The advice is that of run {}.", result.run_id));
     page.footer.extend(
@@ -146,15 +89,14 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
     page
 }
 
-impl Blocking {
-    fn words(self) -> &'static str {
-        match self {
-            Self::Nothing => "nothing",
-            Self::WritesByChunk => "writes, to one chunk at a time",
-            Self::WritesBriefly => "writes, for a moment",
-            Self::AllBriefly => "reads and writes, for a moment",
-            Self::Throughout => "reads and writes, throughout",
-        }
+/// How bad it is, and what it holds up.
+fn hold_up(blocking: Blocking) -> (u8, &'static str) {
+    match blocking {
+        Blocking::Nothing => (0, "nothing"),
+        Blocking::WritesBriefly => (1, "writes, for a moment"),
+        Blocking::WritesByChunk => (2, "writes, to one chunk at a time"),
+        Blocking::AllBriefly => (3, "reads and writes, for a moment"),
+        _ => (4, "reads and writes, throughout"),
     }
 }
 

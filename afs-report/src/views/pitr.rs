@@ -1,22 +1,11 @@
 //! The result of `validate-pitr`.
 
-use afs_core::units;
-use serde::Deserialize;
+use afs_core::{PitrValidation, units};
 
 use crate::mask::Mask;
 use crate::page::{Block, Page, Tone};
 
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Validation {
-    fork_create_duration_ms: Option<u64>,
-    fork_create_under_10s: bool,
-    pitr_timestamp: Option<String>,
-    rollback_ok: bool,
-    cleanup_ok: bool,
-    error: String,
-}
-
-pub(crate) fn page(result: &Validation, mask: &Mask) -> Page {
+pub(crate) fn page(result: &PitrValidation, mask: &Mask) -> Page {
     let (tone, verdict) = match (result.rollback_ok, result.cleanup_ok && result.error.is_empty()) {
         (true, true) => (Tone::Good, "Point-in-time recovery works"),
         (true, false) => (Tone::Doubtful, "Recovery works, but the check did not end cleanly"),

@@ -1,62 +1,15 @@
 //! The result of `blackboard replay`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use afs_core::{DatabaseInfo, Verdict, units};
-use serde::Deserialize;
+use afs_core::replay::{Attempt, Crossing, Found, Replay};
+use afs_core::units;
 
 use super::{database, joined, number};
 use crate::mask::Mask;
 use crate::page::{Block, Page, Tone};
 
 const ATTEMPTS_SHOWN: usize = 500;
-
-/// Counts by the recorded status, and then by something else.
-type Crossing = BTreeMap<String, BTreeMap<String, usize>>;
-
-/// As much of the result as is shown.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Replay {
-    run_id: String,
-    database: DatabaseInfo,
-    summary: Summary,
-    attempts: Vec<Attempt>,
-    warnings: Vec<String>,
-    elapsed_ms: f64,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Summary {
-    replayed: usize,
-    statuses: Crossing,
-    verdicts: Crossing,
-    recorded_gains: usize,
-    gains_that_held: usize,
-    gains_verified: usize,
-    recorded_speedup: Option<f64>,
-    measured_speedup: Option<f64>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Attempt {
-    query_id: Option<String>,
-    recorded: Outcome,
-    found: Option<Outcome>,
-    skipped: Option<String>,
-}
-
-/// Its reason stays behind: that may quote a row, and the result has no SQL to tell names from values by.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Outcome {
-    status: Option<String>,
-    speedup: Option<f64>,
-    speedup_type: Option<String>,
-    verdict: Option<Verdict>,
-}
 
 pub(crate) fn page(result: &Replay, mask: &Mask) -> Page {
     let summary = &result.summary;
@@ -107,19 +60,23 @@ fn crossing(counts: &Crossing) -> Block {
 
 fn row(attempt: &Attempt, mask: &Mask) -> Vec<String> {
     let now = match &attempt.found {
-        Some(found) => words(found),
+        Some(found) => now(found),
         None => format!("skipped: {}", mask.failure(attempt.skipped.as_deref().unwrap_or_default())),
     };
-    vec![attempt.query_id.clone().unwrap_or_default(), words(&attempt.recorded), now]
+    vec![attempt.query_id.clone().unwrap_or_default(), recorded(attempt), now]
 }
 
-fn words(outcome: &Outcome) -> String {
-    let bound = match outcome.speedup_type.as_deref() {
+fn recorded(attempt: &Attempt) -> String {
+    joined(attempt.recorded.status.clone().into_iter().chain(attempt.recorded.speedup.map(units::times)))
+}
+
+fn now(found: &Found) -> String {
+    let bound = match found.speedup_type.as_deref() {
         Some("lower_bound") => "at least ",
         Some("upper_bound") => "at most ",
         _ => "",
     };
-    let speedup = outcome.speedup.map(|speedup| format!("{bound}{}", units::times(speedup)));
-    let verdict = outcome.verdict.map(|verdict| verdict.to_string());
-    joined([outcome.status.clone(), speedup, verdict].into_iter().flatten())
+    let speedup = found.speedup.map(|speedup| format!("{bound}{}", units::times(speedup)));
+    let verdict = found.verdict.map(|verdict| verdict.to_string());
+    joined([found.status.clone()].into_iter().chain(speedup).chain(verdict))
 }

@@ -1,25 +1,11 @@
 //! The result of `verify`.
 
-use afs_core::{ForkInfo, Statement, Verdict, quote_literal, units};
-use afs_verify::{DataOutcome, Difference, Finding, Row};
-use serde::Deserialize;
+use afs_core::verify::{DataOutcome, Difference, Finding, Row, Verification};
+use afs_core::{Verdict, quote_literal, units};
 
 use super::{change, count, number, sentence, timing};
 use crate::mask::{Generated, HIDDEN, Mask};
 use crate::page::{Block, Page, Table, Tone};
-
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Verification {
-    #[serde(flatten)]
-    finding: Finding,
-    #[serde(default)]
-    original: Statement,
-    #[serde(default)]
-    rewrite: Statement,
-    fork: Option<ForkInfo>,
-    warnings: Vec<String>,
-    elapsed_ms: f64,
-}
 
 pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
     let (finding, original, rewrite) = (&result.finding, &result.original.sql, &result.rewrite.sql);

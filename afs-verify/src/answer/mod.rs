@@ -5,15 +5,13 @@ mod fit;
 mod spool;
 mod value;
 
+use afs_core::verify::Row;
 use afs_core::{Result, ResultColumn, RowSink, TableName};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 pub(crate) use expectation::{Expectation, Mismatch};
 pub(crate) use fit::Flaw;
 use spool::Spool;
-
-/// A row as text; `None` is NULL.
-pub type Row = Vec<Option<String>>;
 
 /// The columns of one part of an answer.
 #[derive(Clone, Debug)]

@@ -118,11 +118,9 @@ impl Explorer<'_> {
         };
         // A search that ends with a witness has not tried to reach the rest.
         let complete = !matches!(conclusion, Conclusion::Differs(_));
-        let effort = Effort {
-            conditions: self.coverage.parts.len(),
-            never_reached: if complete { self.coverage.never_reached(false) } else { Vec::new() },
-            ..tally.effort
-        };
+        let mut effort = tally.effort;
+        effort.conditions = self.coverage.parts.len();
+        effort.never_reached = if complete { self.coverage.never_reached(false) } else { Vec::new() };
         Ok(Searched { conclusion, effort, undetermined: tally.undetermined.into_iter().collect() })
     }
 

@@ -169,10 +169,8 @@ impl Stage<'_> {
                     return Ok(Outcome::Skipped);
                 }
                 Err(error) => {
-                    let answers = Difference {
-                        error: Some(error.message().to_owned()),
-                        ..self.answers(0, &original, None)?
-                    };
+                    let mut answers = self.answers(0, &original, None)?;
+                    answers.error = Some(error.message().to_owned());
                     let reason = "the rewrite fails where the original does not".to_owned();
                     return Ok(Outcome::Differed(Box::new(Disagreement {
                         reason,
@@ -213,11 +211,11 @@ impl Stage<'_> {
     }
 
     fn answers(&self, part: usize, original: &Answer, actual: Option<&Answer>) -> Result<Difference> {
-        Ok(Difference {
-            original: original.parts[part].head(SHOWN)?,
-            rewrite: actual.map(|actual| actual.parts[part].head(SHOWN)).transpose()?.unwrap_or_default(),
-            ..self.judge.difference(part, original, actual)
-        })
+        let mut answers = self.judge.difference(part, original, actual);
+        answers.original = original.parts[part].head(SHOWN)?;
+        answers.rewrite =
+            actual.map(|actual| actual.parts[part].head(SHOWN)).transpose()?.unwrap_or_default();
+        Ok(answers)
     }
 
     /// The difference on this database, if it stands up to every doubt that can be tried.

@@ -1,10 +1,54 @@
-//! What a check found.
+//! Whether two statements give the same answer, and the evidence.
 
-use afs_core::{TableName, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Row;
+use crate::{FORMAT_VERSION, ForkInfo, Statement, TableName, Verdict};
+
+/// A row as text; `None` is NULL.
+pub type Row = Vec<Option<String>>;
+
+/// The result of `verify`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The version of this shape.
+    pub format_version: u32,
+    /// Always `verify`.
+    pub command: String,
+    /// The original statement.
+    #[serde(default)]
+    pub original: Statement,
+    /// The statement that was held against it.
+    #[serde(default)]
+    pub rewrite: Statement,
+    /// The verdict and its evidence.
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// The fork that was used; absent for a schema on a private server.
+    pub fork: Option<ForkInfo>,
+    /// What else the user should know.
+    pub warnings: Vec<String>,
+    /// The time from start to answer.
+    pub elapsed_ms: f64,
+}
+
+impl Verification {
+    /// A finding about two statements, with no fork and no warnings yet.
+    pub fn new(original: Statement, rewrite: Statement, finding: Finding, elapsed_ms: f64) -> Self {
+        let (format_version, command) = (FORMAT_VERSION, "verify".to_owned());
+        Self {
+            format_version,
+            command,
+            original,
+            rewrite,
+            finding,
+            fork: None,
+            warnings: Vec::new(),
+            elapsed_ms,
+        }
+    }
+}
 
 /// The outcome of a check.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,7 +79,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+    /// A verdict with no evidence yet.
+    pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
         Self {
             verdict,
             reason: reason.into(),

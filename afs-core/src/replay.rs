@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use afs_blackboard::{Entry, Status};
-use afs_core::{DatabaseInfo, Interval, Verdict};
-use afs_verify::DataOutcome;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The result of [`replay`](crate::replay()).
+use crate::verify::DataOutcome;
+use crate::{DatabaseInfo, Interval, Verdict};
+
+/// The result of `replay`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Replay {
@@ -34,7 +34,7 @@ pub struct Replay {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Attempt {
-    /// See [`Entry::attempt_id`].
+    /// See `Entry::attempt_id`.
     pub attempt_id: Option<String>,
     /// The query's name.
     pub query_id: Option<String>,
@@ -110,39 +110,7 @@ pub struct Summary {
     pub measured_speedup: Option<f64>,
 }
 
-/// What a replay leaves in an entry, under `outcome.validation.replay`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Note {
-    pub(super) run_id: String,
-    pub(super) timestamp: String,
-    pub(super) database: String,
-    pub(super) server_version: String,
-    pub(super) recorded: Recorded,
-    pub(super) found: Found,
-}
-
-impl Note {
-    pub(super) const FIELD: &str = "replay";
-
-    /// The entry's note, if its last replay was on this database and version.
-    pub(super) fn of(entry: &Entry, database: &DatabaseInfo) -> Option<Self> {
-        let note = Self::deserialize(entry.outcome.validation.get(Self::FIELD)?).ok()?;
-        (note.database == database.identity && note.server_version == database.version).then_some(note)
-    }
-}
-
 impl Attempt {
-    pub(super) fn of(entry: &Entry) -> Self {
-        let status = entry.outcome.status.as_ref().map(Status::to_string);
-        Self {
-            attempt_id: entry.attempt_id(),
-            query_id: entry.id.clone().or(entry.base.query_id.clone()),
-            worker_id: entry.opt.worker_id,
-            recorded: Recorded { status, speedup: entry.outcome.speedup },
-            ..Self::default()
-        }
-    }
-
     /// Whether it was recorded as a gain.
     pub fn was_gain(&self) -> bool {
         self.recorded.status.as_deref().is_some_and(is_gain)
@@ -155,11 +123,12 @@ impl Attempt {
 }
 
 fn is_gain(status: &str) -> bool {
-    [Status::Win, Status::Improved].iter().any(|gain| gain.as_str() == status)
+    matches!(status, "WIN" | "IMPROVED")
 }
 
 impl Summary {
-    pub(super) fn of(attempts: &[Attempt]) -> Self {
+    /// Counts some attempts.
+    pub fn of(attempts: &[Attempt]) -> Self {
         let (mut summary, mut speedups) = (Self::default(), Vec::new());
         for attempt in attempts {
             let Some(found) = &attempt.found else { continue };

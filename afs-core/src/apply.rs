@@ -1,9 +1,9 @@
 //! What `apply` and `rollback` report.
 
-use afs_core::{DatabaseInfo, PlanSummary, Settings};
-use afs_postgres::online::Action;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::{DatabaseInfo, PlanSummary, Settings};
 
 /// Where a change stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,40 @@ pub enum ApplyStatus {
     /// The database was not touched.
     #[default]
     Planned,
+}
+
+/// What a statement's locks mean for the application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Blocking {
+    /// Reads and writes go on, even while it waits.
+    Nothing,
+    /// Writes pause for no longer than the time limit on one attempt.
+    WritesBriefly,
+    /// Reads and writes pause for no longer than the time limit on one attempt.
+    AllBriefly,
+    /// Reads and writes of the table wait until it is done.
+    Throughout,
+    /// Writes to each chunk of a hypertable wait while that chunk is worked on.
+    WritesByChunk,
+}
+
+/// SQL that runs as one unit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Action {
+    /// The statements, as a person would run them.
+    pub sql: String,
+    /// What it holds up.
+    pub blocking: Blocking,
+}
+
+impl Action {
+    /// Some SQL, and what it holds up.
+    pub fn new(sql: String, blocking: Blocking) -> Self {
+        Self { sql, blocking }
+    }
 }
 
 /// A statement on the source, before and after the change. Times are measured; a write has none.
@@ -55,11 +89,11 @@ pub struct Handover {
     pub settings: Settings,
 }
 
-/// The result of [`apply`](super::apply) or [`rollback`](super::rollback).
+/// The result of `apply` or `rollback`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Applied {
-    /// See [`FORMAT_VERSION`](afs_core::FORMAT_VERSION).
+    /// See [`FORMAT_VERSION`](crate::FORMAT_VERSION).
     pub format_version: u32,
     /// `apply` or `rollback`.
     pub command: String,
