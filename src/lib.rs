@@ -40,9 +40,10 @@ pub use afs_core::{
     Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective,
     Optimization, ParameterSet, Partitioning, Plan, PlanNode, PlanSummary, Progress, Prompt, Proposal,
     Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink, Rows,
-    Sandbox, Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite,
-    SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory,
-    UniqueKey, Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units, without_values,
+    Sandbox, Scene, Scorer, Scores, Settings, Shared, Standing, Statement, StatementKind, Stop, Storage,
+    Suite, SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning,
+    TypeCategory, UniqueKey, Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units,
+    without_values,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;

@@ -2,9 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use afs_core::{Change, Error, Object, ObjectKind, Result, Storage, TableName};
+use afs_core::{Change, Error, Object, ObjectKind, QueryExecutor, Result, Storage, TableName};
 
 type Key<'a> = (ObjectKind, &'a TableName, Option<&'a TableName>);
+
+/// An inventory that is enough to audit these changes. Only those of the same changes can be compared.
+pub(crate) async fn inventory(session: &dyn QueryExecutor, changes: &[Change]) -> Result<Vec<Object>> {
+    // A migration makes objects that it does not name, and touches the tables around its own.
+    if changes
+        .iter()
+        .any(|change| matches!(change, Change::Partitioning { .. } | Change::Denormalization { .. }))
+    {
+        return session.inventory().await;
+    }
+    session.inventory_of(&Vec::from_iter(changes.iter().filter_map(Change::table).cloned())).await
+}
 
 /// The objects that differ between two inventories.
 pub(crate) struct Difference<'a> {
@@ -50,7 +62,7 @@ impl<'a> Difference<'a> {
 
     /// The first object that differs, in words.
     pub(crate) fn example(&self) -> Option<String> {
-        self.added.iter().chain(&self.altered).next().map(|object| object.name.to_string())
+        self.added.iter().chain(&self.altered).next().map(|object| in_words(object))
     }
 
     /// Whether the planner would pass over an index that was just built.
@@ -66,7 +78,7 @@ impl<'a> Difference<'a> {
         if let Some(object) = added.or(altered) {
             return Err(Error::refused(format!(
                 "its setup changed {}, which it did not declare",
-                object.name
+                in_words(object)
             )));
         }
         let made = |name: &&str| self.added.iter().any(|object| object.name.name == *name);
@@ -74,6 +86,13 @@ impl<'a> Difference<'a> {
             Some(name) => Err(Error::refused(format!("its setup did not make {name}"))),
             None => Ok(()),
         }
+    }
+}
+
+fn in_words(object: &Object) -> String {
+    match object.kind {
+        ObjectKind::Rest => "something outside its tables".to_owned(),
+        _ => object.name.to_string(),
     }
 }
 

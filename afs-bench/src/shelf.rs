@@ -8,12 +8,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Application, Call, Change, Fork, ForkInfo, ForkProvider, ForkRequest, Measurement, Object, QueryExecutor,
-    Result,
+    Application, Call, Change, Fork, ForkInfo, ForkProvider, ForkRequest, Measurement, QueryExecutor, Result,
 };
 use afs_sql::{Mode, script};
 
-use crate::audit::Difference;
+use crate::audit::{Difference, inventory};
 use crate::estimate::{compare_pairs, typical};
 use crate::sampling::milliseconds;
 
@@ -49,7 +48,6 @@ pub struct Shelf {
     layers: Vec<Vec<usize>>,
     /// What drops each change; nothing once it is gone.
     drops: Vec<String>,
-    inventory: Vec<Object>,
     fork: Box<dyn Fork>,
 }
 
@@ -58,8 +56,7 @@ impl Shelf {
     pub async fn open(provider: &dyn ForkProvider, request: &ForkRequest) -> Result<Self> {
         let fork = provider.create(request).await?;
         let session = fork.connect(&Application::default()).await?;
-        let inventory = session.inventory().await?;
-        Ok(Self { sessions: vec![(None, session)], layers: Vec::new(), drops: Vec::new(), inventory, fork })
+        Ok(Self { sessions: vec![(None, session)], layers: Vec::new(), drops: Vec::new(), fork })
     }
 
     /// The fork.
@@ -120,21 +117,19 @@ impl Shelf {
         let session = &*self.sessions[0].1;
         session.begin().await?;
         let work = async {
+            let before = inventory(session, changes).await?;
             let started = Instant::now();
             session.execute(&script(changes, Mode::Transaction).setup.join(";\n"), limit).await?;
             let ms = milliseconds(started.elapsed());
-            let after = session.inventory().await?;
-            let difference = Difference::between(&self.inventory, &after);
+            let after = inventory(session, changes).await?;
+            let difference = Difference::between(&before, &after);
             difference.check_declared(changes)?;
             let bytes = difference.new_bytes();
             session.commit().await?;
-            Ok((Built { bytes, ms }, after))
+            Ok(Built { bytes, ms })
         };
         match work.await {
-            Ok((built, after)) => {
-                self.inventory = after;
-                Ok(built)
-            }
+            Ok(built) => Ok(built),
             Err(error) => session.rollback().await.and(Err(error)),
         }
     }
@@ -151,9 +146,7 @@ impl Shelf {
     pub async fn discard(&mut self, changes: impl IntoIterator<Item = usize>) -> Result<()> {
         let sql: Vec<_> = changes.into_iter().map(|change| std::mem::take(&mut self.drops[change])).collect();
         let session = self.release().await?;
-        session.execute(&sql.join(";"), DROP_LIMIT).await?;
-        self.inventory = session.inventory().await?;
-        Ok(())
+        session.execute(&sql.join(";"), DROP_LIMIT).await
     }
 
     /// One sample of a call that is expected to take about `expected_ms`.

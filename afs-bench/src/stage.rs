@@ -7,7 +7,7 @@ use afs_core::{
 };
 use afs_sql::{Mode, Script};
 
-use crate::audit::Difference;
+use crate::audit::{Difference, inventory};
 use crate::sampling::milliseconds;
 
 /// Where the control runs while the changes are in place.
@@ -53,11 +53,11 @@ impl Stage {
         if changes.is_empty() {
             return Ok(stage);
         }
-        let before = lab.inventory().await?;
+        let before = inventory(lab, changes).await?;
         lab.begin().await?;
         stage.build_ms =
             run(lab, &stage.script.setup, limit).await.map_err(|e| e.context("its setup failed"))?;
-        let after = lab.inventory().await?;
+        let after = inventory(lab, changes).await?;
         let difference = Difference::between(&before, &after);
         difference.check_declared(changes)?;
         check_grants(lab, changes, limit).await?;
@@ -69,7 +69,7 @@ impl Stage {
         if !refresh.is_empty() {
             stage.refresh_ms = Some(run(lab, &refresh, limit).await?);
         }
-        rehearse_undo(lab, &stage.script.undo, &before, limit).await?;
+        rehearse_undo(lab, changes, &stage.script.undo, &before, limit).await?;
         lab.rollback().await?;
         Ok(Self { before, ..stage })
     }
@@ -77,7 +77,7 @@ impl Stage {
     /// Measures the changes' size again, for an engine that knows it only after a commit.
     pub(crate) async fn weigh_if_unknown(&mut self, lab: &dyn QueryExecutor) -> Result<()> {
         if self.storage.is_none() {
-            self.storage = Difference::between(&self.before, &lab.inventory().await?).storage();
+            self.storage = Difference::between(&self.before, &inventory(lab, &self.changes).await?).storage();
         }
         Ok(())
     }
@@ -107,12 +107,13 @@ async fn check_grants(lab: &dyn QueryExecutor, changes: &[Change], limit: Durati
 
 async fn rehearse_undo(
     lab: &dyn QueryExecutor,
+    changes: &[Change],
     undo: &[String],
     first: &[Object],
     limit: Duration,
 ) -> Result<()> {
     run(lab, undo, limit).await.map_err(|error| error.context("its undo failed"))?;
-    match Difference::between(first, &lab.inventory().await?).example() {
+    match Difference::between(first, &inventory(lab, changes).await?).example() {
         Some(name) => Err(Error::new(ErrorKind::Database, format!("its undo did not bring back {name}"))),
         None => Ok(()),
     }

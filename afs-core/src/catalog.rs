@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffers, Engine, ExtendedStatistics, Index, Settings, TableName};
+use crate::{Buffers, Engine, ExtendedStatistics, Index, Settings, Shared, TableName};
 
 /// The part of a database's catalog that matters to a statement.
 ///
-/// Column statistics hold values from the tables, so a catalog is never written into a result.
+/// Column statistics hold values from the tables, so a catalog is never written into a result. Clones share
+/// their tables and large sets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -16,40 +17,81 @@ pub struct Catalog {
     /// The engine that it was read from, whose dialect its SQL is in.
     pub engine: Engine,
     /// Tables, partitions and views.
-    pub tables: Vec<Table>,
+    pub tables: Vec<Shared<Table>>,
     /// The schemas in which the application's unqualified names are looked up, in order.
     pub search_path: Vec<String>,
     /// Whether the login, which runs setups, has another search path.
     pub has_own_path: bool,
     /// The functions, types, operator classes and the like that only the application's path finds, with their schemas.
-    pub hidden_from_login: BTreeMap<String, String>,
+    pub hidden_from_login: Shared<BTreeMap<String, String>>,
     /// The application's role, where that is not the login.
     pub role: Option<String>,
     /// Installed extensions, each with its schema.
     pub extensions: BTreeMap<String, String>,
     /// Extensions that the server could install.
-    pub available_extensions: BTreeSet<String>,
+    pub available_extensions: Shared<BTreeSet<String>>,
     /// The planner, memory and time-zone settings that the application runs under, as `SHOW` prints them.
-    pub settings: Settings,
+    pub settings: Shared<Settings>,
     /// For each function name, the least predictable of the functions that have it.
-    pub functions: BTreeMap<String, Volatility>,
+    pub functions: Shared<BTreeMap<String, Volatility>>,
     /// Names of aggregate functions.
-    pub aggregates: BTreeSet<String>,
+    pub aggregates: Shared<BTreeSet<String>>,
     /// Names of functions that return sets.
-    pub set_functions: BTreeSet<String>,
+    pub set_functions: Shared<BTreeSet<String>>,
     /// Every relation and statistics name in the tables' schemas, so that a new object avoids them.
-    pub taken_names: BTreeSet<TableName>,
+    pub taken_names: Shared<BTreeSet<TableName>>,
     /// The server's version as a number, such as 150004.
     pub version: u32,
 }
 
 impl Catalog {
+    /// Each of its tables, partitions and views.
+    pub fn relations(&self) -> impl Iterator<Item = &Table> + Clone {
+        self.tables.iter().map(|table| &**table)
+    }
+
     /// The table of this name; one with no schema is looked up along the search path.
     pub fn table(&self, name: &TableName) -> Option<&Table> {
+        self.place_of(name).map(|at| &*self.tables[at])
+    }
+
+    fn place_of(&self, name: &TableName) -> Option<usize> {
         let within = |schema: &String| {
-            self.tables.iter().find(|t| t.name.name == name.name && t.name.schema == *schema)
+            let order = |t: &Shared<Table>| (&t.name.schema, &t.name.name).cmp(&(schema, &name.name));
+            // Engines list tables by name, but nothing obliges them to.
+            let sorted = self.tables.binary_search_by(order).ok();
+            sorted.or_else(|| {
+                self.tables.iter().position(|t| t.name.name == name.name && t.name.schema == *schema)
+            })
         };
         if name.schema.is_empty() { self.search_path.iter().find_map(within) } else { within(&name.schema) }
+    }
+
+    /// The part that [`QueryExecutor::catalog`](crate::QueryExecutor::catalog) gives for these relations. It
+    /// copies no table.
+    #[must_use]
+    pub fn scoped(&self, tables: &[TableName]) -> Self {
+        let mut below: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for table in self.relations() {
+            table.parents().for_each(|parent| below.entry(parent).or_default().push(&table.name));
+        }
+        let close = |names: Vec<&TableName>, follows_keys: bool| {
+            let (mut pending, mut found) = (names, BTreeSet::new());
+            while let Some(name) = pending.pop() {
+                let Some(at) = self.place_of(name).filter(|at| found.insert(*at)) else { continue };
+                let table = &self.tables[at];
+                pending.extend(table.parents().chain(&table.reads));
+                pending.extend(below.get(&table.name).into_iter().flatten());
+                pending.extend(table.foreign_keys.iter().filter(|_| follows_keys).map(|key| &key.references));
+            }
+            found.into_iter().map(|at| &self.tables[at])
+        };
+        let inside: BTreeSet<_> = close(tables.iter().collect(), false).map(|table| &table.name).collect();
+        let points_in =
+            |table: &&Table| table.foreign_keys.iter().any(|key| inside.contains(&key.references));
+        let pointing = self.relations().filter(points_in).map(|table| &table.name);
+        let tables = close(pointing.chain(inside.iter().copied()).collect(), true).cloned().collect();
+        Self { tables, ..self.clone() }
     }
 
     /// The top of the partition tree that a table is in, or the table itself.
@@ -59,14 +101,14 @@ impl Catalog {
 
     /// A table's direct partitions.
     pub fn partitions<'a>(&'a self, parent: &'a TableName) -> impl Iterator<Item = &'a Table> {
-        self.tables.iter().filter(move |table| table.partition_of.as_ref() == Some(parent))
+        self.relations().filter(move |table| table.partition_of.as_ref() == Some(parent))
     }
 
     /// The tables below one by plain inheritance, at any depth, each once.
     pub fn heirs(&self, ancestor: &TableName) -> Vec<&Table> {
         let is_heir =
             |table: &&Table| self.lineage(table).iter().skip(1).any(|above| above.name == *ancestor);
-        self.tables.iter().filter(|table| !table.inherits.is_empty()).filter(is_heir).collect()
+        self.relations().filter(|table| !table.inherits.is_empty()).filter(is_heir).collect()
     }
 
     /// A table, and then those above it by plain inheritance, the nearest first.
@@ -84,8 +126,7 @@ impl Catalog {
         &'a self,
         to: &'a TableName,
     ) -> impl Iterator<Item = (&'a Table, &'a ForeignKey)> {
-        let keys =
-            self.tables.iter().flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)));
+        let keys = self.relations().flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)));
         keys.filter(move |(_, key)| key.references == *to)
     }
 }

@@ -146,6 +146,8 @@ pub enum ObjectKind {
     Policy,
     Function,
     Extension,
+    /// Stands for all that a [partial inventory](QueryExecutor::inventory_of) leaves out.
+    Rest,
 }
 
 /// One thing in a schema. Two inventories are compared to see what a setup or an undo really did.
@@ -235,6 +237,13 @@ pub trait QueryExecutor: Send + Sync {
 
     /// Every user object, in a stable order, leaving out those that belong to an extension.
     async fn inventory(&self) -> Result<Vec<Object>>;
+
+    /// A quicker inventory that has at least the extensions and these relations, with their partitions, heirs,
+    /// indexes, constraints, triggers, policies and statistics. If it leaves anything out, it has an object of
+    /// kind [`Rest`](ObjectKind::Rest), whose definition changes when any of that is made, changed or dropped.
+    async fn inventory_of(&self, _relations: &[TableName]) -> Result<Vec<Object>> {
+        self.inventory().await
+    }
 
     /// How generated rows are put in place of a fork's own. Without this, no rewrite can be `tested`.
     fn sandbox(&self) -> Result<&dyn crate::Sandbox> {

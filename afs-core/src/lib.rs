@@ -21,6 +21,7 @@ mod proposal;
 mod proposer;
 mod sandbox;
 mod score;
+mod shared;
 mod statement;
 mod trial;
 mod tuning;
@@ -50,6 +51,7 @@ pub use proposal::{Draft, Proposal};
 pub use proposer::{Evidence, Lesson, Proposer};
 pub use sandbox::{NewRows, Sandbox, Scene};
 pub use score::{Contender, Scorer, Scores, Standing, Weights};
+pub use shared::Shared;
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{

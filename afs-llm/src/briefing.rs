@@ -49,7 +49,7 @@ fn tables(evidence: &Evidence) -> String {
     let read =
         evidence.plan.tables().into_iter().filter_map(|name| catalog.table(name)).map(|t| catalog.root(t));
     let mut seen = BTreeSet::new();
-    let mut tables: Vec<_> = read.chain(catalog.tables.iter().filter(is_named)).collect();
+    let mut tables: Vec<_> = read.chain(catalog.relations().filter(is_named)).collect();
     if evidence.statement.kind.is_write() {
         let pointing =
             tables.iter().flat_map(|table| catalog.references_to(&table.name)).map(|(child, _)| child);
@@ -155,7 +155,7 @@ mod tests {
             trips.definition = Some("SELECT * FROM 'trips.parquet'".to_owned());
             let mut evidence = Evidence::default();
             (evidence.engine, evidence.statement.sql) = (Engine::DuckDb, "FROM trips".to_owned());
-            evidence.catalog.tables.push(trips);
+            evidence.catalog.tables.push(trips.into());
             assert!(tables(&evidence).contains("fare DOUBLE"));
         }
     }

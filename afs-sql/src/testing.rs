@@ -29,7 +29,7 @@ pub(crate) fn shop() -> Catalog {
     let mut catalog = Catalog::default();
     catalog.search_path = vec!["public".to_owned()];
     catalog.functions.insert("purge".to_owned(), Volatility::Volatile);
-    catalog.tables = vec![
+    let tables = [
         table("sale", TableKind::Table, None),
         table("shop", TableKind::Table, None),
         table("visit", TableKind::Partitioned, None),
@@ -37,5 +37,6 @@ pub(crate) fn shop() -> Catalog {
         table("visit_new", TableKind::Partitioned, Some("visit")),
         table("visit_new_a", TableKind::Table, Some("visit_new")),
     ];
+    catalog.tables = tables.map(Into::into).into();
     catalog
 }

@@ -201,7 +201,7 @@ fn layouts(described: &Description, catalog: &Catalog, reaches: [&Reach; 2], wri
     let mut written: Vec<&Table> =
         reaches.iter().flat_map(|reach| &reach.written).filter_map(|name| catalog.table(name)).collect();
     if writes && reaches.iter().any(|reach| !reach.complete) {
-        written.extend(&catalog.tables);
+        written.extend(catalog.relations());
     }
     let stored =
         written.into_iter().filter(|table| matches!(table.kind, TableKind::Table | TableKind::Partitioned));

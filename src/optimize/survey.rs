@@ -38,7 +38,7 @@ impl Survey {
         evidence.catalog = session.catalog(scope).await?;
         evidence.engine = session.database().engine;
         evidence.statement = call.statement.clone();
-        let table_digests = table_digests(&session.inventory().await?, &reach.tables);
+        let table_digests = table_digests(&session.inventory_of(&reach.tables).await?, &reach.tables);
         Ok(Self { database: session.database().clone(), reach, evidence, table_digests, others: Vec::new() })
     }
 

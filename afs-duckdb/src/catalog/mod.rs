@@ -43,14 +43,14 @@ pub(crate) fn read(link: &mut Link, wanted: Option<&[TableName]>) -> Result<Cata
         (catalog.engine, catalog.version) = (Engine::DuckDb, version_number(&instance.info.version));
         (catalog.functions, catalog.aggregates) =
             (functions.volatility.clone(), functions.aggregates.clone());
-        catalog.set_functions =
+        *catalog.set_functions =
             ["unnest", "unlist", "generate_subscripts", "regexp_split_to_table"].map(Into::into).into();
         catalog.search_path.clone_from(&relations.search_path);
-        catalog.taken_names = relations.all.keys().cloned().collect();
+        *catalog.taken_names = relations.all.keys().cloned().collect();
         // The settings that hold paths and passwords are of no use to a proposer.
         let settings = "SELECT lower(name), value FROM duckdb_settings()
                         WHERE NOT regexp_matches(name, 'allowed|director|http|password|secret|user')";
-        catalog.settings =
+        *catalog.settings =
             records(connection, settings)?.into_iter().map(|[name, value]| (name, value)).collect();
 
         let mut tables = tables(&relations, functions, &instance)?;
@@ -65,7 +65,7 @@ pub(crate) fn read(link: &mut Link, wanted: Option<&[TableName]>) -> Result<Cata
         for table in tables.values_mut().filter(|table| table.definition.is_none()) {
             add_statistics(connection, &instance.info.name, table)?;
         }
-        catalog.tables = tables.into_values().collect();
+        catalog.tables = tables.into_values().map(Into::into).collect();
         Ok(catalog)
     })
 }

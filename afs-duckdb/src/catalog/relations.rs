@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use afs_core::{Call, Reach, Result, TableName, Volatility};
+use afs_core::{Call, Reach, Result, Shared, TableName, Volatility};
 
 use super::{LIMIT, OURS};
 use crate::ffi::Connection;
@@ -79,8 +79,8 @@ pub(super) struct Named {
 /// Listing these takes DuckDB longer than the rest of a catalog, and no proposal changes them.
 #[derive(Default)]
 pub(crate) struct Functions {
-    pub(super) volatility: BTreeMap<String, Volatility>,
-    pub(super) aggregates: BTreeSet<String>,
+    pub(super) volatility: Shared<BTreeMap<String, Volatility>>,
+    pub(super) aggregates: Shared<BTreeSet<String>>,
     /// The bodies of users' macros.
     macros: BTreeMap<String, String>,
 }

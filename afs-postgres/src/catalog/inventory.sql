@@ -5,14 +5,14 @@ WITH schema AS MATERIALIZED (
 ), member AS MATERIALIZED (
     SELECT classid, objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
 ), relation AS MATERIALIZED (
-    SELECT c.*, s.nspname, json_build_object('schema', s.nspname, 'name', c.relname) AS name,
+    SELECT c.*, s.nspname,
            -- Privileges as a set: their order, and whether the owner's are spelled out, mean nothing.
            ARRAY(SELECT item::text
                  FROM unnest(coalesce(c.relacl, acldefault(CASE c.relkind WHEN 'S' THEN 's' ELSE 'r' END::"char",
                                                            c.relowner))) item
                  ORDER BY 1) AS privileges
     FROM pg_class c JOIN schema s ON s.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S') AND {listed}
       AND c.oid NOT IN (SELECT objid FROM member WHERE classid = 'pg_class'::regclass)
 ), object (kind, schema, name, parent, definition, bytes, usable) AS (
     SELECT CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized_view' ELSE 'table' END,
@@ -76,13 +76,17 @@ WITH schema AS MATERIALIZED (
                      p.proowner::regrole, p.proacl),
            0, true
     FROM pg_proc p JOIN schema n ON n.oid = p.pronamespace
-    WHERE p.oid NOT IN (SELECT objid FROM member WHERE classid = 'pg_proc'::regclass)
+    WHERE {is_whole} AND p.oid NOT IN (SELECT objid FROM member WHERE classid = 'pg_proc'::regclass)
     UNION ALL
     SELECT 'extension', n.nspname, e.extname, NULL, e.extversion, 0, true
     FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace
+    {rest}
 )
 SELECT to_json(ARRAY(
     SELECT json_build_object(
-        'kind', o.kind, 'name', json_build_object('schema', o.schema, 'name', o.name), 'table', parent.name,
+        'kind', o.kind, 'name', json_build_object('schema', o.schema, 'name', o.name),
+        'table', (SELECT json_build_object('schema', nspname, 'name', relname)
+                  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                  WHERE c.oid = o.parent AND c.oid NOT IN (SELECT objid FROM member WHERE classid = 'pg_class'::regclass)),
         'definition', coalesce(o.definition, ''), 'bytes', o.bytes, 'usable', o.usable)
-    FROM object o LEFT JOIN relation parent ON parent.oid = o.parent))
+    FROM object o))

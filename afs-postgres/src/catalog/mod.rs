@@ -6,7 +6,7 @@ mod types;
 
 use std::collections::{BTreeSet, HashMap};
 
-use afs_core::{Catalog, Object, Result, Settings, Table, TableKind, TableName, quote_literal};
+use afs_core::{Catalog, Object, Result, Settings, Shared, Table, TableKind, TableName, quote_literal};
 use serde::Deserialize;
 
 pub(crate) use self::types::Types;
@@ -87,12 +87,13 @@ pub(crate) async fn catalog(session: &Session, tables: Option<&[TableName]>) -> 
         if table.inherits.first().is_some_and(is_hypertable) {
             table.partition_of = table.inherits.pop();
         }
-        catalog.tables.push(table);
+        catalog.tables.push(table.into());
     }
     total_heirs(&mut catalog);
     total_partitions(&mut catalog.tables);
-    catalog.tables.iter_mut().for_each(count_distinct);
-    (catalog.search_path, catalog.role, catalog.settings) = (view.search_path, view.role, view.settings);
+    catalog.tables.iter_mut().for_each(|table| count_distinct(table));
+    (catalog.search_path, catalog.role, catalog.settings) =
+        (view.search_path, view.role, view.settings.into());
     Ok(catalog)
 }
 
@@ -113,14 +114,27 @@ fn named(tables: &[TableName], search_path: &[String]) -> String {
     )
 }
 
+/// SQL for the oids of these relations and of all below them. A bare name matches in every schema.
+fn with_heirs(relations: &[TableName]) -> String {
+    format!(
+        "ARRAY(WITH RECURSIVE tree (oid) AS (
+             SELECT c.oid FROM unnest({}, {}) named (schema, name) JOIN pg_class c ON c.relname = named.name
+             WHERE named.schema IN ('', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace))
+             UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid)) FROM tree)
+         SELECT oid FROM tree)",
+        name_array(relations.iter().map(|relation| &relation.schema)),
+        name_array(relations.iter().map(|relation| &relation.name))
+    )
+}
+
 /// Autovacuum keeps no figures for a partitioned table, so its partitions' are added up.
-fn total_partitions(tables: &mut [Table]) {
+fn total_partitions(tables: &mut [Shared<Table>]) {
     let places: HashMap<_, _> =
         tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect();
     let parent = |table: &Table| places.get(table.partition_of.as_ref()?).copied();
     let mut counted: HashMap<usize, f64> = HashMap::new();
     for leaf in 0..tables.len() {
-        let Table { kind, rows, bytes, modified_since_analyze: modified, .. } = tables[leaf];
+        let Table { kind, rows, bytes, modified_since_analyze: modified, .. } = *tables[leaf];
         let mut above = parent(&tables[leaf]).filter(|_| kind != TableKind::Partitioned);
         while let Some(at) = above {
             if let Some(rows) = rows {
@@ -159,9 +173,15 @@ fn count_distinct(table: &mut Table) {
     }
 }
 
-pub(crate) async fn inventory(session: &Session) -> Result<Vec<Object>> {
+pub(crate) async fn inventory(session: &Session, relations: Option<&[TableName]>) -> Result<Vec<Object>> {
+    let (listed, rest) = match relations {
+        Some(relations) => (format!("c.oid = ANY ({})", with_heirs(relations)), include_str!("rest.sql")),
+        None => ("true".to_owned(), ""),
+    };
+    let sql = include_str!("inventory.sql").replace("{is_whole}", &relations.is_none().to_string());
+    let sql = sql.replace("{rest}", rest).replace("{listed}", &listed);
     let scope = session.scope(Acting::Login, CATALOG_LIMIT).await?;
-    let mut objects: Vec<Object> = scope.run(1, scope.json(include_str!("inventory.sql"))).await?;
+    let mut objects: Vec<Object> = scope.run(1, scope.json(&sql)).await?;
     objects.sort_by(|a, b| (a.kind, &a.name, &a.table).cmp(&(b.kind, &b.name, &b.table)));
     Ok(objects)
 }

@@ -150,7 +150,7 @@ fn restore_partitions(
     above: Option<i32>,
     undo: &mut Vec<String>,
 ) {
-    let below = catalog.tables.iter().filter(|other| other.parents().any(|parent| parent == table));
+    let below = catalog.relations().filter(|other| other.parents().any(|parent| parent == table));
     for Table { name, columns, .. } in below {
         let own = columns.iter().find(|found| found.name == column).and_then(|found| found.statistics_target);
         if own != above {

@@ -395,7 +395,11 @@ impl QueryExecutor for Session {
     }
 
     async fn inventory(&self) -> Result<Vec<Object>> {
-        self.giving_way(|| catalog::inventory(self)).await
+        self.giving_way(|| catalog::inventory(self, None)).await
+    }
+
+    async fn inventory_of(&self, relations: &[TableName]) -> Result<Vec<Object>> {
+        self.giving_way(|| catalog::inventory(self, Some(relations))).await
     }
 
     fn sandbox(&self) -> Result<&dyn Sandbox> {

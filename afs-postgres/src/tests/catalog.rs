@@ -1,4 +1,4 @@
-use afs_core::{ObjectKind, ReferentialAction, TableKind, TypeCategory, Volatility};
+use afs_core::{Catalog, ObjectKind, ReferentialAction, TableKind, TypeCategory, Volatility};
 
 use super::*;
 
@@ -102,6 +102,63 @@ async fn the_catalog_fills_every_field() {
         assert_eq!(all.tables.len(), 8);
         assert_eq!(all.table(&TableName::new("", "fine")).unwrap().foreign_keys.len(), 1);
         assert!(session.catalog(Some(&[])).await.unwrap().tables.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_scoped_catalog_is_the_one_that_the_server_gives() {
+    let database = TestDatabase::new(SCHEMA);
+    let session = reader(&database.url()).await;
+    let all = session.catalog(None).await.unwrap();
+    let listed = |catalog: Catalog| Vec::from_iter(catalog.relations().map(|table| table.name.clone()));
+    for name in all.relations().map(|table| table.name.name.as_str()).chain(["missing"]) {
+        let wanted = [TableName::new("", name)];
+        assert_eq!(
+            listed(all.scoped(&wanted)),
+            listed(session.catalog(Some(&wanted)).await.unwrap()),
+            "{name}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_partial_inventory_notices_changes_outside_it() {
+    for database in on_both(SCHEMA) {
+        let session = writer(&database).await;
+        let read = async || {
+            let mut listed = session.inventory_of(&[TableName::new("public", "ride")]).await.unwrap();
+            let rest = listed.pop().filter(|object| object.kind == ObjectKind::Rest).unwrap();
+            (listed, rest)
+        };
+        let (listed, rest) = read().await;
+        let mut whole = session.inventory().await.unwrap();
+        whole.retain(|it| it.kind == ObjectKind::Extension || it.name.name.starts_with("ride"));
+        assert_eq!(listed, whole);
+
+        let inside = "CREATE INDEX ON ride (day); ALTER TABLE ride ALTER day SET STATISTICS 5; ANALYZE;
+            CREATE STATISTICS two ON id, day FROM ride; CREATE EXTENSION citext; CREATE TEMP TABLE scratch (a text)";
+        let outside = [
+            "CREATE TABLE more ()",
+            "DROP TABLE fine",
+            "GRANT SELECT ON city TO PUBLIC",
+            "GRANT SELECT (id) ON city TO PUBLIC",
+            "ALTER TABLE dock ALTER code SET DEFAULT 'y'",
+            "ALTER TABLE dock RENAME CONSTRAINT sane TO sound",
+            "ALTER TABLE dock DISABLE TRIGGER touch",
+            "ALTER INDEX fancy SET (fillfactor = 70)",
+            "ALTER POLICY mine ON apart USING (true)",
+            "ALTER SEQUENCE apart_id_seq INCREMENT 2",
+            "ALTER FUNCTION noop SECURITY DEFINER",
+            "ALTER TYPE mood RENAME TO temper",
+            "CREATE OR REPLACE VIEW docks AS SELECT id FROM dock WHERE false",
+            "DROP STATISTICS pair",
+        ];
+        for change in outside.into_iter().chain([inside]) {
+            session.begin().await.unwrap();
+            session.execute(change, LIMIT).await.unwrap();
+            assert_eq!(read().await.1 == rest, change == inside, "{change}");
+            session.rollback().await.unwrap();
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let size = |table: &&Table| (table.bytes, table.rows.map(|rows| rows as u64));
     let largest = plan.tables().into_iter().filter_map(|name| catalog.table(name)).max_by_key(size);
     // A scan of files names no table.
-    let largest = largest.or_else(|| catalog.tables.iter().filter(|_| is_duckdb).max_by_key(size))?;
+    let largest = largest.or_else(|| catalog.relations().filter(|_| is_duckdb).max_by_key(size))?;
     let name = afs_sql::free_name(catalog, &catalog.root(largest).name, "summary");
     let mut query = query_of(evidence)?;
     let mut columns = evidence.columns.clone();
@@ -131,7 +131,7 @@ fn depends_on_the_moment(evidence: &Evidence) -> bool {
     // The plan's nodes leave out the arguments of a function in `FROM`, and the rows of `VALUES`.
     // On DuckDB a view over files is listed as a table.
     let is_view = |table: &&Table| table.kind == TableKind::View || evidence.engine == Engine::DuckDb;
-    let views = evidence.catalog.tables.iter().filter(is_view).filter_map(|view| view.definition.as_ref());
+    let views = evidence.catalog.relations().filter(is_view).filter_map(|view| view.definition.as_ref());
     let has_keyword = |text: &String| {
         let mut words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
         words.any(|word| MOMENTARY.iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))

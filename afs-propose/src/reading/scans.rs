@@ -20,8 +20,7 @@ impl Scan<'_> {
         if !self.table.has_heirs {
             return self.table.rows.unwrap_or(0.0);
         }
-        let below =
-            catalog.tables.iter().filter(|other| other.parents().any(|name| *name == self.table.name));
+        let below = catalog.relations().filter(|other| other.parents().any(|name| *name == self.table.name));
         (self.table.rows.unwrap_or(0.0) - below.filter_map(|heir| heir.rows).sum::<f64>()).max(0.0)
     }
 }
@@ -126,7 +125,7 @@ mod tests {
             (table.name, table.partition_of) = (name(own), is_chunk.then(|| name("metrics")));
             (table.hypertable, table.has_heirs) = (own == "metrics", own == "metrics");
             table.rows = Some(1000.0);
-            catalog.tables.push(table);
+            catalog.tables.push(table.into());
         }
         let step = |node_type: &str, table: Option<&str>, children: Vec<PlanNode>| {
             let mut node = PlanNode::default();

@@ -141,7 +141,7 @@ pub(super) fn readable(catalog: &Catalog) -> Cow<'_, Catalog> {
             || table.definition.as_ref().is_some_and(|sql| sql.to_ascii_lowercase().contains("collate"))
     };
     let mut plain = catalog.clone();
-    let any_collates = catalog.tables.iter().any(collates);
+    let any_collates = catalog.relations().any(collates);
     for table in &mut plain.tables {
         for column in table.columns.iter_mut().filter(|column| column.base_type == "float") {
             "float4".clone_into(&mut column.base_type);

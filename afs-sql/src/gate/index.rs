@@ -100,7 +100,7 @@ impl Gate<'_> {
     }
 
     fn indexable_partitions(&self, table: &TableName) -> Vec<&Table> {
-        let tables = self.catalog.tables.iter().filter(|part| part.partition_of.as_ref() == Some(table));
+        let tables = self.catalog.relations().filter(|part| part.partition_of.as_ref() == Some(table));
         tables.filter(|part| part.kind != TableKind::Foreign).collect()
     }
 

@@ -13,7 +13,7 @@ impl Gate<'_> {
         words.eat("verbose");
         let tables = if words.is_done() {
             let sampled = |table: &&Table| table.kind != TableKind::View && table.partition_of.is_none();
-            self.catalog.tables.iter().filter(sampled).map(|table| table.name.clone()).collect()
+            self.catalog.relations().filter(sampled).map(|table| table.name.clone()).collect()
         } else {
             let table = |mut item: Cursor| {
                 let name = item.qualified().listed()?;

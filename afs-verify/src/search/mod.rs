@@ -113,7 +113,7 @@ impl Search<'_> {
     /// The relations whose rows can matter.
     fn relations(&self) -> Vec<TableName> {
         let mut names: Vec<_> = self.reaches.iter().flat_map(|reach| reach.tables.iter().cloned()).collect();
-        let roots = self.catalog.tables.iter().filter(|table| table.partition_of.is_none());
+        let roots = self.catalog.relations().filter(|table| table.partition_of.is_none());
         if !self.is_complete() {
             names.extend(roots.take(MAX_UNLISTED_TABLES).map(|table| table.name.clone()));
         }

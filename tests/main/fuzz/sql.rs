@@ -47,7 +47,7 @@ fn catalog() -> Catalog {
         table.columns.push(column);
     }
     let mut catalog = Catalog::default();
-    (catalog.search_path, catalog.tables) = (vec!["public".to_owned()], vec![table]);
+    (catalog.search_path, catalog.tables) = (vec!["public".to_owned()], vec![table.into()]);
     catalog
 }
 
