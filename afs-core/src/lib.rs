@@ -25,6 +25,7 @@ mod proposer;
 pub mod replay;
 mod sandbox;
 mod score;
+mod shared;
 mod statement;
 mod trial;
 mod tuning;
@@ -57,6 +58,7 @@ pub use proposal::{Draft, Proposal};
 pub use proposer::{Evidence, Lesson, Proposer};
 pub use sandbox::{NewRows, Sandbox, Scene};
 pub use score::{Contender, Scorer, Scores, Standing, Weights};
+pub use shared::Shared;
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{
