@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use afs_core::{Evidence, QueryExecutor, Reach, Result, TableKind, TableName};
-
-use crate::parameters::or_nothing;
+use afs_bench::or_nothing;
+use afs_core::{Evidence, Operator, QueryExecutor, Reach, Result, TableKind, TableName};
 
 const LIMIT: Duration = Duration::from_secs(10);
 
@@ -27,7 +26,7 @@ pub(crate) async fn empty_tables(
 }
 
 fn read<'e>(evidence: &'e Evidence, reach: &'e Reach) -> Vec<&'e TableName> {
-    let scans = evidence.plan.nodes().filter(|node| node.node_type != "ModifyTable");
+    let scans = evidence.plan.nodes().filter(|node| node.operator() != Operator::ModifyTable);
     let mut names: Vec<_> = scans.filter_map(|node| node.table.as_ref()).collect();
     // A function can hide a scan, and a planner can leave them all out.
     if (names.is_empty() || reach.hides_plans) && !evidence.statement.kind.is_write() {

@@ -28,6 +28,7 @@ mod target;
 #[cfg(feature = "postgres")]
 pub mod tune;
 pub mod verify;
+mod workload;
 
 pub use afs_bench::conformance;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
@@ -65,10 +66,11 @@ pub use replay::{Replay, ReplayOptions, replay};
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};
 #[cfg(feature = "postgres")]
-pub use tune::{TuneOptions, Workload, tune};
+pub use tune::{TuneOptions, tune};
 #[cfg(feature = "postgres")]
 pub use verify::verify_on_schema;
 pub use verify::{Verification, VerifyOptions, verify};
+pub use workload::Workload;
 
 /// Compiles the examples in the manual.
 #[cfg(all(doctest, feature = "postgres"))]

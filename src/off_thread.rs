@@ -18,7 +18,7 @@ pub(crate) async fn within<T: Send + 'static>(
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || _ = sender.send(work()));
     thread.map_err(|cause| Error::io("start a thread", cause))?;
     let Ok(answer) = tokio::time::timeout(limit, receiver).await else {
-        let limit = units::time(afs_bench::milliseconds(limit));
+        let limit = units::time(units::milliseconds(limit));
         return Err(Error::new(ErrorKind::Timeout, format!("it was given up on after {limit}")));
     };
     answer.map_err(|_| Error::new(ErrorKind::Extension, "it panicked"))

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use afs_core::{Application, Call, Database, Engine, Error, Result, Statement};
+use afs_bench::or_nothing;
+use afs_core::{Application, Call, Case, Database, Error, Result, Statement};
 
-use crate::parameters::{self, Form, Variant, is_statements_fault};
+use crate::parameters::{self, Form};
 
 /// What the caller passed wins over a `SET` in the text. With no values given, they are left to be drawn.
 pub(crate) fn read(
@@ -29,12 +30,12 @@ pub(crate) fn read(
 
 /// The calls on which a statement with parameters is judged, the main one first; none where it has no
 /// parameter. The source's rows are sampled, and the statement itself is only planned.
-pub(crate) async fn variants(
+pub(crate) async fn cases(
     source: &dyn Database,
     application: &Application,
     statement: &Statement,
     timeout: Duration,
-) -> Result<Vec<Variant>> {
+) -> Result<Vec<Case>> {
     if parameters::count(&statement.sql) == 0 {
         return Ok(Vec::new());
     }
@@ -43,20 +44,16 @@ pub(crate) async fn variants(
     let form = Form::new(&*session, &call).await?;
     let catalog = session.catalog(Some(&session.reach(&form.stand_in()?).await?.tables)).await?;
     let drawn = form.draw(&*session, &catalog, None, false).await;
-    let mut variants = if statement.params.is_empty() {
+    let mut cases = if statement.params.is_empty() {
         drawn?
     } else {
         let is_whole = session.describe(&call).await.is_ok();
-        let given = if is_whole { Variant::new(call, "given") } else { form.given(&statement.params)? };
-        let drawn =
-            drawn.or_else(|error| if is_statements_fault(&error) { Ok(Vec::new()) } else { Err(error) })?;
+        let given = if is_whole { Case::new(call, "given") } else { form.given(&statement.params)? };
+        let drawn = or_nothing(drawn)?.unwrap_or_default();
         // A guess says nothing against values that the user knows.
-        let others = drawn.into_iter().skip(1).filter(|variant| variant.set.guessed.is_empty());
+        let others = drawn.into_iter().skip(1).filter(|case| case.set.guessed.is_empty());
         std::iter::once(given).chain(others).collect()
     };
-    // Other engines plan a prepared statement again for each set of values.
-    if session.database().engine == Engine::PostgreSql {
-        variants.extend(variants.first().and_then(Variant::generic));
-    }
-    Ok(variants)
+    cases.extend(cases.first().and_then(|main| parameters::generic(&*session, main)));
+    Ok(cases)
 }

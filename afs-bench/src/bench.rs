@@ -1,331 +1,296 @@
-//! The trials of one statement on one fork.
+//! The forks of one run, and the state that they are in.
+//!
+//! A state has two parts. Indexes that many trials share are built once and committed, and those that a statement
+//! must not see are dropped in savepoints, which takes a tenth of a millisecond each. A trial's own changes are built
+//! in a transaction on top of those. A rollback takes back both.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use afs_core::units::milliseconds;
 use afs_core::{
-    Application, Baseline, Call, Catalog, Change, Error, ErrorKind, ForkInfo, ForkProvider, ForkRequest,
-    Measurement, Plan, Proposal, QueryExecutor, Result, Trial, TrialStatus,
+    Application, Call, Change, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest, Kind,
+    QueryExecutor, Result, State,
 };
+use afs_sql::{Mode, script};
 
-use crate::entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths};
-use crate::estimate::{compare_apart, is_promising, typical};
-use crate::rig::Rig;
-use crate::sampling::{Effort, Recorded, is_interruption, measure, milliseconds, within_limit};
-use crate::{baseline, suite};
+use crate::audit::{Difference, inventory};
+use crate::sampler::Arm;
+use crate::stage::Stage;
 
-const DISK_FULL: &str = "53100";
-/// A trial that loses its session more often than this is likely to be what ends it.
-const RETRIES: u32 = 2;
+pub(crate) const DROP_LIMIT: Duration = Duration::from_secs(60);
+/// How many applications' sessions are kept open.
+const MAX_SESSIONS: usize = 8;
 
-/// Tries proposals for one statement.
-///
-/// A proposal's failure is written into its trial. A method fails only when no later trial could work.
+/// What building a change for good took.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Built {
+    /// The size of what it made.
+    pub bytes: u64,
+    /// The time.
+    pub ms: f64,
+}
+
+/// A fork and its sessions, which come first so that they are dropped before it.
+struct Site {
+    /// The first is in use, and holds the transaction.
+    sessions: Vec<(Application, Box<dyn QueryExecutor>)>,
+    /// For the same application as the first. It never sees an uncommitted change.
+    control: Option<Box<dyn QueryExecutor>>,
+    fork: Box<dyn Fork>,
+}
+
+impl Site {
+    async fn open(provider: &dyn ForkProvider, request: &ForkRequest) -> Result<Self> {
+        Ok(Self { sessions: Vec::new(), control: None, fork: provider.create(request).await? })
+    }
+
+    fn is_for(&self, application: &Application) -> bool {
+        self.sessions.first().is_some_and(|(held, _)| held == application)
+    }
+
+    async fn turn_to(&mut self, application: &Application) -> Result<&dyn QueryExecutor> {
+        if !self.is_for(application) {
+            let session = match self.sessions.iter().position(|(held, _)| held == application) {
+                Some(at) => self.sessions.remove(at),
+                None => (application.clone(), self.fork.connect(application).await?),
+            };
+            self.sessions.insert(0, session);
+            self.sessions.truncate(MAX_SESSIONS);
+            self.control = None;
+        }
+        Ok(self.session())
+    }
+
+    fn session(&self) -> &dyn QueryExecutor {
+        &*self.sessions[0].1
+    }
+
+    async fn close(self) -> Result<()> {
+        drop((self.sessions, self.control));
+        self.fork.delete().await
+    }
+}
+
+/// Puts states in place on a fork, and [compares](Self::compare) a statement's runs in two of them.
 pub struct Bench {
-    rig: Rig,
-    forked_at: Instant,
-    baseline: Baseline,
-    recorded: Recorded,
-    hides_plans: bool,
-    /// The first trial that was timed with each plan.
-    timed_plans: BTreeMap<String, String>,
-    /// How often the step at hand has been interrupted.
-    interruptions: u32,
-    lost: Vec<String>,
+    site: Site,
+    /// A second fork, which stays as the source is.
+    spare: Option<Site>,
+    provider: Arc<dyn ForkProvider>,
+    request: ForkRequest,
+    /// What drops each committed index; nothing once it is gone.
+    drops: Vec<String>,
+    /// What each open savepoint has dropped.
+    layers: Vec<Vec<usize>>,
+    stage: Option<Stage>,
+    /// No rollback makes the fork as the source is, so the control runs on the spare, which then takes over.
+    is_apart: bool,
+    /// A call whose plan shows whether a trial has spoiled the fork, with the shape that it should have.
+    sentinel: Option<(Application, Call, u64)>,
+    /// The time limit on building a state's changes.
+    pub build_limit: Duration,
 }
 
 impl Bench {
-    /// Makes a fork and measures the statement on it. `hides_plans` is the statement's
-    /// [`Reach::hides_plans`](afs_core::Reach::hides_plans).
-    pub async fn open(
-        provider: Arc<dyn ForkProvider>,
-        request: ForkRequest,
-        call: Call,
-        hides_plans: bool,
-    ) -> Result<Self> {
-        let progress = request.progress.clone();
-        let rig = Rig::open(provider, request, call).await?;
-        let forked_at = Instant::now();
-        progress.step("Measuring the statement as it is");
-        let (baseline, recorded) = baseline::take(&*rig.site.lab, &rig.call).await?;
-        let (timed_plans, lost) = Default::default();
-        Ok(Self { rig, forked_at, baseline, recorded, hides_plans, timed_plans, interruptions: 0, lost })
-    }
-
-    /// Measures another statement on the same fork, whose trials then follow. After a failure, only this and
-    /// [`close`](Self::close) may be called.
-    pub async fn turn_to(&mut self, call: Call, application: &Application, hides_plans: bool) -> Result<()> {
-        self.rig.turn_to(call, application).await?;
-        (self.baseline, self.recorded) = baseline::take(&*self.rig.site.lab, &self.rig.call).await?;
-        (self.hides_plans, self.timed_plans) = (hides_plans, BTreeMap::new());
-        Ok(())
-    }
-
-    /// The statement before any change.
-    pub fn baseline(&self) -> &Baseline {
-        &self.baseline
-    }
-
-    /// When the fork was ready.
-    pub fn forked_at(&self) -> Instant {
-        self.forked_at
+    /// Makes a fork.
+    pub async fn open(provider: Arc<dyn ForkProvider>, request: ForkRequest) -> Result<Self> {
+        let mut site = Site::open(&*provider, &request).await?;
+        site.turn_to(&request.application).await?;
+        let (spare, drops, layers, stage, is_apart, sentinel) = Default::default();
+        let build_limit = DROP_LIMIT;
+        Ok(Self { site, spare, provider, request, drops, layers, stage, is_apart, sentinel, build_limit })
     }
 
     /// The fork in use.
     pub fn fork(&self) -> &ForkInfo {
-        self.rig.site.fork.info()
+        self.site.fork.info()
     }
 
-    /// The ids of the trials that failed through no fault that their proposals were shown to have.
-    pub fn lost(&self) -> &[String] {
-        &self.lost
+    /// The changes that are in place, with what building them showed.
+    pub fn stage(&self) -> Option<&Stage> {
+        self.stage.as_ref()
     }
 
-    /// The user's statement, and the same with a proposal's text and settings.
-    pub fn calls(&self, proposal: &Proposal) -> (Call, Call) {
-        let mut candidate = self.rig.call.clone().with_settings(proposal.settings.clone());
-        if let Some(query) = &proposal.query {
-            candidate.statement.sql.clone_from(query);
+    /// Has the fork replaced as soon as a trial changes this call's plan for good. That is for a fork on which
+    /// nothing is committed.
+    pub fn watch(&mut self, application: &Application, call: &Call, shape: u64) {
+        self.sentinel = Some((application.clone(), call.clone(), shape));
+    }
+
+    /// An application's session with the database in this state. What is in place already is not built again. With
+    /// nothing hidden and no changes, it is in no transaction.
+    pub async fn enter(&mut self, application: &Application, state: &State) -> Result<&dyn QueryExecutor> {
+        let wanted: BTreeSet<_> =
+            state.hidden.iter().copied().filter(|at| !self.drops[*at].is_empty()).collect();
+        let is_same_session = self.site.is_for(application);
+        let is_wanted = |layer: &&Vec<usize>| is_same_session && layer.iter().all(|at| wanted.contains(at));
+        let kept = self.layers.iter().take_while(is_wanted).count();
+        let dropped: BTreeSet<_> = self.layers[..kept].iter().flatten().copied().collect();
+        let layer: Vec<_> = wanted.difference(&dropped).copied().collect();
+        let staged = self.stage.as_ref().map_or(&[][..], |stage| &stage.changes);
+        if is_same_session && kept == self.layers.len() && layer.is_empty() && staged == state.changes {
+            return Ok(self.site.session());
         }
-        (self.rig.call.clone(), candidate)
-    }
-
-    /// Builds a proposal, within `build_limit`, and times it cheaply. With `skip_known_plans`, one whose text
-    /// and settings lead to a plan that has been timed already is not timed again.
-    pub async fn screen(
-        &mut self,
-        trial: &mut Trial,
-        build_limit: Duration,
-        skip_known_plans: bool,
-    ) -> Result<()> {
-        loop {
-            let outcome = self.try_screen(trial, build_limit, skip_known_plans).await;
-            if self.settle(trial, outcome).await? {
-                return Ok(());
-            }
+        self.roll_back_to(kept).await?;
+        let sql = self.dropping(&layer);
+        let session = self.site.turn_to(application).await?;
+        if !layer.is_empty() {
+            session.begin().await?;
+            self.layers.push(layer);
+            session.execute(&sql, DROP_LIMIT).await?;
         }
-    }
-
-    /// Refuses a trial whose index would come near to refusing the values that are stored.
-    pub async fn check_entry_lengths(
-        &mut self,
-        trial: &mut Trial,
-        catalog: &Catalog,
-        limit: Duration,
-    ) -> Result<()> {
-        loop {
-            let outcome =
-                check_entry_lengths(&*self.rig.site.lab, &trial.proposal.changes, catalog, limit).await;
-            if self.settle(trial, outcome).await? {
-                if trial.sqlstate.as_deref() == Some(ENTRY_TOO_LONG) {
-                    trial.status = TrialStatus::Refused;
-                }
-                return Ok(());
-            }
+        if !state.changes.is_empty() {
+            self.stage = Some(Stage::build(session, &state.changes, self.build_limit).await?);
+            self.place_control(application).await?;
         }
+        Ok(self.site.session())
     }
 
-    /// Times a proposal again on fresh samples, for up to about `allowance`.
-    pub async fn confirm(
-        &mut self,
-        trial: &mut Trial,
-        build_limit: Duration,
-        allowance: Duration,
-    ) -> Result<()> {
-        loop {
-            let outcome = async {
-                self.rig.stage(&trial.proposal.changes, build_limit).await?;
-                self.time(trial, &Effort::confirm(allowance)).await?.confirmed = true;
-                Ok(())
-            }
-            .await;
-            if self.settle(trial, outcome).await? {
-                return Ok(());
-            }
+    /// A session in no transaction, for work that may be done as any application.
+    pub async fn release(&mut self) -> Result<&dyn QueryExecutor> {
+        self.roll_back_to(0).await?;
+        Ok(self.site.session())
+    }
+
+    async fn roll_back_to(&mut self, layers: usize) -> Result<()> {
+        let levels = self.layers.drain(layers..).count() + usize::from(self.stage.take().is_some());
+        for _ in 0..levels {
+            self.site.session().rollback().await?;
+        }
+        match self.spare.take_if(|_| std::mem::take(&mut self.is_apart)) {
+            Some(spare) => std::mem::replace(&mut self.site, spare).close().await,
+            None => Ok(()),
         }
     }
 
-    /// Runs the suite's three variations for a proposal that was just confirmed, as far as `allowance` goes.
-    pub async fn run_suite(
-        &mut self,
-        trial: &mut Trial,
-        catalog: &Catalog,
-        build_limit: Duration,
-        allowance: Duration,
-    ) -> Result<()> {
-        while trial.gain().is_some() && trial.suite.is_none() {
-            let outcome = async {
-                self.rig.stage(&trial.proposal.changes, build_limit).await?;
-                let calls = self.calls(&trial.proposal);
-                trial.suite =
-                    Some(suite::run(&self.rig, &self.baseline, calls, trial, catalog, allowance).await?);
-                Ok(())
+    /// Starts again with new sessions, after a failure that may have left the old ones in any state.
+    pub async fn recover(&mut self) -> Result<()> {
+        (self.stage, self.layers) = (None, Vec::new());
+        self.roll_back_to(0).await?;
+        let session = self.site.fork.connect(&self.request.application).await?;
+        (self.site.sessions, self.site.control) = (vec![(self.request.application.clone(), session)], None);
+        Ok(())
+    }
+
+    /// Lets the fork be changed for good. Until the next rollback the control runs on a second fork, which then
+    /// takes over. Returns false where there can be none.
+    async fn branch(&mut self) -> Result<bool> {
+        let Some((application, _)) = self.site.sessions.first() else { return Ok(false) };
+        let spare = match &mut self.spare {
+            Some(spare) => spare,
+            // It would lack them.
+            None if !self.drops.is_empty() => return Ok(false),
+            None => match Site::open(&*self.provider, &self.request).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
+                site => self.spare.insert(site?),
+            },
+        };
+        spare.turn_to(application).await?;
+        self.is_apart = true;
+        Ok(true)
+    }
+
+    async fn place_control(&mut self, application: &Application) -> Result<()> {
+        let Some(stage) = &self.stage else { return Ok(()) };
+        let locks_readers =
+            |change: &Change| matches!(change.kind(), Some(Kind::Partitioning | Kind::Denormalization));
+        let locks_readers = stage.changes.iter().any(locks_readers);
+        if stage.has_unusable_index {
+            // An index built over recently updated rows serves no query until it is committed. In DuckDB, nothing
+            // new has a size or statistics until then.
+            if !self.branch().await? {
+                return Err(Error::unsupported("a second fork, which this index needs to be tried"));
             }
-            .await;
-            self.settle(trial, outcome).await?;
+            let session = self.site.session();
+            session.commit().await?;
+            if let Some(stage) = &mut self.stage {
+                stage.weigh_if_unknown(session).await?;
+            }
+            return session.begin().await;
+        }
+        if locks_readers {
+            self.branch().await?;
+        } else if self.layers.is_empty() && self.site.control.is_none() {
+            self.site.control = Some(self.site.fork.connect(application).await?);
+        }
+        if let Some(stage) = &mut self.stage {
+            stage.locks_readers = locks_readers || !self.layers.is_empty();
+        }
+        // The row counts that CREATE INDEX and ANALYZE write are seen by all and outlive a rollback.
+        if let Some((_, call, shape)) = self.sentinel.as_ref().filter(|(own, ..)| own == application)
+            && self.control(call.clone()).explain().await?.digest() != *shape
+        {
+            self.branch().await?;
         }
         Ok(())
     }
 
-    /// Times a proposal on another call of the statement. `None` where the proposal cannot matter to that call: its
-    /// values break the statement as it is, it is cut off and keeps its plan, or a rewrite was made for other text.
-    pub async fn compare_on(
-        &mut self,
-        proposal: &Proposal,
-        call: &Call,
-        build_limit: Duration,
-    ) -> Result<Option<Measurement>> {
-        let mut changed = call.clone();
-        changed.settings.extend(proposal.settings.clone());
-        match &proposal.query {
-            Some(_) if call.statement.sql != self.rig.call.statement.sql => return Ok(None),
-            Some(query) => changed.statement.sql.clone_from(query),
-            None => {}
+    /// A call without the staged changes.
+    pub(crate) fn control(&self, call: Call) -> Arm<'_> {
+        match (&self.spare, &self.stage, &self.site.control) {
+            (Some(spare), ..) if self.is_apart => Arm::new(spare.session(), call),
+            // A second session reads the same pages. A write there would wait for the build's lock.
+            (_, Some(stage), Some(beside)) if !stage.locks_readers && !call.statement.kind.is_write() => {
+                Arm::new(&**beside, call)
+            }
+            (_, Some(stage), _) => Arm { prelude: stage.undo.clone(), ..self.candidate(call) },
+            // The same session, since two can differ in speed by luck.
+            _ => self.candidate(call),
         }
-        self.rig.stage(&proposal.changes, build_limit).await?;
-        let (control, candidate) = (self.rig.control(call.clone()), self.rig.candidate(changed));
-        let ms = match within_limit(control.time(call.timeout).await) {
-            Err(error) if comes_of_values(&error) => return Ok(None),
-            ms => ms?,
+    }
+
+    /// A call with the staged changes.
+    pub(crate) fn candidate(&self, call: Call) -> Arm<'_> {
+        Arm::new(self.site.session(), call)
+    }
+
+    pub(crate) fn dropping<'a>(&self, indexes: impl IntoIterator<Item = &'a usize>) -> String {
+        indexes.into_iter().map(|at| self.drops[*at].as_str()).collect()
+    }
+
+    /// Builds changes for good, and checks that they did only what they declare.
+    pub async fn commit(&mut self, changes: &[Change], limit: Duration) -> Result<Built> {
+        let session = self.release().await?;
+        session.begin().await?;
+        let work = async {
+            let (before, started) = (inventory(session, changes).await?, Instant::now());
+            session.execute(&script(changes, Mode::Transaction).setup.join(";\n"), limit).await?;
+            let (ms, after) = (milliseconds(started.elapsed()), inventory(session, changes).await?);
+            let difference = Difference::between(&before, &after);
+            difference.check_declared(changes)?;
+            session.commit().await?;
+            Ok(Built { bytes: difference.new_bytes(), ms })
         };
-        if ms.is_none() && control.explain().await?.shape() == candidate.explain().await?.shape() {
-            return Ok(None);
+        match work.await {
+            Err(error) => session.rollback().await.and(Err(error)),
+            built => built,
         }
-        let samples_ms = vec![ms.unwrap_or(milliseconds(call.timeout))];
-        let recorded = Recorded { samples_ms, timed_out: ms.is_none() };
-        let measured = measure(&control, &candidate, &recorded, &Effort::SCREEN).await?;
-        if measured.lower_bound && measured.upper_bound {
-            let message = "with other parameter values the statement is cut off, both with it and without";
-            return Err(Error::new(ErrorKind::Timeout, message));
-        }
-        Ok(Some(measured))
     }
 
-    /// A session on the fork, with no proposal in place.
-    pub async fn clean_session(&mut self) -> Result<&dyn QueryExecutor> {
-        self.rig.clear().await?;
-        Ok(&*self.rig.site.lab)
+    /// Builds an index for good, which a state can hide. It is known by the number of those before it.
+    pub async fn add(&mut self, index: &Change, limit: Duration) -> Result<Built> {
+        let changes = std::slice::from_ref(index);
+        let built = self.commit(changes, limit).await?;
+        self.drops.push(script(changes, Mode::Transaction).undo.join(";") + ";");
+        Ok(built)
     }
 
-    /// Writes a failure into its trial and readies the fork for the next step. Returns false where the step was
-    /// only interrupted, and is to be taken again.
-    pub async fn settle(&mut self, trial: &mut Trial, outcome: Result<()>) -> Result<bool> {
-        let interruptions = std::mem::take(&mut self.interruptions);
-        let Err(error) = outcome else { return Ok(true) };
-        tracing::debug!(proposal = trial.proposal.id, %error, "trial failed");
-        let is_interrupted = is_interruption(&error);
-        if error.sqlstate() == Some(DISK_FULL) || is_interrupted && interruptions == RETRIES {
-            return Err(error.context(format!("could not try {}", trial.proposal.id)));
-        }
-        self.rig.recover().await?;
-        if is_interrupted {
-            self.interruptions = interruptions + 1;
-            return Ok(false);
-        }
-        let lacks_resources =
-            error.sqlstate().is_some_and(|code| code.starts_with("53") || code.starts_with("58"));
-        if lacks_resources
-            || matches!(
-                error.kind(),
-                ErrorKind::Timeout | ErrorKind::Fork | ErrorKind::Io | ErrorKind::Unsupported
-            )
-        {
-            self.lost.push(trial.proposal.id.clone());
-        }
-        trial.status = TrialStatus::Failed;
-        trial.sqlstate = error.sqlstate().map(str::to_owned);
-        trial.detail = Some(match error.kind() {
-            ErrorKind::Timeout => format!("{}; a larger time budget may let it finish", error.message()),
-            _ => error.message().to_owned(),
-        });
-        Ok(true)
+    /// Drops such indexes for good.
+    pub async fn discard(&mut self, indexes: &[usize]) -> Result<()> {
+        let sql = self.dropping(indexes);
+        indexes.iter().for_each(|at| self.drops[*at].clear());
+        if sql.is_empty() { Ok(()) } else { self.release().await?.execute(&sql, DROP_LIMIT).await }
     }
 
-    /// Deletes the forks.
-    pub async fn close(self) -> Result<()> {
-        self.rig.close().await
+    /// Drops what was added, since a fork that the user supplied lives on, and deletes the forks.
+    pub async fn close(mut self) -> Result<()> {
+        let discarded = self.discard(&Vec::from_iter(0..self.drops.len())).await;
+        let closed = self.site.close().await.and(discarded);
+        match self.spare {
+            Some(spare) => spare.close().await.and(closed),
+            None => closed,
+        }
     }
-
-    async fn try_screen(&mut self, trial: &mut Trial, limit: Duration, skip_known_plans: bool) -> Result<()> {
-        let stage = self.rig.stage(&trial.proposal.changes, limit).await?;
-        trial.build_ms = Some(stage.build_ms);
-        trial.refresh_ms = stage.refresh_ms;
-        trial.storage = stage.storage.or(trial.storage);
-        trial.undo_rehearsed = true;
-        // DuckDB picks an index as it runs, so there a plan does not show whether one is used.
-        let may_hide_its_use = stage.has_unusable_index;
-        let plan = self.rig.candidate(self.calls(&trial.proposal).1).explain().await?;
-        trial.detail =
-            self.reason_not_to_time(&trial.proposal, &plan, skip_known_plans).filter(|_| !may_hide_its_use);
-        trial.plan = Some(plan);
-        if trial.detail.is_some() {
-            trial.status = TrialStatus::Unchanged;
-            return Ok(());
-        }
-        self.time(trial, &Effort::SCREEN).await.map(drop)
-    }
-
-    fn reason_not_to_time(
-        &mut self,
-        proposal: &Proposal,
-        plan: &Plan,
-        skip_known_plans: bool,
-    ) -> Option<String> {
-        if self.hides_plans {
-            return None;
-        }
-        let shape = plan.shape();
-        let setup_only = proposal.query.is_none() && proposal.settings.is_empty();
-        let unseen: Vec<_> =
-            proposal.settings.iter().filter(|(name, _)| afs_sql::acts_beyond_the_plan(name)).collect();
-        if (setup_only || skip_known_plans) && unseen.is_empty() && shape == self.baseline.plan.shape() {
-            return Some("the plan stayed as it was".to_owned());
-        }
-        let mut indexes = proposal.changes.iter().filter_map(|change| match change {
-            Change::Index(index) => Some(index),
-            _ => None,
-        });
-        if setup_only
-            && proposal.kinds().iter().all(|kind| kind.is_index())
-            && !indexes.any(|i| i.is_used_by(plan))
-        {
-            return Some("the plan does not use it".to_owned());
-        }
-        let key = format!("{:?}\n{:?}\n{unseen:?}\n{shape}", proposal.changes, proposal.query);
-        let first = self.timed_plans.entry(key).or_insert_with(|| proposal.id.clone());
-        (skip_known_plans && *first != proposal.id).then(|| format!("it gives the same plan as {first}"))
-    }
-
-    async fn time<'t>(&self, trial: &'t mut Trial, effort: &Effort) -> Result<&'t mut Measurement> {
-        let (control, candidate) = self.calls(&trial.proposal);
-        let (control, candidate) = (self.rig.control(control), self.rig.candidate(candidate));
-        let mut measured = measure(&control, &candidate, &self.recorded, effort).await?;
-        // A control whose plan a trial has changed may be slower than the statement really is.
-        if self.rig.has_drifted
-            && measured.before_ms > typical(&self.recorded.samples_ms)
-            && !measured.upper_bound
-        {
-            measured =
-                compare_apart(&self.recorded.samples_ms, &measured.after_samples_ms, effort.confidence);
-            measured.lower_bound = self.recorded.timed_out;
-        }
-        let analysed = trial.plan.as_ref().is_some_and(|plan| plan.execution_ms.is_some());
-        if !analysed && is_promising(&measured) {
-            trial.plan = within_limit(candidate.analyze().await)?.or(trial.plan.take());
-        }
-        trial.status = TrialStatus::Measured;
-        // With both sides cut off nothing is known.
-        trial.speedup = (!(measured.lower_bound && measured.upper_bound)).then_some(measured.speedup);
-        Ok(trial.measurement.insert(measured))
-    }
-}
-
-/// Whether a statement failed on its data: a bad value, a broken constraint, or an exception that a function raised.
-fn comes_of_values(error: &Error) -> bool {
-    let classes = ["21", "22", "23", "44", "P0"];
-    // Row-level security refuses a row as it would a missing privilege.
-    error
-        .sqlstate()
-        .is_some_and(|code| code == "42501" || classes.iter().any(|class| code.starts_with(class)))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use afs_core::{Catalog, Change, Error, Index, Plan, QueryExecutor, Result};
 use afs_sql::index_limits::{self, MAX_ENTRY_BYTES, is_searched, long_keys, longest_entry, most_duplicates};
 
-use crate::sampling::within_limit;
+use crate::faults::within_limit;
 
 /// The server's code for an entry that does not fit its index.
 pub const ENTRY_TOO_LONG: &str = "54000";

@@ -10,7 +10,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 const TRIM_FROM: usize = 10;
 
 /// The typical time of some samples: their geometric mean, without the highest and lowest fifth.
-pub(crate) fn typical(samples_ms: &[f64]) -> f64 {
+pub fn typical(samples_ms: &[f64]) -> f64 {
     Side::of(samples_ms).center.exp()
 }
 
@@ -25,33 +25,13 @@ pub fn compare_pairs(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Me
 
 /// Compares new samples with a control that was sampled earlier. A control sampled once is taken to vary
 /// as the candidate does.
-pub fn compare_apart(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Measurement {
+pub(crate) fn compare_apart(before_ms: &[f64], after_ms: &[f64], confidence: f64) -> Measurement {
     let (before, after) = (Side::of(before_ms), Side::of(after_ms));
     let spread = squared_error(&after.clipped, after.kept).map(|error| {
         let assumed = error * after.kept as f64;
         (error + squared_error(&before.clipped, before.kept).unwrap_or(assumed), after.kept)
     });
     measurement(before_ms, after_ms, spread, confidence)
-}
-
-/// Whether more samples could still change what a measurement says.
-pub(crate) fn is_settled(measurement: &Measurement) -> bool {
-    let needed = least_speedup(measurement.before_ms);
-    measurement.interval.is_some_and(|interval| interval.low > needed || interval.high < needed)
-}
-
-/// Whether a screening that did not decide leaves a fair chance of a gain.
-pub fn is_promising(measurement: &Measurement) -> bool {
-    match measurement.gain {
-        Gain::Faster => true,
-        Gain::Inconclusive => measurement.speedup > least_speedup(measurement.before_ms).sqrt(),
-        _ => false,
-    }
-}
-
-fn least_speedup(before_ms: f64) -> f64 {
-    let by_share = 1.0 / (1.0 - Gain::MIN_PERCENT / 100.0);
-    by_share.max(before_ms / (before_ms - Gain::MIN_MS).max(0.0))
 }
 
 fn measurement(before: &[f64], after: &[f64], spread: Option<(f64, usize)>, confidence: f64) -> Measurement {
@@ -65,13 +45,7 @@ fn measurement(before: &[f64], after: &[f64], spread: Option<(f64, usize)>, conf
         let factor = (t * squared_error.sqrt()).exp().min(1e6);
         Some(Interval { low: result.speedup / factor, high: result.speedup * factor })
     });
-    let needed = least_speedup(result.before_ms);
-    result.gain = match result.interval {
-        Some(interval) if interval.low > 1.0 && result.speedup >= needed => Gain::Faster,
-        Some(interval) if interval.high < 1.0 => Gain::Slower,
-        Some(interval) if interval.high < needed => Gain::Negligible,
-        _ => Gain::Inconclusive,
-    };
+    result.gain = Gain::judge(result.before_ms, result.after_ms, result.interval);
     result
 }
 
@@ -143,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn a_gain_must_be_a_tenth_and_a_fifth_of_a_millisecond() {
+    fn a_difference_must_be_a_tenth_and_a_fifth_of_a_millisecond() {
         let gain = |before: f64, after: f64| {
             compare_pairs(&[before, before * 1.001, before], &[after, after, after * 1.001], 0.99).gain
         };
@@ -152,12 +126,14 @@ mod tests {
         assert_eq!(gain(0.25, 0.1), Gain::Negligible);
         assert_eq!(gain(0.1, 0.01), Gain::Negligible);
         assert_eq!(gain(10.0, 12.0), Gain::Slower);
+        assert_eq!(gain(10.0, 10.5), Gain::Negligible);
+        assert_eq!(gain(0.1, 0.25), Gain::Negligible);
     }
 
     #[test]
     fn one_pair_decides_nothing() {
         let measured = compare_pairs(&[100.0], &[1.0], 0.99);
         assert_eq!((measured.gain, measured.interval), (Gain::Inconclusive, None));
-        assert!(is_promising(&measured));
+        assert!(measured.is_promising());
     }
 }

@@ -1,22 +1,23 @@
-//! Trials on forks: paired sampling, statistics and the conformance suite.
+//! The engine that measures: it puts a state in place on a fork, samples in pairs, and judges.
 
 mod audit;
-mod baseline;
 mod bench;
+mod compare;
 pub mod conformance;
+mod effort;
 mod entry_lengths;
 mod estimate;
+mod faults;
 pub mod pitr;
-mod rig;
-mod sampling;
-mod shelf;
-mod site;
+mod sampler;
 mod stage;
-mod suite;
+pub mod suite;
 
-pub use bench::Bench;
+pub use bench::{Bench, Built};
+pub use compare::call_in;
+pub use effort::{Effort, Runs};
 pub use entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths, safer_forms};
-pub use estimate::{compare_apart, compare_pairs, is_promising};
-pub use sampling::{milliseconds, within_limit};
-pub use shelf::{Built, Shelf, Side};
-pub use stage::refresh_statements;
+pub use estimate::{compare_pairs, typical};
+pub use faults::{DISK_FULL, is_interruption, is_statements_fault, or_nothing, within_limit};
+pub use sampler::Arm;
+pub use stage::Stage;

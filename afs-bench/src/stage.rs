@@ -2,61 +2,39 @@
 
 use std::time::{Duration, Instant};
 
+use afs_core::units::milliseconds;
 use afs_core::{
     Call, Change, Error, ErrorKind, Object, QueryExecutor, Result, Statement, StatementKind, Storage,
 };
 use afs_sql::{Mode, Script};
 
 use crate::audit::{Difference, inventory};
-use crate::sampling::milliseconds;
 
-/// Where the control runs while the changes are in place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Control {
-    /// In the same session, because nothing was built. Two sessions can differ in speed by luck.
-    Same,
-    /// In a second session, which reads the same pages and does not see the changes.
-    Beside,
-    /// In the same session after the undo, in a savepoint: a second session's write would wait for the lock.
-    Undone,
-    /// On a second fork.
-    Apart,
-}
-
-pub(crate) struct Stage {
+/// Changes that are in place, and what building them showed.
+#[derive(Clone, Debug, Default)]
+pub struct Stage {
+    /// How long their setup took.
+    pub build_ms: f64,
+    /// How long their materialized views took to refresh.
+    pub refresh_ms: Option<f64>,
+    /// Whether the planner would pass over an index of theirs until it is committed.
+    pub has_unusable_index: bool,
     pub(crate) changes: Vec<Change>,
-    pub(crate) script: Script,
-    pub(crate) control: Control,
-    pub(crate) build_ms: f64,
-    pub(crate) refresh_ms: Option<f64>,
-    pub(crate) storage: Option<Storage>,
-    /// Rolling back will not make the fork as the source is.
-    pub(crate) spoils_fork: bool,
-    pub(crate) has_unusable_index: bool,
+    pub(crate) undo: String,
+    /// Whether a second session would have to wait for the transaction.
+    pub(crate) locks_readers: bool,
+    storage: Option<Storage>,
     before: Vec<Object>,
 }
 
 impl Stage {
     /// Opens a transaction and builds the changes in it, then checks what they did and rehearses their undo.
     pub(crate) async fn build(lab: &dyn QueryExecutor, changes: &[Change], limit: Duration) -> Result<Self> {
-        let mut stage = Self {
-            changes: changes.to_vec(),
-            script: afs_sql::script(changes, Mode::Transaction),
-            control: Control::Same,
-            build_ms: 0.0,
-            refresh_ms: None,
-            storage: Some(Storage { bytes: 0, measured: true }),
-            spoils_fork: false,
-            has_unusable_index: false,
-            before: Vec::new(),
-        };
-        if changes.is_empty() {
-            return Ok(stage);
-        }
+        let Script { setup, undo, .. } = afs_sql::script(changes, Mode::Transaction);
+        let mut stage = Self { changes: changes.to_vec(), undo: undo.join(";\n"), ..Self::default() };
         let before = inventory(lab, changes).await?;
         lab.begin().await?;
-        stage.build_ms =
-            run(lab, &stage.script.setup, limit).await.map_err(|e| e.context("its setup failed"))?;
+        stage.build_ms = run(lab, &setup, limit).await.map_err(|e| e.context("its setup failed"))?;
         let after = inventory(lab, changes).await?;
         let difference = Difference::between(&before, &after);
         difference.check_declared(changes)?;
@@ -65,13 +43,18 @@ impl Stage {
         stage.has_unusable_index = difference.has_unusable_index();
 
         lab.begin().await?;
-        let refresh = refresh_statements(changes);
+        let refresh = afs_sql::refresh(changes);
         if !refresh.is_empty() {
             stage.refresh_ms = Some(run(lab, &refresh, limit).await?);
         }
-        rehearse_undo(lab, changes, &stage.script.undo, &before, limit).await?;
+        rehearse_undo(lab, changes, &undo, &before, limit).await?;
         lab.rollback().await?;
         Ok(Self { before, ..stage })
+    }
+
+    /// The space that they take, where that is known.
+    pub fn storage(&self) -> Option<Storage> {
+        if self.changes.is_empty() { Some(Storage { bytes: 0, measured: true }) } else { self.storage }
     }
 
     /// Measures the changes' size again, for an engine that knows it only after a commit.
@@ -81,11 +64,6 @@ impl Stage {
         }
         Ok(())
     }
-}
-
-/// The statements that bring a proposal's materialized views and summary tables up to date.
-pub fn refresh_statements(changes: &[Change]) -> Vec<String> {
-    afs_sql::refresh(changes)
 }
 
 /// A view is filled by its owner, so the application may read one only if it could run the query and see as much.

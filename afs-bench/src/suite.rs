@@ -2,61 +2,49 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Baseline, BenchmarkResult, Call, Catalog, Plan, Result, Suite, SuiteTest, Trial, units};
+use afs_core::units::{MB, milliseconds};
+use afs_core::{
+    Baseline, BenchmarkResult, Call, Catalog, Measurement, Plan, Result, Suite, SuiteTest, Trial,
+};
 
-use crate::estimate::typical;
-use crate::rig::Rig;
-use crate::sampling::{is_interruption, milliseconds};
+use crate::bench::Bench;
+use crate::effort::{Effort, Runs};
+use crate::faults::is_interruption;
 
-const PAIRS: usize = 3;
-const PAIRS_ALLOWANCE: Duration = Duration::from_millis(200);
+/// One query on both sides of the change.
+type Sides = [(String, Option<Plan>); 2];
 
-/// One query on one side of the change.
-struct Side {
-    sql: String,
-    ms: f64,
-    plan: Option<Plan>,
-}
-
-pub(crate) async fn run(
-    rig: &Rig,
+/// Runs the three variations for a trial that is measured and in place, as far as `allowance` goes.
+pub async fn run(
+    bench: &Bench,
     baseline: &Baseline,
-    (control, candidate): (Call, Call),
+    [control, candidate]: [Call; 2],
     trial: &Trial,
     catalog: &Catalog,
     allowance: Duration,
 ) -> Result<Suite> {
-    let started = Instant::now();
-    let mut suite = Suite::default();
+    let (started, mut suite) = (Instant::now(), Suite::default());
     let Some(measured) = &trial.measurement else { return Ok(suite) };
     let own = [
-        Side {
-            sql: control.statement.sql.clone(),
-            ms: measured.before_ms,
-            plan: Some(baseline.plan.clone()),
-        },
-        Side { sql: candidate.statement.sql.clone(), ms: measured.after_ms, plan: trial.plan.clone() },
+        (control.statement.sql.clone(), Some(baseline.plan.clone())),
+        (candidate.statement.sql.clone(), trial.plan.clone()),
     ];
-    record(&mut suite, "original", trial, own);
-
+    record(&mut suite, "original", trial, measured, own);
+    let needed_ms = 3.0 * (measured.before_ms + measured.after_ms);
     for (name, texts) in afs_sql::suite_variants_pair(&control.statement, &candidate.statement.sql, catalog) {
         let mut test = SuiteTest::default();
         test.name = name.to_owned();
-        let needed_ms = 2.0 * (measured.before_ms + measured.after_ms);
+        let is_late =
+            baseline.timed_out || milliseconds(started.elapsed()) + needed_ms > milliseconds(allowance);
         match texts {
             Err(reason) => test.skipped = Some(reason),
-            Ok(_)
-                if baseline.timed_out
-                    || milliseconds(started.elapsed()) + needed_ms > milliseconds(allowance) =>
-            {
-                test.skipped = Some("the statement is too slow for the time left".to_owned());
-            }
-            Ok((before, after)) => {
-                let (mut control, mut candidate) = (control.clone(), candidate.clone());
-                (control.statement.sql, candidate.statement.sql) = (before, after);
-                match compare(rig, control, candidate, &mut test).await {
-                    Ok(sides) => {
-                        record(&mut suite, name, trial, sides);
+            Ok(_) if is_late => test.skipped = Some("the statement is too slow for the time left".to_owned()),
+            Ok(texts) => {
+                let mut calls = [control.clone(), candidate.clone()];
+                (calls[0].statement.sql, calls[1].statement.sql) = texts;
+                match compare(bench, calls, &mut test).await {
+                    Ok((measured, sides)) => {
+                        record(&mut suite, name, trial, &measured, sides);
                         continue;
                     }
                     Err(error) if is_interruption(&error) => return Err(error),
@@ -75,42 +63,37 @@ pub(crate) async fn run(
     Ok(suite)
 }
 
-async fn compare(rig: &Rig, control: Call, candidate: Call, test: &mut SuiteTest) -> Result<[Side; 2]> {
-    let (control, candidate) = (rig.control(control), rig.candidate(candidate));
+async fn compare(
+    bench: &Bench,
+    [before, after]: [Call; 2],
+    test: &mut SuiteTest,
+) -> Result<(Measurement, Sides)> {
+    let (control, candidate) = (bench.control(before), bench.candidate(after));
     // A variation that fails without the change says nothing about the change.
-    let control_plan = control.analyze().await.inspect_err(|error| {
+    let plan = control.analyze().await.inspect_err(|error| {
         test.skipped = Some(format!("it fails without the change too: {}", error.message()));
     })?;
-    let candidate_plan = candidate.analyze().await?;
-    let (mut before, mut after) = (Vec::new(), Vec::new());
-    let started = Instant::now();
-    while before.len() < PAIRS && (before.is_empty() || started.elapsed() < PAIRS_ALLOWANCE) {
-        before.push(control.sample().await?);
-        after.push(candidate.sample().await?);
-    }
-    Ok([
-        Side { sql: control.call.statement.sql, ms: typical(&before), plan: Some(control_plan) },
-        Side { sql: candidate.call.statement.sql, ms: typical(&after), plan: Some(candidate_plan) },
-    ])
+    let (plans, earlier) = ([plan, candidate.analyze().await?], control.sample(Runs::ONCE).await?);
+    let measured = candidate.compare(Some(&control), &earlier, &Effort::SKIM).await?;
+    let [before, after] = plans.map(Some);
+    Ok((measured, [(control.call.statement.sql, before), (candidate.call.statement.sql, after)]))
 }
 
-fn record(suite: &mut Suite, name: &str, trial: &Trial, [before, after]: [Side; 2]) {
+fn record(suite: &mut Suite, name: &str, trial: &Trial, measured: &Measurement, [before, after]: Sides) {
     let mut test = SuiteTest::default();
-    test.name = name.to_owned();
-    test.improvement_pct = Some(100.0 * (before.ms - after.ms) / before.ms);
+    (test.name, test.improvement_pct) = (name.to_owned(), Some(measured.improvement_pct()));
     suite.tests.push(test);
-    let size_mb = trial.storage.map(|storage| storage.bytes as f64 / units::MB);
-    for (label, side, size_mb) in [("baseline", before, None), ("optimized", after, size_mb)] {
+    let size_mb = trial.storage.map(|storage| storage.bytes as f64 / MB);
+    let sides =
+        [("baseline", before, measured.before_ms, None), ("optimized", after, measured.after_ms, size_mb)];
+    for (label, (sql, plan), ms, size_mb) in sides {
         let mut result = BenchmarkResult::default();
         result.query_name = format!("{label}_test{}", suite.tests.len());
         result.id = format!("{}-{}", trial.proposal.id, result.query_name);
         result.proposal_id.clone_from(&trial.proposal.id);
-        result.query_executed = side.sql;
-        result.execution_time_ms = side.ms;
-        result.rows_returned =
-            side.plan.as_ref().and_then(|plan| plan.root.actual_rows).map(|rows| rows as u64);
-        result.explain_plan = side.plan.as_ref().map(Plan::summary);
-        result.storage_impact_mb = size_mb;
+        (result.query_executed, result.execution_time_ms, result.storage_impact_mb) = (sql, ms, size_mb);
+        result.rows_returned = plan.as_ref().and_then(|plan| plan.root.actual_rows).map(|rows| rows as u64);
+        result.explain_plan = plan.as_ref().map(Plan::summary);
         result.created_at = jiff::Timestamp::now().to_string();
         suite.results.push(result);
     }

@@ -40,18 +40,22 @@ pub(crate) fn obstacle(
 }
 
 fn gain_shortfall(contender: &Contender) -> Option<String> {
-    let (gain, speedup) = (contender.improvement_pct(), speedup(contender));
-    Some(if speedup.high < 1.0 {
-        "it is slower".to_owned()
-    } else if gain + 1e-9 < Gain::MIN_PERCENT {
-        format!("it gains under {}%", Gain::MIN_PERCENT)
-    } else if contender.before_ms - contender.after_ms + 1e-9 < Gain::MIN_MS {
-        format!("it saves under {} ms", Gain::MIN_MS)
-    } else if speedup.low <= 1.0 {
-        "its gain cannot be told from noise".to_owned()
-    } else {
-        return None;
-    })
+    let (before_ms, after_ms) = (contender.before_ms, contender.after_ms);
+    // Screening may leave the interval wide, and the words have to agree with the times all the same.
+    Some(
+        match (Gain::judge(before_ms, after_ms, Some(speedup(contender))), Gain::between(before_ms, after_ms))
+        {
+            (Gain::Faster, _) => return None,
+            (Gain::Slower, _) => "it is slower".to_owned(),
+            (_, Gain::Slower) => "it looks slower".to_owned(),
+            (_, Gain::Faster) => "its gain cannot be told from noise".to_owned(),
+            _ if after_ms >= before_ms => "it gains nothing".to_owned(),
+            _ if contender.improvement_pct() < Gain::MIN_PERCENT => {
+                format!("it gains under {}%", Gain::MIN_PERCENT)
+            }
+            _ => format!("it saves under {} ms", Gain::MIN_MS),
+        },
+    )
 }
 
 fn speedup(contender: &Contender) -> Interval {

@@ -2,10 +2,12 @@
 //!
 //! The same contenders give the same decision, in whatever order they arrive.
 
+mod constants;
 mod decision;
 mod eligibility;
 mod rationale;
 mod scorers;
+pub mod search;
 pub mod selection;
 #[cfg(test)]
 mod tests;

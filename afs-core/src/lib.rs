@@ -31,6 +31,7 @@ mod trial;
 mod tuning;
 pub mod units;
 pub mod verify;
+mod workload;
 
 pub use async_trait::async_trait;
 pub use catalog::{
@@ -65,3 +66,4 @@ pub use tuning::{
     AdvisedChange, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort, StatementStatus,
     StoragePoint, TunedStatement, Tuning, WritePrice,
 };
+pub use workload::{Case, Outcome, Samples, State, WorkloadStatement};

@@ -21,9 +21,9 @@ pub struct Interval {
 pub enum Gain {
     /// Faster by enough to count, and the interval excludes no gain.
     Faster,
-    /// Any gain is too small to count.
+    /// The interval shows that any gain or loss is too small to count.
     Negligible,
-    /// The interval lies on the slow side.
+    /// Slower by enough to count, and the interval excludes no loss.
     Slower,
     /// The samples did not decide.
     #[default]
@@ -31,10 +31,37 @@ pub enum Gain {
 }
 
 impl Gain {
-    /// The least gain that counts, as a percentage of the time before.
+    /// The least difference that counts, as a percentage of the time before.
     pub const MIN_PERCENT: f64 = 10.0;
-    /// The least gain that counts, in milliseconds a call.
+    /// The least difference that counts, in milliseconds a call.
     pub const MIN_MS: f64 = 0.2;
+
+    /// The speedups of a call between which it is neither slower nor faster by enough to count.
+    pub fn margin(before_ms: f64) -> Interval {
+        // A little under, so that exactly a tenth counts although it is worked out in floats.
+        let least_ms = (before_ms * Self::MIN_PERCENT / 100.0).max(Self::MIN_MS) * (1.0 - 1e-9);
+        Interval {
+            low: before_ms / (before_ms + least_ms),
+            high: before_ms / (before_ms - least_ms).max(0.0),
+        }
+    }
+
+    /// The one rule for faster and slower. `interval` is that of the speedup.
+    pub fn judge(before_ms: f64, after_ms: f64, interval: Option<Interval>) -> Self {
+        let (speedup, margin) = (before_ms / after_ms, Self::margin(before_ms));
+        match interval {
+            Some(interval) if interval.low > 1.0 && speedup >= margin.high => Self::Faster,
+            Some(interval) if interval.high < 1.0 && speedup <= margin.low => Self::Slower,
+            Some(interval) if interval.low > margin.low && interval.high < margin.high => Self::Negligible,
+            _ => Self::Inconclusive,
+        }
+    }
+
+    /// The same for two times that are taken as exact.
+    pub fn between(before_ms: f64, after_ms: f64) -> Self {
+        let speedup = before_ms / after_ms;
+        Self::judge(before_ms, after_ms, Some(Interval { low: speedup, high: speedup }))
+    }
 }
 
 /// A statement timed with and without a change, in alternating pairs.
@@ -68,6 +95,24 @@ impl Measurement {
     /// The time saved as a percentage of the time before; negative when slower.
     pub fn improvement_pct(&self) -> f64 {
         100.0 * (1.0 - 1.0 / self.speedup)
+    }
+
+    /// Whether the call is slower, or looks so and was not cleared. What could not be checked does not pass.
+    pub fn may_harm(&self) -> bool {
+        !self.lower_bound
+            && (self.upper_bound || Gain::between(self.before_ms, self.after_ms) == Gain::Slower)
+    }
+
+    /// Whether it is faster, or the samples leave a fair chance of that.
+    pub fn is_promising(&self) -> bool {
+        let least = Gain::margin(self.before_ms).high;
+        let is_open = self.gain == Gain::Inconclusive && self.interval.is_none_or(|it| it.high >= least);
+        self.gain == Gain::Faster || is_open && !self.upper_bound && self.speedup > least.sqrt()
+    }
+
+    /// Whether both sides were cut off, so that nothing is known.
+    pub fn is_unknown(&self) -> bool {
+        self.lower_bound && self.upper_bound
     }
 }
 

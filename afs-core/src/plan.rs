@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -208,6 +209,11 @@ impl Plan {
     /// Whether any step scans the index of this unqualified name.
     pub fn uses_index(&self, name: &str) -> bool {
         self.nodes().any(|node| node.index.as_deref() == Some(name))
+    }
+
+    /// A digest of its [`shape`](Self::shape), which holds within one process.
+    pub fn digest(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self.shape())
     }
 
     /// Text that is equal for two plans that do the same work, whatever their costs and times.

@@ -137,6 +137,9 @@ pub struct TunedStatement {
     pub lower_bound: bool,
     /// Each call that it was judged on, under the setup alone.
     pub parameter_sets: Vec<ParameterSet>,
+    /// The same with its own text and settings too, where it has any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rewrite_sets: Vec<ParameterSet>,
     /// What it pays as a write.
     pub write: Option<WritePrice>,
     /// What else its user should know.

@@ -1,7 +1,19 @@
 //! Figures as people read them.
 
+use std::time::Duration;
+
 /// Bytes in a megabyte, as PostgreSQL counts it.
 pub const MB: f64 = 1_048_576.0;
+
+/// A duration in milliseconds.
+pub fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
+}
+
+/// Milliseconds as a duration; less than none is none.
+pub fn duration(ms: f64) -> Duration {
+    Duration::try_from_secs_f64(ms.max(0.0) / 1000.0).unwrap_or(Duration::MAX)
+}
 
 /// A time given in milliseconds, such as `0.42 ms` or `2.30 s`.
 pub fn time(ms: f64) -> String {

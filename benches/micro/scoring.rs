@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use afs_consensus::selection::{Demand, Reach, Route, Selection};
+use afs_consensus::selection::{PlanOption, Radius, Selection, StatementOptions};
 use afs_consensus::{Policy, decide};
 use afs_core::{Contender, Interval, Kind, Objective, Verdict};
 use criterion::Criterion;
@@ -21,7 +21,7 @@ pub(crate) fn run(criterion: &mut Criterion) {
     let policy = Policy::default();
     at_two_sizes(criterion, "scoring/decide", 20, contenders, |all| decide(all, &policy).unwrap());
     at_two_sizes(criterion, "scoring/choose_set", 20, workload, |workload| {
-        workload.choose(&BTreeSet::new(), Reach::Wide(1))
+        workload.choose(&BTreeSet::new(), Radius::Wide(1))
     });
 }
 
@@ -56,18 +56,22 @@ fn workload(statements: usize) -> Selection {
     let changes = statements * CHANGES_PER_STATEMENT;
     let sizes: Vec<u64> = (0..changes).map(|_| rng.random_range(1_u64..100) << 20).collect();
     let total: u64 = sizes.iter().sum();
-    let demand = |statement: usize| {
-        let mut routes = vec![Route { needs: Vec::new(), cost: 100.0, ms: 100.0, harmful: false }];
+    let statement = |statement: usize| {
+        let mut plans = vec![PlanOption { needs: Vec::new(), cost: 100.0, ms: 100.0, harmful: false }];
         for plan in 0..PLANS_PER_STATEMENT {
             let needs: BTreeSet<usize> = (0..=plan % 3)
                 .map(|_| (statement * CHANGES_PER_STATEMENT + rng.random_range(0..NEARBY_CHANGES)) % changes)
                 .collect();
             let cost = rng.random_range(2.0_f64..95.0);
             let ms = cost * rng.random_range(0.5_f64..1.5);
-            routes.push(Route { needs: needs.into_iter().collect(), cost, ms, harmful: ms > 110.0 });
+            plans.push(PlanOption { needs: needs.into_iter().collect(), cost, ms, harmful: ms > 110.0 });
         }
-        Demand { calls: rng.random_range(1.0_f64..1000.0), cases: vec![(1.0, routes)], upkeep: Vec::new() }
+        StatementOptions {
+            calls: rng.random_range(1.0_f64..1000.0),
+            cases: vec![(1.0, plans)],
+            upkeep: Vec::new(),
+        }
     };
-    let demands: Vec<Demand> = (0..statements).map(demand).collect();
-    Selection::new(Objective::GeometricMean, sizes, Some(total / 5), total * 2, demands)
+    let statements: Vec<StatementOptions> = (0..statements).map(statement).collect();
+    Selection::new(Objective::GeometricMean, sizes, Some(total / 5), total * 2, statements)
 }

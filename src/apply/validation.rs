@@ -1,9 +1,12 @@
 //! The statements on the source itself, before and after: is the change used, and is anything slower?
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use afs_bench::{Arm, Effort, Runs, typical};
 use afs_core::apply::Validation;
-use afs_core::{Call, Change, Database, ErrorKind, Gain, Plan, Progress, QueryExecutor, Result, units};
+use afs_core::{
+    Call, Change, Database, ErrorKind, Gain, Measurement, Plan, Progress, Result, Samples, units,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -13,9 +16,9 @@ use super::advice::Beneficiary;
 const TOLERATED_DEVIATION_PERCENT: f64 = 20.0;
 /// A smaller difference is worth none, whatever its share.
 const TOLERATED_DEVIATION_MS: f64 = 1.0;
-const SAMPLES: usize = 7;
-/// No further sample is begun after this long: the source has other work to do.
-const SAMPLING_BUDGET: Duration = Duration::from_secs(2);
+/// Brief, since the source has other work to do.
+const BASELINE: Runs = Runs { most: 7, allowance_ms: 2000.0, once_from_ms: f64::MAX };
+const ALLOWANCE: Duration = Duration::from_secs(1);
 /// Volatile functions whose effects a read-only transaction does not stop.
 const ESCAPING_PREFIXES: [&str; 3] = ["pg_", "lo_", "dblink"];
 
@@ -30,20 +33,19 @@ pub(super) struct Observation {
     time: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Time {
     ms: f64,
-    fastest_ms: f64,
     /// It takes at least that long.
     cut_off: bool,
+    #[serde(default)]
+    samples_ms: Vec<f64>,
 }
 
 impl Time {
-    /// Before and after cannot be sampled in turns here. Load only ever adds time, so even the fastest run has
-    /// to be above the other's median.
-    fn is_clearly_above(self, other: Self) -> bool {
-        let margin = (other.ms * Gain::MIN_PERCENT / 100.0).max(Gain::MIN_MS);
-        !other.cut_off && self.fastest_ms > other.ms + margin
+    fn samples(&self) -> Samples {
+        let ms = if self.samples_ms.is_empty() { vec![self.ms] } else { self.samples_ms.clone() };
+        Samples { ms, timed_out: self.cut_off, rows: None }
     }
 }
 
@@ -73,26 +75,6 @@ fn shape(plan: &Plan) -> String {
         pending.extend(&mut node.children);
     }
     format!("{:016x}", xxh3_64(plan.shape().as_bytes()))
-}
-
-/// The median time, after a first run that only warms the caches unless it is all that there is time for.
-async fn sample(session: &dyn QueryExecutor, call: &Call) -> Result<Time> {
-    let (started, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 2 || (times.len() <= SAMPLES && started.elapsed() < SAMPLING_BUDGET) {
-        match session.time(call).await {
-            Ok(timing) => times.push(timing.elapsed.as_secs_f64() * 1e3),
-            Err(error) if error.kind() == ErrorKind::Timeout && times.is_empty() => {
-                let ms = call.timeout.as_secs_f64() * 1e3;
-                return Ok(Time { ms, fastest_ms: ms, cut_off: true });
-            }
-            Err(error) if error.kind() == ErrorKind::Timeout => break,
-            Err(error) => return Err(error),
-        }
-    }
-    let warm = usize::from(times.len() > 1);
-    let times = &mut times[warm..];
-    times.sort_by(f64::total_cmp);
-    Ok(Time { ms: times[(times.len() - 1) / 2], fastest_ms: times[0], cut_off: false })
 }
 
 impl Validator<'_> {
@@ -127,10 +109,14 @@ impl Validator<'_> {
         });
         let mut time = None;
         if !one.statement.kind.is_write() && reach.written.is_empty() && !escapes {
-            time = match sample(&*session, &call).await {
+            time = match Arm::new(&*session, call).sample(BASELINE).await {
                 // It writes through a function, which the read-only transaction has stopped.
                 Err(error) if error.sqlstate() == Some("25006") => None,
-                sampled => Some(sampled?),
+                sampled => Some(sampled.map(|it| Time {
+                    ms: typical(&it.ms),
+                    cut_off: it.timed_out,
+                    samples_ms: it.ms,
+                })?),
             };
         }
         Ok(Observation { shape: shape(&plan), hides_plans: reach.hides_plans, time })
@@ -193,29 +179,27 @@ impl Validator<'_> {
 
         let mut validation = Validation::default();
         (validation.id, validation.predicted_ms) = (one.id.clone(), one.predicted_ms);
-        let mut after = None;
+        let mut after: Option<Measurement> = None;
         for (number, (name, call)) in calls.iter().enumerate() {
             let plan = session.explain(call).await?;
             // With the same plan, a difference in time is the server's load and not the change.
             let affected = shape(&plan) != before.shape || before.hides_plans;
             validation.plan = Some(plan.summary());
             plans.push(plan);
-            let Some(earlier) = before.time.filter(|_| affected || number + 1 == calls.len()) else {
+            let Some(earlier) = before.time.as_ref().filter(|_| affected || number + 1 == calls.len()) else {
                 continue;
             };
-
-            // Once it is several times slower, there is no need to load the source until it ends.
-            let lost = Duration::try_from_secs_f64(earlier.ms * 3e-3 + 1.0).unwrap_or(self.timeout);
-            let call = call.clone().with_timeout(if earlier.cut_off { self.timeout } else { lost });
-            let mut time = sample(&*session, &call).await?;
-            if affected && time.is_clearly_above(earlier) {
+            let (arm, effort) = (Arm::new(&*session, call.clone()), Effort::assess(ALLOWANCE));
+            let mut measured = arm.compare(None, &earlier.samples(), &effort).await?;
+            if affected && measured.may_harm() {
                 // The build has just churned the caches and the disk, so a loss has to show twice.
-                time = sample(&*session, &call).await?;
+                measured = arm.compare(None, &earlier.samples(), &effort).await?;
             }
-            after = Some(time);
-            if affected && time.is_clearly_above(earlier) {
-                let (least, now, then) = (if time.cut_off { "over " } else { "" }, time.ms, earlier.ms);
-                let (now, then) = (units::time(now), units::time(then));
+            let measured = after.insert(measured);
+            if affected && measured.gain == Gain::Slower {
+                let (least, then) =
+                    (if measured.upper_bound { "over " } else { "" }, units::time(earlier.ms));
+                let now = units::time(measured.after_ms);
                 findings.objection =
                     Some(format!("{name} got slower here: {least}{now}, against {then} before"));
                 break;
@@ -223,37 +207,37 @@ impl Validator<'_> {
         }
 
         (validation.before_ms, validation.after_ms) =
-            (before.time.map(|time| time.ms), after.map(|time| time.ms));
-        validation.before_timed_out = before.time.is_some_and(|time| time.cut_off);
-        validation.after_timed_out = after.is_some_and(|time| time.cut_off);
-        let measured = after.filter(|time| !time.cut_off).zip(one.predicted_ms.filter(|ms| *ms > 0.0));
-        validation.deviation_pct =
-            measured.map(|(time, predicted)| 100.0 * (time.ms - predicted).abs() / predicted);
+            (before.time.as_ref().map(|time| time.ms), after.as_ref().map(|it| it.after_ms));
+        validation.before_timed_out = before.time.as_ref().is_some_and(|time| time.cut_off);
+        validation.after_timed_out = after.as_ref().is_some_and(|it| it.upper_bound);
+        let finished = validation.after_ms.filter(|_| !validation.after_timed_out);
+        let measured = finished.zip(one.predicted_ms.filter(|ms| *ms > 0.0));
+        validation.deviation_pct = measured.map(|(ms, predicted)| 100.0 * (ms - predicted).abs() / predicted);
         validation.within_prediction = validation.deviation_pct.map(|off| off <= TOLERATED_DEVIATION_PERCENT);
-        match (after, measured) {
+        match (&after, measured) {
             _ if findings.objection.is_some() => {}
             (None, _) => findings
                 .warnings
                 .push(format!("Only the plan of {} was checked, since it writes.", one.name())),
-            (Some(time), _) if time.cut_off => {
+            (Some(it), _) if it.is_unknown() => {
                 findings
                     .warnings
                     .push(format!("The time limit cut {} off both before and after.", one.name()));
             }
-            (_, Some((time, predicted)))
+            (_, Some((ms, predicted)))
                 if validation.within_prediction == Some(false)
-                    && (time.ms - predicted).abs() >= TOLERATED_DEVIATION_MS =>
+                    && (ms - predicted).abs() >= TOLERATED_DEVIATION_MS =>
             {
                 findings.warnings.push(format!(
                     "Here {} takes {}, which is more than {TOLERATED_DEVIATION_PERCENT}% from the fork's {}.",
                     one.name(),
-                    units::time(time.ms),
+                    units::time(ms),
                     units::time(predicted)
                 ));
             }
             _ => {}
         }
         findings.validations.push(validation);
-        Ok(before.time.zip(after).is_some_and(|(earlier, time)| earlier.is_clearly_above(time)))
+        Ok(after.is_some_and(|measured| measured.gain == Gain::Faster))
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn open_questions(field: &Field, lost: &[String]) -> Vec<String> {
         };
         let is_unchecked =
             !measured.confirmed && trial.verdict.is_none() || trial.verdict == Some(Verdict::Inconclusive);
-        measured.lower_bound && measured.upper_bound || measured.gain == Gain::Faster && is_unchecked
+        measured.is_unknown() || measured.gain == Gain::Faster && is_unchecked
     };
     let open: Vec<_> = field.trials.iter().filter(is_open).map(|trial| trial.proposal.id.as_str()).collect();
     let trials = (!open.is_empty()).then(|| format!("These were not tried to the end: {}.", open.join(", ")));

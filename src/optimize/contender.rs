@@ -1,7 +1,8 @@
 //! A trial as the facts that a decision rests on.
 
-use afs_bench::is_promising;
-use afs_core::{Contender, Trial, TrialStatus, Verdict, units};
+use std::collections::BTreeMap;
+
+use afs_core::{Catalog, Contender, Operator, Reach, Trial, TrialStatus, Verdict, units};
 
 /// How to read a trial that has only been screened.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub(super) fn contender(
     (facts.before_ms, facts.after_ms, facts.interval) =
         (measured.before_ms, measured.after_ms, measured.interval);
     (facts.verdict, facts.screened_only) = (trial.verdict, !measured.confirmed);
-    if outlook == Outlook::Hopeful && !measured.confirmed && is_promising(measured) {
+    if outlook == Outlook::Hopeful && !measured.confirmed && measured.is_promising() {
         (facts.interval, facts.screened_only) = (None, false);
     }
     if outlook == Outlook::Hopeful {
@@ -48,7 +49,18 @@ pub(super) fn contender(
         facts.suite_improvements.extend(test.improvement_pct);
         facts.suite_failures += u32::from(test.error.is_some());
     }
-    facts.index_only =
-        trial.plan.iter().flat_map(|plan| plan.nodes()).any(|node| node.node_type == "Index Only Scan");
+    facts.index_only = trial
+        .plan
+        .iter()
+        .flat_map(|plan| plan.nodes())
+        .any(|node| node.operator() == Operator::IndexOnlyScan);
     Some(facts)
+}
+
+/// The size of a statement's tables, each partition tree counted once.
+pub(super) fn tables_mb(catalog: &Catalog, reach: &Reach) -> Option<f64> {
+    let tables = reach.tables.iter().filter_map(|name| catalog.table(name));
+    let roots: BTreeMap<_, _> = tables.map(|table| catalog.root(table)).map(|t| (&t.name, t.bytes)).collect();
+    let bytes: u64 = roots.into_values().flatten().sum();
+    (bytes > 0).then(|| bytes as f64 / units::MB)
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use afs_core::{Draft, Evidence, Progress, Proposer, Result, Trial};
+use afs_consensus::Decision;
+use afs_core::{Draft, Evidence, Progress, Proposal, Proposer, Result, Trial};
 use afs_llm::Squad;
 use futures_util::FutureExt;
 
@@ -45,6 +46,8 @@ pub(crate) struct Field {
     rules: Vec<Arc<dyn Proposer>>,
     /// Each trial's place, by what it does.
     seen: BTreeMap<String, usize>,
+    /// Trims a proposal, and says whether it is to be tried.
+    filter: fn(&mut Proposal) -> bool,
     progress: Progress,
 }
 
@@ -61,8 +64,18 @@ impl Field {
             outside: [&options.proposers[..], agents].concat(),
             rules: afs_propose::builtin(&options.kinds).into_iter().map(Arc::from).collect(),
             seen: BTreeMap::new(),
+            filter: |_| true,
             progress: options.progress.clone(),
         }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn only(self, filter: fn(&mut Proposal) -> bool) -> Self {
+        Self { filter, ..self }
+    }
+
+    pub(crate) fn winner(&self, decision: &Decision) -> Option<&Trial> {
+        self.trials.iter().find(|trial| Some(&trial.proposal.id) == decision.winner.as_ref())
     }
 
     /// Asks every proposer, and adds what is new as untried, the likeliest first. The rules get `limit`.
@@ -77,7 +90,8 @@ impl Field {
         let mut entries = Vec::new();
         let mut offered = BTreeSet::new();
         for offer in self.offers(evidence, &precedents, limit).await {
-            if let Some(trial) = admit(&offer, evidence)
+            if let Some(mut trial) = admit(&offer, evidence)
+                && (self.filter)(&mut trial.proposal)
                 && offered.insert(effect(&trial))
             {
                 let place = (precedents.place(&trial.proposal), offer.origin.built_in);
@@ -96,15 +110,13 @@ impl Field {
         }
     }
 
-    /// Adds a safer form of a trial, and returns its place.
-    pub(super) fn add_safer_form(&mut self, of: usize, draft: Draft, evidence: &Evidence) -> Option<usize> {
+    /// Adds another form of a trial, and returns its place.
+    pub(super) fn add_variant(&mut self, of: usize, draft: Draft, evidence: &Evidence) -> Option<usize> {
         let (proposer, origin) = (self.trials[of].proposal.proposer.clone(), self.origins[of]);
         let mut trial = admit(&Offer { proposer, origin, draft }, evidence)?;
         trial.round = self.trials[of].round;
         trial.proposal.authorship = self.trials[of].proposal.authorship.clone();
-        let at = self.enter(trial, origin);
-        self.safer_forms.entry(of).or_default().push(at);
-        Some(at)
+        (self.filter)(&mut trial.proposal).then(|| self.enter(trial, origin))
     }
 
     /// The place of the trial that does this, which is added if there is none.

@@ -6,6 +6,7 @@ mod contender;
 mod field;
 mod options;
 mod precedent;
+mod runner;
 mod safer;
 mod search;
 mod simplify;
@@ -15,16 +16,20 @@ use std::time::Instant;
 
 use afs_bench::Bench;
 use afs_core::{
-    Application, Call, FORMAT_VERSION, ForkRequest, Optimization, Result, TableName, TrialStatus,
+    Application, Call, Case, FORMAT_VERSION, ForkRequest, Optimization, Result, TableName, TrialStatus,
+    WorkloadStatement,
 };
+
+use futures_util::future::try_join_all;
 
 pub(crate) use self::field::Field;
 pub use self::options::OptimizeOptions;
-use self::search::Search;
+pub(crate) use self::runner::{Runner, Step, Subject};
+pub(crate) use self::search::Search;
 use self::survey::Survey;
 use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
-use crate::{StateDir, Target, request};
+use crate::{StateDir, Target, bounds, request};
 
 /// Looks for a way to make one statement faster, and returns the evidence.
 ///
@@ -41,18 +46,16 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
 
     options.progress.step("Reading the source's plan and catalog");
     let timeout = options.call_timeout();
-    let variants = request::variants(&*target.source()?, &result.application, &result.statement, timeout)
+    let mut cases = request::cases(&*target.source()?, &result.application, &result.statement, timeout)
         .await
         .map_err(|error| afs_sql::place_in(sql, error))?;
-    result.parameter_sets = variants.iter().map(|variant| variant.set.clone()).collect();
-    let mut variants = variants.into_iter();
-    result.statement = variants.next().map_or(result.statement, |main| main.call.statement);
-    let call = Call::new(result.statement.clone(), timeout);
+    result.parameter_sets = cases.iter().map(|case| case.set.clone()).collect();
+    cases.extend(cases.is_empty().then(|| Case::new(Call::new(result.statement.clone(), timeout), "given")));
+    result.statement = cases[0].call.statement.clone();
     let mut survey =
-        Survey::take(&*target.source()?, &result.application, &call, takes_outside_ideas(options))
+        Survey::take(&*target.source()?, &result.application, &cases[0].call, takes_outside_ideas(options))
             .await
             .map_err(|error| afs_sql::place_in(sql, error))?;
-    survey.others = variants.collect();
     survey.evidence.kinds.clone_from(&options.kinds);
     result.database = survey.database.clone();
     result.table_digests = survey.table_digests.clone();
@@ -69,7 +72,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     if options.estimate_only {
         estimate(&mut result, &survey, field, options).await;
     } else {
-        measure(&mut result, &mut survey, field, call, target, options).await?;
+        measure(&mut result, &mut survey, field, cases, target, options, started).await?;
     }
     if options.show_prompt {
         result.prompts = options.squad.first_prompts(&survey.evidence);
@@ -108,11 +111,14 @@ async fn measure(
     result: &mut Optimization,
     survey: &mut Survey,
     field: Field,
-    call: Call,
+    cases: Vec<Case>,
     target: &Target,
     options: &OptimizeOptions,
+    started: Instant,
 ) -> Result<()> {
-    let provider = target.forks()?;
+    let (provider, call) = (target.forks()?, cases[0].call.clone());
+    let statement =
+        WorkloadStatement { application: result.application.clone(), reach: survey.reach.clone(), cases };
     let mut request = ForkRequest::default();
     if survey.reach.complete && options.proposers.is_empty() {
         let theirs = tables_of_given_rewrites(&call, &result.application, target, options).await?;
@@ -126,29 +132,31 @@ async fn measure(
             .warnings
             .push("One fork was used: forks that share a machine would disturb each other's times.".into());
     }
-    let opening = (0..forks)
-        .map(|_| Bench::open(provider.clone(), request.clone(), call.clone(), survey.reach.hides_plans));
-    let mut benches = futures_util::future::try_join_all(opening.collect::<Vec<_>>()).await?;
-    result.baseline = benches[0].baseline().clone();
-    result.fork = Some(benches[0].fork().clone());
+    let opening: Vec<_> = (0..forks).map(|_| Bench::open(provider.clone(), request.clone())).collect();
+    let mut benches = try_join_all(opening).await?;
+    let started = bounds::budget_start(started, options.time_budget);
+    options.progress.step("Measuring the statement as it is");
+    let measuring: Vec<_> =
+        benches.iter_mut().map(|bench| Subject::measure_alone(bench, statement.clone())).collect();
+    let subjects = try_join_all(measuring).await?;
+    (result.baseline, result.fork) = (subjects[0].baseline.clone(), Some(benches[0].fork().clone()));
     result.warnings.extend(benches[0].fork().warnings.iter().cloned());
     result.warnings.extend(survey.differences(&result.baseline.plan));
     survey.evidence.plan = result.baseline.plan.clone();
+    let empty = empty_tables(benches[0].release().await?, &[(&survey.evidence, &survey.reach)]).await?;
 
-    let session = benches[0].clean_session().await?;
-    let empty = empty_tables(session, &[(&survey.evidence, &survey.reach)]).await?;
-
-    let mut search = Search::new(field, options, survey, benches[0].forked_at());
-    let decision = search.run(&mut benches).await;
+    let runner = |(bench, subject)| Runner::new(bench, subject, &survey.evidence.catalog);
+    let mut runners: Vec<_> = benches.iter_mut().zip(subjects).map(runner).collect();
+    let mut search = Search::new(field, options, &survey.evidence, started);
+    let decision = search.run(&mut runners).await;
     options.progress.step("Deleting the fork");
-    let lost: Vec<_> = benches.iter().flat_map(Bench::lost).cloned().collect();
+    let lost: Vec<_> = runners.into_iter().flat_map(|runner| runner.lost).collect();
     for bench in benches {
         result.warnings.extend(bench.close().await.err().map(|error| left_behind(&error)));
     }
     let (decision, field) = (decision?, search.field);
     result.rationale = conclusion::rationale(&decision, &field, &survey.evidence);
-    result.winner =
-        field.trials.iter().find(|trial| Some(&trial.proposal.id) == decision.winner.as_ref()).cloned();
+    result.winner = field.winner(&decision).cloned();
     let is_guessed = result.parameter_sets.first().is_some_and(|set| !set.guessed.is_empty());
     if let Some(winner) = result.winner.as_mut().filter(|_| is_guessed) {
         winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());

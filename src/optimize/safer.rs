@@ -1,21 +1,20 @@
 //! A proposal with an index that takes every row in place of a B-tree that may not.
 
-use std::time::Duration;
-
-use afs_bench::{Bench, safer_forms};
+use afs_bench::safer_forms;
 use afs_core::{Change, Draft, Evidence, Index, Kind, Result, Trial};
 use afs_sql::index_limits::long_keys;
 
+use super::runner::Runner;
 use super::simplify::draft_of;
 
 /// One for each such B-tree and each of its forms, the likeliest first.
 pub(super) async fn drafts(
-    bench: &mut Bench,
+    runner: &mut Runner<'_>,
     trial: &Trial,
     evidence: &Evidence,
-    limit: Duration,
 ) -> Result<Vec<Draft>> {
     let (catalog, mut drafts) = (&evidence.catalog, Vec::new());
+    let limit = runner.bench.build_limit;
     let plans: Vec<_> = trial.plan.iter().chain([&evidence.plan]).collect();
     for (at, change) in trial.proposal.changes.iter().enumerate() {
         let Change::Index(index) = change else { continue };
@@ -23,7 +22,7 @@ pub(super) async fn drafts(
         if catalog.table(&index.table).is_none_or(|table| long_keys(index, table).is_empty()) {
             continue;
         }
-        let forms = safer_forms(bench.clean_session().await?, index, catalog, &plans, limit).await?;
+        let forms = safer_forms(runner.unchanged().await?, index, catalog, &plans, limit).await?;
         let is_wanted = |form: &Index| {
             let kind = Change::Index(form.clone()).kind();
             trial.proposal.authorship.is_some()

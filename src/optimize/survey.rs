@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use afs_core::{Application, Call, Database, DatabaseInfo, Evidence, Plan, Reach, Result, units};
+use afs_core::{Application, Call, Database, DatabaseInfo, Evidence, Plan, Reach, Result};
 
-use crate::parameters::Variant;
 use crate::table_digests::table_digests;
 
 /// With fewer reads than this, the source's cache counters say little.
@@ -16,8 +15,6 @@ pub(super) struct Survey {
     /// Its plan is the source's, until the fork gives one with real rows and times.
     pub(super) evidence: Evidence,
     pub(super) table_digests: BTreeMap<String, String>,
-    /// The calls besides the main one that a finalist must not slow.
-    pub(super) others: Vec<Variant>,
 }
 
 impl Survey {
@@ -39,17 +36,7 @@ impl Survey {
         evidence.engine = session.database().engine;
         evidence.statement = call.statement.clone();
         let table_digests = table_digests(&session.inventory_of(&reach.tables).await?, &reach.tables);
-        Ok(Self { database: session.database().clone(), reach, evidence, table_digests, others: Vec::new() })
-    }
-
-    /// The size of the statement's tables, each partition tree counted once.
-    pub(super) fn tables_mb(&self) -> Option<f64> {
-        let catalog = &self.evidence.catalog;
-        let tables = self.reach.tables.iter().filter_map(|name| catalog.table(name));
-        let roots: BTreeMap<_, _> =
-            tables.map(|table| catalog.root(table)).map(|t| (&t.name, t.bytes)).collect();
-        let bytes: u64 = roots.into_values().flatten().sum();
-        (bytes > 0).then(|| bytes as f64 / units::MB)
+        Ok(Self { database: session.database().clone(), reach, evidence, table_digests })
     }
 
     /// Ways in which the fork's run of the statement is unlike the source's.

@@ -4,10 +4,10 @@ mod values;
 
 use std::time::{Duration, Instant};
 
-use afs_bench::within_limit;
+use afs_bench::{Arm, Runs, is_statements_fault};
 use afs_core::{
-    Call, Catalog, Error, ErrorKind, ParameterSet, QueryExecutor, Reach, Result, RowSink, Rows,
-    StatementKind, TypeCategory,
+    Call, Case, Catalog, Engine, Error, QueryExecutor, Reach, Result, RowSink, Rows, StatementKind,
+    TypeCategory,
 };
 use afs_sql::parameters::{Sampler, Slot, Template, Use};
 
@@ -21,55 +21,17 @@ const SETS: usize = 3;
 const ATTEMPTS: usize = 12;
 /// After this long, a statement is not run again just for better values.
 const PATIENCE: Duration = Duration::from_millis(1500);
-/// The setting under which a prepared statement has one plan for all values.
-const GENERIC_PLAN: (&str, &str) = ("plan_cache_mode", "force_generic_plan");
 
-/// A call with values, and where they come from.
-#[derive(Clone, Debug)]
-pub(crate) struct Variant {
-    pub call: Call,
-    pub set: ParameterSet,
-    /// How common such calls are, beside the statement's other variants.
-    pub weight: f64,
-}
-
-impl Variant {
-    pub fn new(call: Call, origin: &str) -> Self {
-        let mut set = ParameterSet::default();
-        (set.origin, set.values) = (origin.to_owned(), call.statement.params.clone());
-        Self { call, set, weight: 1.0 }
-    }
-
-    /// The same under the generic plan, which drivers that prepare their statements may get.
-    pub fn generic(&self) -> Option<Self> {
-        let mut generic = self.clone();
-        "generic".clone_into(&mut generic.set.origin);
-        generic.call.settings.insert(GENERIC_PLAN.0.to_owned(), GENERIC_PLAN.1.to_owned());
-        (count(&self.call.statement.sql) > 0).then_some(generic)
-    }
-
-    pub fn is_generic(&self) -> bool {
-        self.set.origin == "generic"
-    }
+/// The same call under the generic plan, where it has parameters. Other engines than PostgreSQL plan a prepared
+/// statement again for each set of values.
+pub(crate) fn generic(session: &dyn QueryExecutor, case: &Case) -> Option<Case> {
+    (session.database().engine == Engine::PostgreSql && count(&case.call.statement.sql) > 0)
+        .then(|| case.generic())
 }
 
 /// The highest `$n` in a statement.
 pub(crate) fn count(sql: &str) -> usize {
     afs_sql::read_statement(sql).map_or(0, |pasted| pasted.parameters)
-}
-
-/// Whether a failure is the statement's own, so that the run can go on without it.
-pub(crate) fn is_statements_fault(error: &Error) -> bool {
-    !matches!(error.kind(), ErrorKind::Connection | ErrorKind::Fork | ErrorKind::Io)
-        && error.sqlstate() != Some("53100")
-}
-
-/// `None` in place of a failure that is the statement's own.
-pub(crate) fn or_nothing<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if is_statements_fault(&error) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// A fork may share its server with the source, so a statement that could act on that is not run.
@@ -126,14 +88,14 @@ impl Form {
     }
 
     /// The call with values that the user gave.
-    pub fn given(&self, values: &[Option<String>]) -> Result<Variant> {
+    pub fn given(&self, values: &[Option<String>]) -> Result<Case> {
         let (needed, count) = (self.template.slots.len(), values.len());
         if needed != count {
             return Err(Error::input(format!(
                 "the statement needs {needed} parameter values, and got {count}"
             )));
         }
-        Ok(Variant::new(self.with_values(&self.template.sql, values.to_vec())?, "given"))
+        Ok(Case::new(self.with_values(&self.template.sql, values.to_vec())?, "given"))
     }
 
     fn with_values(&self, sql: &str, values: Vec<Option<String>>) -> Result<Call> {
@@ -150,7 +112,7 @@ impl Form {
         catalog: &Catalog,
         usual_rows: Option<f64>,
         may_run: bool,
-    ) -> Result<Vec<Variant>> {
+    ) -> Result<Vec<Case>> {
         let mut samples = Vec::new();
         for sampler in &self.template.samplers {
             let so_far = values::draw(self, catalog, &samples, &Attempt::new(0, usual_rows));
@@ -158,7 +120,7 @@ impl Form {
         }
         let has_range = self.uses().any(|usage| matches!(usage, Use::Lower | Use::Upper | Use::Age));
         let distance = |rows: f64| usual_rows.map_or(0.0, |usual| ((rows + 1.0) / (usual + 1.0)).ln().abs());
-        let (mut tried, mut failure) = (Vec::<(Variant, f64)>::new(), None);
+        let (mut tried, mut failure) = (Vec::<(Case, f64)>::new(), None);
         let started = Instant::now();
         for number in 0..=ATTEMPTS {
             let attempt = Attempt::new(number, usual_rows);
@@ -175,13 +137,15 @@ impl Form {
                 continue;
             }
             let rows = match may_run {
-                true => within_limit(session.time(&call).await)
-                    .map(|timing| timing.map(|timing| timing.rows as f64)),
+                true => Arm::new(session, call.clone())
+                    .sample(Runs::ONCE)
+                    .await
+                    .map(|it| it.rows.map(|rows| rows as f64)),
                 false => session.explain(&call).await.map(|plan| Some(plan.root.estimated_rows.max(1.0))),
             };
             match rows {
-                Ok(Some(rows)) => tried.push((self.variant(call, &attempt, &samples, rows), rows)),
-                Ok(None) if tried.is_empty() => return Ok(vec![self.variant(call, &attempt, &samples, 0.0)]),
+                Ok(Some(rows)) => tried.push((self.case(call, &attempt, &samples, rows), rows)),
+                Ok(None) if tried.is_empty() => return Ok(vec![self.case(call, &attempt, &samples, 0.0)]),
                 Ok(None) => break,
                 Err(error) if is_statements_fault(&error) => failure = failure.or(Some(error)),
                 Err(error) => return Err(error),
@@ -195,7 +159,7 @@ impl Form {
         tried.truncate(SETS);
         match failure.filter(|_| tried.is_empty()) {
             Some(error) => Err(error.context("no values could be found for it")),
-            None => Ok(tried.into_iter().map(|(variant, _)| variant).collect()),
+            None => Ok(tried.into_iter().map(|(case, _)| case).collect()),
         }
     }
 
@@ -206,13 +170,13 @@ impl Form {
         })
     }
 
-    fn variant(&self, call: Call, attempt: &Attempt, samples: &[Rows], rows: f64) -> Variant {
+    fn case(&self, call: Call, attempt: &Attempt, samples: &[Rows], rows: f64) -> Case {
         let origin = match attempt.pick {
             Pick::Common => "common",
             Pick::Rare => "rare",
             Pick::Any => "typical",
         };
-        let mut variant = Variant::new(call, origin);
+        let mut case = Case::new(call, origin);
         let is_guess = |(slot, value): (&Slot, &Option<String>)| match slot {
             Slot::Column { usage: Use::Stored(_), .. } | Slot::Shown | Slot::Offset => false,
             Slot::Column { usage: Use::Key(_) | Use::Pattern | Use::Word | Use::Part, .. } => true,
@@ -223,9 +187,9 @@ impl Form {
             }
             _ => true,
         };
-        let slots = (1..).zip(self.template.slots.iter().zip(&variant.set.values));
-        variant.set.guessed = slots.filter(|(_, slot)| is_guess(*slot)).map(|(number, _)| number).collect();
-        variant
+        let slots = (1..).zip(self.template.slots.iter().zip(&case.set.values));
+        case.set.guessed = slots.filter(|(_, slot)| is_guess(*slot)).map(|(number, _)| number).collect();
+        case
     }
 
     /// Rows in an order that looks random and is the same each time. A sampler that fails gives none.

@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use afs_bench::{compare_apart, compare_pairs, milliseconds};
+use afs_bench::{Arm, Effort, Runs, is_statements_fault};
+use afs_core::units::{self, milliseconds};
 use afs_core::{
-    Application, Call, Error, ErrorKind, Fork, ForkRequest, Measurement, Progress, QueryExecutor, Result,
-    quote_literal, units,
+    Application, Call, Case, Error, ErrorKind, Fork, ForkRequest, Progress, QueryExecutor, Result, Samples,
+    quote_literal,
 };
 use afs_recommend::{
     Figure, FinalRecommendation, Input, MeasuredChange, MeasuredQuery, QueryImpact, RecommendationResult,
 };
 
 use crate::Target;
-use crate::parameters::{self, Form, Variant, is_statements_fault};
+use crate::parameters::{self, Form};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const SCRIPT_LIMIT: Duration = Duration::from_secs(3600);
 const MAX_QUERIES: usize = 12;
-const SAMPLES: usize = 25;
-const ALLOWANCE: Duration = Duration::from_millis(1000);
+const BASELINE: Runs = Runs { most: 10, allowance_ms: 150.0, once_from_ms: 1000.0 };
+/// For each set of a statement's values.
+const ALLOWANCE: Duration = Duration::from_millis(400);
 const NEEDS_NEW_TEXT: &str = "it gains only once it is rewritten for the change, and no such text was given";
 
 /// The options of [`measure`].
@@ -147,13 +149,8 @@ struct Trial<'a> {
     input: &'a Input,
 }
 
-/// One statement, with each set of its values.
-struct Calls {
-    before: Vec<Call>,
-    after: Vec<Call>,
-    /// Samples from before the change, where there is no control to alternate with.
-    earlier_ms: Vec<f64>,
-}
+/// A statement with one set of its values: as it is, as it will be, and its samples from before the change.
+type Calls = (Call, Call, Samples);
 
 impl Trial<'_> {
     async fn run(self, measured: &mut MeasuredChange) -> Result<()> {
@@ -177,16 +174,16 @@ impl Trial<'_> {
         for (impact, calls) in statements {
             let mut query = MeasuredQuery::default();
             query.query_id.clone_from(&impact.query_id);
-            match async { self.compare(&calls?).await }.await {
-                Ok(times) => {
+            match async { self.compare(calls?).await }.await {
+                Ok((before_ms, after_ms)) => {
                     let share = impact.estimated_new_cost_ms / impact.current_cost_ms.max(f64::MIN_POSITIVE);
                     (query.before_ms, query.after_ms) =
-                        (Some(times.before_ms), Some(Figure::new(share * times.before_ms, times.after_ms)));
+                        (Some(before_ms), Some(Figure::new(share * before_ms, after_ms)));
                     let daily_ms = impact.executions_per_day * impact.current_cost_ms;
                     let (estimated, found) = saved.unwrap_or((0.0, 0.0));
                     saved = Some((
                         estimated + daily_ms * (1.0 - share),
-                        found + daily_ms * (1.0 - 1.0 / times.speedup),
+                        found + daily_ms * (1.0 - after_ms / before_ms),
                     ));
                 }
                 Err(error) if is_statements_fault(&error) => query.skipped = Some(error.message().to_owned()),
@@ -199,37 +196,35 @@ impl Trial<'_> {
         rollback.map_err(|error| error.context("its rollback failed"))
     }
 
-    async fn calls(&self, impact: &QueryImpact) -> Result<Calls> {
+    async fn calls(&self, impact: &QueryImpact) -> Result<Vec<Calls>> {
         let rewritten = self.rewritten.and_then(|statements| statements.get(&impact.query_id));
         let needs_new_text = impact.estimated_new_cost_ms < impact.current_cost_ms
             && self.recommendation.cost_analysis.maintenance_burden.app_changes_required;
         if needs_new_text && rewritten.is_none() {
             return Err(Error::input(NEEDS_NEW_TEXT));
         }
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        for Variant { call, set, .. } in self.variants(&impact.query_id).await? {
+        let mut calls = Vec::new();
+        for Case { call, set, .. } in self.cases(&impact.query_id).await? {
             let literal = |value: &Option<String>| value.as_deref().map_or("NULL".to_owned(), quote_literal);
-            let values: Vec<_> = set.values.iter().map(literal).collect();
-            after.push(match rewritten {
-                Some(sql) => plain_call(&afs_sql::bind(sql, &values)?)?,
+            let after = match rewritten {
+                Some(sql) => {
+                    plain_call(&afs_sql::bind(sql, &Vec::from_iter(set.values.iter().map(literal)))?)?
+                }
                 None => call.clone(),
-            });
-            before.push(call);
+            };
+            let earlier = Arm::new(&*self.changed, call.clone()).sample(BASELINE).await?;
+            calls.push((call, after, earlier));
         }
-        let earlier_ms = match self.control {
-            Some(_) => Vec::new(),
-            None => sample([(&*self.changed, &before)]).await?.concat(),
-        };
-        Ok(Calls { before, after, earlier_ms })
+        Ok(calls)
     }
 
-    async fn variants(&self, id: &str) -> Result<Vec<Variant>> {
+    async fn cases(&self, id: &str) -> Result<Vec<Case>> {
         let query = self.input.workload.queries.iter().find(|query| query.query_id.as_deref() == Some(id));
         let query = query.ok_or_else(|| Error::input("its text is not in the input"))?;
         let (session, call) = (&*self.changed, plain_call(&query.sql_text)?);
         if parameters::count(&call.statement.sql) == 0 {
             parameters::refuse_server_wide(&session.reach(&call).await?)?;
-            return Ok(vec![Variant::new(call, "given")]);
+            return Ok(vec![Case::new(call, "given")]);
         }
         let form = Form::new(session, &call).await?;
         let reach = session.reach(&form.stand_in()?).await?;
@@ -238,18 +233,21 @@ impl Trial<'_> {
         form.draw(session, &catalog, query.avg_rows, true).await
     }
 
-    async fn compare(&self, calls: &Calls) -> Result<Measurement> {
-        if let Some(call) = calls.after.first() {
-            parameters::refuse_server_wide(&self.changed.reach(call).await?)?;
-        }
-        let changed = (&*self.changed, &calls.after);
-        Ok(match &self.control {
-            Some(control) => {
-                let [before, after] = sample([(&**control, &calls.before), changed]).await?;
-                compare_pairs(&before, &after, 0.95)
+    /// The mean time over the sets of values, before and after.
+    async fn compare(&self, calls: Vec<Calls>) -> Result<(f64, f64)> {
+        let (count, mut means) = (calls.len() as f64, (0.0, 0.0));
+        for (before, after, earlier) in calls {
+            parameters::refuse_server_wide(&self.changed.reach(&after).await?)?;
+            let control = self.control.as_ref().map(|control| Arm::new(&**control, before));
+            let effort = Effort::assess(ALLOWANCE).to_the_end();
+            let measured =
+                Arm::new(&*self.changed, after).compare(control.as_ref(), &earlier, &effort).await?;
+            if measured.lower_bound || measured.upper_bound {
+                return Err(Error::new(ErrorKind::Timeout, "it was cut off at the time limit"));
             }
-            None => compare_apart(&calls.earlier_ms, &sample([changed]).await?.concat(), 0.95),
-        })
+            means = (means.0 + measured.before_ms / count, means.1 + measured.after_ms / count);
+        }
+        Ok(means)
     }
 
     async fn bytes(&self) -> Result<f64> {
@@ -267,21 +265,4 @@ impl Trial<'_> {
 
 fn plain_call(sql: &str) -> Result<Call> {
     Ok(Call::new(afs_sql::read_statement(sql)?.statement, CALL_LIMIT))
-}
-
-/// Samples some sides in turn. Each sample is the mean over the sets of values, and the first only warms up.
-async fn sample<const SIDES: usize>(
-    sides: [(&dyn QueryExecutor, &Vec<Call>); SIDES],
-) -> Result<[Vec<f64>; SIDES]> {
-    let (mut samples, started) = ([const { Vec::new() }; SIDES], Instant::now());
-    for round in (0..=SAMPLES).take_while(|round| *round < 4 || started.elapsed() < ALLOWANCE) {
-        for side in (0..SIDES).map(|side| (side + round) % SIDES) {
-            let ((session, calls), mut total) = (sides[side], Duration::ZERO);
-            for call in calls {
-                total += session.time(call).await?.elapsed;
-            }
-            samples[side].extend((round > 0).then(|| milliseconds(total) / calls.len() as f64));
-        }
-    }
-    Ok(samples)
 }

@@ -3,7 +3,7 @@
 use afs_core::{Draft, Error, Result, Trial, TrialStatus, Verdict};
 use afs_verify::DataOutcome;
 
-use super::lab::{Lab, Subject};
+use super::replayer::{Query, Replayer};
 
 /// The queries of a text that holds several, and nothing else.
 pub(super) fn queries(text: &str) -> Option<Vec<&str>> {
@@ -11,7 +11,7 @@ pub(super) fn queries(text: &str) -> Option<Vec<&str>> {
     afs_sql::split(text).ok().filter(|all| all.len() > 1 && all.iter().all(reads))
 }
 
-impl Lab<'_> {
+impl Replayer<'_> {
     /// Holds each query against the one in its place. The attempt is as good as the worst of those that it changes.
     pub(super) async fn try_each(
         &mut self,
@@ -56,9 +56,9 @@ impl Lab<'_> {
     }
 
     async fn try_one(&mut self, original: &str, draft: &Draft) -> Result<(Trial, DataOutcome)> {
-        let subject = Subject::read(original, self.target, self.options).await?;
-        self.turn_to(&subject).await?;
-        self.try_again(&subject, draft).await
+        let query = Query::read(original, self.target, self.options).await?;
+        self.turn_to(&query).await?;
+        self.try_again(&query, draft).await
     }
 }
 

@@ -1,24 +1,24 @@
 //! Replaying the blackboard: which recorded wins are real, or survive an upgrade.
 
 mod batch;
-mod lab;
 mod note;
 mod options;
+mod replayer;
 
 use std::collections::HashMap;
 use std::time::Instant;
 
+use afs_bench::is_statements_fault;
 use afs_blackboard::{Blackboard, Entry, Selection};
 pub use afs_core::replay::{Attempt, Crossing, Found, Recorded, Replay, Summary};
 use afs_core::{FORMAT_VERSION, Result, Trial};
 use afs_verify::DataOutcome;
 use serde_json::json;
 
-use self::lab::{Lab, Subject};
 use self::note::Note;
 pub use self::options::ReplayOptions;
+use self::replayer::{Query, Replayer};
 use crate::memory::{off_thread, revision};
-use crate::parameters::is_statements_fault;
 use crate::{StateDir, Target};
 
 /// Measures and verifies the blackboard's attempts again, and supersedes each with what it finds.
@@ -39,15 +39,15 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
         .warnings
         .extend(stored.problems().iter().map(|problem| format!("Skipped on the blackboard: {problem}")));
 
-    let lab = Lab { target, options, bench: None, refusal: None };
-    let mut run = Run { board, stored, lab, result, done: 0 };
+    let replayer = Replayer { target, options, bench: None, refusal: None };
+    let mut run = Run { board, stored, replayer, result, done: 0 };
     for (original, positions) in run.plan()? {
         run.replay_all(&original, &positions)
             .await
-            .map_err(|error| run.lab.refusal.take().unwrap_or(error))?;
+            .map_err(|error| run.replayer.refusal.take().unwrap_or(error))?;
     }
-    let Run { mut result, lab, .. } = run;
-    if let Some(bench) = lab.bench {
+    let Run { mut result, replayer, .. } = run;
+    if let Some((bench, _)) = replayer.bench {
         result.warnings.extend(bench.fork().warnings.iter().cloned());
         if let Err(error) = bench.close().await {
             result
@@ -56,7 +56,7 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
         }
     }
     result.summary = Summary::of(&result.attempts);
-    result.elapsed_ms = afs_bench::milliseconds(started.elapsed());
+    result.elapsed_ms = afs_core::units::milliseconds(started.elapsed());
     Ok(result)
 }
 
@@ -71,7 +71,7 @@ fn as_recorded(entry: &Entry) -> Attempt {
 
 /// What the attempts of one group set out to replace.
 enum Original<'a> {
-    One(Box<Subject>),
+    One(Box<Query>),
     Several(Vec<&'a str>),
 }
 
@@ -79,7 +79,7 @@ struct Run<'a> {
     board: &'a Blackboard,
     /// In the order of the result's attempts. Entries are read as they are needed, because each holds its SQL.
     stored: Selection,
-    lab: Lab<'a>,
+    replayer: Replayer<'a>,
     result: Replay,
     done: usize,
 }
@@ -91,7 +91,7 @@ impl Run<'_> {
         for (position, entry) in self.stored.entries().enumerate() {
             let entry = entry?;
             let mut attempt = as_recorded(&entry);
-            let earlier = Note::of(&entry, &self.result.database).filter(|_| self.lab.options.resume);
+            let earlier = Note::of(&entry, &self.result.database).filter(|_| self.replayer.options.resume);
             match (earlier, revision::draft(&entry), entry.base.original_sql) {
                 (Some(note), ..) => {
                     (attempt.recorded, attempt.found, attempt.resumed) =
@@ -115,11 +115,11 @@ impl Run<'_> {
 
     /// Replays the attempts at one original, which is read and measured once for all of them.
     async fn replay_all(&mut self, original: &str, positions: &[usize]) -> Result<()> {
-        let (target, options) = (self.lab.target, self.lab.options);
-        let subject = match batch::queries(original) {
+        let (target, options) = (self.replayer.target, self.replayer.options);
+        let original = match batch::queries(original) {
             Some(queries) => Ok(Original::Several(queries)),
-            None => match Subject::read(original, target, options).await {
-                Ok(subject) => self.lab.turn_to(&subject).await.map(|()| Original::One(Box::new(subject))),
+            None => match Query::read(original, target, options).await {
+                Ok(query) => self.replayer.turn_to(&query).await.map(|()| Original::One(Box::new(query))),
                 Err(error) => Err(error),
             },
         };
@@ -127,15 +127,15 @@ impl Run<'_> {
         {
             let entry = entry?;
             self.done += 1;
-            let tried = match &subject {
+            let tried = match &original {
                 Err(error) => Err(error.clone().context("the original")),
-                Ok(subject) => {
-                    let (query, all) = (entry.id.as_deref().unwrap_or_default(), self.stored.len());
-                    options.progress.step(format!("Replaying attempt {} of {all}, at {query}", self.done));
+                Ok(original) => {
+                    let (id, all) = (entry.id.as_deref().unwrap_or_default(), self.stored.len());
+                    options.progress.step(format!("Replaying attempt {} of {all}, at {id}", self.done));
                     let draft = revision::draft(&entry).unwrap_or_default();
-                    match subject {
-                        Original::One(subject) => self.lab.try_again(subject, &draft).await,
-                        Original::Several(queries) => Box::pin(self.lab.try_each(queries, &draft)).await,
+                    match original {
+                        Original::One(query) => self.replayer.try_again(query, &draft).await,
+                        Original::Several(queries) => Box::pin(self.replayer.try_each(queries, &draft)).await,
                     }
                 }
             };

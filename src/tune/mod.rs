@@ -1,47 +1,44 @@
 //! Tuning a workload: the set of changes that helps most within a storage budget, and slows nothing.
 
-mod afresh;
 mod baseline;
-mod check;
-mod decide;
-mod explore;
-mod lab;
+mod candidates;
 mod options;
-mod outline;
 mod pace;
 mod report;
-mod safer;
-mod sampling;
-mod search;
-mod singles;
+mod rewrites;
 mod statistics;
-mod stock;
-mod subject;
-mod survey;
+mod tuner;
 mod writes;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use afs_bench::Shelf;
+use afs_bench::Bench;
+use afs_consensus::search::{Ending, Model, Search, Testbed};
+use afs_core::units::milliseconds;
 pub use afs_core::{
     AdvisedChange, Needless, NeedlessIndex, SearchEffort, StatementStatus, StoragePoint, TunedStatement,
     WritePrice,
 };
 use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuning};
 
-use self::lab::{Lab, Set};
-pub use self::options::{TuneOptions, Workload};
-use self::survey::Survey;
+pub use self::options::TuneOptions;
+use self::tuner::Tuner;
 use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
-use crate::{StateDir, Target};
+pub use crate::workload::Workload;
+use crate::workload::{Limits, Survey, naming};
+use crate::{StateDir, Target, bounds};
 
-/// The shares of the time budget for statistics, for single statements, for what is done after them, and for
-/// deleting the fork.
+// The shares of the time budget.
+/// By here the source has been read.
+const SURVEY: f64 = 0.2;
+/// Baselines' time limits are cut from the first share, and no more are taken on after the second.
+const BASELINES: (f64, f64) = (0.3, 0.4);
 const STATISTICS: f64 = 0.04;
-const SINGLES: f64 = 0.22;
-const RECHECK: f64 = 0.06;
+/// Of what is then left, this is for rewrites and settings, with the last check that follows them.
+const REWRITES: (f64, f64) = (0.3, 0.08);
+/// For deleting the fork.
 const CLOSING: f64 = 0.03;
 
 /// Finds what is slow in a workload, and the changes that help it most, by measuring on a fork.
@@ -50,11 +47,13 @@ const CLOSING: f64 = 0.03;
 /// [`TuneOptions::stop`] ends the search with its best set so far.
 pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
     target.require_postgres("tune")?;
-    let started = Instant::now();
-    let mut result = Tuning::default();
+    let (started, mut result) = (Instant::now(), Tuning::default());
     (result.format_version, result.command) = (FORMAT_VERSION, "tune".to_owned());
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
-    let survey = Survey::take(&*target.source()?, workload, options).await?;
+    let TuneOptions { application, top, stop, progress, .. } = options;
+    let (allowance, only) = (options.time_budget.mul_f64(SURVEY), None);
+    let limits = Limits { application, top: *top, allowance, only, stop, progress };
+    let survey = Survey::take(&*target.source()?, workload, &limits).await?;
     let is_known = |id: &&String| {
         survey.admitted.iter().any(|found| found.entry.id == **id)
             || survey.skipped.iter().any(|row| row.id == **id)
@@ -72,23 +71,16 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     (result.statements, result.ignored) = (survey.skipped.clone(), survey.ignored.clone());
     result.warnings.clone_from(&survey.warnings);
     if options.kinds.iter().any(|kind| kind.is_heavy()) {
-        result.warnings.push(
-            "Heavy kinds are not tried for a workload: use `afs optimize` on one statement.".to_owned(),
-        );
+        let warning = "Heavy kinds are not tried for a workload: use `afs optimize` on one statement.";
+        result.warnings.push(warning.to_owned());
     }
     let mut with_statistics = options.kinds.contains(&Kind::Statistics);
     while !survey.admitted.is_empty() {
-        let mut lab = Lab::open(&survey, target, options, result.objective, started).await?;
-        let is_sound = lab.run(with_statistics).await?;
-        if is_sound {
-            result.fork = Some(lab.shelf.fork().clone());
-            lab.report(&mut result);
-            if !result.has_advice() {
-                result.inconclusive = lab.open_questions().await?;
-            }
-        }
-        let is_only_fork = lab.shelf.fork().method == "existing";
-        result.warnings.extend(lab.close().await);
+        let mut tuner = Tuner::open(&survey, target, options, started).await?;
+        let is_sound = tuner.run(with_statistics, &mut result).await?;
+        let is_only_fork = tuner.bench.fork().method == "existing";
+        progress.step("Deleting the fork");
+        result.warnings.extend(tuner.bench.close().await.err().map(|error| left_behind(&error)));
         if is_sound {
             break;
         } else if is_only_fork {
@@ -102,101 +94,91 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
             .warnings
             .push("New statistics slowed a statement, so the run began again without any.".to_owned());
     }
-    if !result.has_advice() {
-        result.inconclusive.extend(report::unmeasured(&result.statements));
-        result.warnings.extend(result.inconclusive.clone());
-    }
-    result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
+    report::account_for_unmeasured(&mut result);
+    result.elapsed_ms = milliseconds(started.elapsed());
     if let Some(state) = &options.state {
         state.save(&mut result);
     }
     Ok(result)
 }
 
-impl<'a> Lab<'a> {
+impl<'a> Tuner<'a> {
     async fn open(
         survey: &'a Survey,
         target: &Target,
         options: &'a TuneOptions,
-        objective: Objective,
         started: Instant,
     ) -> Result<Self> {
-        let mut request = ForkRequest::default();
-        let tables: BTreeSet<_> =
-            survey.admitted.iter().flat_map(|admitted| admitted.reach.tables.clone()).collect();
-        request.tables = survey
-            .admitted
-            .iter()
-            .all(|admitted| admitted.reach.complete)
-            .then(|| tables.into_iter().collect());
-        request.application.role =
-            survey.admitted.iter().find_map(|admitted| admitted.entry.application.role.clone());
-        request.calls = survey.admitted.iter().map(|admitted| admitted.call.clone()).collect();
-        request.progress = options.progress.clone();
-        let shelf = Shelf::open(&*target.forks()?, &request).await?;
-        // A slow fork takes at most a third of the budget with it.
-        let started = started.max(Instant::now().checked_sub(options.time_budget / 3).unwrap_or(started));
+        let (mut request, admitted) = (ForkRequest::default(), || survey.admitted.iter());
+        let tables: BTreeSet<_> = admitted().flat_map(|it| it.reach.tables.clone()).collect();
+        request.tables = admitted().all(|it| it.reach.complete).then(|| tables.into_iter().collect());
+        request.application.role = admitted().find_map(|it| it.entry.application.role.clone());
+        (request.calls, request.progress) =
+            (admitted().map(|it| it.call.clone()).collect(), options.progress.clone());
+        let bench = Bench::open(target.forks()?, request).await?;
+        let started = bounds::budget_start(started, options.time_budget);
+        let (pace, statements, skipped, candidates, offers, tried, screened, statistics, lost) =
+            Default::default();
         Ok(Self {
-            warnings: shelf.fork().warnings.clone(),
-            shelf,
-            pace: pace::Pace::new()?,
+            bench,
+            pace,
             survey,
             options,
-            objective,
-            deadline: started + options.time_budget.mul_f64(1.0 - CLOSING),
-            subjects: Vec::new(),
-            skipped: Vec::new(),
-            candidates: Vec::new(),
-            statistics: Vec::new(),
-            chosen: Set::new(),
-            pinned: Set::new(),
-            effort: SearchEffort::default(),
-            lost: BTreeSet::new(),
+            started,
+            statements,
+            skipped,
+            candidates,
+            offers,
+            tried,
+            screened,
+            statistics,
+            lost,
         })
     }
 
-    /// Returns false where the fork was spoiled.
-    async fn run(&mut self, with_statistics: bool) -> Result<bool> {
-        let (kinds, budget) = (&self.options.kinds, self.options.time_budget);
-        self.take_baselines().await?;
-        if with_statistics && !self.try_statistics(Instant::now() + budget.mul_f64(STATISTICS)).await? {
+    /// Searches, and writes what it found. Returns false where the fork was spoiled.
+    async fn run(&mut self, with_statistics: bool, result: &mut Tuning) -> Result<bool> {
+        let (kinds, budget_ms) = (&self.options.kinds, milliseconds(self.options.time_budget));
+        let (objective, storage_budget, data_bytes) =
+            (result.objective, result.storage_budget_bytes, self.survey.data_bytes());
+        let model = &mut Model { objective, storage_budget, data_bytes, budget_ms, ..Model::default() };
+        let (deadline, from_now) =
+            (budget_ms * (1.0 - CLOSING), |at: &Self, share: f64| at.now_ms() + share * budget_ms);
+        self.take_baselines(model, from_now(self, BASELINES.0), from_now(self, BASELINES.1)).await?;
+        if with_statistics && !self.try_statistics(model, from_now(self, STATISTICS)).await? {
             return Ok(false);
         }
-        let has_singles = kinds.contains(&Kind::QueryRewrite) || kinds.contains(&Kind::Settings);
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        let until = self.deadline - left.mul_f64(if has_singles { SINGLES } else { 0.0 });
-        let searches = kinds.iter().any(|kind| kind.is_index()) && !self.subjects.is_empty();
-        self.effort.ended = if searches { self.search(until).await? } else { "converged" }.to_owned();
-        self.check(!has_singles, until).await?;
-        if has_singles {
-            self.try_singles(self.deadline - left.mul_f64(RECHECK)).await?;
+        let has_rewrites = kinds.contains(&Kind::QueryRewrite) || kinds.contains(&Kind::Settings);
+        let left_ms = milliseconds(self.left(deadline));
+        let until = deadline - if has_rewrites { left_ms * REWRITES.0 } else { 0.0 };
+        let searches = kinds.iter().any(|kind| kind.is_index()) && !self.statements.is_empty();
+        let mut search = Search::new(model, self);
+        let mut ending = if searches { search.improve(until).await? } else { Ending::Converged };
+        search.check(!has_rewrites, until).await?;
+        if has_rewrites {
+            let unreached = self.try_rewrites(model, deadline - left_ms * REWRITES.1).await?;
+            ending = if unreached.is_empty() { ending } else { Ending::TimeBudget };
+            self.lost.extend(naming(&unreached, "There was no time to try rewrites and settings for"));
+            self.check_rewrites(model).await?;
             loop {
-                self.check(true, self.deadline).await?;
-                let checked = self.advised();
-                self.recheck_tweaks().await?;
-                if self.advised() == checked {
+                Search::new(model, self).check(true, deadline).await?;
+                let checked = model.advised();
+                self.check_rewrites(model).await?;
+                if model.advised() == checked {
                     break;
                 }
             }
         }
-        self.prolong_baselines().await?;
-        if self.options.stop.is_requested() {
-            "stopped".clone_into(&mut self.effort.ended);
+        self.prolong_baselines(model, deadline).await?;
+        self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, result);
+        if result.has_advice() {
+            result.warnings.extend(self.lost.iter().cloned());
+        } else {
+            let statements: Vec<_> =
+                self.statements.iter().map(|it| (&it.evidence, &it.statement.reach)).collect();
+            let empty = empty_tables(self.bench.release().await?, &statements).await?;
+            result.inconclusive = empty.into_iter().chain(self.lost.iter().cloned()).collect();
         }
         Ok(true)
-    }
-
-    /// Why a run with no advice has not shown that there is none to give.
-    async fn open_questions(&mut self) -> Result<Vec<String>> {
-        let statements: Vec<_> =
-            self.subjects.iter().map(|subject| (&subject.evidence, &subject.reach)).collect();
-        let empty = empty_tables(self.shelf.release().await?, &statements).await?;
-        Ok(empty.into_iter().chain(self.lost.iter().cloned()).collect())
-    }
-
-    /// Deletes the fork, or returns a warning.
-    async fn close(self) -> Option<String> {
-        self.options.progress.step("Deleting the fork");
-        self.shelf.close().await.err().map(|error| left_behind(&error))
     }
 }

@@ -1,36 +1,12 @@
 //! What to tune, and what a caller can choose about the run.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use afs_core::{Application, Error, Kind, Objective, Progress, Result, Stop};
 use serde_json::Value;
 
 use crate::{OptimizeOptions, StateDir, bounds};
-
-/// Where the statements come from. With no source given, they come from the database's `pg_stat_statements`.
-#[derive(Clone, Debug, Default)]
-pub struct Workload {
-    pub(super) paths: Vec<PathBuf>,
-    pub(super) texts: Vec<(String, String)>,
-}
-
-impl Workload {
-    /// Adds a file or a folder: SQL, an export of `pg_stat_statements`, or a server log. `-` is standard input.
-    #[must_use]
-    pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.paths.push(path.into());
-        self
-    }
-
-    /// Adds SQL text, as if from a file with the stem `name`.
-    #[must_use]
-    pub fn sql(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.texts.push((name.into(), text.into()));
-        self
-    }
-}
 
 /// The options of [`tune`](crate::tune()).
 #[derive(Clone, Debug)]

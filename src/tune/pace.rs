@@ -6,56 +6,60 @@
 
 use std::time::{Duration, Instant};
 
-use afs_bench::{milliseconds, within_limit};
-use afs_core::{Call, QueryExecutor, Result};
+use afs_bench::{Arm, Runs};
+use afs_consensus::search::Time;
+use afs_core::{Call, QueryExecutor, Result, Samples, Statement, StatementKind};
 
 const YARDSTICK: &str =
     "SELECT pg_catalog.sum(n * 1.1) FROM pg_catalog.generate_series(1, 2000) AS n GROUP BY n % 7";
+const READING: Runs = Runs { most: 1, allowance_ms: 0.0, once_from_ms: f64::MAX };
 const LIMIT: Duration = Duration::from_secs(10);
 /// A reading holds for this long.
-const FRESH: Duration = Duration::from_millis(30);
+const FRESH: Duration = Duration::from_millis(40);
 /// Real statements also wait for memory, so they slow down less than the yardstick does.
 const SENSITIVITY: f64 = 0.75;
+/// A reading outside this range is a pause, and no pace.
+const BELIEVABLE: (f64, f64) = (0.4, 2.5);
 
+#[derive(Default)]
 pub(super) struct Pace {
-    call: Call,
     first_ms: Option<f64>,
     latest: Option<(Instant, f64)>,
 }
 
 impl Pace {
-    pub fn new() -> Result<Self> {
-        let call = Call::new(afs_sql::read_statement(YARDSTICK)?.statement, LIMIT);
-        Ok(Self { call, first_ms: None, latest: None })
-    }
-
     /// How many times longer a statement takes now than at the first reading.
     pub async fn slowness(&mut self, session: &dyn QueryExecutor) -> Result<f64> {
         if let Some((_, slowness)) = self.latest.filter(|(taken, _)| taken.elapsed() < FRESH) {
             return Ok(slowness);
         }
-        let mut ms = f64::INFINITY;
-        for _ in 0..if self.first_ms.is_some() { 2 } else { 5 } {
-            ms = ms.min(milliseconds(session.time(&self.call).await?.elapsed));
-        }
-        let slowness = (ms / *self.first_ms.get_or_insert(ms)).powf(SENSITIVITY).clamp(0.4, 2.5);
+        let call = Call::new(Statement::new(YARDSTICK, StatementKind::Select), LIMIT);
+        let runs =
+            if self.first_ms.is_some() { READING } else { Runs { most: 5, allowance_ms: 50.0, ..READING } };
+        let ms = fastest(&Arm::new(session, call).sample(runs).await?);
+        let slowness =
+            (ms / *self.first_ms.get_or_insert(ms)).powf(SENSITIVITY).clamp(BELIEVABLE.0, BELIEVABLE.1);
         self.latest = Some((Instant::now(), slowness));
         Ok(slowness)
     }
 
-    /// Runs a call once. `None` where it was cut off.
-    pub async fn time(&mut self, session: &dyn QueryExecutor, call: &Call) -> Result<Option<Paced>> {
+    /// A call's samples by the clock, and its best time at the pace of the first reading.
+    pub async fn look(
+        &mut self,
+        session: &dyn QueryExecutor,
+        call: &Call,
+        runs: Runs,
+    ) -> Result<(Samples, Time)> {
         let before = self.slowness(session).await?;
-        let Some(timing) = within_limit(session.time(call).await)? else { return Ok(None) };
-        let (ms, after) = (milliseconds(timing.elapsed), self.slowness(session).await?);
-        Ok(Some(Paced { ms, steady_ms: ms / (before * after).sqrt() }))
+        let samples = Arm::new(session, call.clone()).sample(runs).await?;
+        let time = match samples.timed_out {
+            true => Time::AtLeast(fastest(&samples)),
+            false => Time::Run(fastest(&samples) / (before * self.slowness(session).await?).sqrt(), 1),
+        };
+        Ok((samples, time))
     }
 }
 
-/// One run's time.
-pub(super) struct Paced {
-    /// By the clock.
-    pub ms: f64,
-    /// At the pace of the first reading.
-    pub steady_ms: f64,
+fn fastest(samples: &Samples) -> f64 {
+    samples.ms.iter().copied().fold(f64::MAX, f64::min)
 }

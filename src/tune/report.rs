@@ -1,57 +1,70 @@
-//! From the lab's measurements to the result.
+//! From the measurements to the result.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use afs_bench::{Built, typical};
+use afs_consensus::search::{Ending, Model, Set, StatementPlans, Time};
 use afs_core::{
-    AdvisedChange, Catalog, Change, Gain, Needless, NeedlessIndex, Objective, Proposal, StatementStatus,
-    StoragePoint, TableName, TunedStatement, Tuning, units,
+    AdvisedChange, Case, Catalog, Change, Gain, Measurement, Needless, NeedlessIndex, Objective, Outcome,
+    ParameterSet, Proposal, StatementStatus, StoragePoint, TableName, TunedStatement, Tuning, units,
 };
 use afs_sql::Mode;
 
-use super::lab::{Lab, Set};
-use super::subject::{Subject, Time};
-use super::survey::{BEYOND_TOP, NO_TABLE, row};
+use super::tuner::{Measured, Tuner};
 use crate::table_digests::table_digests;
+use crate::workload::{BEYOND_TOP, NO_TABLE, NOT_REACHED, naming, row};
 
-const MAX_NAMED: usize = 8;
+/// A generic plan is pointed out where it does not gain, and the statement's other plans are this many times faster.
+const GENERIC_LAG: f64 = 2.0;
 
-fn warn(ids: Vec<&str>, what: &str) -> Option<String> {
-    let more =
-        if ids.len() > MAX_NAMED { format!(" and {} more", ids.len() - MAX_NAMED) } else { String::new() };
-    (!ids.is_empty()).then(|| format!("{what}: {}{more}.", ids[..ids.len().min(MAX_NAMED)].join(", ")))
-}
-
-/// Names the statements that should have been measured and were not.
-pub(super) fn unmeasured(statements: &[TunedStatement]) -> Option<String> {
-    let skipped = || statements.iter().filter(|row| row.status == StatementStatus::Skipped);
-    if skipped().count() == statements.len() {
-        return Some("No statement was measured.".to_owned());
+/// Says which statements should have been measured and were not.
+pub(super) fn account_for_unmeasured(result: &mut Tuning) {
+    let skipped = || result.statements.iter().filter(|row| row.status == StatementStatus::Skipped);
+    let ids = |is_meant: fn(&str) -> bool| {
+        Vec::from_iter(
+            skipped().filter(|row| is_meant(row.reason.as_deref().unwrap_or_default())).map(|row| &row.id),
+        )
+    };
+    let late =
+        naming(&ids(|reason| reason == NOT_REACHED), "The time budget ran out before these were reached");
+    if late.is_some() && result.search.ended != "stopped" {
+        "time_budget".clone_into(&mut result.search.ended);
     }
-    let due = skipped().filter(|row| !matches!(row.reason.as_deref(), Some(NO_TABLE | BEYOND_TOP)));
-    warn(due.map(|row| row.id.as_str()).collect(), "These were not measured, and might have had advice")
+    if result.has_advice() {
+        return result.warnings.extend(late);
+    }
+    let others = match skipped().count() == result.statements.len() {
+        true => Some("No statement was measured.".to_owned()),
+        false => naming(
+            &ids(|reason| ![NO_TABLE, BEYOND_TOP, NOT_REACHED].contains(&reason)),
+            "These were not measured, and might have had advice",
+        ),
+    };
+    result.inconclusive.extend(late.into_iter().chain(others));
+    result.warnings.extend(result.inconclusive.clone());
 }
 
-impl Lab<'_> {
-    pub fn report(&self, result: &mut Tuning) {
-        let advised = self.advised();
-        let mut curve = self.selection(1.0, None).curve(&self.chosen);
+impl Tuner<'_> {
+    pub fn report(&self, model: &Model, ending: Ending, result: &mut Tuning) {
+        let (advised, both) = (model.advised(), || self.statements.iter().zip(&model.statements));
+        let mut curve = model.selection(1.0, None).curve(&model.chosen);
         let last = curve.last().map_or(1.0, |(_, speedup)| *speedup);
-        curve.extend(self.pinned.difference(&self.chosen).map(|at| (*at, last)));
+        curve.extend(model.pinned.difference(&model.chosen).map(|at| (*at, last)));
         for (proposal, built, served) in &self.statistics {
-            result.advice.push(self.advice(result.advice.len(), proposal, *built, served.clone()));
+            result.advice.push(advice(
+                result,
+                proposal,
+                *built,
+                served.iter().map(|at| &self.statements[*at]),
+            ));
         }
         for (at, estimated_speedup) in curve {
-            let candidate = &self.candidates[at];
+            let (candidate, own) = (&self.candidates[at], Set::from([at]));
             let served =
-                (0..self.subjects.len()).filter(|subject| self.subjects[*subject].uses().contains(&at));
-            let served = served.filter(|subject| !self.subjects[*subject].never_finished());
-            let mut advice =
-                self.advice(result.advice.len(), &candidate.proposal, candidate.built, served.collect());
-            let maintains = |subject: &usize| self.upkeep(*subject).iter().any(|(found, _)| *found == at);
-            advice.maintained_by = (0..self.subjects.len())
-                .filter(maintains)
-                .map(|at| self.subjects[at].entry.id.clone())
-                .collect();
+                both().filter(|(it, plans)| it.uses(plans).contains(&at) && !it.never_finished(plans));
+            let mut advice = advice(result, &candidate.proposal, candidate.built, served.map(|(it, _)| it));
+            let maintaining = model.statements.iter().filter(|plans| plans.upkeep(&own).next().is_some());
+            advice.maintained_by = maintaining.map(|plans| plans.id.clone()).collect();
             result.bytes += advice.bytes;
             let mut point = StoragePoint::default();
             (point.advice, point.bytes, point.estimated_speedup) =
@@ -63,7 +76,7 @@ impl Lab<'_> {
         let proposals = self.statistics.iter().map(|(proposal, ..)| proposal);
         for change in proposals
             .chain(advised.iter().map(|at| &self.candidates[*at].proposal))
-            .flat_map(|proposal| &proposal.changes)
+            .flat_map(|it| &it.changes)
         {
             if matches!(change, Change::Analyze { .. }) {
                 result.changes.retain(|known| known != change);
@@ -76,89 +89,75 @@ impl Lab<'_> {
         let tables: Vec<_> = result.changes.iter().filter_map(Change::table).cloned().collect();
         result.table_digests = table_digests(&self.survey.inventory, &tables);
 
-        let rows: Vec<_> = self.subjects.iter().map(|subject| subject.row(&result.advice)).collect();
-        let measured =
-            || rows.iter().filter_map(|row| Some((row, (row.calls, row.before_ms?, row.after_ms?))));
-        let speedup = |objective: Objective| objective.speedup(measured().map(|(_, times)| times));
-        (result.total_time_speedup, result.geometric_mean_speedup) =
-            (speedup(Objective::TotalTime), speedup(Objective::GeometricMean));
-        result.speedup = speedup(self.objective);
-        let under_setup = measured()
-            .map(|(row, (calls, before, _))| (calls, before, before / row.setup_speedup.unwrap_or(1.0)));
-        result.setup_speedup = self.objective.speedup(under_setup);
-        let measured_ms: f64 = rows
-            .iter()
-            .filter(|row| row.status != StatementStatus::Skipped)
-            .filter_map(|row| row.source_ms)
-            .sum();
-        result.measured_share =
-            (self.survey.recorded_ms > 0.0).then(|| (measured_ms / self.survey.recorded_ms).clamp(0.0, 1.0));
+        let rows: Vec<_> = both().map(|(measured, plans)| measured.row(plans, &result.advice)).collect();
+        let speedup = |objective: Objective, of: fn(&TunedStatement) -> Option<f64>| {
+            // A statement that the advice does not reach has only noise to show, which is no gain and no loss.
+            let is_reached = |row: &TunedStatement| {
+                row.status != StatementStatus::Unchanged || !row.uses.is_empty() || row.write.is_some()
+            };
+            let times = rows.iter().filter_map(|row| {
+                Some((
+                    row.calls,
+                    row.before_ms?,
+                    row.before_ms? / of(row).filter(|_| is_reached(row)).unwrap_or(1.0),
+                ))
+            });
+            objective.speedup(times)
+        };
+        result.total_time_speedup = speedup(Objective::TotalTime, |row| row.speedup);
+        result.geometric_mean_speedup = speedup(Objective::GeometricMean, |row| row.speedup);
+        result.speedup = speedup(model.objective, |row| row.speedup);
+        result.setup_speedup = speedup(model.objective, |row| row.setup_speedup);
+        let measured = rows.iter().filter(|row| row.status != StatementStatus::Skipped);
+        let (measured_ms, recorded_ms) =
+            (measured.filter_map(|row| row.source_ms).sum::<f64>(), self.survey.recorded_ms);
+        result.measured_share = (recorded_ms > 0.0).then(|| (measured_ms / recorded_ms).clamp(0.0, 1.0));
         result.statements.extend(rows.into_iter().chain(self.skipped.iter().cloned()));
         let order: BTreeMap<_, _> =
             self.survey.admitted.iter().map(|admitted| &admitted.entry.id).zip(0..).collect();
         result.statements.sort_by_key(|row| order.get(&row.id).copied().unwrap_or(usize::MAX));
 
-        result.needless_indexes = self.needless_indexes(&advised);
-        let routes = || self.subjects.iter().flat_map(|subject| &subject.cases).flat_map(|case| &case.routes);
-        result.search = self.effort.clone();
-        result.search.plans_seen = routes().count();
-        result.search.plans_timed = routes().filter(|route| route.time != Time::Unknown).count();
-        result.warnings.extend(self.warnings.iter().cloned().chain(self.unchecked(&tables)));
+        (result.needless_indexes, result.fork) =
+            (self.needless_indexes(&advised), Some(self.bench.fork().clone()));
+        let plans = || model.statements.iter().flat_map(|it| &it.cases).flat_map(|case| &case.plans);
+        let search = &mut result.search;
+        (search.indexes_built, search.indexes_screened) = (self.candidates.len(), self.screened);
+        (search.plans_seen, search.plans_timed) =
+            (plans().count(), plans().filter(|it| it.time != Time::Unknown).count());
+        search.ended.push_str(match ending {
+            Ending::Converged => "converged",
+            Ending::TimeBudget => "time_budget",
+            Ending::Stopped => "stopped",
+        });
+        result
+            .warnings
+            .extend(self.bench.fork().warnings.iter().cloned().chain(self.unchecked(model, &tables)));
         for advice in &result.advice {
             result.warnings.extend(advice.warnings.iter().map(|warning| format!("{}: {warning}", advice.id)));
         }
     }
 
     /// Warnings of the statements that the advice may have slowed unseen.
-    fn unchecked(&self, advised: &[TableName]) -> Vec<String> {
-        let replanned =
-            self.subjects.iter().filter(|subject| subject.never_finished() && !subject.uses().is_empty());
-        let names_one = |row: &&TunedStatement| {
+    fn unchecked(&self, model: &Model, advised: &[TableName]) -> impl Iterator<Item = String> + use<> {
+        let both = self.statements.iter().zip(&model.statements);
+        let replanned = both.filter(|(it, plans)| it.never_finished(plans) && !it.uses(plans).is_empty());
+        let skipped = self.survey.skipped.iter().chain(&self.skipped).filter(|row| {
             let names = afs_sql::names_in(&row.statement.sql).unwrap_or_default();
             advised.iter().any(|table| names.contains(&table.name))
-        };
-        let skipped = self.survey.skipped.iter().chain(&self.skipped).filter(names_one);
-        let warnings = [
-            warn(
-                replanned.map(|subject| subject.entry.id.as_str()).collect(),
-                "These get another plan and were cut off under both, so they may be slower; raise \
-                 --statement-timeout to find out",
-            ),
-            warn(
-                skipped.map(|row| row.id.as_str()).collect(),
-                "These were skipped, so nothing shows that the changes to their tables do not slow them",
-            ),
-        ];
-        warnings.into_iter().flatten().collect()
-    }
-
-    fn advice(
-        &self,
-        position: usize,
-        proposal: &Proposal,
-        built: afs_bench::Built,
-        served: Vec<usize>,
-    ) -> AdvisedChange {
-        let mut advice = AdvisedChange::default();
-        let is_main = |change: &&Change| {
-            proposal.changes.len() == 1
-                || !matches!(change, Change::Analyze { .. } | Change::Extension { .. })
-        };
-        let titles: Vec<_> = proposal.changes.iter().filter(is_main).map(afs_sql::describe).collect();
-        advice.title = if titles.is_empty() { proposal.title.clone() } else { titles.join(" + ") };
-        (advice.id, advice.kind) =
-            (format!("c{}", position + 1), proposal.changes.iter().filter_map(Change::kind).max());
-        let script = afs_sql::script(&proposal.changes, Mode::Online);
-        (advice.setup, advice.undo, advice.changes) = (script.setup, script.undo, proposal.changes.clone());
-        (advice.bytes, advice.build_ms, advice.warnings) = (built.bytes, built.ms, proposal.warnings.clone());
-        advice.guessed = !served.is_empty()
-            && served.iter().all(|at| !self.subjects[*at].cases[0].variant.set.guessed.is_empty());
-        advice.serves = served.into_iter().map(|at| self.subjects[at].entry.id.clone()).collect();
-        advice
+        });
+        let cut_off = naming(
+            &Vec::from_iter(replanned.map(|(_, plans)| &plans.id)),
+            "These get another plan and were cut off under both, so they may be slower; raise --statement-timeout to find out",
+        );
+        let skipped = naming(
+            &Vec::from_iter(skipped.map(|row| &row.id)),
+            "These were skipped, so nothing shows that the changes to their tables do not slow them",
+        );
+        cut_off.into_iter().chain(skipped)
     }
 
     fn needless_indexes(&self, advised: &Set) -> Vec<NeedlessIndex> {
-        let tables = self.subjects.iter().flat_map(|subject| &subject.evidence.catalog.tables);
+        let tables = self.statements.iter().flat_map(|measured| &measured.evidence.catalog.tables);
         let mut catalog = Catalog::default();
         catalog.tables = tables
             .map(|table| (&table.name, table))
@@ -168,13 +167,16 @@ impl Lab<'_> {
             .collect();
         let advised: Vec<_> = advised.iter().map(|at| &self.candidates[*at].index).collect();
         let covered = afs_propose::covered_indexes(&catalog, &advised);
+        let planned: BTreeSet<_> = (self.statements.iter())
+            .flat_map(|it| {
+                it.evidence.plan.nodes().filter_map(|node| node.index.as_ref()).chain(&it.indexes_today)
+            })
+            .collect();
         let mut found = Vec::new();
         for index in catalog.tables.iter().flat_map(|table| &table.indexes) {
             let counters =
                 self.survey.activity.get(&index.table).and_then(|table| table.indexes.get(&index.name));
-            let is_planned = self.subjects.iter().any(|subject| {
-                subject.indexes_today.contains(&index.name) || subject.evidence.plan.uses_index(&index.name)
-            });
+            let is_planned = planned.contains(&index.name);
             let mut needless = NeedlessIndex::default();
             match covered.iter().find(|(known, ..)| std::ptr::eq(*known, index)) {
                 Some((_, finding, other)) => {
@@ -193,78 +195,137 @@ impl Lab<'_> {
     }
 }
 
-impl Subject {
-    fn never_finished(&self) -> bool {
-        let first = self.outcome.as_ref().map(|outcome| &outcome.measurements[0]);
-        first.is_some_and(|first| first.lower_bound && first.upper_bound) && self.tweak.is_none()
+fn advice<'a>(
+    result: &Tuning,
+    proposal: &Proposal,
+    built: Built,
+    served: impl Iterator<Item = &'a Measured<'a>>,
+) -> AdvisedChange {
+    let (mut advice, served) = (AdvisedChange::default(), Vec::from_iter(served));
+    let is_main = |change: &&Change| {
+        proposal.changes.len() == 1 || !matches!(change, Change::Analyze { .. } | Change::Extension { .. })
+    };
+    let titles: Vec<_> = proposal.changes.iter().filter(is_main).map(afs_sql::describe).collect();
+    advice.title = if titles.is_empty() { proposal.title.clone() } else { titles.join(" + ") };
+    advice.id = format!("c{}", result.advice.len() + 1);
+    advice.kind = proposal.changes.iter().filter_map(Change::kind).max();
+    let script = afs_sql::script(&proposal.changes, Mode::Online);
+    (advice.setup, advice.undo, advice.changes) = (script.setup, script.undo, proposal.changes.clone());
+    (advice.bytes, advice.build_ms, advice.warnings) = (built.bytes, built.ms, proposal.warnings.clone());
+    advice.guessed =
+        !served.is_empty() && served.iter().all(|it| !it.statement.cases[0].set.guessed.is_empty());
+    advice.serves = served.into_iter().map(|it| it.admitted.entry.id.clone()).collect();
+    advice
+}
+
+/// A case with its samples. One that was not timed again has those from before alone, and no verdict but its plan's.
+fn parameter_set(case: &Case, outcome: &Outcome) -> ParameterSet {
+    let mut set = case.set.clone();
+    set.measurement = outcome.clone().measured().ok().or_else(|| {
+        let ((_, samples), mut measured) = (case.baseline.as_ref()?, Measurement::default());
+        (measured.before_ms, measured.after_ms, measured.speedup) =
+            (typical(&samples.ms), typical(&samples.ms), 1.0);
+        (measured.before_samples_ms, measured.lower_bound) = (samples.ms.clone(), samples.timed_out);
+        measured.upper_bound = samples.timed_out;
+        measured.gain = if matches!(outcome, Outcome::SamePlan) && !samples.timed_out {
+            Gain::Negligible
+        } else {
+            Gain::Inconclusive
+        };
+        Some(measured)
+    });
+    set
+}
+
+impl Measured<'_> {
+    fn sets(&self, outcomes: &[Outcome]) -> Vec<ParameterSet> {
+        self.statement
+            .cases
+            .iter()
+            .zip(outcomes)
+            .map(|(case, outcome)| parameter_set(case, outcome))
+            .collect()
+    }
+
+    fn never_finished(&self, plans: &StatementPlans) -> bool {
+        let first = plans
+            .checked
+            .iter()
+            .flat_map(|it| parameter_set(&self.statement.cases[0], &it.outcomes[0]).measurement);
+        self.rewrite.is_none() && first.take(1).any(|measured| measured.is_unknown())
     }
 
     /// The candidates that its plans use.
-    fn uses(&self) -> Set {
-        let own = self.outcome.iter().flat_map(|outcome| self.needs(&outcome.routes));
-        own.chain(self.tweak.iter().flat_map(|tweak| tweak.uses.clone())).collect()
+    fn uses(&self, plans: &StatementPlans) -> Set {
+        let own = plans.checked.iter().flat_map(|checked| plans.needs(&checked.plans));
+        own.chain(self.rewrite.iter().flat_map(|rewrite| rewrite.uses.clone())).collect()
     }
 
-    fn row(&self, advice: &[AdvisedChange]) -> TunedStatement {
-        let mut row = row(&self.entry, None);
+    fn row(&self, plans: &StatementPlans, advice: &[AdvisedChange]) -> TunedStatement {
+        let mut row = row(&self.admitted.entry, None);
         (row.statement, row.notes) = (self.evidence.statement.clone(), self.notes.clone());
-        let Some(outcome) = &self.outcome else { return row };
-        let measured = &outcome.measurements;
-        let before_ms = self.mean(|case| measured[case].before_ms);
-        if self.never_finished() {
-            row.reason =
-                Some(format!("it was cut off after {}, with and without the advice", units::time(before_ms)));
+        let Some(checked) = &plans.checked else { return row };
+        let under_setup = self.sets(&checked.outcomes);
+        let mut under_all = under_setup.clone();
+        if let Some(rewrite) = &self.rewrite {
+            row.rewrite_sets = self.sets(&rewrite.outcomes);
+            // Where the rewrite could not be run, the statement stays as it is.
+            for (at, _) in
+                rewrite.outcomes.iter().enumerate().filter(|(_, it)| matches!(it, Outcome::Measured(_)))
+            {
+                under_all[at] = row.rewrite_sets[at].clone();
+            }
+            let (proposal, is_run) = (&rewrite.trial.proposal, |set: &ParameterSet| {
+                set.measurement.as_ref().is_some_and(|it| !it.after_samples_ms.is_empty())
+            });
+            row.rewrite_sets.iter_mut().filter(|set| !is_run(set)).for_each(|set| set.measurement = None);
+            (row.query, row.settings, row.verdict) =
+                (proposal.query.clone(), proposal.settings.clone(), rewrite.trial.verdict);
+            let notes: BTreeSet<_> = proposal.notes.iter().chain(&proposal.warnings).cloned().collect();
+            row.notes.extend([proposal.reason.clone()].into_iter().chain(notes));
+        }
+        let [setup, all] =
+            [&under_setup, &under_all].map(|sets| sets.iter().map(|set| set.measurement.clone()).collect());
+        let (Some(setup), Some(all)): (Option<Vec<_>>, Option<Vec<_>>) = (setup, all) else {
+            let cause = checked.outcomes.iter().find_map(|outcome| outcome.clone().measured().err());
+            row.reason = cause.map(|error| format!("it fails: {}", error.message()));
+            return row;
+        };
+        let times = |all: &[Measurement]| {
+            (plans.mean(|case| all[case].before_ms), plans.mean(|case| all[case].after_ms))
+        };
+        let ((before_ms, after_ms), (bare_ms, setup_ms)) = (times(&all), times(&setup));
+        (row.before_ms, row.after_ms, row.lower_bound) =
+            (Some(before_ms), Some(after_ms), all[0].lower_bound);
+        if self.never_finished(plans) {
             // It counts as no gain, as in any benchmark with a time limit.
-            (row.before_ms, row.after_ms, row.lower_bound) = (Some(before_ms), Some(before_ms), true);
+            row.reason = Some(format!(
+                "it was cut off after {}, and nothing that was tried cured that",
+                units::time(before_ms)
+            ));
             return row;
         }
-        // Where nothing that a read uses has changed, any difference is noise and must not count as a gain.
-        let is_same = !self.is_write() && !advice.iter().any(|advice| advice.serves.contains(&row.id));
-        let under_setup = |case: usize| match &measured[case] {
-            one if is_same && !one.lower_bound && one.gain != Gain::Slower => one.before_ms,
-            one => one.after_ms,
-        };
-        let setup_ms = self.mean(under_setup);
-        let after_ms = self
-            .mean(|case| under_setup(case) / self.tweak.as_ref().map_or(1.0, |tweak| tweak.speedups[case]));
-        (row.before_ms, row.after_ms, row.lower_bound) =
-            (Some(before_ms), Some(after_ms), measured[0].lower_bound);
         (row.speedup, row.setup_speedup, row.write) =
-            (Some(before_ms / after_ms), Some(before_ms / setup_ms), outcome.price);
-        row.uses = advice
-            .iter()
-            .filter(|advice| advice.serves.contains(&row.id))
-            .map(|advice| advice.id.clone())
-            .collect();
-        let pays = self.is_write() && measured.iter().any(|one| one.gain == Gain::Slower);
-        let gains =
-            after_ms <= before_ms * (1.0 - Gain::MIN_PERCENT / 100.0) && after_ms + Gain::MIN_MS <= before_ms;
-        row.status = match (!row.uses.is_empty() || self.tweak.is_some()) && gains {
-            true => StatementStatus::Improved,
-            false if pays && after_ms > 1.1 * before_ms => StatementStatus::Slower,
-            false => StatementStatus::Unchanged,
-        };
-        for (case, measured) in self.cases.iter().zip(measured) {
-            let mut set = case.variant.set.clone();
-            set.measurement = Some(measured.clone());
-            row.parameter_sets.push(set);
-            if case.variant.is_generic()
-                && row.setup_speedup > Some(2.0)
-                && measured.speedup < 1.2
-                && measured.after_ms > 2.0 * setup_ms
-            {
-                row.notes.push(
-                    "Its generic plan does not gain, so do not let a driver keep it prepared.".to_owned(),
-                );
+            (Some(before_ms / after_ms), Some(bare_ms / setup_ms), self.price);
+        row.uses =
+            advice.iter().filter(|advice| advice.serves.contains(&row.id)).map(|it| it.id.clone()).collect();
+        let has =
+            |gain: Gain| plans.cases.iter().zip(&all).any(|(case, it)| case.weight > 0.0 && it.gain == gain);
+        row.status = match Gain::between(before_ms, after_ms) {
+            Gain::Faster if has(Gain::Faster) && (!row.uses.is_empty() || self.rewrite.is_some()) => {
+                StatementStatus::Improved
             }
+            Gain::Slower if has(Gain::Slower) => StatementStatus::Slower,
+            _ => StatementStatus::Unchanged,
+        };
+        let lags = |it: &Measurement| it.gain != Gain::Faster && it.after_ms > GENERIC_LAG * setup_ms;
+        if bare_ms > GENERIC_LAG * setup_ms
+            && self.statement.cases.iter().zip(&setup).any(|(case, it)| case.is_generic() && lags(it))
+        {
+            row.notes
+                .push("Its generic plan does not gain, so do not let a driver keep it prepared.".to_owned());
         }
-        if let Some(tweak) = &self.tweak {
-            (row.query, row.settings) = (tweak.proposal.query.clone(), tweak.proposal.settings.clone());
-            row.verdict = Some(tweak.verdict);
-            let notes: BTreeSet<_> =
-                tweak.proposal.notes.iter().chain(&tweak.proposal.warnings).cloned().collect();
-            row.notes.extend([tweak.proposal.reason.clone()].into_iter().chain(notes));
-        }
+        row.parameter_sets = under_setup;
         row
     }
 }

@@ -1,55 +1,51 @@
 //! Changes to statistics. They come first, since every later plan rests on them, and they cannot be hidden.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use afs_core::{Gain, Kind, Proposal, Result};
-use afs_sql::Mode;
+use afs_bench::{Effort, is_statements_fault, or_nothing};
+use afs_consensus::search::{Model, Set, Testbed};
+use afs_core::{Gain, Kind, Outcome, Proposal, Result, State};
 
 use super::baseline::today;
-use super::lab::{Lab, Set};
-use super::outline::shape;
-use super::subject::Case;
+use super::tuner::Tuner;
 use crate::OptimizeOptions;
 use crate::optimize::Field;
-use crate::parameters::or_nothing;
 
 /// `ANALYZE` samples at random, so that a small gain may not come again.
 const LEAST_SPEEDUP: f64 = 1.5;
 const LIMIT: Duration = Duration::from_secs(120);
+const ALLOWANCE: Duration = Duration::from_millis(300);
 
-/// The new time over the old of a case's plan, where it has changed by enough to matter.
-fn ratio(old: &Case, new: &Case) -> f64 {
-    if (new.base_ms() - old.base_ms()).abs() < Gain::MIN_MS { 1.0 } else { new.base_ms() / old.base_ms() }
-}
-
-impl Lab<'_> {
+impl Tuner<'_> {
     /// Returns false where what was kept turned out to harm a statement, which spoils the fork.
-    pub async fn try_statistics(&mut self, until: Instant) -> Result<bool> {
-        let mut tried = BTreeSet::new();
-        let mut order: Vec<_> = (0..self.subjects.len()).collect();
-        let time = |at: &usize| self.subjects[*at].entry.calls * self.subjects[*at].cases[0].base_ms();
+    pub async fn try_statistics(&mut self, model: &mut Model, until: f64) -> Result<bool> {
+        let (mut tried, mut order) = (BTreeSet::new(), Vec::from_iter(0..self.statements.len()));
+        let time = |at: &usize| model.statements[*at].calls * model.statements[*at].cases[0].base_ms();
         order.sort_by(|a, b| time(b).total_cmp(&time(a)));
         for at in order {
-            if self.is_past(until) {
-                break;
-            }
             let mut field = Field::new(&OptimizeOptions::default().kinds([Kind::Statistics]), &[]);
-            let mut evidence = self.subjects[at].evidence.clone();
+            let mut evidence = self.statements[at].evidence.clone();
             for round in 0..2 {
-                evidence.round = round;
-                field.gather(&evidence, until.saturating_duration_since(Instant::now())).await;
-            }
-            for proposal in field.trials.into_iter().map(|trial| trial.proposal) {
                 if self.is_past(until) {
                     return Ok(true);
                 }
-                let is_new = proposal.kind.is_some() && tried.insert(proposal.setup.clone());
-                if is_new && self.is_worth_keeping(at, &proposal).await? {
-                    if !self.keep(proposal).await? {
-                        return Ok(false);
-                    }
-                    break;
+                evidence.round = round;
+                field.gather(&evidence, self.left(until)).await;
+            }
+            for proposal in field.trials.into_iter().map(|trial| trial.proposal) {
+                if proposal.kind.is_none() || self.is_past(until) || !tried.insert(proposal.setup.clone()) {
+                    continue;
+                }
+                self.step(format!("Trying {}", proposal.title));
+                let state = State::default().with(&proposal);
+                match self.gainers(&state, &proposal, Some(at), LEAST_SPEEDUP).await {
+                    Ok(Some(gainers)) if gainers.contains(&at) => match self.keep(model, proposal).await? {
+                        true => break,
+                        false => return Ok(false),
+                    },
+                    Err(error) if is_statements_fault(&error) => self.bench.recover().await?,
+                    outcome => drop(outcome?),
                 }
             }
         }
@@ -59,80 +55,65 @@ impl Lab<'_> {
     fn touched_by(&self, proposal: &Proposal) -> Vec<usize> {
         let tables: Vec<_> = proposal.changes.iter().filter_map(|change| change.table()).collect();
         let is_touched = |at: &usize| {
-            let reach = &self.subjects[*at].reach;
+            let reach = &self.statements[*at].statement.reach;
             !reach.complete || reach.tables.iter().any(|table| tables.contains(&table))
         };
-        (0..self.subjects.len()).filter(is_touched).collect()
+        (0..self.statements.len()).filter(is_touched).collect()
     }
 
-    async fn is_worth_keeping(&mut self, first: usize, proposal: &Proposal) -> Result<bool> {
-        self.options.progress.step(format!("Trying {}", proposal.title));
-        let role = &self.subjects[first].entry.application.role;
-        let others = self
-            .touched_by(proposal)
-            .into_iter()
-            .filter(|at| *at != first && self.subjects[*at].entry.application.role == *role);
-        let subjects: Vec<_> = [first].into_iter().chain(others).map(|at| &self.subjects[at]).collect();
-        let session = self.shelf.session(role, &Set::new()).await?;
-        session.begin().await?;
-        let trial = async {
-            session
-                .execute(&afs_sql::script(&proposal.changes, Mode::Transaction).setup.join(";"), LIMIT)
-                .await?;
-            let mut gains = false;
-            for subject in subjects.into_iter().filter(|subject| !subject.is_bulk) {
-                for case in &subject.cases {
-                    let is_same = shape(&session.explain(&case.variant.call).await?) == case.routes[0].shape;
-                    if is_same && !subject.reach.hides_plans {
-                        continue;
+    /// The statements that are `least` times faster than their baselines in a state. `None` where one is harmed, or
+    /// where `first` does not gain.
+    async fn gainers(
+        &mut self,
+        state: &State,
+        of: &Proposal,
+        first: Option<usize>,
+        least: f64,
+    ) -> Result<Option<Vec<usize>>> {
+        let (mut order, mut gainers) = (self.touched_by(of), Vec::new());
+        order.sort_by_key(|at| (Some(*at) != first, &self.statements[*at].statement.application.role));
+        self.bench.build_limit = LIMIT;
+        for at in order.into_iter().filter(|at| !self.statements[*at].is_bulk) {
+            let (statement, effort) =
+                (&self.statements[at].statement, Effort::assess(ALLOWANCE).skipping_same_plan());
+            for case in &statement.cases {
+                match self.bench.compare(statement, case, [&State::default(), state], &effort).await? {
+                    outcome if outcome.may_harm() => return Ok(None),
+                    Outcome::Measured(it) if it.gain == Gain::Faster && it.speedup >= least => {
+                        gainers.push(at)
                     }
-                    let mut variant = case.variant.clone();
-                    let enough =
-                        if case.today.timed_out { case.base_ms() / 4.0 } else { case.base_ms() * 1.5 + 50.0 };
-                    variant.call.timeout = Duration::from_secs_f64(enough / 1000.0);
-                    let new = today(session, &mut self.pace, variant, false).await?;
-                    // A plan that only may have changed is allowed the noise of two runs apart.
-                    if !case.today.timed_out && ratio(case, &new) > if is_same { 1.3 } else { 1.05 } {
-                        return Ok(false);
-                    }
-                    gains |= !new.today.timed_out && ratio(case, &new) * LEAST_SPEEDUP < 1.0;
-                }
-                if !gains {
-                    break;
+                    _ => {}
                 }
             }
-            Ok(gains)
-        };
-        let outcome: Result<bool> = trial.await;
-        session.rollback().await?;
-        Ok(or_nothing(outcome)?.unwrap_or(false))
+            if Some(at) == first && gainers.is_empty() {
+                return Ok(None);
+            }
+        }
+        gainers.dedup();
+        Ok(Some(gainers))
     }
 
-    async fn keep(&mut self, proposal: Proposal) -> Result<bool> {
-        let Some(built) = or_nothing(self.shelf.commit(&proposal.changes, LIMIT).await)? else {
+    /// Makes the change for good, which samples anew, and starts the search from the plans that it then gives.
+    async fn keep(&mut self, model: &mut Model, proposal: Proposal) -> Result<bool> {
+        let Some(built) = or_nothing(self.bench.commit(&proposal.changes, LIMIT).await)? else {
             return Ok(true);
         };
-        let mut served = Vec::new();
+        let Some(served) = self.gainers(&State::default(), &proposal, None, 1.0).await? else {
+            return Ok(false);
+        };
         for at in self.touched_by(&proposal) {
-            let subject = &mut self.subjects[at];
-            let session = self.shelf.session(&subject.entry.application.role, &Set::new()).await?;
-            for case in &mut subject.cases {
-                let plan = session.explain(&case.variant.call).await?;
-                if shape(&plan) == case.routes[0].shape {
-                    case.routes[0].cost = plan.root.total_cost.max(0.01);
-                    continue;
+            let measured = &self.statements[at];
+            let session = Self::enter(&mut self.bench, measured, &Set::new()).await?;
+            for (case, known) in measured.statement.cases.iter().zip(&mut model.statements[at].cases) {
+                let plan = session.explain(&case.call).await?;
+                if plan.digest() == known.plans[0].shape {
+                    known.plans[0].cost = plan.root.total_cost.max(known.plans[0].cost * f64::EPSILON);
+                } else {
+                    known.plans =
+                        today(session, &mut self.pace, &mut case.clone(), measured.is_bulk).await?.plans;
                 }
-                let new = today(session, &mut self.pace, case.variant.clone(), subject.is_bulk).await?;
-                if !subject.is_bulk && ratio(case, &new) > 1.1 {
-                    return Ok(false);
-                }
-                served.extend((ratio(case, &new) < 0.9).then_some(at));
-                case.routes = new.routes;
-                subject.analysed = usize::MAX;
             }
-            subject.seen.clear();
         }
-        served.dedup();
         self.statistics.push((proposal, built, served));
         Ok(true)
     }

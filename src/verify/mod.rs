@@ -200,7 +200,7 @@ impl Pair {
 
     fn result(&self, finding: Finding) -> Verification {
         let (original, rewrite) = (self.original.statement.clone(), self.rewrite.statement.clone());
-        Verification::new(original, rewrite, finding, afs_bench::milliseconds(self.started.elapsed()))
+        Verification::new(original, rewrite, finding, afs_core::units::milliseconds(self.started.elapsed()))
     }
 }
 

@@ -4,7 +4,7 @@
 //! really takes. So a set is judged by the measured time of each statement's cheapest plan. That foresees the
 //! index that tempts the planner into a slower plan, and no set has to be built to be judged.
 
-mod search;
+mod anneal;
 #[cfg(test)]
 mod tests;
 
@@ -12,11 +12,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::Objective;
 
-use self::search::State;
+use self::anneal::Configuration;
 
 /// One plan of one call.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Route {
+pub struct PlanOption {
     /// The changes that it uses.
     pub needs: Vec<usize>,
     /// The planner's cost.
@@ -29,19 +29,19 @@ pub struct Route {
 
 /// One statement.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Demand {
+pub struct StatementOptions {
     /// How often it runs.
     pub calls: f64,
     /// Each call that it is judged on: its share of the statement's time, and its known plans. One of those
     /// needs no change.
-    pub cases: Vec<(f64, Vec<Route>)>,
+    pub cases: Vec<(f64, Vec<PlanOption>)>,
     /// The milliseconds that each change adds to a call, whatever the plan.
     pub upkeep: Vec<(usize, f64)>,
 }
 
 /// How far a choice may stray from the set that it starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Radius {
     /// Anywhere; the number seeds the search.
     Wide(u64),
     /// Only where that clearly pays, since each difference brings plans that nobody has timed.
@@ -57,7 +57,7 @@ pub struct Selection {
     sizes: Vec<u64>,
     budget: u64,
     data_bytes: f64,
-    demands: Vec<Demand>,
+    statements: Vec<StatementOptions>,
     /// For each change, the statement and the case that it bears on, with the plans there that need it.
     touched: Vec<Vec<(usize, usize, Vec<usize>)>>,
 }
@@ -69,44 +69,46 @@ impl Selection {
         sizes: Vec<u64>,
         budget: Option<u64>,
         data_bytes: u64,
-        mut demands: Vec<Demand>,
+        mut statements: Vec<StatementOptions>,
     ) -> Self {
         let mut touched: Vec<Vec<_>> = vec![Vec::new(); sizes.len()];
-        for (at, demand) in demands.iter_mut().enumerate() {
-            for (case, (_, routes)) in demand.cases.iter_mut().enumerate() {
-                routes.sort_by(|a, b| a.cost.total_cmp(&b.cost).then_with(|| a.needs.cmp(&b.needs)));
+        for (at, statement) in statements.iter_mut().enumerate() {
+            for (case, (_, plans)) in statement.cases.iter_mut().enumerate() {
+                plans.sort_by(|a, b| a.cost.total_cmp(&b.cost).then_with(|| a.needs.cmp(&b.needs)));
                 let mut needing: BTreeMap<usize, Vec<usize>> =
-                    demand.upkeep.iter().map(|(change, _)| (*change, Vec::new())).collect();
-                for (position, route) in routes.iter().enumerate() {
-                    route.needs.iter().for_each(|change| needing.entry(*change).or_default().push(position));
+                    statement.upkeep.iter().map(|(change, _)| (*change, Vec::new())).collect();
+                for (position, plan) in plans.iter().enumerate() {
+                    plan.needs.iter().for_each(|change| needing.entry(*change).or_default().push(position));
                 }
-                needing.into_iter().for_each(|(change, routes)| touched[change].push((at, case, routes)));
+                needing.into_iter().for_each(|(change, plans)| touched[change].push((at, case, plans)));
             }
         }
         let (budget, data_bytes) = (budget.unwrap_or(u64::MAX), data_bytes.max(1 << 20) as f64);
-        Self { objective, sizes, budget, data_bytes, demands, touched }
+        Self { objective, sizes, budget, data_bytes, statements, touched }
     }
 
     /// The best set that was found within the budget. The same arguments give the same set.
-    pub fn choose(&self, start: &BTreeSet<usize>, reach: Reach) -> BTreeSet<usize> {
-        search::choose(self, start, reach)
+    pub fn choose(&self, start: &BTreeSet<usize>, radius: Radius) -> BTreeSet<usize> {
+        anneal::choose(self, start, radius)
     }
 
     /// How good a set is. Higher is better, and a set that harms a statement is below all that do not.
     pub fn score(&self, set: &BTreeSet<usize>) -> f64 {
-        State::new(self, set).score()
+        Configuration::new(self, set).score()
     }
 
     /// The changes of a set, the one that gives most for its size first, each with the objective's speedup
     /// up to there.
     pub fn curve(&self, set: &BTreeSet<usize>) -> Vec<(usize, f64)> {
-        let nothing = State::new(self, &BTreeSet::new()).gain();
-        let mut state = State::new(self, set);
+        let nothing = Configuration::new(self, &BTreeSet::new()).gain();
+        let mut state = Configuration::new(self, set);
         let mut points = Vec::new();
         loop {
-            let speedup = ((state.gain() - nothing) / self.demands.len().max(1) as f64).exp();
-            let losses =
-                state.set().into_iter().map(|change| (change, state.loss_per_byte(change, State::gain)));
+            let speedup = ((state.gain() - nothing) / self.statements.len().max(1) as f64).exp();
+            let losses = state
+                .set()
+                .into_iter()
+                .map(|change| (change, state.loss_per_byte(change, Configuration::gain)));
             let Some((least, _)) = losses.min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
             points.push((least, speedup));
             state.toggle(least);

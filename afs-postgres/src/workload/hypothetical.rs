@@ -8,28 +8,28 @@ const LIMIT: Duration = Duration::from_secs(30);
 /// How many times the indexes that were picked are taken away, to see the next best.
 const DEPTH: usize = 8;
 
-/// HypoPG on a fork, installed inside the caller's transaction.
+/// HypoPG on a fork, installed for the time of a transaction.
 pub struct Hypothetical<'a> {
     session: &'a dyn QueryExecutor,
     schema: String,
 }
 
-impl<'a> Hypothetical<'a> {
-    /// `None` where the fork lacks it; the transaction must then be rolled back.
-    pub async fn open(session: &'a dyn QueryExecutor) -> Option<Self> {
-        let sql = "CREATE EXTENSION IF NOT EXISTS hypopg; \
-            SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'hypopg'";
-        let schema = session.query(sql, LIMIT).await.ok()?.pop()?.pop()??;
-        Some(Self { session, schema })
-    }
-
+impl Hypothetical<'_> {
     /// For each index, whether the call's plan takes it, at once or when those that it prefers are gone. An
-    /// index that HypoPG cannot imagine counts as taken.
-    pub async fn screen(&self, call: &Call, indexes: &[&Index]) -> Result<Vec<bool>> {
-        let taken = self.try_screen(call, indexes).await;
-        // These live in the session, and outlast its transaction.
-        self.session.execute(&format!("SELECT {}.hypopg_reset()", self.schema), LIMIT).await?;
-        taken
+    /// index that HypoPG cannot imagine counts as taken. Where the fork lacks HypoPG, there is no answer.
+    pub async fn screen(session: &dyn QueryExecutor, call: &Call, indexes: &[&Index]) -> Result<Vec<bool>> {
+        let install = "CREATE EXTENSION IF NOT EXISTS hypopg; \
+            SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'hypopg'";
+        session.begin().await?;
+        let taken = async {
+            let schema = session.query(install, LIMIT).await.ok()?.pop()?.pop()??;
+            let reset = format!("SELECT {schema}.hypopg_reset()");
+            let taken = Hypothetical { session, schema }.try_screen(call, indexes).await;
+            // These live in the session, and outlast its transaction.
+            session.execute(&reset, LIMIT).await.and(taken).ok()
+        }
+        .await;
+        session.rollback().await.map(|()| taken.unwrap_or_default())
     }
 
     async fn try_screen(&self, call: &Call, indexes: &[&Index]) -> Result<Vec<bool>> {

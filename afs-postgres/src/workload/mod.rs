@@ -18,7 +18,7 @@ use afs_core::{Application, Statement};
 pub use self::group::Collector;
 pub use self::hypothetical::Hypothetical;
 pub use self::statistics::{Statistics, StatisticsRow, read_statistics};
-pub use self::writes::{TableActivity, WriteTrace, commit_unobserved, read_activity, trace_write};
+pub use self::writes::{TableActivity, WriteTrace, make_room_on_pages, read_activity, trace_write};
 
 /// Like statements that one role ran under one search path.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,9 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use afs_core::{Call, QueryExecutor, Result, RowSink, TableName, quote_literal};
+use afs_core::{
+    Call, Catalog, QueryExecutor, Result, RowSink, Statement, StatementKind, TableName, WritePrice,
+    quote_ident, quote_literal,
+};
 
 const LIMIT: Duration = Duration::from_secs(60);
+/// After this many updates, a row has reached a page with room.
+const COMMITTED_REPEATS: usize = 2;
+/// Whole pages after a checkpoint, and other sessions, only add to the WAL, so the least of this many is taken.
+const TRACES: usize = 3;
 
 /// What has happened to a table, with its partitions, chunks or heirs, since the counters were reset.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +28,13 @@ pub struct TableActivity {
     pub deleted: u64,
     /// How often each of its indexes was scanned, and its size.
     pub indexes: BTreeMap<String, (u64, u64)>,
+}
+
+impl TableActivity {
+    /// The share of its updates that needed no new index entry.
+    pub fn hot_share(&self) -> Option<f64> {
+        (self.updated > 0).then(|| self.hot_updated as f64 / self.updated as f64)
+    }
 }
 
 /// The counters of every user table.
@@ -60,9 +74,42 @@ pub async fn read_activity(session: &dyn QueryExecutor) -> Result<BTreeMap<Table
     Ok(tables)
 }
 
+/// On a full page no update is heap-only, and one that is rolled back never leaves it, so that an index that ends
+/// such updates would look free. Committed repeats that change no value move a fork's rows to where there is room, as
+/// the application's own updates have done at the source.
+pub async fn make_room_on_pages(
+    session: &dyn QueryExecutor,
+    call: &Call,
+    role: Option<&String>,
+    catalog: &Catalog,
+) -> Result<()> {
+    let Some(idle) = afs_sql::parameters::idle_update(&call.statement.sql) else { return Ok(()) };
+    let literal = |value: &Option<String>| value.as_deref().map_or("NULL".to_owned(), quote_literal);
+    let mut bound = call.clone();
+    let sql = afs_sql::bind(&idle, &Vec::from_iter(call.statement.params.iter().map(literal)))?;
+    bound.statement = Statement::new(sql, StatementKind::Update);
+    let path = Vec::from_iter(catalog.search_path.iter().map(|schema| quote_ident(schema))).join(",");
+    bound.settings.insert("search_path".to_owned(), path);
+    let reach = session.reach(&bound).await?;
+    let settings = bound
+        .settings
+        .iter()
+        .map(|(name, value)| (name.as_str(), value))
+        .chain(role.map(|role| ("role", role)));
+    let set = |(name, value): (&str, &String)| {
+        format!("SELECT set_config({}, {}, true);", quote_literal(name), quote_literal(value))
+    };
+    let sql = settings.map(set).collect::<String>() + &bound.statement.sql;
+    // What a function does while it picks the rows would be committed too.
+    for _ in 0..if reach.volatile_functions.is_empty() { COMMITTED_REPEATS } else { 0 } {
+        commit_unobserved(session, &reach.tables, &sql, call.timeout).await?;
+    }
+    Ok(())
+}
+
 /// Commits a write to a fork with the update triggers and rules of these relations switched off. What they do
 /// would stay on a clone, and whatever follows a queue, an outbox or a channel there would send it on.
-pub async fn commit_unobserved(
+async fn commit_unobserved(
     session: &dyn QueryExecutor,
     relations: &[TableName],
     sql: &str,
@@ -93,19 +140,42 @@ pub async fn commit_unobserved(
 }
 
 /// What one call of a write did besides taking time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug)]
 pub struct WriteTrace {
-    /// The bytes by which the server's WAL grew meanwhile.
-    pub wal_bytes: f64,
-    /// Rows updated, by its triggers too.
-    pub updated: f64,
-    /// Those of them that needed no new index entry.
-    pub hot_updated: f64,
+    wal_bytes: f64,
+    /// The share of the rows that it and its triggers updated which needed no new index entry.
+    hot: Option<f64>,
 }
 
-/// Runs a write on a fork, inside the caller's transaction, and rolls it back.
-pub async fn trace_write(session: &dyn QueryExecutor, call: &Call) -> Result<WriteTrace> {
+impl WriteTrace {
+    /// The price of going from this to `after`. `counters` are the source's, for the table that it writes.
+    pub fn against(self, after: Self, counters: Option<&TableActivity>) -> WritePrice {
+        let mut price = WritePrice::default();
+        (price.wal_bytes_before, price.hot_before) = (self.wal_bytes, self.hot);
+        (price.wal_bytes_after, price.hot_after) = (after.wal_bytes, after.hot);
+        price.hot_at_source = self.hot.and(counters).and_then(TableActivity::hot_share);
+        price
+    }
+}
+
+/// Runs a write on a fork and rolls it back: a few times, unless it is `is_bulk`.
+pub async fn trace_write(session: &dyn QueryExecutor, call: &Call, is_bulk: bool) -> Result<WriteTrace> {
+    let (mut wal_bytes, mut updated, mut hot) = (f64::MAX, 0.0, 0.0);
+    session.begin().await?;
+    let work = async {
+        for _ in 0..if is_bulk { 1 } else { TRACES } {
+            let counts = count_write(session, call).await?;
+            (wal_bytes, updated, hot) = (wal_bytes.min(counts[0]), updated + counts[1], hot + counts[2]);
+        }
+        Ok(())
+    };
+    let outcome: Result<()> = work.await;
+    session.rollback().await.and(outcome)?;
+    Ok(WriteTrace { wal_bytes, hot: (updated > 0.0).then(|| hot / updated) })
+}
+
+/// The growth of the WAL, the rows updated, and those of them that were heap-only.
+async fn count_write(session: &dyn QueryExecutor, call: &Call) -> Result<[f64; 3]> {
     const COUNTERS: &str = "SELECT pg_catalog.pg_current_wal_insert_lsn() - '0/0', sum(n_tup_upd), \
         sum(n_tup_hot_upd) FROM pg_catalog.pg_stat_xact_user_tables";
     struct Counters([f64; 3]);
@@ -122,6 +192,5 @@ pub async fn trace_write(session: &dyn QueryExecutor, call: &Call) -> Result<Wri
         counters.row(1, &row.iter().map(Option::as_deref).collect::<Vec<_>>())?;
     }
     session.answer(call, &[COUNTERS.to_owned()], &mut counters).await?;
-    let [wal_bytes, updated, hot_updated] = counters.0;
-    Ok(WriteTrace { wal_bytes, updated, hot_updated })
+    Ok(counters.0)
 }

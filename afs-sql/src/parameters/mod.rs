@@ -160,6 +160,11 @@ pub fn without_literals(sql: &str) -> Result<String> {
     Ok(text + &sql[copied..])
 }
 
+/// A rewrite of `original` as it would be for `other`, which is the same statement with other literals.
+pub fn carry_over(original: &str, rewrite: &str, other: &str) -> Option<String> {
+    (original == other).then(|| rewrite.to_owned())
+}
+
 /// An `UPDATE` of the same rows that changes no value.
 pub fn idle_update(sql: &str) -> Option<String> {
     use sqlparser::ast::{AssignmentTarget, Expr, Statement, TableFactor};

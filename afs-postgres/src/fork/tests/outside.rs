@@ -104,9 +104,9 @@ async fn a_write_with_a_webhook_is_committed_to_a_clone_and_queues_nothing() {
     }
     let (session, sale) =
         (fork.connect(&Application::default()).await.unwrap(), [TableName::new("public", "sale")]);
-    crate::workload::commit_unobserved(&*session, &sale, "UPDATE sale SET shop_id = shop_id", LIMIT)
-        .await
-        .unwrap();
+    let update = Call::new(afs_sql::read_statement("UPDATE sale SET shop_id = 1").unwrap().statement, LIMIT);
+    let catalog = session.catalog(Some(&sale)).await.unwrap();
+    crate::workload::make_room_on_pages(&*session, &update, None, &catalog).await.unwrap();
     assert_eq!(clone.psql("SELECT count(*) FROM hook"), "1");
     fork.delete().await.unwrap();
     assert_eq!(definition(&clone), before);

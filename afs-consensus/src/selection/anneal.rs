@@ -1,6 +1,4 @@
 //! Greedy additions by gain for each byte, then removals and swaps under simulated annealing.
-//!
-//! Scores are in natural logarithms of one statement's speedup: 0.1 is one statement made 10% faster.
 
 use std::collections::BTreeSet;
 
@@ -9,27 +7,11 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Demand, Reach, Route, Selection};
-
-/// What an index has to earn, however small it is.
-const CHARGE_FOR_EACH: f64 = 0.05;
-/// What indexes as large as all the tables have to earn, for each statement.
-const CHARGE_FOR_SIZE: f64 = 0.02;
-/// The same where no budget says how much room there is.
-const CHARGE_WITHOUT_BUDGET: f64 = 0.25;
-/// More than any gain.
-const HARM: f64 = 1000.0;
-const CHARGE_FOR_STRAYING: f64 = 0.04;
-const CHARGE_FOR_ANY_DIFFERENCE: f64 = 0.3;
-const MOVES_FOR_EACH_PLAN: usize = 10;
-const MAX_MOVES: usize = 12_000;
-/// A plan is not worth a move where this many others are both faster and no larger.
-const RIVALS: usize = 4;
-const HOT: f64 = 0.15;
-const COLD: f64 = 0.004;
+use super::{PlanOption, Radius, Selection, StatementOptions};
+use crate::constants::*;
 
 #[derive(Clone)]
-pub(super) struct State<'a> {
+pub(super) struct Configuration<'a> {
     selection: &'a Selection,
     has: Vec<bool>,
     /// For each statement and case, the position of the plan that it takes.
@@ -44,9 +26,9 @@ pub(super) struct State<'a> {
     prices: Vec<f64>,
 }
 
-impl<'a> State<'a> {
+impl<'a> Configuration<'a> {
     pub fn new(selection: &'a Selection, set: &BTreeSet<usize>) -> Self {
-        let count = selection.demands.len();
+        let count = selection.statements.len();
         let for_size = if selection.budget == u64::MAX { CHARGE_WITHOUT_BUDGET } else { CHARGE_FOR_SIZE };
         let price =
             |size: &u64| CHARGE_FOR_EACH + for_size * count as f64 * *size as f64 / selection.data_bytes;
@@ -62,11 +44,11 @@ impl<'a> State<'a> {
             charges: set.iter().map(|change| prices[*change]).sum(),
             prices,
         };
-        let firsts = |demand: &Demand| {
-            demand.cases.iter().map(|(_, routes)| state.first_open(routes, 0)).collect::<Vec<_>>()
+        let firsts = |statement: &StatementOptions| {
+            statement.cases.iter().map(|(_, plans)| state.first_open(plans, 0)).collect::<Vec<_>>()
         };
-        state.taken = selection.demands.iter().map(firsts).collect();
-        (0..count).for_each(|demand| state.refresh(demand));
+        state.taken = selection.statements.iter().map(firsts).collect();
+        (0..count).for_each(|statement| state.refresh(statement));
         state
     }
 
@@ -82,32 +64,32 @@ impl<'a> State<'a> {
     }
 
     pub fn score(&self) -> f64 {
-        self.gain() - self.charges - HARM * f64::from(self.harmed)
+        self.gain() - self.charges - CHARGE_FOR_HARM * f64::from(self.harmed)
     }
 
-    fn is_open(&self, route: &Route) -> bool {
-        route.needs.iter().all(|change| self.has[*change])
+    fn is_open(&self, plan: &PlanOption) -> bool {
+        plan.needs.iter().all(|change| self.has[*change])
     }
 
-    fn first_open(&self, routes: &[Route], from: usize) -> usize {
-        (from..routes.len()).find(|at| self.is_open(&routes[*at])).unwrap_or(routes.len())
+    fn first_open(&self, plans: &[PlanOption], from: usize) -> usize {
+        (from..plans.len()).find(|at| self.is_open(&plans[*at])).unwrap_or(plans.len())
     }
 
-    fn routes(&self, demand: usize) -> impl Iterator<Item = (f64, &'a Route)> {
-        let cases = self.selection.demands[demand].cases.iter().zip(&self.taken[demand]);
-        cases.filter_map(|((share, routes), taken)| Some((*share, routes.get(*taken)?)))
+    fn plans(&self, statement: usize) -> impl Iterator<Item = (f64, &'a PlanOption)> {
+        let cases = self.selection.statements[statement].cases.iter().zip(&self.taken[statement]);
+        cases.filter_map(|((share, plans), taken)| Some((*share, plans.get(*taken)?)))
     }
 
     fn refresh(&mut self, at: usize) {
-        let demand = &self.selection.demands[at];
+        let statement = &self.selection.statements[at];
         let mut ms: f64 =
-            demand.upkeep.iter().filter(|(change, _)| self.has[*change]).map(|(_, ms)| ms).sum();
+            statement.upkeep.iter().filter(|(change, _)| self.has[*change]).map(|(_, ms)| ms).sum();
         let mut harmed = 0;
-        for (share, route) in self.routes(at) {
-            (ms, harmed) = (ms + share * route.ms, harmed + u32::from(route.harmful));
+        for (share, plan) in self.plans(at) {
+            (ms, harmed) = (ms + share * plan.ms, harmed + u32::from(plan.harmful));
         }
         let part = if self.selection.objective == Objective::TotalTime {
-            demand.calls * ms
+            statement.calls * ms
         } else {
             ms.max(1e-6).ln()
         };
@@ -122,15 +104,15 @@ impl<'a> State<'a> {
         self.charges += if self.has[change] { price } else { -price };
         let selection = self.selection;
         for (at, case, needing) in &selection.touched[change] {
-            let (demand, before) = (&selection.demands[*at], self.taken[*at][*case]);
-            let routes = &demand.cases[*case].1;
+            let (statement, before) = (&selection.statements[*at], self.taken[*at][*case]);
+            let plans = &statement.cases[*case].1;
             let after = if self.has[change] {
                 let mut cheaper = needing.iter().copied().take_while(|position| *position < before);
-                cheaper.find(|position| self.is_open(&routes[*position])).unwrap_or(before)
+                cheaper.find(|position| self.is_open(&plans[*position])).unwrap_or(before)
             } else {
-                self.first_open(routes, before)
+                self.first_open(plans, before)
             };
-            if after != before || !demand.upkeep.is_empty() {
+            if after != before || !statement.upkeep.is_empty() {
                 self.taken[*at][*case] = after;
                 self.refresh(*at);
             }
@@ -157,39 +139,39 @@ impl<'a> State<'a> {
     }
 
     /// Adds what a plan lacks, and takes out what that makes needless. Returns the changes that it toggled.
-    fn add(&mut self, (demand, needs): Bundle) -> Vec<usize> {
+    fn add(&mut self, (statement, needs): Bundle) -> Vec<usize> {
         let mut toggled: Vec<_> = needs.iter().copied().filter(|change| !self.has[*change]).collect();
         if toggled.is_empty() {
             return toggled;
         }
-        let displaced = self.routes(demand).flat_map(|(_, route)| &route.needs).copied();
+        let displaced = self.plans(statement).flat_map(|(_, plan)| &plan.needs).copied();
         let displaced: BTreeSet<_> = displaced.filter(|change| !needs.contains(change)).collect();
         let harmed = self.harmed;
         toggled.iter().for_each(|change| self.toggle(*change));
         if self.harmed > harmed {
-            toggled.extend(self.mend());
+            toggled.extend(self.repair());
         }
         toggled.extend(displaced.into_iter().filter(|change| self.drop_if_needless(*change)));
         toggled
     }
 
     /// Gives each harmed call the smallest harmless plan that the planner would prefer. No single step leads
-    /// there: the change that harms is never taken alone, and the one that mends gains nothing alone.
-    fn mend(&mut self) -> Vec<usize> {
+    /// there: the change that harms is never taken alone, and the one that repairs gains nothing alone.
+    fn repair(&mut self) -> Vec<usize> {
         let (selection, mut added) = (self.selection, Vec::new());
-        for (at, demand) in selection.demands.iter().enumerate() {
-            for (case, (_, routes)) in demand.cases.iter().enumerate() {
+        for (at, statement) in selection.statements.iter().enumerate() {
+            for (case, (_, plans)) in statement.cases.iter().enumerate() {
                 let taken = self.taken[at][case];
-                if !routes.get(taken).is_some_and(|route| route.harmful) {
+                if !plans.get(taken).is_some_and(|plan| plan.harmful) {
                     continue;
                 }
-                let lacking = |route: &Route| -> Vec<usize> {
-                    route.needs.iter().copied().filter(|change| !self.has[*change]).collect()
+                let lacking = |plan: &PlanOption| -> Vec<usize> {
+                    plan.needs.iter().copied().filter(|change| !self.has[*change]).collect()
                 };
-                let mends = routes[..taken].iter().filter(|route| !route.harmful).map(lacking);
+                let repairs = plans[..taken].iter().filter(|plan| !plan.harmful).map(lacking);
                 let size =
                     |changes: &Vec<usize>| changes.iter().map(|change| selection.sizes[*change]).sum::<u64>();
-                for change in mends.min_by_key(size).unwrap_or_default() {
+                for change in repairs.min_by_key(size).unwrap_or_default() {
                     self.toggle(change);
                     added.push(change);
                 }
@@ -292,41 +274,41 @@ impl<'a> State<'a> {
 /// A statement, and the changes that one of its plans needs.
 type Bundle<'a> = (usize, &'a [usize]);
 
-pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, reach: Reach) -> BTreeSet<usize> {
+pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, radius: Radius) -> BTreeSet<usize> {
     let mut bundles = BTreeSet::new();
-    for (at, demand) in selection.demands.iter().enumerate() {
-        for (_, routes) in &demand.cases {
-            let size = |route: &Route, all: bool| -> u64 {
-                let counted = route.needs.iter().filter(|change| all || !start.contains(*change));
+    for (at, statement) in selection.statements.iter().enumerate() {
+        for (_, plans) in &statement.cases {
+            let size = |plan: &PlanOption, all: bool| -> u64 {
+                let counted = plan.needs.iter().filter(|change| all || !start.contains(*change));
                 counted.map(|change| selection.sizes[*change]).sum()
             };
-            let is_fit = |route: &&Route| !route.harmful && size(route, true) <= selection.budget;
+            let is_fit = |plan: &&PlanOption| !plan.harmful && size(plan, true) <= selection.budget;
             // By its whole size for a choice made afresh, and by what it adds for one near the start.
             for all in [true, false] {
                 let mut by_size: Vec<_> =
-                    routes.iter().filter(is_fit).map(|route| (size(route, all), route)).collect();
+                    plans.iter().filter(is_fit).map(|plan| (size(plan, all), plan)).collect();
                 by_size.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.ms.total_cmp(&b.1.ms)));
                 let mut kept: Vec<f64> = Vec::new();
-                for (_, route) in by_size.into_iter().filter(|(bytes, _)| *bytes > 0) {
-                    if kept.iter().filter(|ms| **ms <= route.ms).count() < RIVALS {
-                        kept.push(route.ms);
-                        bundles.insert((at, &route.needs[..]));
+                for (_, plan) in by_size.into_iter().filter(|(bytes, _)| *bytes > 0) {
+                    if kept.iter().filter(|ms| **ms <= plan.ms).count() < RIVALS {
+                        kept.push(plan.ms);
+                        bundles.insert((at, &plan.needs[..]));
                     }
                 }
             }
         }
     }
     let bundles: Vec<Bundle> = bundles.into_iter().collect();
-    let mut state = State::new(selection, start);
-    let (seed, heat) = match reach {
-        Reach::Wide(seed) => (seed, HOT),
-        Reach::Near => {
+    let mut state = Configuration::new(selection, start);
+    let (seed, heat) = match radius {
+        Radius::Wide(seed) => (seed, HOT),
+        Radius::Near => {
             for change in (0..state.has.len()).filter(|change| !start.contains(change)) {
                 state.prices[change] += CHARGE_FOR_STRAYING;
             }
             (0, 2.0 * COLD)
         }
-        Reach::Least => {
+        Radius::Least => {
             for change in 0..state.has.len() {
                 let charge =
                     if state.has[change] { -CHARGE_FOR_ANY_DIFFERENCE } else { CHARGE_FOR_ANY_DIFFERENCE };
@@ -341,9 +323,9 @@ pub(super) fn choose(selection: &Selection, start: &BTreeSet<usize>, reach: Reac
         }
     };
     state.climb(&bundles);
-    let is_wide = matches!(reach, Reach::Wide(_));
+    let is_wide = matches!(radius, Radius::Wide(_));
     if is_wide {
-        let mut afresh = State::new(selection, &BTreeSet::new());
+        let mut afresh = Configuration::new(selection, &BTreeSet::new());
         afresh.climb(&bundles);
         if afresh.score() > state.score() {
             state = afresh;

@@ -1,26 +1,43 @@
 //! What is read from the source before a fork is made: the workload, and which of it can be measured.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use afs_bench::is_statements_fault;
 use afs_core::{
-    Application, Call, Catalog, Database, DatabaseInfo, Error, Object, ObjectKind, QueryExecutor, Reach,
-    Result, TableName, TunedStatement, quote_ident,
+    Application, Call, Catalog, Database, DatabaseInfo, Error, Object, ObjectKind, Progress, QueryExecutor,
+    Reach, Result, Stop, TableName, TunedStatement, quote_ident,
 };
 use afs_postgres::workload::{Capture, Collector, Entry, TableActivity, read_activity, read_statistics};
 
-use super::{TuneOptions, Workload};
-use crate::parameters::{self, Form, is_statements_fault};
+use super::Workload;
+use crate::parameters::{self, Form};
 
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
+/// However short the budget, this is enough for a few statements on a busy machine.
+const LEAST_ALLOWANCE: Duration = Duration::from_secs(3);
 const TOP_CAPTURED: usize = 200;
 /// Captured statements past the top are listed up to this many, and then only counted.
 const MAX_LISTED: usize = 500;
 const MAX_SCHEMAS: usize = 4;
-pub(super) const NO_TABLE: &str = "it uses no table of this database";
-pub(super) const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
+pub(crate) const NOT_REACHED: &str = "the run ended before it was reached";
+pub(crate) const NO_TABLE: &str = "it uses no table of this database";
+pub(crate) const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
 /// Writes are cheap and would fall beyond the top, so this many on each table are measured all the same.
 const WRITES_FOR_EACH_TABLE: usize = 3;
+
+/// How much of a workload to take.
+pub(crate) struct Limits<'a> {
+    /// A role and settings for every statement, over those that its source gives.
+    pub application: &'a Application,
+    pub top: Option<usize>,
+    /// The time for planning the statements. Writes get half as much again.
+    pub allowance: Duration,
+    /// Where given, only the statements that hold one of these names.
+    pub only: Option<&'a BTreeSet<String>>,
+    pub stop: &'a Stop,
+    pub progress: &'a Progress,
+}
 
 /// A statement that the source can plan.
 #[derive(Clone)]
@@ -28,6 +45,8 @@ pub(crate) struct Admitted {
     pub entry: Entry,
     /// In a form that the server takes.
     pub call: Call,
+    /// The same for all statements that differ only in their values.
+    pub form: String,
     pub reach: Reach,
     pub catalog: Catalog,
     /// The planner's cost, where its values are known.
@@ -35,9 +54,12 @@ pub(crate) struct Admitted {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
 pub(crate) struct Survey {
     pub database: DatabaseInfo,
     pub inventory: Vec<Object>,
+    /// The names of its tables and views.
+    relations: BTreeSet<TableName>,
     pub activity: BTreeMap<TableName, TableActivity>,
     pub admitted: Vec<Admitted>,
     pub skipped: Vec<TunedStatement>,
@@ -48,7 +70,7 @@ pub(crate) struct Survey {
 }
 
 /// A statement's line in the result, as yet skipped.
-pub(super) fn row(entry: &Entry, reason: Option<String>) -> TunedStatement {
+pub(crate) fn row(entry: &Entry, reason: Option<String>) -> TunedStatement {
     let mut row = TunedStatement::default();
     (row.id, row.reason, row.application) = (entry.id.clone(), reason, entry.application.clone());
     (row.calls, row.source_ms) = (entry.calls, entry.total_ms);
@@ -57,46 +79,53 @@ pub(super) fn row(entry: &Entry, reason: Option<String>) -> TunedStatement {
 }
 
 impl Survey {
-    pub async fn take(source: &dyn Database, workload: &Workload, options: &TuneOptions) -> Result<Self> {
+    pub async fn take(source: &dyn Database, workload: &Workload, options: &Limits<'_>) -> Result<Self> {
         options.progress.step("Reading the workload");
         // So that a database that cannot be reached is known before a long log is read.
-        let session = source.connect(&options.application).await?;
-        let capture = capture(&*session, workload.clone()).await?;
-        let mut survey = Self {
-            database: session.database().clone(),
-            inventory: session.inventory().await?,
-            activity: read_activity(&*session).await?,
-            admitted: Vec::new(),
-            skipped: Vec::new(),
-            ignored: capture.ignored,
-            recorded_ms: capture.ignored_ms,
-            warnings: capture.warnings,
-        };
+        let session = source.connect(options.application).await?;
+        let Capture { mut entries, ignored, ignored_ms, warnings, .. } =
+            capture(&*session, workload.clone()).await?;
+        if let Some(only) = options.only {
+            let names = |entry: &Entry| afs_sql::names_in(&entry.samples[0].sql).unwrap_or_default();
+            entries.retain(|entry| names(entry).iter().any(|name| only.contains(name)));
+        }
+        let (started, database) = (Instant::now(), session.database().clone());
+        let mut survey = Self { database, ignored, recorded_ms: ignored_ms, warnings, ..Self::default() };
+        if !entries.is_empty() {
+            survey.inventory = session.inventory().await?;
+            survey.relations =
+                survey.inventory.iter().filter(|it| is_relation(it)).map(|it| it.name.clone()).collect();
+        }
+        if survey.database.engine == afs_core::Engine::PostgreSql && options.only.is_none() {
+            survey.activity = read_activity(&*session).await?;
+        }
         drop(session);
-        let is_captured = capture.entries.iter().any(|entry| entry.counted);
-        let mut reader = Reader { source, session: None, catalogs: Vec::new() };
+        let is_captured = entries.iter().any(|entry| entry.counted);
+        let mut reader = Reader { source, session: None };
         let (mut taken, top) = (0, options.top.unwrap_or(TOP_CAPTURED));
         let mut written = BTreeSet::new();
-        for (at, mut entry) in capture.entries.into_iter().enumerate() {
+        options.progress.step("Planning the statements at the source");
+        for (at, mut entry) in entries.into_iter().enumerate() {
             entry.application.role = options.application.role.clone().or(entry.application.role);
             entry.application.settings.extend(options.application.settings.clone());
-            if let Some(reason) = entry.skipped.take() {
-                survey.skip(&entry, reason);
-            } else if entry.counted
-                && ((taken >= top || at >= top.saturating_mul(3).max(MAX_LISTED))
-                    && !survey.needs_write(&entry)
-                    || options.stop.is_requested())
-            {
-                if entry.samples[0].kind.is_write() {
-                    written.extend(afs_sql::names_in(&entry.samples[0].sql).unwrap_or_default());
+            let is_write = entry.samples[0].kind.is_write();
+            let is_late = started.elapsed()
+                > options.allowance.max(LEAST_ALLOWANCE).mul_f64(if is_write { 1.5 } else { 1.0 });
+            let is_light = entry.counted && (taken >= top || at >= top.saturating_mul(3).max(MAX_LISTED));
+            let reason = match entry.skipped.take() {
+                Some(reason) => reason,
+                None if is_light && !survey.needs_write(&entry) => BEYOND_TOP.to_owned(),
+                None if is_late || options.stop.is_requested() => NOT_REACHED.to_owned(),
+                None => {
+                    let (before, counted) = (survey.admitted.len(), entry.counted);
+                    survey.admit(&mut reader, entry).await?;
+                    taken += if counted { survey.admitted.len() - before } else { 0 };
+                    continue;
                 }
-                survey.skip(&entry, BEYOND_TOP.to_owned());
-            } else {
-                options.progress.step("Planning the statements at the source");
-                let (before, counted) = (survey.admitted.len(), entry.counted);
-                survey.admit(&mut reader, entry).await?;
-                taken += if counted { survey.admitted.len() - before } else { 0 };
-            }
+            };
+            written
+                .extend(afs_sql::names_in(&entry.samples[0].sql).into_iter().flatten().filter(|_| is_write));
+            survey.skip(&entry, reason);
         }
         if let Some(top) = options.top.filter(|top| survey.admitted.len() > *top) {
             survey.admitted.sort_by(|a, b| {
@@ -114,8 +143,34 @@ impl Survey {
                 }
             }
         }
+        survey.read_catalogs(&mut reader).await?;
         survey.warn_of_missing_writes(is_captured, &written);
         Ok(survey)
+    }
+
+    /// Once for each role and set of the server's own settings. An application's, such as a tenant, do not count.
+    async fn read_catalogs(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for admitted in &mut self.admitted {
+            let Application { role, mut settings, .. } = admitted.entry.application.clone();
+            settings.retain(|name, _| !name.contains('.'));
+            groups.entry((role, settings)).or_default().push(admitted);
+        }
+        for group in groups.into_values() {
+            let tables = BTreeSet::from_iter(group.iter().flat_map(|admitted| admitted.reach.tables.clone()));
+            let session = reader.session(&group[0].entry.application).await?;
+            let catalog = session.catalog(Some(&Vec::from_iter(tables))).await?;
+            group.into_iter().for_each(|admitted| admitted.catalog = catalog.scoped(&admitted.reach.tables));
+        }
+        Ok(())
+    }
+
+    /// The size of the workload's tables.
+    pub fn data_bytes(&self) -> u64 {
+        let roots = self.admitted.iter().flat_map(|Admitted { reach, catalog, .. }| {
+            reach.tables.iter().filter_map(|name| Some(catalog.root(catalog.table(name)?)))
+        });
+        BTreeMap::from_iter(roots.map(|table| (&table.name, table.bytes))).into_values().flatten().sum()
     }
 
     /// Whether this is a write that names a table in use, on which few writes have been taken.
@@ -159,7 +214,7 @@ impl Survey {
                 self.warnings.push(warning);
             }
         }
-        let read = reader.read(&entry, &self.inventory).await;
+        let read = reader.read(&entry, &self.relations).await;
         let schemas = self.other_schemas(&entry, &read);
         if schemas.is_empty() {
             return self.settle(&entry, read, notes);
@@ -179,7 +234,7 @@ impl Survey {
                 (entry.id, entry.calls) = (format!("{}/{schema}", entry.id), share(entry.calls));
                 (entry.total_ms, entry.rows) = (entry.total_ms.map(share), entry.rows.map(share));
             }
-            let read = reader.read(&entry, &self.inventory).await;
+            let read = reader.read(&entry, &self.relations).await;
             self.settle(&entry, read, notes.clone())?;
         }
         Ok(())
@@ -218,13 +273,9 @@ impl Survey {
             }
             _ => None,
         };
-        let is_relation =
-            |kind| matches!(kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView);
-        let mut found: Vec<_> = self
-            .inventory
-            .iter()
-            .filter(|o| is_relation(o.kind) && Some(o.name.name.as_str()) == table)
-            .collect();
+        let Some(table) = table else { return Vec::new() };
+        let mut found: Vec<_> =
+            self.inventory.iter().filter(|o| is_relation(o) && o.name.name == table).collect();
         found.sort_by_key(|object| std::cmp::Reverse(object.bytes));
         found.truncate(if read.is_ok() && found.len() == 1 { 0 } else { MAX_SCHEMAS });
         found.into_iter().map(|object| object.name.schema.clone()).collect()
@@ -258,6 +309,10 @@ impl Survey {
     }
 }
 
+fn is_relation(object: &Object) -> bool {
+    matches!(object.kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView)
+}
+
 async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capture> {
     let (mut collector, database) = (Collector::default(), session.database().name.clone());
     if workload.paths.is_empty() && workload.texts.is_empty() {
@@ -274,7 +329,6 @@ async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capt
 struct Reader<'a> {
     source: &'a dyn Database,
     session: Option<(Application, Box<dyn QueryExecutor>)>,
-    catalogs: Vec<(Application, Vec<TableName>, Catalog)>,
 }
 
 impl Reader<'_> {
@@ -286,7 +340,7 @@ impl Reader<'_> {
         Ok(&*self.session.insert((application.clone(), session)).1)
     }
 
-    async fn read(&mut self, entry: &Entry, inventory: &[Object]) -> Result<Admitted> {
+    async fn read(&mut self, entry: &Entry, relations: &BTreeSet<TableName>) -> Result<Admitted> {
         let session = self.session(&entry.application).await?;
         let mut call = Call::new(entry.samples[0].clone(), PLANNING_LIMIT);
         let has_values = parameters::count(&call.statement.sql) <= call.statement.params.len();
@@ -294,22 +348,12 @@ impl Reader<'_> {
             call = Form::new(session, &call).await?.stand_in()?;
         }
         let reach = session.reach(&call).await?;
-        if !inventory.iter().any(|object| reach.tables.contains(&object.name)) {
+        if !reach.tables.iter().any(|name| relations.contains(name)) {
             return Err(Error::input(NO_TABLE));
         }
         parameters::refuse_server_wide(&reach)?;
         let cost = if has_values { session.explain(&call).await?.root.total_cost } else { 0.0 };
-        let is_same = |(application, tables, _): &&(_, _, _)| {
-            (application, tables) == (&entry.application, &reach.tables)
-        };
-        let catalog = match self.catalogs.iter().find(is_same) {
-            Some((.., catalog)) => catalog.clone(),
-            None => {
-                let catalog = self.session(&entry.application).await?.catalog(Some(&reach.tables)).await?;
-                self.catalogs.push((entry.application.clone(), reach.tables.clone(), catalog.clone()));
-                catalog
-            }
-        };
-        Ok(Admitted { entry: entry.clone(), call, reach, catalog, cost, notes: Vec::new() })
+        let (form, catalog) = (afs_sql::fingerprint(&entry.samples[0].sql), Catalog::default());
+        Ok(Admitted { entry: entry.clone(), call, form, reach, catalog, cost, notes: Vec::new() })
     }
 }

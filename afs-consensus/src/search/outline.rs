@@ -1,19 +1,14 @@
-//! Telling plans apart: exactly, and but for scans that are a small part of them.
+//! Telling plans apart but for scans that are a small part of them.
 //!
 //! An index on a small table changes the plan of every slow statement that reads it, and the time of none. To run
 //! them all again would take most of the budget, and their noise would pass for harm.
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use afs_core::{Plan, PlanNode};
-use xxhash_rust::xxh3::xxh3_64;
+use afs_core::{Operator, Plan, PlanNode};
 
-/// A scan that runs once is a small part of a plan up to this share of its cost.
-pub(super) const SMALL_PART: f64 = 0.12;
-
-pub(super) fn shape(plan: &Plan) -> u64 {
-    xxh3_64(plan.shape().as_bytes())
-}
+use crate::constants::SMALL_PART;
 
 /// The same for plans that differ only in how they scan for small parts.
 pub(super) fn outline(plan: &Plan) -> u64 {
@@ -27,11 +22,12 @@ pub(super) fn outline(plan: &Plan) -> u64 {
         let _ =
             write!(text, "\n{:?}", (node_type, variant, table, alias, index, node.workers, children.len()));
         // A nested loop repeats its inner side, and a hash or a store of rows fills itself once.
-        let is_kept = matches!(node_type.as_str(), "Hash" | "Materialize");
-        let repeats = |at: usize| is_repeated && !is_kept || node_type == "Nested Loop" && at > 0;
+        let is_kept = matches!(node.operator(), Operator::Hash | Operator::Materialize);
+        let repeats =
+            |at: usize| is_repeated && !is_kept || node.operator() == Operator::NestedLoop && at > 0;
         waiting.extend(children.iter().enumerate().map(|(at, child)| (child, repeats(at))));
     }
-    xxh3_64(text.as_bytes())
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
 #[cfg(test)]

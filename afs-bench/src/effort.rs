@@ -1,0 +1,147 @@
+//! How hard to sample. Efforts differ; the rule that judges the samples does not.
+
+use std::time::Duration;
+
+use afs_core::{Gain, Measurement};
+
+/// How often a call is run by itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Runs {
+    /// The most samples.
+    pub most: usize,
+    /// No further sample is begun after this long.
+    pub allowance_ms: f64,
+    /// A first run that takes this long is the only sample. Any other only warms the caches.
+    pub once_from_ms: f64,
+}
+
+impl Runs {
+    /// One run, to see what a call takes and returns.
+    pub const ONCE: Self = Self { most: 1, allowance_ms: 0.0, once_from_ms: 0.0 };
+}
+
+/// What the samples have to settle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Question {
+    Gain,
+    Harm,
+    Both,
+}
+
+/// How hard to sample a comparison.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    question: Question,
+    pub(crate) confidence: f64,
+    /// What looks faster or slower gets this many pairs, however long they take.
+    least_pairs: usize,
+    /// A settled answer is sampled up to this many pairs, while that takes under `patience`.
+    enough_pairs: usize,
+    most_pairs: usize,
+    patience: Duration,
+    allowance: Duration,
+    /// A control slower than this is not run again for a candidate that is far ahead of it.
+    pub(crate) slow_control_ms: f64,
+    /// The control is never run again: its earlier samples will do.
+    pub(crate) is_unpaired: bool,
+    /// The samples are fresh, and no choice was made by them.
+    pub(crate) confirms: bool,
+    /// A candidate that is slower is not cut off, since the question is by how much.
+    pub(crate) runs_to_the_end: bool,
+    /// A call whose plan stays as it is is not timed.
+    pub(crate) skips_same_plan: bool,
+}
+
+impl Effort {
+    /// Cheap, for every candidate.
+    pub const SCREEN: Self = Self {
+        question: Question::Gain,
+        confidence: 0.95,
+        least_pairs: 1,
+        enough_pairs: 4,
+        most_pairs: 16,
+        patience: Duration::from_millis(300),
+        allowance: Duration::from_millis(800),
+        slow_control_ms: 0.0,
+        is_unpaired: false,
+        confirms: false,
+        runs_to_the_end: false,
+        skips_same_plan: false,
+    };
+
+    /// Cheaper still, where many statements share the time.
+    pub const SKIM: Self =
+        Self { most_pairs: 3, allowance: Duration::from_millis(40), is_unpaired: true, ..Self::SCREEN };
+
+    /// For a leader, whose screening figure is the best of many and so too high.
+    pub fn confirm(allowance: Duration) -> Self {
+        Self {
+            confidence: 0.99,
+            least_pairs: 3,
+            enough_pairs: 15,
+            most_pairs: 300,
+            patience: allowance.mul_f64(0.3).min(Duration::from_millis(1200)),
+            allowance,
+            slow_control_ms: 1000.0,
+            confirms: true,
+            ..Self::SCREEN
+        }
+    }
+
+    /// For a statement under advice that has been chosen: is it faster, slower or the same?
+    pub fn assess(allowance: Duration) -> Self {
+        let slow_control_ms = afs_core::units::milliseconds(allowance).clamp(250.0, 1000.0);
+        Self {
+            question: Question::Both,
+            enough_pairs: 6,
+            most_pairs: 40,
+            slow_control_ms,
+            ..Self::confirm(allowance)
+        }
+    }
+
+    /// For a call that only has to come to no harm.
+    pub fn guard(allowance: Duration) -> Self {
+        Self {
+            question: Question::Harm,
+            enough_pairs: 4,
+            patience: Duration::from_millis(60),
+            slow_control_ms: 10.0,
+            ..Self::assess(allowance).skipping_same_plan()
+        }
+    }
+
+    /// The same, but that a call whose plan stays as it is is not timed.
+    #[must_use]
+    pub fn skipping_same_plan(self) -> Self {
+        Self { skips_same_plan: true, ..self }
+    }
+
+    /// The same, but that a slower candidate is not cut off.
+    #[must_use]
+    pub fn to_the_end(self) -> Self {
+        Self { runs_to_the_end: true, ..self }
+    }
+
+    pub(crate) fn is_done(&self, measured: &Measurement, spent: Duration) -> bool {
+        /// A call that looks harmed gets this many times its allowance, or a second.
+        const DOUBT: u32 = 4;
+        let (pairs, margin) = (measured.after_samples_ms.len(), Gain::margin(measured.before_ms));
+        let is_beside = |bound: f64| measured.interval.is_some_and(|it| it.low > bound || it.high < bound);
+        let is_settled = match self.question {
+            Question::Gain => is_beside(margin.high),
+            Question::Harm => is_beside(margin.low),
+            Question::Both => measured.gain != Gain::Inconclusive,
+        };
+        let is_in_doubt = self.question != Question::Gain && measured.may_harm();
+        let looks_same = Gain::between(measured.before_ms, measured.after_ms) == Gain::Negligible;
+        let is_late = match is_in_doubt {
+            true => spent >= self.allowance.max(Duration::from_millis(250)) * DOUBT,
+            false => spent >= self.allowance,
+        };
+        let is_enough = is_settled && (pairs >= self.enough_pairs || spent >= self.patience);
+        pairs >= self.most_pairs
+            || is_late && looks_same
+            || pairs >= self.least_pairs && (is_late || is_enough)
+    }
+}

@@ -1,0 +1,279 @@
+//! Doing no harm: every statement is measured afresh, and the set is repaired until none is slower under it and
+//! every index in it earns its place.
+
+use afs_core::{Error, Gain, Measurement, Objective, Outcome, Result};
+
+use super::{Checked, Search, Set, StatementPlans, Time, best, each_plan, without};
+use crate::constants::*;
+use crate::selection::Radius;
+
+impl StatementPlans {
+    fn measurement(&self, case: usize) -> Option<&Measurement> {
+        match &self.checked.as_ref()?.outcomes[case] {
+            Outcome::Measured(measured) => Some(measured),
+            _ => None,
+        }
+    }
+
+    fn has(&self, gain: Gain) -> bool {
+        let counted = (0..self.cases.len()).filter(|case| self.cases[*case].weight > 0.0);
+        counted.filter_map(|case| self.measurement(case)).any(|measured| measured.gain == gain)
+    }
+
+    /// The first case that the set harms. What a write pays to keep indexes up to date is priced instead.
+    fn harmed_case(&self) -> Option<usize> {
+        let checked = self.checked.as_ref().filter(|checked| !checked.visible.is_empty())?;
+        let has_upkeep = self.upkeep(&checked.visible.iter().copied().collect()).next().is_some();
+        (0..self.cases.len()).find(|case| match &checked.outcomes[*case] {
+            Outcome::Measured(measured) if has_upkeep && !measured.upper_bound => {
+                let is_replanned = !self.cases[*case].plans[checked.plans[*case]].needs.is_empty();
+                is_replanned && measured.may_harm() && measured.speedup * WRITE_TOLERANCE < 1.0
+            }
+            // With the same plan, only planning can have become slower, so noise gets no benefit of the doubt.
+            Outcome::Measured(measured) if checked.plans[*case] == 0 && !self.hides_plans => {
+                measured.gain == Gain::Slower
+            }
+            outcome => outcome.may_harm(),
+        })
+    }
+
+    /// Its calls, with its measured time before and after. Under the same plan, only a verdict tells them apart.
+    fn measured_times(&self) -> (f64, f64, f64) {
+        let times = |case: usize| match (self.measurement(case), &self.checked) {
+            (Some(it), Some(checked))
+                if checked.plans[case] != 0 || self.is_write || it.gain == Gain::Faster =>
+            {
+                (it.before_ms, it.after_ms)
+            }
+            _ => (self.cases[case].base_ms(), self.cases[case].base_ms()),
+        };
+        (self.calls, self.mean(|case| times(case).0), self.mean(|case| times(case).1))
+    }
+
+    /// Fresh pairs say more about a plan than the search's few runs.
+    fn learn(&mut self) {
+        let (Some(checked), harmed) = (&self.checked, self.harmed_case()) else { return };
+        for (at, (case, plan)) in self.cases.iter_mut().zip(checked.plans.iter().copied()).enumerate() {
+            let speedup = match &checked.outcomes[at] {
+                Outcome::Measured(measured) if !measured.lower_bound => {
+                    if self.is_bulk {
+                        case.plans[0].time = Time::Run(measured.before_ms, 1);
+                    }
+                    measured.speedup
+                }
+                Outcome::Failed(_) => 1.0,
+                _ => continue,
+            };
+            let (base_ms, is_harm) = (case.base_ms(), harmed == Some(at));
+            // The search's own times have to agree with the pairs on whether there is harm.
+            let time = match is_harm {
+                true => (base_ms / speedup).max(WRITE_TOLERANCE * (base_ms + Gain::MIN_MS)),
+                false => (base_ms / speedup).min(base_ms * TOLERANCE),
+            };
+            // With harm, the plans like it too, or a repair would swap one small index after another.
+            for other in 1..case.plans.len() {
+                let is_meant = match is_harm {
+                    true => other == plan || case.is_like(other, plan) && !case.is_like(other, 0),
+                    false => other == plan && (self.is_bulk || !self.is_write),
+                };
+                if is_meant && !case.plans[other].needs.is_empty() {
+                    case.plans[other].time = Time::Run(time, CERTAIN);
+                }
+            }
+        }
+    }
+}
+
+impl Search<'_> {
+    /// About how long the check of the chosen set will take.
+    pub(super) async fn checking_ms(&mut self) -> Result<f64> {
+        let ms = each_plan(&self.plan_all(&self.model.chosen.clone()).await?).map(|(at, case, plan)| {
+            let case = &self.model.statements[at].cases[case];
+            let runs_ms = CHECKING_RUNS * (case.base_ms().min(SLOW_MS) + case.ms(plan) + OVERHEAD_MS);
+            if plan == 0 || case.stays_endless(plan) { 0.0 } else { runs_ms }
+        });
+        Ok(ms.sum::<f64>().clamp(self.model.budget_ms * CHECKING.0, self.model.budget_ms * CHECKING.1))
+    }
+
+    /// Measures the reads, and then the writes too if `with_writes`, until the set does no harm. Past `until` it
+    /// only takes indexes out, and measures as little as shows that the rest may stay.
+    pub async fn check(&mut self, with_writes: bool, until: f64) -> Result<()> {
+        for repairs in 0.. {
+            self.model.chosen = self.without_unused(&self.model.chosen.clone()).await?;
+            self.prefer_safer_forms().await?;
+            let mut harmed = self.measure_all(false, until).await?;
+            if harmed.is_empty() && with_writes {
+                harmed = self.measure_all(true, until).await?;
+            }
+            if harmed.is_empty() {
+                if !with_writes || !self.drop_costly() && !self.drop_idle().await? {
+                    break;
+                }
+            } else if repairs < REPAIRS && !self.is_past(until) {
+                let ids: Vec<_> = harmed.iter().map(|at| self.model.statements[*at].id.as_str()).collect();
+                self.testbed.step(format!("Repairing a set that slows {}", ids.join(", ")));
+                let end = self.testbed.now_ms() + self.left(until) * (1.0 - FIRST_PASS);
+                for at in &harmed {
+                    self.visit(*at, 0.0).await?;
+                }
+                self.choose(Radius::Least, PESSIMISM, end, end).await?;
+            }
+            for at in harmed {
+                self.drop_culprit(at).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Measures the statements that have not been measured under this set, and returns the harmed.
+    async fn measure_all(&mut self, writes: bool, until: f64) -> Result<Vec<usize>> {
+        let (set, all) = (self.model.advised(), self.plan_all(&self.model.advised()).await?);
+        let statements = &self.model.statements;
+        let is_due = |at: &usize| {
+            let statement = &statements[*at];
+            let sees_all = statement.is_write || statement.hides_plans;
+            let holds = |known: &Checked| {
+                known.plans == all[*at] && (!sees_all || known.visible == statement.visible(&set))
+            };
+            statement.is_write == writes && !statement.checked.as_ref().is_some_and(holds)
+        };
+        let mut due: Vec<_> = (0..statements.len()).filter(is_due).collect();
+        // Those whose plans are as they were go last, and get what time is left.
+        due.sort_by_key(|at| (statements[*at].is_bulk, all[*at].iter().all(|plan| *plan == 0)));
+        let changed = due.iter().filter(|at| all[**at].iter().any(|plan| *plan != 0)).count();
+        for (position, at) in due.iter().copied().enumerate() {
+            let statement = &self.model.statements[at];
+            let (visible, hidden) =
+                (statement.visible(&set), [statement.hidden(&Set::new()), statement.hidden(&set)]);
+            self.testbed.step(format!(
+                "Measuring {} afresh ({} of {})",
+                statement.id,
+                position + 1,
+                due.len()
+            ));
+            let sharing = if position < changed { changed } else { due.len() } - position + 1;
+            let left_ms = if self.testbed.is_stopped() { 0.0 } else { self.left(until) };
+            let (allowance_ms, mut outcomes) =
+                (left_ms * FIRST_PASS / (sharing * all[at].len()) as f64, Vec::new());
+            for (case, plan) in all[at].iter().copied().enumerate() {
+                let known = &self.model.statements[at].cases[case];
+                if known.is_endless() && known.plans[plan].time == Time::Unknown {
+                    self.time_unless_known((at, case, plan), &set, known.base_ms()).await?;
+                }
+                outcomes.push(match self.model.statements[at].cases[case].stays_endless(plan) {
+                    true if plan != 0 => {
+                        Outcome::Skipped(Error::refused("it is cut off, and nothing promises a cure"))
+                    }
+                    _ => self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?,
+                });
+            }
+            let statement = &mut self.model.statements[at];
+            statement.checked = Some(Checked { visible, plans: all[at].clone(), outcomes });
+            statement.learn();
+        }
+        let is_harmed =
+            |(_, it): &(usize, &StatementPlans)| it.is_write == writes && it.harmed_case().is_some();
+        Ok(self.model.statements.iter().enumerate().filter(is_harmed).map(|(at, _)| at).collect())
+    }
+
+    /// Where a statement is still harmed as it was, takes out the index at fault that is missed least.
+    async fn drop_culprit(&mut self, at: usize) -> Result<()> {
+        let set = self.model.advised();
+        let (plans, statement) = (self.plan(at, &set).await?, &mut self.model.statements[at]);
+        let (visible, harmed) = (statement.visible(&set), statement.harmed_case());
+        let (Some(case), Some(checked)) = (harmed, statement.checked.take()) else { return Ok(()) };
+        let needs = statement.cases[case].plans[plans[case]].needs.clone();
+        if checked.plans[case] != plans[case] || needs.is_empty() && checked.visible != visible {
+            return Ok(());
+        }
+        let (limit_ms, mut merits) = (PATIENCE * statement.cases[case].base_ms(), Vec::new());
+        for suspect in if needs.is_empty() { &visible } else { &needs } {
+            let rest = without(&set, *suspect);
+            let hidden = self.model.statements[at].hidden(&rest);
+            // Where no plan shows an index at work, only a run can tell which it is.
+            let merit = match needs.is_empty() {
+                false => self.score(&rest).await?,
+                true => match self.testbed.time(at, case, &hidden, limit_ms).await? {
+                    Time::Run(ms, _) => -ms,
+                    _ => f64::MIN,
+                },
+            };
+            merits.push((merit, *suspect));
+        }
+        best(merits).into_iter().for_each(|culprit| self.model.ban(culprit));
+        Ok(())
+    }
+
+    /// Puts the writes' measured prices in place of the estimates, and takes out what then does not pay. Returns
+    /// whether there was any. There are no additions: they would be measured on a fork that the writes have changed.
+    fn drop_costly(&mut self) -> bool {
+        let (before, model) = (self.model.advised(), &mut *self.model);
+        let times: Vec<_> = model.statements.iter().map(StatementPlans::measured_times).collect();
+        // What each candidate costs all calls of the writes.
+        let mut prices = vec![0.0_f64; model.candidates.len()];
+        for (statement, (calls, before_ms, after_ms)) in model.statements.iter_mut().zip(&times) {
+            let estimated: f64 = statement.upkeep(&before).map(|(_, ms)| ms).sum();
+            let is_replanned =
+                statement.checked.iter().any(|checked| !statement.needs(&checked.plans).is_empty());
+            if estimated > 0.0 && !is_replanned {
+                let factor = ((after_ms - before_ms) / estimated).max(LEAST_UPKEEP);
+                statement.effects.values_mut().for_each(|effect| effect.upkeep_ms *= factor);
+            }
+            statement.upkeep(&before).for_each(|(candidate, ms)| prices[candidate] += calls * ms);
+        }
+        for candidate in model.chosen.clone().into_iter().filter(|at| prices[*at] > 0.0) {
+            let selection = model.selection(PESSIMISM, None);
+            if selection.score(&without(&model.chosen, candidate))
+                > selection.score(&model.chosen) + LEAST_PROGRESS
+            {
+                model.ban(candidate);
+            }
+        }
+        // A write may pay only where the workload gains in total, and no set is advised that does not gain at all.
+        let gains = |objective: Objective| objective.speedup(times.iter().copied()) > Some(1.0);
+        let is_paid_for = prices.iter().all(|price| *price == 0.0) || gains(Objective::TotalTime);
+        if model.advised() == before && !(gains(model.objective) && is_paid_for) {
+            let selection = model.selection(PESSIMISM, None);
+            let merit = |at: &usize| {
+                if is_paid_for { selection.score(&without(&model.chosen, *at)) } else { prices[*at] }
+            };
+            best(model.chosen.iter().map(|at| (merit(at), *at)))
+                .into_iter()
+                .for_each(|worst| model.ban(worst));
+        }
+        model.advised() != before
+    }
+
+    /// Takes out an index that only the search's noisy times spoke for, and returns whether there was one.
+    async fn drop_idle(&mut self) -> Result<bool> {
+        'candidates: for candidate in &self.model.chosen - &self.model.pinned {
+            let rest = without(&self.model.advised(), candidate);
+            for at in 0..self.model.statements.len() {
+                let statement = &self.model.statements[at];
+                let is_used = statement.checked.as_ref().is_some_and(|checked| {
+                    statement.needs(&checked.plans).contains(&candidate)
+                        || statement.hides_plans && checked.visible.contains(&candidate)
+                });
+                if !is_used {
+                    continue;
+                } else if statement.has(Gain::Faster) {
+                    continue 'candidates;
+                }
+                // It may be what keeps this statement off a slower plan through another index.
+                let plans = self.plan(at, &rest).await?;
+                let statement = &self.model.statements[at];
+                let is_safe = |(case, plan): (&super::CasePlans, &usize)| {
+                    *plan == 0
+                        || case.plans[*plan].time != Time::Unknown
+                            && !case.is_harmful(*plan, statement.is_write)
+                };
+                if !statement.cases.iter().zip(&plans).all(is_safe) {
+                    continue 'candidates;
+                }
+            }
+            self.model.ban(candidate);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+}

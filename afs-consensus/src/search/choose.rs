@@ -1,0 +1,148 @@
+//! Choosing a set from what is known, and looking at what it really does.
+
+use afs_core::{Gain, Result};
+
+use super::{Search, Set, Time, best, each_plan, without};
+use crate::constants::*;
+use crate::selection::Radius;
+
+impl Search<'_> {
+    /// Chooses a set, looks at what it really does, and chooses again nearby until it does as foreseen. The
+    /// best that was seen becomes the chosen set. After `choosing_ends`, harm is only met with removals.
+    pub(super) async fn choose(
+        &mut self,
+        mut radius: Radius,
+        share: f64,
+        choosing_ends: f64,
+        until: f64,
+    ) -> Result<()> {
+        let (mut set, mut tried) = (self.model.chosen.clone(), Vec::new());
+        // With nothing to show yet, even a stop waits for one set to be looked at.
+        let is_first = set.is_empty();
+        let last =
+            if is_first { until.max(self.testbed.now_ms()) + GRACE * self.model.budget_ms } else { until };
+        for turn in 0..CHOICES.0 {
+            if self.is_past(if turn == 0 { until } else { choosing_ends }) && !(is_first && turn == 0) {
+                break;
+            }
+            let next = self
+                .model
+                .selection(if turn < CHOICES.1 { share } else { PESSIMISM }, None)
+                .choose(&set, radius);
+            if tried.contains(&next) || !self.observe(&next, last).await? {
+                break;
+            }
+            self.adopt_if_better(&next, until).await?;
+            tried.push(next.clone());
+            (set, radius) = (next, if radius == Radius::Least { radius } else { Radius::Near });
+        }
+        // Repairs can go on finding new harm, but removals come to an end.
+        while self.observe(&set, last).await? {
+            self.adopt_if_better(&set, until).await?;
+            let rest = &self.without_unused(&set).await? - &self.culprits(&set).await?;
+            if rest == set {
+                break;
+            }
+            set = rest;
+        }
+        Ok(())
+    }
+
+    /// Plans every statement under a set, and runs the plans whose times are not yet known well enough. The most
+    /// expensive are run last, and only while the set looks better than the chosen one. Returns false where `until`
+    /// came first.
+    async fn observe(&mut self, set: &Set, until: f64) -> Result<bool> {
+        let mut open = Vec::new();
+        for id @ (at, case, plan) in each_plan(&self.plan_all(set).await?) {
+            let (statement, known) = (&self.model.statements[at], &self.model.statements[at].cases[case]);
+            let is_open = match known.plans[plan].time {
+                Time::Unknown => !statement.is_bulk,
+                Time::AtLeast(ms) => ms < known.base_ms(),
+                // One slow run may have been the machine's doing.
+                Time::Run(ms, looks) => {
+                    let is_doubtful = looks < SECOND_OPINIONS.0 && ms < SECOND_OPINIONS.1 * known.base_ms();
+                    is_doubtful && known.is_harmful(plan, statement.is_write)
+                }
+            };
+            open.extend(is_open.then(|| (known.ms(plan), TOLERANCE * known.base_ms() + Gain::MIN_MS, id)));
+        }
+        open.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for (ms, limit_ms, id) in open {
+            if ms > EXPENSIVE_SHARE * self.model.budget_ms && !self.is_better(set).await? {
+                break;
+            } else if self.testbed.now_ms() > until {
+                return Ok(false);
+            }
+            self.time_unless_known(id, set, limit_ms).await?;
+        }
+        Ok(true)
+    }
+
+    async fn adopt_if_better(&mut self, set: &Set, until: f64) -> Result<()> {
+        if self.is_better(set).await? {
+            self.look_again(set, until).await?;
+            if self.is_better(set).await? {
+                self.model.chosen.clone_from(set);
+            }
+        }
+        Ok(())
+    }
+
+    async fn is_better(&mut self, set: &Set) -> Result<bool> {
+        Ok(*set != self.model.chosen
+            && self.score(set).await? > self.score(&self.model.chosen.clone()).await?)
+    }
+
+    /// Of many plans, a choice takes those whose one run was lucky. So each that may really be no faster than
+    /// the statement is today gets a second run, and so does today's.
+    async fn look_again(&mut self, set: &Set, until: f64) -> Result<()> {
+        for (at, case, plan) in each_plan(&self.plan_all(set).await?).filter(|(.., plan)| *plan != 0) {
+            for (timed, under) in [(plan, set), (0, &Set::new())] {
+                let known = &self.model.statements[at].cases[case];
+                let (base_ms, most_ms) = (known.base_ms(), PATIENCE * EXPENSIVE_SHARE * self.model.budget_ms);
+                let is_doubtful =
+                    !known.is_like(plan, 0) && PATIENCE * known.ms(plan) > base_ms && base_ms < most_ms;
+                if is_doubtful && matches!(known.plans[timed].time, Time::Run(_, 1)) && !self.is_past(until) {
+                    self.time((at, case, timed), under, PATIENCE * base_ms).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each call that a set harms, the index at fault that is missed least.
+    async fn culprits(&mut self, set: &Set) -> Result<Set> {
+        let (selection, mut culprits) = (self.model.selection(1.0, None), Set::new());
+        for (at, case, plan) in each_plan(&self.plan_all(set).await?) {
+            let statement = &self.model.statements[at];
+            if !statement.cases[case].is_harmful(plan, statement.is_write) {
+                continue;
+            }
+            let (mut suspects, visible) =
+                (statement.cases[case].plans[plan].needs.clone(), statement.visible(set));
+            // An index can change an estimate, and so a plan, without being used.
+            for seen in if suspects.is_empty() { visible.clone() } else { Vec::new() } {
+                suspects.extend((self.plan(at, &without(set, seen)).await?[case] != plan).then_some(seen));
+            }
+            let suspects = if suspects.is_empty() { visible } else { suspects };
+            if !suspects.iter().any(|suspect| culprits.contains(suspect)) {
+                let rest = set - &culprits;
+                culprits.extend(best(
+                    suspects.into_iter().map(|one| (selection.score(&without(&rest, one)), one)),
+                ));
+            }
+        }
+        Ok(culprits)
+    }
+
+    pub(super) async fn without_unused(&mut self, set: &Set) -> Result<Set> {
+        let all = self.plan_all(set).await?;
+        Ok(self
+            .model
+            .statements
+            .iter()
+            .zip(&all)
+            .flat_map(|(statement, plans)| statement.needs(plans))
+            .collect())
+    }
+}

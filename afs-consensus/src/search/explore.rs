@@ -1,0 +1,151 @@
+//! Finding the plans that statements could take near the chosen set, and running those most worth their time.
+
+use afs_core::Result;
+use rand::RngExt;
+use rand::seq::{IndexedRandom, SliceRandom};
+
+use super::{PlanId, Search, Set, Time, best, without};
+use crate::constants::*;
+
+impl Search<'_> {
+    /// Nothing is run. With `every_one_by`, every statement is looked at, if that can be done by then.
+    pub(super) async fn find_plans(&mut self, until: f64, every_one_by: Option<f64>) -> Result<()> {
+        let all = self.plan_all(&self.model.chosen.clone()).await?;
+        let weights = self.model.weights(&all);
+        let has_room = |at: &usize| {
+            let statement = &self.model.statements[*at];
+            statement.cases[0].base_ms().max(statement.ms(&all[*at])) > TOO_QUICK_MS
+                && !statement.effects.is_empty()
+        };
+        let mut order: Vec<_> = (0..all.len()).filter(has_room).collect();
+        order.shuffle(&mut self.rng);
+        order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]).then(self.shown[*a].cmp(&self.shown[*b])));
+        for (position, at) in order.iter().copied().enumerate() {
+            if self.is_past(every_one_by.unwrap_or(until)) && !(every_one_by.is_some() && position == 0) {
+                break;
+            }
+            if every_one_by.is_some() || self.rng.random::<f64>() < weights[at] / LIGHT + LIGHT {
+                let fair_ms = self.left(until) / (order.len() - position) as f64;
+                self.visit(at, self.testbed.now_ms() + 2.0 * fair_ms).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows a statement the candidates that may serve it, and takes away those that it picks, one after another.
+    pub(super) async fn visit(&mut self, at: usize, until: f64) -> Result<()> {
+        let chosen = self.model.chosen.clone();
+        let current = self.plan(at, &chosen).await?;
+        let (model, budget) = (&self.model, self.model.storage_budget.unwrap_or(u64::MAX));
+        let useful = model.statements[at].effects.iter().filter(|(candidate, effect)| {
+            effect.may_serve && !model.candidates[**candidate].is_out && model.bytes([*candidate]) <= budget
+        });
+        let (fresh, mut known): (Vec<_>, Vec<_>) =
+            useful.map(|(candidate, _)| *candidate).partition(|candidate| *candidate >= self.shown[at]);
+        self.shown[at] = model.candidates.len();
+        known.shuffle(&mut self.rng);
+        known.truncate(SHOWN);
+        for (position, pool) in fresh.chunks(SHOWN).chain([&known[..]]).enumerate() {
+            let mut set: Set = chosen.iter().chain(pool).copied().collect();
+            let (keeps_chosen, mut picked) = (self.rng.random_ratio(1, 2), Vec::new());
+            // Where time is short, each pool is still looked at once.
+            for _ in 0..if position > 0 && self.is_past(until) { 1 } else { DESCENT } {
+                let plans = self.plan(at, &set).await?;
+                let mut needs = Vec::from_iter(self.model.statements[at].needs(&plans));
+                needs.retain(|need| !(keeps_chosen && chosen.contains(need)));
+                // Taking away the large ones leads to the plans that a tight budget can afford.
+                let size = |need: &usize| (self.model.bytes([need]) as f64 + 1.0).sqrt();
+                let Ok(&next) = needs.choose_weighted(&mut self.rng, size) else { break };
+                set.remove(&next);
+                picked.extend((!chosen.contains(&next)).then_some(next));
+            }
+            for added in picked {
+                self.plan(at, &chosen.iter().copied().chain([added]).collect()).await?;
+            }
+        }
+        for removed in self.model.statements[at].needs(&current) {
+            self.plan(at, &without(&chosen, removed)).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs new plans, the most promising for its time first, whichever statement it belongs to.
+    pub(super) async fn time_plans(&mut self, until: f64) -> Result<()> {
+        let current = self.plan_all(&self.model.chosen.clone()).await?;
+        let mut weights = self.model.weights(&current);
+        let mut prospects: Vec<_> = (0..current.len()).map(|at| self.prospect(at, &current[at])).collect();
+        let mut runs = vec![1.0; current.len()];
+        while !self.is_past(until) {
+            let ranked = prospects.iter().flatten().map(|(promise, id)| (promise * weights[id.0], *id));
+            let Some(id @ (at, case, plan)) = best(ranked) else { break };
+            // Many visible indexes slow the planning, so a plan is timed with its own alone where that gives it.
+            let needs = self.model.statements[at].cases[case].plans[plan].needs.iter().copied().collect();
+            self.plan(at, &needs).await?;
+            let known = &self.model.statements[at].cases[case];
+            let limit_ms = (PATIENCE * known.ms(current[at][case])).min(TOLERANCE * known.base_ms());
+            self.time_unless_known(id, &known.plans[plan].under.iter().copied().collect(), limit_ms).await?;
+            // Each further run of one statement counts for less, or the quick statements would take all the time.
+            weights[at] *= runs[at] / (runs[at] + 1.0);
+            runs[at] += 1.0;
+            prospects[at] = self.prospect(at, &current[at]);
+        }
+        Ok(())
+    }
+
+    /// A statement's untimed plan that promises most for each millisecond, over the timed ones that need no more storage.
+    fn prospect(&mut self, at: usize, current: &[usize]) -> Option<(f64, PlanId)> {
+        let (model, statement) = (&self.model, &self.model.statements[at]);
+        let budget = model.storage_budget.unwrap_or(u64::MAX).min(model.data_bytes.max(1)) as f64;
+        let price = PRICE_OF_BUDGET * (model.statements.len() as f64).sqrt() / budget;
+        let mut prospects = Vec::new();
+        for (position, case) in statement.cases.iter().enumerate().filter(|_| !statement.is_bulk) {
+            let added = |plan: usize| {
+                model.bytes(case.plans[plan].needs.iter().filter(|it| !model.chosen.contains(it))) as f64
+            };
+            let (open, timed): (Vec<_>, Vec<_>) = (0..case.plans.len())
+                .filter(|plan| case.plans[*plan].under.iter().all(|seen| !model.candidates[*seen].is_out))
+                .partition(|plan| case.plans[*plan].time == Time::Unknown);
+            let rivals: Vec<_> = timed.into_iter().map(|plan| (added(plan), case.ms(plan))).collect();
+            let novelty = statement.novelty(position);
+            for plan in open {
+                let (ms, added) = (case.ms(plan), added(plan));
+                let no_larger = rivals.iter().filter(|(bytes, _)| *bytes <= added).map(|(_, ms)| *ms);
+                let to_beat = no_larger.fold(case.ms(current[position]), f64::min);
+                let surprise = SURPRISE[0] + SURPRISE[1] * novelty[plan];
+                let gain = (to_beat / ms).ln() + surprise - added * price * self.rng.random::<f64>();
+                let promise = statement.share(position) * gain / (ms.min(to_beat) + OVERHEAD_MS).sqrt();
+                prospects.extend((promise > 0.0).then_some((promise, (promise, (at, position, plan)))));
+            }
+        }
+        best(prospects)
+    }
+
+    /// Times a plan, unless one like it has been, or its statement never finishes and the planner expects little
+    /// better of it.
+    pub(super) async fn time_unless_known(&mut self, id: PlanId, set: &Set, limit_ms: f64) -> Result<()> {
+        let (at, case, plan) = id;
+        let known = &mut self.model.statements[at].cases[case];
+        if known.borrow_time(plan) {
+            return Ok(());
+        } else if !known.is_endless() {
+            return self.time(id, set, limit_ms).await;
+        }
+        let (endless, base_ms) = (known.plans[0].time, known.base_ms());
+        let failed = known.plans.iter().filter(|other| other.time == endless);
+        let least = failed.map(|other| other.cost).fold(f64::INFINITY, f64::min);
+        let has_finished = known
+            .plans
+            .iter()
+            .any(|other| matches!(other.time, Time::Run(..)) && other.cost >= least * LIKE_COST);
+        if has_finished || known.plans[plan].cost <= least * CURE_COST {
+            let cure_ms = (base_ms * CURE.0).max(base_ms.min(CURE.1));
+            self.time(id, set, limit_ms.min(cure_ms)).await?;
+            let time = self.model.statements[at].cases[case].plans[plan].time;
+            if !matches!(time, Time::AtLeast(ms) if ms >= cure_ms) {
+                return Ok(());
+            }
+        }
+        self.model.statements[at].cases[case].plans[plan].time = endless;
+        Ok(())
+    }
+}

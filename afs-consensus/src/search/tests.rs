@@ -1,0 +1,153 @@
+//! The search on a simulated database, whose clock moves only when something is planned, built or run.
+
+use afs_core::{Gain, Interval, Measurement};
+use futures_util::FutureExt;
+use rand::RngExt;
+
+use super::*;
+
+/// A plan's indexes, cost and true time. The planner takes the cheapest that it can.
+type TruePlan = (Vec<usize>, f64, f64);
+
+struct Simulation {
+    /// Each statement takes 100 ms today, and has these plans besides.
+    plans: Vec<Vec<TruePlan>>,
+    sizes: Vec<u64>,
+    /// The search's own looks see each plan this many times faster than it is.
+    flattery: f64,
+    now_ms: f64,
+    stops_at_ms: f64,
+}
+
+impl Simulation {
+    fn new(sizes: &[u64], plans: Vec<Vec<TruePlan>>) -> Self {
+        Self { plans, sizes: sizes.to_vec(), flattery: 1.0, now_ms: 0.0, stops_at_ms: f64::MAX }
+    }
+
+    fn taken(&self, at: usize, sees: impl Fn(&usize) -> bool) -> TruePlan {
+        let open = self.plans[at].iter().filter(|plan| plan.0.iter().all(&sees)).cloned();
+        best(open.map(|plan| (-plan.1, plan))).unwrap_or((Vec::new(), 100.0, 100.0))
+    }
+
+    fn run(&mut self, storage_budget: Option<u64>, budget_ms: f64) -> (Vec<usize>, Ending) {
+        let today = KnownPlan { cost: 100.0, time: Time::Run(100.0, 1), ..KnownPlan::default() };
+        let cases = vec![CasePlans { weight: 1.0, plans: vec![today] }];
+        let statements = vec![StatementPlans { calls: 1.0, cases, ..Default::default() }; self.plans.len()];
+        let mut model =
+            Model { storage_budget, data_bytes: 1 << 30, budget_ms, statements, ..Model::default() };
+        let mut search = Search::new(&mut model, self);
+        let ending = search.improve(budget_ms).now_or_never().unwrap().unwrap();
+        search.check(true, budget_ms).now_or_never().unwrap().unwrap();
+        (Vec::from_iter(model.chosen), ending)
+    }
+}
+
+#[async_trait]
+impl Testbed for Simulation {
+    fn now_ms(&self) -> f64 {
+        self.now_ms
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.now_ms >= self.stops_at_ms
+    }
+
+    fn step(&self, _: String) {}
+
+    async fn plan(&mut self, at: usize, visible: &[usize], _: &Set) -> Result<Vec<KnownPlan>> {
+        let (needs, cost, _) = self.taken(at, |need| visible.contains(need));
+        let shape = if needs.is_empty() { 0 } else { cost.to_bits() };
+        self.now_ms += 2.0;
+        Ok(vec![KnownPlan { shape, outline: shape, needs, cost, ..KnownPlan::default() }])
+    }
+
+    async fn time(&mut self, at: usize, _: usize, hidden: &Set, limit_ms: f64) -> Result<Time> {
+        let (needs, _, ms) = self.taken(at, |need| !hidden.contains(need));
+        let ms = if needs.is_empty() { ms } else { ms / self.flattery };
+        self.now_ms += ms.min(limit_ms);
+        Ok(if ms > limit_ms { Time::AtLeast(limit_ms) } else { Time::Run(ms, 1) })
+    }
+
+    async fn design(&mut self, _: Vec<Focus>, _: f64, _: f64) -> Result<()> {
+        self.now_ms += 10.0;
+        Ok(())
+    }
+
+    async fn build_next(&mut self, model: &mut Model, _: f64) -> Result<bool> {
+        let Some(bytes) = self.sizes.get(model.candidates.len()) else { return Ok(false) };
+        let effect = Effect { may_serve: true, table_share: 1.0, upkeep_ms: 0.0 };
+        model.add(*bytes, (0..self.plans.len()).map(|at| (at, effect)));
+        self.now_ms += 100.0;
+        Ok(true)
+    }
+
+    async fn build_safer_forms(&mut self, _: &mut Model, _: usize) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
+
+    async fn discard(&mut self, _: &[usize]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn measure(&mut self, at: usize, _: usize, hidden: [&Set; 2], _: f64) -> Result<Outcome> {
+        let [before, after] = hidden.map(|hidden| self.taken(at, |need| !hidden.contains(need)));
+        if before == after {
+            return Ok(Outcome::SamePlan);
+        }
+        let mut measured = Measurement::default();
+        (measured.before_ms, measured.after_ms, measured.speedup) = (before.2, after.2, before.2 / after.2);
+        let interval = Interval { low: measured.speedup / 1.02, high: measured.speedup * 1.02 };
+        measured.gain = Gain::judge(before.2, after.2, Some(interval));
+        self.now_ms += 3.0 * (before.2 + after.2);
+        Ok(Outcome::Measured(measured))
+    }
+}
+
+/// Statements that a few of 40 indexes serve, and on which the planner is wrong by up to a half.
+fn workload(statements: usize) -> Simulation {
+    let mut rng = ChaCha8Rng::seed_from_u64(5);
+    let sizes: Vec<u64> = (0..40).map(|_| rng.random_range(1..20)).collect();
+    let mut plan = |_| {
+        let needs: Set = (0..rng.random_range(1..3)).map(|_| rng.random_range(0..40)).collect();
+        let cost = rng.random_range(2.0..99.0);
+        (Vec::from_iter(needs), cost, cost * rng.random_range(0.5..1.5))
+    };
+    Simulation::new(&sizes, (0..statements).map(|_| (0..5).map(&mut plan).collect()).collect())
+}
+
+#[test]
+fn both_budgets_hold_and_nothing_is_slower() {
+    for budget_ms in [15_000.0, 40_000.0, 300_000.0] {
+        let mut simulation = workload(20);
+        let (chosen, ending) = simulation.run(Some(100), budget_ms);
+        let times: Vec<_> = (0..20).map(|at| simulation.taken(at, |need| chosen.contains(need)).2).collect();
+        assert!(simulation.now_ms <= 1.1 * budget_ms, "{} of {budget_ms}", simulation.now_ms);
+        assert!(chosen.iter().map(|at| simulation.sizes[*at]).sum::<u64>() <= 100);
+        assert!(times.iter().all(|ms| *ms < 110.0) && times.iter().sum::<f64>() < 1600.0, "{times:?}");
+        assert!(ending == Ending::Converged || budget_ms < 300_000.0);
+    }
+}
+
+#[test]
+fn harm_that_only_fresh_samples_show_is_repaired_or_loses_its_index() {
+    let (gains, harmed) = (vec![(vec![0], 1.0, 1.0)], (vec![0], 50.0, 130.0));
+    let cure = (vec![1], 40.0, 100.0);
+    for (plans, expected) in [(vec![harmed.clone()], &[][..]), (vec![harmed, cure], &[0, 1])] {
+        let mut simulation =
+            Simulation { flattery: 1.3, ..Simulation::new(&[9, 9], vec![gains.clone(), plans]) };
+        assert_eq!(simulation.run(None, 60_000.0).0, expected);
+    }
+}
+
+#[test]
+fn an_index_that_only_looked_faster_is_not_advised() {
+    let plans = vec![vec![(vec![0], 1.0, 1.0)], vec![(vec![1], 50.0, 97.0)]];
+    assert_eq!(Simulation { flattery: 2.0, ..Simulation::new(&[9, 9], plans) }.run(None, 60_000.0).0, [0]);
+}
+
+#[test]
+fn a_stop_ends_the_search_with_a_checked_set() {
+    let mut simulation = Simulation { stops_at_ms: 8000.0, ..workload(20) };
+    let (chosen, ending) = simulation.run(None, 600_000.0);
+    assert!(ending == Ending::Stopped && !chosen.is_empty() && simulation.now_ms < 40_000.0);
+}

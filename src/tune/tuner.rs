@@ -1,0 +1,206 @@
+//! The fork with a workload and its candidates on it, as the search's testbed.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use afs_bench::{Bench, Built, Effort, Runs, or_nothing};
+use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time};
+use afs_core::units::{duration, milliseconds};
+use afs_core::{
+    Evidence, Index, Outcome, Proposal, QueryExecutor, Result, State, StatementKind, TableName,
+    TunedStatement, WorkloadStatement, WritePrice, async_trait,
+};
+use afs_propose::SharedIndex;
+
+use super::TuneOptions;
+use super::pace::Pace;
+use super::rewrites::Rewrite;
+use crate::workload::{Admitted, Survey};
+
+/// Planning is waited for this long, whatever the limit on running.
+const PLANNING_LIMIT: Duration = Duration::from_secs(20);
+/// A slower plan is run once, since a first run's extra work is a small part of it.
+pub(super) const LOOK: Runs = Runs { most: 4, allowance_ms: 25.0, once_from_ms: 90.0 };
+/// A look's limit is stretched and padded, since a first run may find the index on disk and its catalog unread.
+const SLACK: (f64, f64) = (1.2, 25.0);
+/// What a plan that fails counts as, such as one whose index refuses a row: this many times its limit.
+const FAILURE: f64 = 10.0;
+/// Each index that a foreign key's check can take makes the plan this much cheaper, since the checks take all.
+const CHECK_DISCOUNT: f64 = 0.99;
+/// A call whose plan is as it was is timed again only where its share of the time has room for this many runs.
+const SPARE_RUNS: f64 = 20.0;
+
+/// A statement that has been measured as it is.
+pub(super) struct Measured<'a> {
+    pub admitted: &'a Admitted,
+    pub statement: WorkloadStatement,
+    /// For the first case. Its plan is the latest that was analysed.
+    pub evidence: Evidence,
+    /// The shape of that plan.
+    pub analysed: u64,
+    pub columns: BTreeSet<(TableName, String)>,
+    /// The indexes that its first plan scanned.
+    pub indexes_today: BTreeSet<String>,
+    pub is_bulk: bool,
+    pub price: Option<WritePrice>,
+    pub rewrite: Option<Rewrite>,
+    pub notes: Vec<String>,
+}
+
+impl Measured<'_> {
+    /// Whether a foreign key's check, whose plan the server does not show, could use an index.
+    pub fn serves_checks(&self, index: &Index) -> bool {
+        let Evidence { catalog, statement, .. } = &self.evidence;
+        let keys = catalog.table(&index.table).into_iter().flat_map(|table| &table.foreign_keys);
+        keys.filter(|key| index.keys[0].column.as_ref().is_some_and(|first| key.columns.contains(first)))
+            .filter(|key| index.predicate.is_none() && self.statement.reach.written.contains(&key.references))
+            .any(|key| match statement.kind {
+                StatementKind::Insert | StatementKind::Select => false,
+                StatementKind::Update => afs_sql::updated_columns(&statement.sql)
+                    .iter()
+                    .any(|it| key.referenced_columns.contains(it)),
+                _ => true,
+            })
+    }
+}
+
+/// An index that was built on the fork.
+pub(super) struct BuiltIndex {
+    pub index: Index,
+    /// With the extension that it needs, and its hazards.
+    pub proposal: Proposal,
+    pub built: Built,
+}
+
+pub(super) struct Tuner<'a> {
+    pub bench: Bench,
+    pub pace: Pace,
+    pub survey: &'a Survey,
+    pub options: &'a TuneOptions,
+    /// When the time budget began.
+    pub started: Instant,
+    pub statements: Vec<Measured<'a>>,
+    pub skipped: Vec<TunedStatement>,
+    pub candidates: Vec<BuiltIndex>,
+    /// The designs that are yet to be built, the most promising last.
+    pub offers: Vec<SharedIndex>,
+    /// Those that have been built, or passed over.
+    pub tried: Vec<Index>,
+    /// How many designs HypoPG was asked about.
+    pub screened: usize,
+    /// The changes to statistics that are in place, each with its statements.
+    pub statistics: Vec<(Proposal, Built, Vec<usize>)>,
+    /// What was to be tried, and ran out of time.
+    pub lost: BTreeSet<String>,
+}
+
+impl Tuner<'_> {
+    pub fn is_past(&self, moment_ms: f64) -> bool {
+        self.now_ms() >= moment_ms || self.is_stopped()
+    }
+
+    pub fn left(&self, moment_ms: f64) -> Duration {
+        duration(moment_ms - self.now_ms())
+    }
+
+    /// A statement's session, in which it sees none of `hidden`.
+    pub async fn enter<'b>(
+        bench: &'b mut Bench,
+        of: &Measured<'_>,
+        hidden: &Set,
+    ) -> Result<&'b dyn QueryExecutor> {
+        bench.enter(&of.statement.application, &State::hiding(hidden.clone())).await
+    }
+}
+
+#[async_trait]
+impl Testbed for Tuner<'_> {
+    fn now_ms(&self) -> f64 {
+        milliseconds(self.started.elapsed())
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.options.stop.is_requested()
+    }
+
+    fn step(&self, message: String) {
+        self.options.progress.step(message);
+    }
+
+    async fn plan(&mut self, at: usize, visible: &[usize], hidden: &Set) -> Result<Vec<KnownPlan>> {
+        let (measured, mut plans) = (&self.statements[at], Vec::new());
+        let session = Self::enter(&mut self.bench, measured, hidden).await?;
+        let unseen: Vec<_> =
+            visible.iter().filter(|it| measured.serves_checks(&self.candidates[**it].index)).collect();
+        for call in measured.statement.cases.iter().map(|case| &case.call) {
+            let plan = session.explain(&call.clone().with_timeout(call.timeout.max(PLANNING_LIMIT))).await?;
+            let is_used = |it: &&usize| unseen.contains(it) || self.candidates[**it].index.is_used_by(&plan);
+            let mut known = KnownPlan::new(&plan, visible.iter().filter(is_used).copied().collect());
+            known.cost *= CHECK_DISCOUNT.powi(unseen.len() as i32);
+            plans.push(known);
+        }
+        Ok(plans)
+    }
+
+    async fn time(&mut self, at: usize, case: usize, hidden: &Set, limit_ms: f64) -> Result<Time> {
+        let session = Self::enter(&mut self.bench, &self.statements[at], hidden).await?;
+        let (call, limit_ms) =
+            (&self.statements[at].statement.cases[case].call, limit_ms * SLACK.0 + SLACK.1);
+        let by_the_clock = duration(limit_ms * self.pace.slowness(session).await?).min(call.timeout);
+        Ok(match or_nothing(self.pace.look(session, &call.clone().with_timeout(by_the_clock), LOOK).await)? {
+            Some((_, Time::AtLeast(_))) => Time::AtLeast(limit_ms.min(milliseconds(call.timeout))),
+            Some((_, time)) => time,
+            None => Time::AtLeast(FAILURE * limit_ms),
+        })
+    }
+
+    async fn design(&mut self, focus: Vec<Focus>, allowance_ms: f64, limit_ms: f64) -> Result<()> {
+        self.design_indexes(focus, allowance_ms, duration(limit_ms)).await
+    }
+
+    async fn build_next(&mut self, model: &mut Model, limit_ms: f64) -> Result<bool> {
+        while let Some(offer) = self.offers.pop() {
+            self.tried.push(offer.index);
+            let evidence = &self.statements[offer.statement].evidence;
+            if let Ok(proposal) = afs_sql::gate(&offer.draft, &evidence.statement, &evidence.catalog) {
+                self.step(format!("Building candidate {}", self.candidates.len() + 1));
+                return self.build(model, proposal, duration(limit_ms)).await.map(|_| true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn build_safer_forms(&mut self, model: &mut Model, candidate: usize) -> Result<Vec<usize>> {
+        let BuiltIndex { index, built, .. } = &self.candidates[candidate];
+        self.build_forms_of(model, &index.clone(), built.ms).await
+    }
+
+    async fn discard(&mut self, candidates: &[usize]) -> Result<()> {
+        self.bench.discard(candidates).await
+    }
+
+    async fn measure(
+        &mut self,
+        at: usize,
+        case: usize,
+        hidden: [&Set; 2],
+        allowance_ms: f64,
+    ) -> Result<Outcome> {
+        let is_touched =
+            hidden[0] != hidden[1] || self.statistics.iter().any(|(.., served)| served.contains(&at));
+        if case == 0 && self.statements[at].changes_rows() {
+            self.price_write(at, hidden).await?;
+        }
+        let statement = &self.statements[at].statement;
+        let (case, mut effort) = (&statement.cases[case], Effort::assess(duration(allowance_ms)));
+        match &case.baseline {
+            Some(_) if !is_touched => return Ok(Outcome::SamePlan),
+            Some((_, samples)) if SPARE_RUNS * (samples.ms[0] + 1.0) > allowance_ms => {
+                effort = effort.skipping_same_plan()
+            }
+            _ => {}
+        }
+        let states = hidden.map(|hidden| State::hiding(hidden.clone()));
+        self.bench.compare(statement, case, states.each_ref(), &effort).await
+    }
+}
