@@ -29,6 +29,7 @@ mod trial;
 mod tuning;
 pub mod units;
 pub mod verify;
+pub mod words;
 
 pub use async_trait::async_trait;
 pub use catalog::{

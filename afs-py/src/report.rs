@@ -1,4 +1,4 @@
-//! `afs.report`, and the views of results in notebooks.
+//! `afs.report`, and the views of results in notebooks and as text.
 
 use afs::{Error, Report};
 use pyo3::prelude::*;
@@ -18,4 +18,9 @@ pub(crate) fn report(py: Python<'_>, result: &str, format: &str, redact: bool) -
     };
     bridge::blocking(py, |_| Report::from_json(result).map(|report| write(&report.redact(redact))))?
         .map_err(raise)
+}
+
+#[pyfunction]
+pub(crate) fn text(py: Python<'_>, result: &str) -> PyResult<String> {
+    bridge::blocking(py, |_| afs_report::text::from_json(result))?.map_err(raise)
 }

@@ -140,6 +140,14 @@ def test_no_row_is_shown_and_redaction_hides_literals_too(results, kind):
         assert not WRITTEN.search(view)
 
 
+@pytest.mark.parametrize("kind", ["optimize", "verify", "failure", "tune", "apply"])
+def test_the_text_for_a_terminal_hides_nothing(results, kind):
+    text = str(results[kind])
+    assert PLANTED.search(text), text
+    assert not re.search("[\x1b\x9b]", text)
+    assert kind == "tune" or "hidden\u203a" not in text
+
+
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "pitr"])
 def test_a_hostile_name_stays_text(results, browser, kind):
     for view in views(results[kind]):

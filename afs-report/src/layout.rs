@@ -21,26 +21,22 @@ pub fn drives_terminal(c: char) -> bool {
         || (c.is_control() && c != '\n' && c != '\t')
 }
 
-/// Aligned columns under a header, with no borders.
+/// Aligned columns under a header if there is one, with no borders.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header.iter().copied());
+    table.load_style(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header.iter().map(|name| printable(name)));
+    }
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
     table.trim_fmt()
 }
 
-pub(crate) fn indent(text: &str) -> String {
-    text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
-}
-
-/// The lines that differ, marked `-` and `+`, with a little context.
-pub(crate) fn diff(before: &str, after: &str) -> String {
-    let (before, after) = (format!("{}\n", before.trim_end()), format!("{}\n", after.trim_end()));
-    let unified = similar::TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
-    let lines = unified.lines().skip(1).map(|line| if line.starts_with("@@") { " ..." } else { line });
-    lines.collect::<Vec<_>>().join("\n")
+/// The start of a text, if it has more than this many characters.
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 #[cfg(test)]

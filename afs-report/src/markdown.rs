@@ -53,12 +53,15 @@ fn block(this: &Block, level: usize, parts: &mut Vec<String>) {
             parts.push(format!("{} {}", "#".repeat(4 + level.min(2)), text(title)));
             blocks.iter().for_each(|inner| block(inner, level + 1, parts));
         }
-        Block::Folded(title, blocks) => {
+        Block::Folded(title, blocks) | Block::Long(title, blocks) => {
             parts.push(format!("<details><summary>{}</summary>", unlinked(&escape(&one_line(title)))));
             blocks.iter().for_each(|inner| block(inner, level + 1, parts));
             parts.push("</details>".to_owned());
         }
-        Block::Beside(blocks) => blocks.iter().for_each(|inner| block(inner, level, parts)),
+        Block::Brief(_, inner) => block(inner, level, parts),
+        Block::Beside(blocks) | Block::Background(blocks) => {
+            blocks.iter().for_each(|inner| block(inner, level, parts))
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use crate::mask::Mask;
 use crate::views;
 
 /// The result of `optimize`, with its statement, proposals, reasons and warnings masked.
-#[doc(hidden)]
 pub fn masked_optimization(result: &Optimization) -> Optimization {
     let (mut masked, mut mask) = (result.clone(), Mask::new(false));
     views::optimize::learn(result, &mut mask);
@@ -33,13 +32,12 @@ fn mask_trial(trial: &mut Trial, mask: &Mask) {
 }
 
 /// The result of `tune`, with its scripts, rewrites, titles and warnings masked.
-#[doc(hidden)]
 pub fn masked_tuning(result: &Tuning) -> Tuning {
     let (mut masked, mut mask) = (result.clone(), Mask::new(false));
     views::tune::learn(result, &mut mask);
     edit(masked.setup.iter_mut().chain(&mut masked.undo), |sql| mask.sql(sql));
     for row in &mut masked.statements {
-        row.query = row.query.as_ref().map(|query| views::tune::text(row, query, &mask));
+        row.query = row.query.as_ref().map(|query| views::statements::text(row, query, &mask));
     }
     let advice = masked.advice.iter_mut().flat_map(|it| it.warnings.iter_mut().chain([&mut it.title]));
     edit(advice.chain(&mut masked.warnings), |text| mask.prose(text));

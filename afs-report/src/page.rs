@@ -1,4 +1,4 @@
-//! A report's contents, before they are HTML or Markdown. Every text is masked already, and none is escaped yet.
+//! A result's contents, before they are text, HTML or Markdown. Every text is masked already, and none is escaped yet.
 
 use crate::mask::HIDDEN;
 
@@ -21,6 +21,8 @@ pub(crate) struct Page {
     pub sections: Vec<(&'static str, Vec<Block>)>,
     /// How the result came about, a sentence each.
     pub footer: Vec<String>,
+    /// The user's files, and commands to run on them. Only a terminal shows these.
+    pub next_steps: Vec<String>,
 }
 
 impl Page {
@@ -68,8 +70,14 @@ pub(crate) enum Block {
     Curve(Vec<CurvePoint>),
     Plan(Vec<Step>),
     Titled(String, Vec<Block>),
-    /// Closed until the reader opens it.
+    /// Closed until the reader opens it, and left out on a terminal.
     Folded(String, Vec<Block>),
+    /// The same, but needed on a terminal, where nothing can be opened.
+    Long(String, Vec<Block>),
+    /// Open to see, but left out on a terminal.
+    Background(Vec<Block>),
+    /// A table or a plot, of which a terminal shows only this many rows.
+    Brief(usize, Box<Block>),
     /// Side by side where there is room.
     Beside(Vec<Block>),
 }
@@ -81,6 +89,18 @@ impl Block {
 
     pub fn folded(title: impl Into<String>, blocks: impl IntoIterator<Item = Self>) -> Self {
         Self::Folded(title.into(), filled(blocks))
+    }
+
+    pub fn long(title: impl Into<String>, blocks: impl IntoIterator<Item = Self>) -> Self {
+        Self::Long(title.into(), filled(blocks))
+    }
+
+    pub fn background(blocks: impl IntoIterator<Item = Self>) -> Self {
+        Self::Background(filled(blocks))
+    }
+
+    pub fn brief(self, rows: usize) -> Self {
+        Self::Brief(rows, Box::new(self))
     }
 
     pub fn beside(blocks: impl IntoIterator<Item = Self>) -> Self {
@@ -103,7 +123,9 @@ impl Block {
             Self::Plot(plot) => plot.rows.is_empty(),
             Self::Curve(points) => points.is_empty(),
             Self::Plan(steps) => steps.is_empty(),
-            Self::Titled(_, blocks) | Self::Folded(_, blocks) | Self::Beside(blocks) => blocks.is_empty(),
+            Self::Titled(_, blocks) | Self::Folded(_, blocks) | Self::Long(_, blocks) => blocks.is_empty(),
+            Self::Beside(blocks) | Self::Background(blocks) => blocks.is_empty(),
+            Self::Brief(_, block) => block.is_empty(),
         }
     }
 }

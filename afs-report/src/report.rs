@@ -102,16 +102,7 @@ impl Report {
     }
 
     fn page(&self) -> Page {
-        let mask = Mask::new(self.redact);
-        let mut page = match &self.subject {
-            Subject::Optimization(result) => optimize::page(result, mask),
-            Subject::Tuning(result) => tune::page(result, mask),
-            Subject::Verification(result) => verify::page(result, mask),
-            Subject::Recommendation(result) => recommend::page(result, mask),
-            Subject::Applied(result) => apply::page(result, mask),
-            Subject::Pitr(result) => pitr::page(result, &mask),
-            Subject::Replay(result) => replay::page(result, &mask),
-        };
+        let mut page = self.page_under(Mask::new(self.redact));
         page.footer.push(if self.redact {
             format!(
                 "This report is redacted: it holds no table's rows, and {HIDDEN} stands for each literal."
@@ -120,6 +111,18 @@ impl Report {
             format!("This report holds no table's rows. A value that may come from one shows as {HIDDEN}.")
         });
         page
+    }
+
+    pub(crate) fn page_under(&self, mask: Mask) -> Page {
+        match &self.subject {
+            Subject::Optimization(result) => optimize::page(result, mask),
+            Subject::Tuning(result) => tune::page(result, mask),
+            Subject::Verification(result) => verify::page(result, mask),
+            Subject::Recommendation(result) => recommend::page(result, mask, false),
+            Subject::Applied(result) => apply::page(result, mask),
+            Subject::Pitr(result) => pitr::page(result, &mask),
+            Subject::Replay(result) => replay::page(result, &mask),
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use afs::{Advice, ApplyOptions, ApplyStatus, Framework, Result, Target};
+use afs_report::text;
 
-use super::apply_text::render;
 use crate::Exit;
 use crate::amounts::duration;
 use crate::console::Console;
@@ -68,7 +68,7 @@ impl Args {
         }
         let options = self.common.options(console).statement_timeout(self.statement_timeout);
         let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
-        console.result(&outcome, |outcome| render(outcome, &self.common.result))?;
+        console.result(&outcome, |outcome| text::applied(outcome, &self.common.result.to_string_lossy()))?;
         Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })
     }
 }
@@ -76,7 +76,7 @@ impl Args {
 impl RollbackArgs {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let outcome = afs::rollback(&self.advice().await?, &self.target()?, &self.options(console)).await?;
-        console.result(&outcome, |outcome| render(outcome, &self.result))?;
+        console.result(&outcome, |outcome| text::applied(outcome, &self.result.to_string_lossy()))?;
         Ok(Exit::Done)
     }
 

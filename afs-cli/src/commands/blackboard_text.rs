@@ -2,7 +2,7 @@
 
 use afs::Result;
 use afs::blackboard::{CheckReport, Entry, ImportReport, Profile, Selection, Tally};
-use afs_report::table;
+use afs_report::{shortened, table};
 
 /// A table of more is no use on a terminal, and would have to be held whole to be aligned.
 const ROWS_SHOWN: usize = 2000;
@@ -87,15 +87,12 @@ pub(super) fn check(report: &CheckReport) -> String {
     lines.join("\n")
 }
 
-pub(super) fn speedup(speedup: Option<f64>) -> String {
+fn speedup(speedup: Option<f64>) -> String {
     speedup.map_or_else(|| "-".into(), |speedup| format!("{speedup:.2}x"))
 }
 
 /// The start of a text, on one line.
 fn cell(text: &Option<String>) -> String {
     let text = text.as_deref().unwrap_or("-").split_whitespace().collect::<Vec<_>>().join(" ");
-    match text.char_indices().nth(CELL_CHARS) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
-    }
+    shortened(&text, CELL_CHARS)
 }

@@ -1,7 +1,6 @@
 //! One module for each command.
 
 mod apply;
-mod apply_text;
 mod blackboard;
 mod blackboard_text;
 mod completions;
@@ -15,7 +14,6 @@ mod schema;
 mod tune;
 mod validate_pitr;
 mod verify;
-mod verify_text;
 
 use afs::Result;
 

@@ -65,7 +65,7 @@ impl Args {
         let sql = read_text(&self.query, SQL_LIMIT).await?;
         let options = self.options().await?.progress(console.progress());
         let result = afs::optimize(&sql, &self.target.target(console), &options).await?;
-        console.result(&result, afs_report::optimization)?;
+        console.result(&result, afs_report::text::optimization)?;
         Ok(Exit::of_advice(self.fail_on_advice, result.winner.is_some(), !result.inconclusive.is_empty()))
     }
 

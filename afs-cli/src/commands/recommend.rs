@@ -122,10 +122,7 @@ impl Arguments {
             return Ok(Exit::Done);
         }
         squad.comment_on(&mut result).await;
-        console.kept_result(&result, |result| {
-            [afs_report::recommendation(result, self.all), afs_report::measured_recommendations(result)]
-                .join("\n\n")
-        })?;
+        console.kept_result(&result, |result| afs_report::text::recommendation(result, self.all))?;
         let has_advice = !result.recommendations.is_empty();
         Ok(Exit::of_advice(self.fail_on_advice, has_advice, !result.inconclusive.is_empty()))
     }

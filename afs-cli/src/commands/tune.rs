@@ -64,7 +64,7 @@ impl Args {
         }
         let workload = self.sources.into_iter().fold(Workload::default(), Workload::path);
         let result = afs::tune(&workload, &self.target.target(console), &options).await?;
-        console.result(&result, afs_report::tuning)?;
+        console.result(&result, afs_report::text::tuning)?;
         Ok(Exit::of_advice(self.fail_on_advice, result.has_advice(), !result.inconclusive.is_empty()))
     }
 }

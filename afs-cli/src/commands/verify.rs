@@ -61,7 +61,7 @@ impl Args {
             }
             None => afs::verify(&original, &rewrite, &self.target.target(console), &options).await?,
         };
-        console.kept_result(&result, super::verify_text::render)?;
+        console.kept_result(&result, afs_report::text::verification)?;
         Ok(match result.finding.verdict {
             Verdict::Proven | Verdict::Tested => Exit::Done,
             Verdict::Different => Exit::Finding,

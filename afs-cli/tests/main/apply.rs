@@ -22,7 +22,7 @@ fn a_result_is_planned_applied_and_rolled_back() {
     assert_eq!(database.psql(INDEXES), "0");
 
     let applied = run("apply", &["--yes"]).expect(0).stdout;
-    assert!(applied.starts_with("Applied to") && applied.contains(" on the fork)"), "{applied}");
+    assert!(applied.starts_with("Applied to") && applied.contains(" on the fork"), "{applied}");
     assert_eq!(run("rollback", &["--json"]).expect(0).json()["status"], "planned");
     assert_eq!(database.psql(INDEXES), "1");
     assert_eq!(run("rollback", &["--yes", "--json"]).expect(0).json()["status"], "rolled_back");

@@ -98,10 +98,7 @@ fn imported_pairs_are_replayed_and_held_against_their_labels() {
     shell.write("pairs.jsonl", &pair.to_string());
     shell.run(&["blackboard", "import", "pairs.jsonl"]).expect(0);
     let text = shell.run(&["blackboard", "replay", "--db", &file.db(), "--run", "night"]).expect(0).stdout;
-    assert!(
-        text.contains("Recorded gains: 1. Still gains: 0.") && text.contains("on generated rows"),
-        "{text}"
-    );
+    assert!(text.contains("0 of 1 recorded gains held") && text.contains("on generated rows"), "{text}");
 
     // Importing again does not bring the old label back.
     assert_eq!(shell.run(&["blackboard", "import", "pairs.jsonl", "--json"]).json()["imported"], 0);

@@ -19,7 +19,7 @@ fn one_screen_holds_the_winner_its_sql_and_its_undo() {
     let arguments = ["optimize", "slow.sql", "--db", &database.url(), "--kinds", "index", "--param", "7"];
     let screen = shell.run(&arguments).expect(0).stdout;
     for part in [
-        "Winner: p",
+        "The winner is p",
         "99% interval",
         "Pages ",
         "CREATE INDEX CONCURRENTLY",

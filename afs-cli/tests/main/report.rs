@@ -51,3 +51,12 @@ fn bash_completes_commands_and_flags() {
     assert!(shell.run(&["completions", "zsh"]).expect(0).stdout.starts_with("#compdef afs"));
     assert!(shell.run(&["completions", "csh"]).expect(2).stderr.contains("fish"));
 }
+
+#[test]
+fn each_result_reads_well_on_a_terminal() {
+    for name in ["optimize", "optimize-losers", "tune", "verify", "apply", "replay", "validate-pitr"] {
+        let file = format!("{}/../tests/stored/v1/results/{name}.json", env!("CARGO_MANIFEST_DIR"));
+        let text = afs_report::text::from_json(&std::fs::read_to_string(file).unwrap()).unwrap();
+        insta::assert_snapshot!(name, text);
+    }
+}

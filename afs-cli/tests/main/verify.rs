@@ -19,10 +19,10 @@ const VERIFY: [&str; 7] = ["verify", "a.sql", "b.sql", "--schema", "schema.sql",
 fn a_difference_is_a_finding_with_a_witness_and_both_answers() {
     let output = shell(DUMP, "SELECT count(lent_to) AS n FROM key").run(&VERIFY).expect(3);
     let words = output.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(words.starts_with("different: "), "{words}");
+    assert!(words.starts_with("The answers are different"), "{words}");
     assert!(
         words.contains(
-            "INSERT INTO public.key (id) VALUES (1); The original returns: n 1 The rewrite returns: n 0"
+            "INSERT INTO public.key (id) VALUES (1); The original returns 1 row: n 1 The rewrite returns 1 row: n 0"
         ),
         "{words}"
     );
@@ -58,5 +58,5 @@ fn a_bad_schema_is_bad_input_that_names_its_cause() {
 fn a_verdict_that_shows_nothing_does_not_pass() {
     let shell = shell(DUMP, "SELECT 0 AS id FROM key WHERE md5(id::text) = 'beyond reach'");
     shell.write("a.sql", "SELECT id FROM key WHERE md5(id::text) = 'beyond reach'");
-    assert!(shell.run(&VERIFY).expect(4).stdout.starts_with("inconclusive"));
+    assert!(shell.run(&VERIFY).expect(4).stdout.starts_with("Inconclusive"));
 }

@@ -11,6 +11,7 @@ use self::wording::{
     COMPLAINTS, CONDITIONS, CONTEXTS, LEAD_INS, NUMBERED, OTHER_CONDITION, TYPES, UNFILLED, UNITS,
     UNSATISFIED, VOCABULARY,
 };
+use crate::words::{is_in_word, is_number, word_length};
 
 /// A failure's message, as far as it is known to hold no table's values, and its SQLSTATE. `known` is the text
 /// that the reader has seen already, whose words may be repeated.
@@ -106,16 +107,8 @@ impl Discretion {
 
     /// Whether a number that stands before this text is a figure of the run's.
     pub fn is_figure(after: &str) -> bool {
-        let next = after.strip_prefix(' ').map_or("", |rest| &rest[..Self::word_length(rest)]);
+        let next = after.strip_prefix(' ').map_or("", |rest| &rest[..word_length(rest)]);
         after.starts_with('%') || UNITS.split(' ').any(|unit| unit == next)
-    }
-
-    /// The length of the word that starts a text. A decimal point is part of its number.
-    pub fn word_length(text: &str) -> usize {
-        let continues = |&(at, c): &(usize, char)| {
-            is_in_word(c) || c == '.' && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
-        };
-        text.char_indices().find(|found| !continues(found)).map_or(text.len(), |(at, _)| at)
     }
 
     fn is_known(&self, text: &str) -> bool {
@@ -132,9 +125,8 @@ impl Discretion {
                 let is_plain = |c: char| c.is_ascii() || is_in_word(c);
                 inner.filter(|it| self.is_known(it) && it.chars().all(is_plain)).map(|it| it.len() + 2)
             } else if is_in_word(first) {
-                let (word, after) = rest.split_at(Self::word_length(rest));
-                let is_number = word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-                let is_own = is_number
+                let (word, after) = rest.split_at(word_length(rest));
+                let is_own = is_number(word)
                     && (Self::is_figure(after) || NUMBERED.iter().any(|lead| shown.ends_with(lead)));
                 (is_own || self.is_known(word) || is_among(VOCABULARY, word)).then_some(word.len())
             } else {
@@ -156,10 +148,6 @@ fn split_contexts(message: &str) -> (&str, &str) {
         said = rest;
     }
     message.split_at(message.len() - said.len())
-}
-
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

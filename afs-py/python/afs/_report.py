@@ -50,5 +50,9 @@ class Reportable(Record):
         """The same as GitHub-flavoured Markdown."""
         return report(self, output, format="markdown", redact=redact)
 
+    def __str__(self) -> str:
+        """The text that the command prints, which hides no value."""
+        return _afs.text(self.to_json())
+
     def _repr_html_(self) -> str:
         return report(self, format="html_fragment")

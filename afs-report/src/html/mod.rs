@@ -120,11 +120,13 @@ fn block(block: &Block, level: usize) -> String {
                 blocks(inner, level + 1)
             )
         }
-        Block::Folded(title, inner) => format!(
+        Block::Folded(title, inner) | Block::Long(title, inner) => format!(
             "<details><summary>{}</summary><div class=\"afs-group\">\n{}</div></details>",
             escape(title),
             blocks(inner, level + 1)
         ),
+        Block::Background(inner) => blocks(inner, level),
+        Block::Brief(_, inner) => self::block(inner, level),
         Block::Beside(inner) => format!("<div class=\"afs-beside\">\n{}</div>", blocks(inner, level)),
     }
 }

@@ -7,12 +7,16 @@ use super::Mask;
 impl Mask {
     /// Why something failed, in a server's words or in AFS's.
     pub fn failure(&self, message: &str) -> String {
-        self.without_secrets(self.discretion.failure(message, None))
+        self.told(message, self.discretion.failure(message, None))
     }
 
     /// The same where they are a server's.
     pub fn server_message(&self, message: &str) -> String {
-        self.without_secrets(self.discretion.server_message(message, None))
+        self.told(message, self.discretion.server_message(message, None))
+    }
+
+    fn told(&self, whole: &str, discreet: String) -> String {
+        if self.hides_nothing { whole.to_owned() } else { self.without_secrets(discreet) }
     }
 
     /// Why a proposal got no further.
@@ -20,7 +24,7 @@ impl Mask {
         let detail = trial.detail.as_deref()?;
         Some(match trial.status {
             TrialStatus::Failed => {
-                self.without_secrets(self.discretion.failure(detail, trial.sqlstate.as_deref()))
+                self.told(detail, self.discretion.failure(detail, trial.sqlstate.as_deref()))
             }
             _ => self.prose(detail),
         })

@@ -27,6 +27,7 @@ const MAX_BODY_DEPTH: usize = 4;
 #[derive(Default)]
 pub(crate) struct Mask {
     redact: bool,
+    hides_nothing: bool,
     /// Whether statements ran with values that the user did not write.
     has_foreign_values: bool,
     written: BTreeSet<String>,
@@ -41,6 +42,21 @@ pub(crate) struct Mask {
 impl Mask {
     pub fn new(redact: bool) -> Self {
         Self { redact, ..Self::default() }
+    }
+
+    /// For the user's own terminal.
+    pub fn none() -> Self {
+        Self { hides_nothing: true, ..Self::default() }
+    }
+
+    /// Whether a view may show rows, drawn values and whole messages, for which there is no masked form.
+    pub fn hides_nothing(&self) -> bool {
+        self.hides_nothing
+    }
+
+    /// A mask for the same reader that has learnt nothing yet.
+    pub fn fresh(&self, redact: bool) -> Self {
+        Self { redact, hides_nothing: self.hides_nothing, ..Self::default() }
     }
 
     pub fn redacts(&self) -> bool {
@@ -122,22 +138,26 @@ impl Mask {
 
     /// SQL that a person or a proposer wrote: all but its secrets is shown.
     pub fn sql(&self, sql: &str) -> String {
-        hide(sql, &|value| self.redact || self.secret.contains(value), self.redact, 0)
+        self.hide(sql, &|value| self.redact || self.secret.contains(value), self.redact)
     }
 
     /// SQL from a plan or a log, where any value may be data: only what the user wrote is shown.
     pub fn observed(&self, sql: &str) -> String {
-        hide(sql, &|value| self.redact || !self.is_written(value), true, 0)
+        self.hide(sql, &|value| self.redact || !self.is_written(value), true)
     }
 
     /// Like [`sql`](Self::sql), for an application's statement, whose comments may name its user.
     pub fn uncommented(&self, sql: &str) -> String {
-        hide(sql, &|value| self.redact || self.secret.contains(value), true, 0)
+        self.hide(sql, &|value| self.redact || self.secret.contains(value), true)
     }
 
     /// Rows that were generated to fit a statement, and so may be made of the values that it ran with.
     pub fn generated(&self, sql: &str) -> String {
         if self.has_foreign_values { self.observed(sql) } else { self.sql(sql) }
+    }
+
+    fn hide(&self, sql: &str, hides: &dyn Fn(&str) -> bool, hides_comments: bool) -> String {
+        if self.hides_nothing { sql.to_owned() } else { hide(sql, hides, hides_comments, 0) }
     }
 
     /// Whether the user wrote it, allowing for how a server prints it: `5` as `5.00` or `'-5'`, a date with a

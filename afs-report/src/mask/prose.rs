@@ -1,12 +1,16 @@
 //! Values in sentences: reasons, titles, warnings and a model's commentary.
 
 use afs_core::Discretion;
+use afs_core::words::{is_in_word, is_number, word_length};
 
 use super::{HIDDEN, Mask, TELLING_CHARS};
 
 impl Mask {
     /// A sentence, which may quote SQL and may end in a failure.
     pub fn prose(&self, text: &str) -> String {
+        if self.hides_nothing {
+            return text.to_owned();
+        }
         let (own, quoted) = Discretion::split_sentence(text);
         self.without_secrets(self.without_literals(own)) + &self.server_message(quoted)
     }
@@ -25,7 +29,7 @@ impl Mask {
             } else if let Some(length) = self.quoted_name(rest) {
                 (length, false)
             } else if is_in_word(first) {
-                let (word, after) = rest.split_at(Discretion::word_length(rest));
+                let (word, after) = rest.split_at(word_length(rest));
                 let is_compared = shown.trim_end_matches([' ', '-']).ends_with(['=', '<', '>']);
                 let is_value = is_number(word) && !Discretion::is_figure(after);
                 (
@@ -72,14 +76,6 @@ fn lower_in_place(text: &str) -> String {
     let lower =
         |c: char| c.to_lowercase().next().filter(|lower| lower.len_utf8() == c.len_utf8()).unwrap_or(c);
     text.chars().map(lower).collect()
-}
-
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
-
-fn is_number(word: &str) -> bool {
-    word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
 #[cfg(test)]

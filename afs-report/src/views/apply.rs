@@ -12,39 +12,36 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
     let queries = result.handover.iter().filter_map(|handover| handover.query.as_ref());
     result.steps.iter().map(|step| &step.sql).chain(queries).for_each(|sql| mask.learn_captured(sql));
     let (mask, is_apply) = (&mask, result.command == "apply");
+    let on = &result.database.name;
     let (tone, verdict, lead, steps) = match result.status {
         ApplyStatus::Applied => {
-            (Tone::Good, "Applied", "The change is in the database, and passed its checks there.", "What ran")
+            (Tone::Good, format!("Applied to {on}"), "The change passed its checks there.", "What ran")
         }
-        ApplyStatus::RolledBack if is_apply => {
-            (Tone::Bad, "Tried, and rolled back", "The change is not in the database.", "What was tried")
-        }
+        ApplyStatus::RolledBack if is_apply => (
+            Tone::Bad,
+            format!("Tried on {on}, and rolled back"),
+            "The change is not there.",
+            "What was tried",
+        ),
         ApplyStatus::RolledBack => {
-            (Tone::Good, "Rolled back", "The change is no longer in the database.", "What ran")
+            (Tone::Good, format!("Rolled back on {on}"), "The change is no longer there.", "What ran")
         }
         _ => {
-            (Tone::Neutral, "Planned: nothing was changed", "The database was not touched.", "What would run")
+            (Tone::Neutral, format!("Nothing was changed on {on}"), "This is only a plan.", "What would run")
         }
     };
     let command = if is_apply { "apply" } else { "rollback" };
-    let mut page = Page {
-        command,
-        subject: database(&result.database),
-        tone,
-        verdict: verdict.to_owned(),
-        ..Page::default()
-    };
+    let mut page = Page { command, subject: database(&result.database), tone, verdict, ..Page::default() };
     page.lead = result.reason.as_ref().map_or(lead.to_owned(), |reason| sentence(&mask.failure(reason)));
     page.warnings = result.warnings.iter().map(|warning| mask.prose(warning)).collect();
 
     let rows: Vec<_> = result.validation.iter().filter_map(times).collect();
     if let [only] = &rows[..] {
-        page.figure("Time", only.value.clone(), "measured on this database");
+        let basis = joined(["measured on this database".to_owned(), only.note.clone()]);
+        page.figure("Time", only.value.clone(), basis);
     } else if !rows.is_empty() {
-        let faster = result
-            .validation
-            .iter()
-            .filter(|it| it.after_ms.zip(it.before_ms).is_some_and(|(after, before)| after < before));
+        let speedups = result.validation.iter().filter_map(|it| Some(it.before_ms? / it.after_ms?));
+        let faster = speedups.filter(|speedup| *speedup >= timing::NOTICEABLE);
         page.figure(
             "Statements faster",
             format!("{} of {}", faster.count(), rows.len()),
@@ -59,10 +56,10 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
         );
     }
     let legend = vec![(Ink::Plain, "before".to_owned()), (Ink::Good, "after".to_owned())];
-    page.section(
-        "On this database",
-        [Block::Plot(Plot { header: ["Statement", "Measured time"], axis: Axis::Time, legend, rows })],
-    );
+    // The figure says all there is of a lone statement that has no name.
+    let is_told = matches!(&result.validation[..], [only] if only.id.is_none());
+    let plot = Block::Plot(Plot { header: ["Statement", "Measured time"], axis: Axis::Time, legend, rows });
+    page.section("On this database", [if is_told { Block::background([plot]) } else { plot }]);
     let alike = result.steps.chunk_by(|a, b| a.blocking == b.blocking);
     let ran = alike.map(|steps| {
         let sql: Vec<_> = steps.iter().map(|step| mask.observed(&step.sql) + ";").collect();
@@ -86,6 +83,7 @@ pub(crate) fn page(result: &Applied, mut mask: Mask) -> Page {
             .iter()
             .map(|at| format!("For a point-in-time restore, the moment just before the change was {at}.")),
     );
+    page.next_steps.extend(result.journal.iter().map(|journal| format!("The journal is {journal}")));
     page
 }
 

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use afs_core::{Engine, Settings};
+use afs_core::{Engine, Settings, quote_literal};
 use similar::{ChangeTag, TextDiff};
 
-use crate::optimization::{set_statements, settings_place, statements};
 use crate::page::Block;
 
 /// After this long, a diff settles for more lines than it needs.
@@ -15,13 +14,27 @@ const DIFF_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) type Masking<'a> = &'a dyn Fn(&str) -> String;
 
 pub(super) fn script(title: &str, sql: &[String], mask: Masking) -> Block {
-    let masked: Vec<_> = sql.iter().map(|statement| mask(statement)).collect();
-    Block::titled(title, [Block::Script(statements(&masked))])
+    Block::titled(title, [statements(sql, mask)])
+}
+
+/// Each with its semicolon, which a comment at its end must not swallow.
+pub(super) fn statements(sql: &[String], mask: Masking) -> Block {
+    let end = |sql: String| {
+        let after_comment = sql.lines().last().is_some_and(|line| line.contains("--"));
+        format!("{}{};", sql.trim_end().trim_end_matches(';'), if after_comment { "\n" } else { "" })
+    };
+    Block::Script(sql.iter().map(|statement| end(mask(statement))).collect::<Vec<_>>().join("\n"))
 }
 
 /// The values are AFS's advice to the planner, and never data.
 pub(super) fn settings(settings: &Settings, engine: Engine) -> Block {
-    Block::titled(settings_place(engine), [Block::Script(set_statements(settings, engine))])
+    let (place, set) = match engine {
+        // It has no settings that end with the transaction.
+        Engine::DuckDb => ("Before the statement, with a RESET of each after it", "SET"),
+        _ => ("In the statement's transaction, before it", "SET LOCAL"),
+    };
+    let sql = settings.iter().map(|(name, value)| format!("{set} {name} = {}", quote_literal(value)));
+    script(place, &Vec::from_iter(sql), &str::to_owned)
 }
 
 pub(super) fn rewrite(original: &str, query: Option<&String>, mask: Masking) -> [Block; 2] {

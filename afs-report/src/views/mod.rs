@@ -8,11 +8,17 @@ mod plan;
 mod proposals;
 pub(crate) mod recommend;
 pub(crate) mod replay;
+pub(crate) mod statements;
 mod timing;
 pub(crate) mod tune;
 pub(crate) mod verify;
 
 use afs_core::{DatabaseInfo, Engine, ForkInfo, units};
+
+use crate::mask::Mask;
+
+/// The names that one list gives before it counts the rest.
+const NAMED: usize = 6;
 
 fn engine(engine: Engine) -> &'static str {
     match engine {
@@ -28,9 +34,27 @@ fn database(database: &DatabaseInfo) -> String {
     format!("{} on {} {version}", database.name, engine(database.engine))
 }
 
-fn run(id: &str, fork: Option<&ForkInfo>, elapsed_ms: f64) -> String {
-    let fork = fork.map_or_else(|| "with no fork".to_owned(), |fork| format!("on a fork ({})", fork.method));
-    format!("Run {id} took {}, {fork}.", units::time(elapsed_ms))
+/// `what` is the run or the check.
+fn took(what: &str, elapsed_ms: f64, fork: Option<&ForkInfo>, mask: &Mask) -> String {
+    let place = match fork {
+        // The reason may name the user's hosts and folders.
+        Some(fork) if mask.hides_nothing() => {
+            format!("on a fork ({}: {})", fork.method, fork.reason.trim_end_matches('.'))
+        }
+        Some(fork) => format!("on a fork ({})", fork.method),
+        None => "with no fork".to_owned(),
+    };
+    format!("{what} took {}, {place}.", units::time(elapsed_ms))
+}
+
+fn saved(path: Option<&String>, can_apply: bool) -> Vec<String> {
+    let apply = path.filter(|_| can_apply).map(|path| format!("To apply: afs apply {path} --db URL"));
+    path.map(|path| format!("Saved as {path}")).into_iter().chain(apply).collect()
+}
+
+fn some_of(names: &[String]) -> String {
+    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+    names[..names.len().min(NAMED)].join(", ") + &more
 }
 
 /// A whole number with its thousands parted.

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use afs_core::{Optimization, Plan, Trial, TrialStatus, Verdict, units};
+use afs_core::{Engine, Optimization, Plan, Trial, TrialStatus, Verdict, units};
 
-use super::{change, count, database, joined, number, plan, proposals, run, sentence, timing};
+use super::{change, count, database, joined, number, plan, proposals, saved, sentence, timing, took};
 use crate::mask::{Mask, literals};
-use crate::optimization::{size, speedup};
 use crate::page::{Block, Page, Tone};
 
 pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
@@ -24,18 +23,27 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
     let values = result
         .parameter_sets
         .first()
+        .filter(|_| winner.is_none())
         .map(|set| format!("Main parameters: {}.", timing::parameters(set, mask)));
     let role = result.application.role.as_ref().map(|role| format!("It ran as the role {role}."));
     let statement = change::statement(&result.statement.sql, &|sql| mask.sql(sql));
     page.section(
         "The statement",
-        [statement].into_iter().chain(values.into_iter().chain(role).map(Block::Text)),
+        [
+            Block::background([statement, Block::Text(role.unwrap_or_default())]),
+            Block::Text(values.unwrap_or_default()),
+        ],
     );
     page.section("The change", winner.into_iter().flat_map(|winner| proposals::advice(winner, result, mask)));
     page.section("Measurements", winner.into_iter().flat_map(|winner| measurements(winner, result, mask)));
     let after = winner.and_then(|winner| winner.plan.as_ref()).map(|after| plan::plan("After", after, mask));
     let before = plan::plan(if after.is_some() { "Before" } else { "Today" }, &result.baseline.plan, mask);
-    page.section("Where the time goes", [Block::beside([before].into_iter().chain(after))]);
+    page.section(
+        "Where the time goes",
+        [Block::background([Block::beside([before].into_iter().chain(after))])],
+    );
+    page.section("Everything that was proposed", proposals::all(result, mask));
+    page.section("Candidates, not measured", proposals::candidates(result, mask));
     page.section(
         if winner.is_some() { "Why it won" } else { "Why nothing won" },
         proposals::decision(result, mask),
@@ -44,9 +52,14 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
         "Counterexamples",
         result.proposals.iter().filter_map(|trial| proposals::counterexample(trial, result, mask)),
     );
-    page.section("Everything that was proposed", proposals::all(result, mask));
-    page.footer.push(run(&result.run_id, result.fork.as_ref(), result.elapsed_ms));
+    page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.footer.extend(result.model_use.iter().map(crate::models::usage));
+    if result.parameter_sets.first().is_some_and(|set| set.origin != "given") {
+        page.next_steps.push("To try other parameter values, give --param.".to_owned());
+    }
+    let has_setup = winner.is_some_and(|winner| !winner.proposal.setup.is_empty());
+    let can_apply = has_setup && result.database.engine == Engine::PostgreSql;
+    page.next_steps.extend(saved(result.saved_to.as_ref(), can_apply));
     page
 }
 
@@ -89,11 +102,11 @@ fn announce(page: &mut Page, winner: &Trial, result: &Optimization, mask: &Mask)
         if is_index { "an index on " } else { "" }
     );
     if let Some(measured) = &winner.measurement {
-        page.verdict = format!("{} faster", sentence(&speedup(measured)).trim_end_matches('.'));
+        page.verdict =
+            format!("The statement is {}", timing::comparison(measured.speedup, true, measured.lower_bound));
         let (before, after) =
             (timing::time(measured.before_ms, measured.lower_bound), units::time(measured.after_ms));
-        let basis = timing::interval(measured)
-            .map_or("measured".to_owned(), |it| format!("measured; 99% interval {it}"));
+        let basis = timing::interval(measured).map_or("measured".to_owned(), |it| format!("measured; {it}"));
         page.figure("Time", format!("{before} → {after}"), basis);
     }
     let (baseline, pages) =
@@ -114,14 +127,16 @@ fn announce(page: &mut Page, winner: &Trial, result: &Optimization, mask: &Mask)
             .map(|ms| format!("built in {}", units::time(ms))),
         winner.refresh_ms.map(|ms| format!("refreshed in {}", units::time(ms))),
     ];
-    page.figure("Added storage", size(winner), joined(work.into_iter().flatten()));
+    page.figure("Added storage", proposals::size(winner), joined(work.into_iter().flatten()));
     if let Some(verdict) = winner.verdict {
         let basis = if verdict == Verdict::Proven {
             "equal on the fork, and by construction"
         } else {
             "no counterexample was found"
         };
-        page.figure("Same answer", verdict.to_string(), basis);
+        // A report has the whole reason beside its samples, which a terminal leaves out.
+        let reason = winner.verdict_reason.as_deref().filter(|_| mask.hides_nothing());
+        page.figure("Same answer", verdict.to_string(), reason.unwrap_or(basis));
     }
 }
 
@@ -152,13 +167,10 @@ fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block
         };
         vec![test.name.clone(), outcome]
     });
+    let reason = sentence(&mask.prose(winner.verdict_reason.as_deref().unwrap_or_default()));
     vec![
-        timing::samples(measured),
-        Block::titled(
-            "With each set of parameter values",
-            [timing::parameter_sets(main.into_iter().chain(others), mask)],
-        ),
-        Block::Text(sentence(&mask.prose(winner.verdict_reason.as_deref().unwrap_or_default()))),
+        Block::background([timing::samples(measured), Block::Text(reason)]),
+        timing::parameter_sets(main.into_iter().chain(others), mask),
         Block::folded(
             "On variations of the statement",
             [Block::table(&["Variation", "Measured"], variations)],

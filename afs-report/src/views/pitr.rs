@@ -32,10 +32,8 @@ pub(crate) fn page(result: &PitrValidation, mask: &Mask) -> Page {
         if result.cleanup_ok { "nothing is left" } else { "failed" },
         "of the check's forks and tables",
     );
-    // The check reads no table of the user's, so its errors quote no row.
-    page.section(
-        "What went wrong",
-        [Block::List(result.error.lines().map(|line| mask.prose(line)).collect())],
-    );
+    // The check reads no table of the user's, so its errors quote no row. A terminal has them as errors.
+    let errors = Block::List(result.error.lines().map(|line| mask.prose(line)).collect());
+    page.section("What went wrong", [Block::background([errors])]);
     page
 }

@@ -3,6 +3,7 @@
 use afs_core::{Plan, PlanNode, units};
 
 use super::{count, joined, number};
+use crate::layout::shortened;
 use crate::mask::Mask;
 use crate::page::{Block, Step};
 
@@ -85,8 +86,9 @@ fn step(node: &PlanNode, depth: usize, mask: &Mask) -> Step {
         ("Group by", keys(&node.group_keys)),
         ("Sort by", keys(&node.sort_keys)),
     ];
-    let conditions =
-        conditions.into_iter().filter_map(|(name, sql)| Some((name, shortened(mask.observed(&sql?)))));
+    let conditions = conditions
+        .into_iter()
+        .filter_map(|(name, sql)| Some((name, shortened(&mask.observed(&sql?), CONDITION_CHARS))));
     Step { depth, label, facts: facts(node), conditions: conditions.collect(), ..Step::default() }
 }
 
@@ -110,11 +112,4 @@ fn facts(node: &PlanNode) -> String {
         node.batches.filter(|batches| *batches > 1).map(|batches| format!("{batches} batches")),
     ];
     joined(facts.into_iter().flatten())
-}
-
-fn shortened(sql: String) -> String {
-    match sql.char_indices().nth(CONDITION_CHARS) {
-        Some((end, _)) => format!("{} …", &sql[..end]),
-        None => sql,
-    }
 }

@@ -1,13 +1,14 @@
 //! The proposals of one statement: what each does, how it scored, and what came of it.
 
-use afs_core::{Optimization, Trial, TrialStatus, Verdict};
+use afs_core::{Gain, Optimization, Trial, TrialStatus, Verdict, units};
 
 use super::{change, joined, sentence, timing};
 use crate::mask::Mask;
-use crate::optimization::{best_first, outcome, size};
 use crate::page::{Axis, Block, Ink, Mark, Plot, PlotRow};
 
 const SCORES_SHOWN: usize = 5;
+/// The proposals that a terminal lists, unless more than these went wrong.
+const RIVALS_SHOWN: usize = 8;
 
 /// Why it should help, and the SQL to make it and to take it back.
 pub(super) fn advice(trial: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block> {
@@ -22,6 +23,19 @@ pub(super) fn advice(trial: &Trial, result: &Optimization, mask: &Mask) -> Vec<B
     blocks.push(change::script("Undo", &proposal.undo, sql));
     blocks.push(Block::List(proposal.notes.iter().map(|note| mask.prose(note)).collect()));
     blocks
+}
+
+/// With no fork there is no winner, so the SQL of the first proposals is all the advice there is.
+pub(super) fn candidates(result: &Optimization, mask: &Mask) -> Vec<Block> {
+    let untried =
+        result.proposals.iter().filter(|it| result.fork.is_none() && it.status == TrialStatus::Untried);
+    let candidate = |trial: &Trial| {
+        let (proposal, sql) = (&trial.proposal, &|sql: &str| mask.sql(sql));
+        let settings = change::settings(&proposal.settings, result.database.engine);
+        let query = change::statements(proposal.query.as_slice(), sql);
+        Block::titled(&proposal.id, [change::statements(&proposal.setup, sql), settings, query])
+    };
+    untried.take(RIVALS_SHOWN).map(candidate).collect()
 }
 
 /// The rationale, and the parts of the best scores.
@@ -63,12 +77,12 @@ pub(super) fn decision(result: &Optimization, mask: &Mask) -> [Block; 2] {
     let rows = best_first(result).into_iter().filter_map(row).take(SCORES_SHOWN).collect();
     [
         Block::List(mask.rationale(result).lines().map(str::to_owned).collect()),
-        Block::Plot(Plot {
+        Block::background([Block::Plot(Plot {
             header: ["Proposal", "Weighted score, where more is better"],
             axis: Axis::Score,
             legend,
             rows,
-        }),
+        })]),
     ]
 }
 
@@ -79,13 +93,8 @@ pub(super) fn counterexample(trial: &Trial, result: &Optimization, mask: &Mask) 
         Verdict::Proven | Verdict::Tested => return None,
     };
     let mut blocks = vec![Block::Text(sentence(&mask.prose(trial.verdict_reason.as_deref()?)))];
-    blocks.extend(
-        trial
-            .proposal
-            .query
-            .iter()
-            .map(|query| change::diff(&result.statement.sql, query, &|sql| mask.sql(sql))),
-    );
+    let diff = |query: &String| change::diff(&result.statement.sql, query, &|sql| mask.sql(sql));
+    blocks.push(Block::background(trial.proposal.query.iter().map(diff)));
     blocks.extend(trial.witness.iter().map(|witness| super::verify::witness(witness, mask)));
     Some(Block::titled(format!("{} {finding}", trial.proposal.id), blocks))
 }
@@ -106,19 +115,18 @@ pub(super) fn all(result: &Optimization, mask: &Mask) -> [Block; 3] {
             Ink::Plain
         };
         let stored = trial.storage.filter(|storage| storage.bytes != 0).map(|_| size(trial));
-        Some(timing::speedup_row(
-            title(trial, mask),
-            joined([ending(trial, mask), stored.unwrap_or_default()]),
-            measured,
-            ink,
-        ))
+        let score = trial.score.as_ref().map(|score| format!("score {:.1}", score.weighted_total));
+        let note = joined([ending(trial, mask)].into_iter().chain(stored).chain(score));
+        Some(timing::speedup_row(title(trial, mask), note, measured, ink))
     });
     let untimed = trials.iter().filter(|trial| trial.measurement.is_none());
     let untimed = untimed.map(|trial| vec![title(trial, mask), size(trial), ending(trial, mask)]);
     let others = trials.iter().filter(|trial| !is_winner(trial));
+    let shown = RIVALS_SHOWN.max(trials.iter().filter(|trial| group(trial) < Group::Measured).count());
+    let timed_shown = trials.iter().take(shown).filter(|trial| trial.measurement.is_some()).count();
     [
-        timing::speedups("Proposal", Vec::new(), timed.collect()),
-        Block::table(&["Not timed", "Size", "Why"], untimed),
+        timing::speedups("Proposal", timed.collect()).brief(timed_shown),
+        Block::table(&["Not timed", "Size", "Why"], untimed).brief((shown - timed_shown).max(1)),
         Block::folded(
             "The SQL of the proposals that did not win",
             others.map(|trial| Block::folded(title(trial, mask), advice(trial, result, mask))),
@@ -133,9 +141,50 @@ fn title(trial: &Trial, mask: &Mask) -> String {
 
 fn ending(trial: &Trial, mask: &Mask) -> String {
     let detail = mask.detail(trial).unwrap_or_default();
-    match trial.status {
-        TrialStatus::Failed => format!("failed: {detail}"),
-        TrialStatus::Refused => format!("refused: {detail}"),
-        _ => mask.prose(&outcome(trial)),
+    let undecided = trial.measurement.as_ref().is_some_and(|measured| measured.gain == Gain::Inconclusive);
+    match (trial.status, &trial.score) {
+        (TrialStatus::Failed, _) => format!("failed: {detail}"),
+        (TrialStatus::Refused, _) => format!("refused: {detail}"),
+        (_, None) => detail,
+        (_, Some(score)) => match score.rank {
+            Some(1) => "winner".to_owned(),
+            Some(rank) => format!("rank {rank}"),
+            None if undecided && trial.verdict != Some(Verdict::Different) => "no clear gain".to_owned(),
+            None => mask.prose(score.set_aside.as_deref().unwrap_or_default()),
+        },
     }
+}
+
+pub(super) fn size(trial: &Trial) -> String {
+    match trial.storage {
+        None => "unknown".to_owned(),
+        Some(storage) if storage.bytes == 0 => "none".to_owned(),
+        Some(storage) if storage.measured => units::size(storage.bytes as f64),
+        Some(storage) => format!("{} (estimated)", units::size(storage.bytes as f64)),
+    }
+}
+
+/// In the order in which they are listed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Winner,
+    WentWrong,
+    Measured,
+    Other,
+}
+
+fn group(trial: &Trial) -> Group {
+    match trial.status {
+        _ if trial.score.as_ref().is_some_and(|score| score.rank == Some(1)) => Group::Winner,
+        TrialStatus::Refused | TrialStatus::Failed => Group::WentWrong,
+        TrialStatus::Measured => Group::Measured,
+        _ => Group::Other,
+    }
+}
+
+fn best_first(result: &Optimization) -> Vec<&Trial> {
+    let mut trials: Vec<_> = result.proposals.iter().collect();
+    let total = |trial: &Trial| trial.score.as_ref().map_or(0.0, |score| score.weighted_total);
+    trials.sort_by(|a, b| group(a).cmp(&group(b)).then(total(b).total_cmp(&total(a))));
+    trials
 }

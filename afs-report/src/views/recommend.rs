@@ -1,20 +1,23 @@
 //! The result of `recommend`.
 
-use afs_core::units;
-use afs_recommend::{FinalRecommendation, RecommendationResult, duration};
+use std::collections::BTreeMap;
 
-use super::{count, engine, joined, number};
+use afs_core::units;
+use afs_recommend::{
+    CostAnalysis, Figure, FinalRecommendation, MeasuredChange, RecommendationResult, duration,
+};
+
+use super::{count, engine, joined, number, some_of};
 use crate::mask::Mask;
-use crate::measured::{FIGURE_HEADER, figure_rows};
 use crate::page::{Axis, Block, Ink, Mark, Page, Plot, PlotRow, Tone};
-use crate::recommendation::{break_even, reasons, skipped};
 
 const PLOTTED: usize = 25;
 
-pub(crate) fn page(result: &RecommendationResult, mut mask: Mask) -> Page {
+/// With `all`, every skipped name is given, and a terminal has the rejected changes in full.
+pub(crate) fn page(result: &RecommendationResult, mut mask: Mask, all: bool) -> Page {
     result.recommendations.iter().for_each(|advice| mask.learn_advised(&advice.implementation.sql));
     // A model may quote the captured statements that it was shown.
-    let mut for_model = Mask::new(mask.redacts());
+    let mut for_model = mask.fresh(mask.redacts());
     let impacts =
         result.recommendations.iter().chain(&result.rejected).map(|it| &it.cost_analysis.performance_impact);
     impacts
@@ -43,7 +46,7 @@ pub(crate) fn page(result: &RecommendationResult, mut mask: Mask) -> Page {
     );
     page.figure("Changes rejected", number(result.rejected.len() as f64), "over a limit, or outdone");
 
-    page.section("Gain against storage", [gains(result, mask)]);
+    page.section("Gain against storage", [Block::background([gains(result, mask)])]);
     let numbered = accepted.iter().zip(1..);
     page.section(
         "Recommendations",
@@ -56,14 +59,19 @@ pub(crate) fn page(result: &RecommendationResult, mut mask: Mask) -> Page {
     });
     page.section("Patterns", [Block::table(&["Pattern", "Severity", "Confidence", "Evidence"], patterns)]);
     page.section("Commentary", [commentary(&result.llm_analysis)]);
-    let rejected = result.rejected.iter().map(|advice| {
-        Block::folded(
-            format!("{}: {}", mask.prose(&advice.title), mask.prose(&reasons(advice))),
-            details(advice),
-        )
-    });
-    page.section("Rejected", rejected);
-    let limits = skipped(result, false).into_iter().chain(result.notes.iter().cloned());
+    let why = |it: &FinalRecommendation| format!("{}: {}", mask.prose(&it.title), mask.prose(&reasons(it)));
+    if all || !mask.hides_nothing() {
+        page.section(
+            "Rejected",
+            result.rejected.iter().map(|advice| Block::long(why(advice), details(advice))),
+        );
+    } else {
+        page.section(
+            "Rejected (--all shows their SQL)",
+            [Block::List(result.rejected.iter().map(why).collect())],
+        );
+    }
+    let limits = skipped(result, all).into_iter().chain(result.notes.iter().cloned());
     page.section("Limits of the input", [Block::List(limits.map(|line| mask.prose(&line)).collect())]);
     page.footer.push("Every gain and cost is an estimate, unless it says that it was measured.".to_owned());
     page.footer.extend(result.model_use.iter().map(crate::models::usage));
@@ -102,10 +110,13 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
     };
     let script = |title: &str, sql: &str| Block::titled(title, [Block::Script(mask.sql(sql))]);
     let estimate = format!(
-        "Priority {:.0} of 100. It saves an estimated {} a day for {:+.1} MB and {:+.2}% of a core, and {}. Its complexity is {} of 10. It takes {}.",
+        "Priority {} ({:.0} of 100). It saves an estimated {} a day for {:+.1} MB ({:+.1}%) and {:+.2}% of a core.\n\
+         It {}. Its complexity is {} of 10. It takes {}.",
+        advice.priority.name(),
         advice.priority_score,
         duration(cost.performance_impact.net_time_ms_per_day),
         cost.storage_cost.additional_storage_mb,
+        cost.storage_cost.percentage_increase,
         cost.compute_cost.cpu_overhead_percentage,
         break_even(cost),
         cost.maintenance_burden.complexity_score,
@@ -131,14 +142,14 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
             ))
         });
         let failures = skipped.chain(measured.error.iter().map(|error| mask.server_message(error)));
-        [Block::table(&FIGURE_HEADER, figure_rows(measured)), Block::List(failures.collect())]
+        [beside_estimates(measured), Block::List(failures.collect())]
     });
     vec![
         Block::Text(estimate),
         commentary,
         Block::titled("On a fork", on_fork),
         list("Trade-offs", &tradeoffs),
-        Block::folded(
+        Block::long(
             "How to make it",
             [
                 list("First", &how.prerequisites),
@@ -147,7 +158,7 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
                 script("Cutover script", how.cutover_sql.as_deref().unwrap_or_default()),
             ],
         ),
-        Block::folded(
+        Block::long(
             "How to test it and take it back",
             [
                 Block::Text(mask.prose(&testing.strategy)),
@@ -157,12 +168,58 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
                 list("To roll back", &advice.rollback.steps),
             ],
         ),
-        Block::folded(
+        Block::long(
             "What the estimate rests on",
             [
-                Block::table(&["Statement", "Calls a day", "Today", "After (estimated)"], statements),
-                list("Assumptions", &Vec::from_iter(cost.all_assumptions().cloned())),
+                Block::background([Block::table(
+                    &["Statement", "Calls a day", "Today", "After (estimated)"],
+                    statements,
+                )]),
+                Block::List(cost.all_assumptions().map(|assumption| mask.prose(assumption)).collect()),
             ],
         ),
     ]
+}
+
+fn beside_estimates(measured: &MeasuredChange) -> Block {
+    let row = |name: String, figure: Option<Figure>, show: fn(f64) -> String| {
+        let figure = figure?;
+        let error = figure.error_percentage.map(|error| format!("{error:+.0}%"));
+        Some(vec![name, show(figure.estimated), show(figure.measured), error.unwrap_or_default()])
+    };
+    let totals = [
+        row("storage".to_owned(), measured.storage_mb, |mb| units::size(mb * units::MB)),
+        row("build time".to_owned(), measured.build_time_ms, units::time),
+        row("time saved a day".to_owned(), measured.net_time_ms_per_day, units::time),
+    ];
+    let queries = measured.queries.iter().map(|query| {
+        row(
+            format!("{}, from {}", query.query_id, units::time(query.before_ms?)),
+            query.after_ms,
+            units::time,
+        )
+    });
+    Block::table(&["", "estimated", "measured", "error"], totals.into_iter().chain(queries).flatten())
+}
+
+fn reasons(advice: &FinalRecommendation) -> String {
+    advice.decision_rationale.split(" | REJECTED: ").skip(1).collect::<Vec<_>>().join("; ")
+}
+
+fn break_even(cost: &CostAnalysis) -> String {
+    match cost.break_even_days {
+        None => "never breaks even".to_owned(),
+        Some(0 | 1) => "breaks even within a day".to_owned(),
+        Some(days) => format!("breaks even in {days} days"),
+    }
+}
+
+/// One line for each reason.
+fn skipped(result: &RecommendationResult, all: bool) -> Vec<String> {
+    let mut by_reason: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for skipped in &result.skipped {
+        by_reason.entry(&skipped.reason).or_default().push(skipped.id.clone());
+    }
+    let names = |names: &[String]| if all { names.join(", ") } else { some_of(names) };
+    by_reason.into_iter().map(|(reason, ids)| format!("Skipped {}: {reason}", names(&ids))).collect()
 }

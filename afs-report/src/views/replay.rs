@@ -1,15 +1,22 @@
 //! The result of `blackboard replay`.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::replay::{Attempt, Crossing, Found, Replay};
-use afs_core::units;
+use afs_core::{Verdict, units};
 
 use super::{database, joined, number};
+use crate::layout::shortened;
 use crate::mask::Mask;
 use crate::page::{Block, Page, Tone};
 
 const ATTEMPTS_SHOWN: usize = 500;
+/// The lost gains, and the reasons for skipping, that a terminal lists.
+const LISTED: usize = 20;
+const REASON_CHARS: usize = 90;
+/// Statuses and verdicts, from the best to the worst.
+const ORDER: &str = "WIN IMPROVED NEUTRAL REGRESSION FAIL ERROR proven tested inconclusive different";
 
 pub(crate) fn page(result: &Replay, mask: &Mask) -> Page {
     let summary = &result.summary;
@@ -22,7 +29,12 @@ pub(crate) fn page(result: &Replay, mask: &Mask) -> Page {
     };
     let subject = database(&result.database);
     let mut page = Page { command: "blackboard replay", subject, tone, verdict, ..Page::default() };
-    page.lead = format!("Replayed {} of {} attempts on a fork.", summary.replayed, result.attempts.len());
+    let resumed =
+        if summary.resumed > 0 { format!(", {} of them earlier", summary.resumed) } else { String::new() };
+    page.lead = match result.attempts.len() {
+        0 => format!("No attempt about {} matches.", result.database.engine.name()),
+        all => format!("Replayed {} of {all} attempts on a fork{resumed}.", summary.replayed),
+    };
     page.warnings = result.warnings.iter().map(|warning| mask.prose(warning)).collect();
     if recorded > 0 {
         let verified = format!("{} of {held}", summary.gains_verified);
@@ -39,6 +51,11 @@ pub(crate) fn page(result: &Replay, mask: &Mask) -> Page {
             Block::titled("By verdict", [crossing(&summary.verdicts)]),
         ],
     );
+    page.section(
+        "Gains that did not hold, the largest first",
+        [lost_gains(&result.attempts, mask).brief(LISTED)],
+    );
+    page.section("Skipped", [skipped(&result.attempts, mask).brief(LISTED)]);
     let shown = result.attempts.len().min(ATTEMPTS_SHOWN);
     let rows = result.attempts[..shown].iter().map(|attempt| row(attempt, mask));
     let table = Block::table(&["Query", "Recorded", "Measured now"], rows);
@@ -47,15 +64,48 @@ pub(crate) fn page(result: &Replay, mask: &Mask) -> Page {
     page
 }
 
+fn in_order<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+    let place = |name: &str| ORDER.split(' ').position(|known| known == name).unwrap_or(usize::MAX);
+    let sorted: BTreeSet<_> = names.map(|name| (place(name), name.as_str())).collect();
+    sorted.into_iter().map(|(_, name)| name).collect()
+}
+
 fn crossing(counts: &Crossing) -> Block {
-    let columns: BTreeSet<&str> = counts.values().flat_map(|row| row.keys().map(String::as_str)).collect();
-    let header: Vec<&str> = std::iter::once("Recorded").chain(columns.iter().copied()).collect();
-    let mut rows = Vec::new();
-    for (recorded, row) in counts {
-        let cells = columns.iter().map(|column| number(row.get(*column).copied().unwrap_or(0) as f64));
-        rows.push(std::iter::once(recorded.clone()).chain(cells).collect::<Vec<_>>());
+    let columns = in_order(counts.values().flat_map(BTreeMap::keys));
+    let row = |recorded: &str| -> Vec<String> {
+        let cells = columns.iter().map(|column| number(*counts[recorded].get(*column).unwrap_or(&0) as f64));
+        std::iter::once(recorded.to_owned()).chain(cells).collect()
+    };
+    Block::table(&[&["Recorded"], &columns[..]].concat(), in_order(counts.keys()).into_iter().map(row))
+}
+
+fn lost_gains(attempts: &[Attempt], mask: &Mask) -> Block {
+    let lost = attempts.iter().filter(|attempt| attempt.was_gain() && !attempt.is_gain());
+    let mut lost: Vec<_> = lost.filter_map(|attempt| Some((attempt, attempt.found.as_ref()?))).collect();
+    let claim = |attempt: &Attempt| attempt.recorded.speedup.unwrap_or(0.0);
+    lost.sort_by(|(a, _), (b, _)| claim(b).total_cmp(&claim(a)));
+    let rows = lost.into_iter().map(|(attempt, found)| {
+        let is_wrong = found.verdict.is_none_or(|verdict| verdict == Verdict::Different);
+        // A reason may quote a row, and the result has no SQL to tell names from values by.
+        let why = found.reason.as_ref().filter(|_| is_wrong && mask.hides_nothing());
+        vec![
+            attempt.query_id.clone().unwrap_or_default(),
+            attempt.worker_id.map(|worker| worker.to_string()).unwrap_or_default(),
+            recorded(attempt),
+            joined([now(found)].into_iter().chain(why.map(|why| shortened(why, REASON_CHARS)))),
+        ]
+    });
+    Block::table(&["Query", "Worker", "Recorded", "Measured now"], rows)
+}
+
+fn skipped(attempts: &[Attempt], mask: &Mask) -> Block {
+    let mut counts = BTreeMap::<String, usize>::new();
+    for reason in attempts.iter().filter_map(|attempt| attempt.skipped.as_deref()) {
+        *counts.entry(shortened(&mask.failure(reason), REASON_CHARS)).or_default() += 1;
     }
-    Block::table(&header, rows)
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    Block::table(&["Attempts", "Why"], counts.into_iter().map(|(why, count)| vec![count.to_string(), why]))
 }
 
 fn row(attempt: &Attempt, mask: &Mask) -> Vec<String> {

@@ -1,11 +1,38 @@
-//! Measurements as plots.
+//! Measurements, in words and as plots.
 
 use afs_core::{Gain, Measurement, ParameterSet, quote_literal, units};
 
-use super::{count, joined};
+use super::{count, joined, some_of};
+use crate::layout::shortened;
 use crate::mask::Mask;
-use crate::optimization::speedup;
 use crate::page::{Axis, Block, Ink, Mark, Plot, PlotRow};
+
+/// Times that differ by this factor are not called the same.
+pub(super) const NOTICEABLE: f64 = 1.0 + Gain::MIN_PERCENT / 100.0;
+/// The most characters shown of a value that was drawn from a table or a log.
+const DRAWN_VALUE_CHARS: usize = 56;
+
+/// What the time before over the time after amounts to. `is_clear` says whether the samples showed a difference,
+/// and `cut_off` that the time before was at least that long.
+pub(super) fn comparison(speedup: f64, is_clear: bool, cut_off: bool) -> String {
+    let factor = speedup.max(1.0 / speedup);
+    let bound = |words| if cut_off { words } else { "" };
+    match is_clear {
+        false if factor < NOTICEABLE && !cut_off => "same".to_owned(),
+        false => format!("unclear ({}{})", bound("over "), units::times(speedup)),
+        true if speedup < 1.0 => format!("{}{} slower", bound("at most "), units::times(factor)),
+        true => format!("{}{} faster", bound("over "), units::times(factor)),
+    }
+}
+
+pub(super) fn speedup(measured: &Measurement) -> String {
+    match (measured.lower_bound, measured.upper_bound) {
+        (true, true) => "unknown".to_owned(),
+        (true, false) => format!("over {}", units::times(measured.speedup)),
+        (false, true) => format!("under {}", units::times(measured.speedup)),
+        (false, false) => units::times(measured.speedup),
+    }
+}
 
 /// Every sample on both sides, with the medians.
 pub(super) fn samples(measured: &Measurement) -> Block {
@@ -36,7 +63,8 @@ pub(super) fn time(ms: f64, cut_off: bool) -> String {
 
 pub(super) fn interval(measured: &Measurement) -> Option<String> {
     let interval = measured.interval.filter(|_| !measured.lower_bound && !measured.upper_bound)?;
-    Some(format!("{} to {}", units::times(interval.low), units::times(interval.high)))
+    let confidence = if measured.confirmed { 99 } else { 95 };
+    Some(format!("{confidence}% interval {} to {}", units::times(interval.low), units::times(interval.high)))
 }
 
 pub(super) fn ink(measured: &Measurement) -> Ink {
@@ -54,13 +82,8 @@ pub(super) fn speedup_row(label: String, note: String, measured: &Measurement, i
     PlotRow { label, note: joined([note, known.unwrap_or_default()]), value: speedup(measured), marks }
 }
 
-pub(super) fn speedups(of: &'static str, legend: Vec<(Ink, String)>, rows: Vec<PlotRow>) -> Block {
-    Block::Plot(Plot {
-        header: [of, "Measured speedup with its 99% interval"],
-        axis: Axis::Speedup,
-        legend,
-        rows,
-    })
+pub(super) fn speedups(of: &'static str, rows: Vec<PlotRow>) -> Block {
+    Block::Plot(Plot { header: [of, "Measured speedup"], axis: Axis::Speedup, legend: Vec::new(), rows })
 }
 
 /// A time before and a time after.
@@ -85,19 +108,29 @@ pub(super) fn parameter_sets<'a>(
         );
         speedup_row(parameters(set, mask), times, measured, ink(measured))
     };
-    speedups("Parameters", Vec::new(), sets.map(row).collect())
+    speedups("Parameters", sets.map(row).collect())
 }
 
-/// Where a set of values comes from. Only those that the user gave are shown.
+/// Where a set of values comes from. A report shows only those that the user gave.
 pub(super) fn parameters(set: &ParameterSet, mask: &Mask) -> String {
     let guessed = if set.guessed.is_empty() { "" } else { ", in part guessed" };
     match set.origin.as_str() {
         "given" if set.values.is_empty() => "as written".to_owned(),
         "given" => values(&set.values, mask),
-        "logged" => "values from the log".to_owned(),
         "generic" => "under the generic plan".to_owned(),
+        origin if mask.hides_nothing() => format!("{origin} {}", drawn_values(set)),
+        "logged" => "values from the log".to_owned(),
         drawn => format!("values of a {drawn} row{guessed}"),
     }
+}
+
+fn drawn_values(set: &ParameterSet) -> String {
+    let value = |(number, value): (usize, &Option<String>)| {
+        let literal = value.as_ref().map(|text| quote_literal(&shortened(text, DRAWN_VALUE_CHARS)));
+        let guessed = if set.guessed.contains(&number) { " (a guess)" } else { "" };
+        format!("${number} = {}{guessed}", literal.as_deref().unwrap_or("NULL"))
+    };
+    some_of(&Vec::from_iter((1..).zip(&set.values).map(value)))
 }
 
 pub(super) fn values(values: &[Option<String>], mask: &Mask) -> String {
@@ -105,4 +138,18 @@ pub(super) fn values(values: &[Option<String>], mask: &Mask) -> String {
         format!("${number} = {}", value.as_deref().map_or_else(|| "NULL".to_owned(), quote_literal))
     };
     mask.sql(&(1..).zip(values).map(value).collect::<Vec<_>>().join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::comparison;
+
+    #[test]
+    fn words_agree_with_numbers() {
+        assert_eq!(comparison(0.95, false, false), "same");
+        assert_eq!(comparison(183.0 / 240.0, false, false), "unclear (0.76x)");
+        assert_eq!(comparison(1.0, false, true), "unclear (over 1.00x)");
+        assert_eq!(comparison(0.9, true, false), "1.11x slower");
+        assert_eq!(comparison(3.0, true, true), "over 3.00x faster");
+    }
 }

@@ -1,14 +1,18 @@
 //! The result of `tune`.
 
-use afs_core::{Engine, Objective, StatementStatus, TunedStatement, Tuning, units};
+use afs_core::{
+    Needless, NeedlessIndex, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units,
+};
 
-use super::{change, count, database, joined, number, run, timing};
-use crate::mask::{Mask, literals};
-use crate::page::{Axis, Block, CurvePoint, Ink, Page, Plot, PlotRow, Tone};
-use crate::tuning::{NEEDLESS_HEADER, PRICE_HEADER, gist, needless_row, price_row, search_effort, some_of};
+use super::statements::{self, is_captured};
+use super::{change, count, database, joined, saved, some_of, timing, took};
+use crate::mask::Mask;
+use crate::page::{Block, CurvePoint, Page, Tone};
 
 /// The costliest statements are plotted, and the others folded away.
 const PLOTTED: usize = 30;
+/// The skipped statements that a terminal lists.
+const SKIPPED_SHOWN: usize = 30;
 
 pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     learn(result, &mut mask);
@@ -29,39 +33,34 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         result.warnings.iter().cloned().chain(hazards).map(|warning| mask.prose(&warning)).collect();
 
     page.section("Changes to the database", changes(result, mask));
-    let is_advised = |row: &&&TunedStatement| row.query.is_some() || !row.settings.is_empty();
     page.section(
         "Changes to the application",
-        measured.iter().filter(is_advised).map(|row| for_application(row, engine, mask)),
+        measured.iter().map(|row| statements::for_application(row, engine, mask)),
     );
     let (first, rest) = measured.split_at(measured.len().min(PLOTTED));
     page.section(
         "Statements, the costliest first",
         [
-            times(first, mask),
-            Block::folded(format!("{} more", rest.len()), [times(rest, mask)]),
+            statements::times(first, mask),
+            Block::long(format!("{} more", rest.len()), [statements::times(rest, mask)]),
             Block::folded(
                 "The text and the measurements of each",
-                measured.iter().map(|row| details(row, mask)),
+                measured.iter().map(|row| statements::details(row, mask)),
             ),
         ],
     );
-    let with_arrows = |row: Vec<String>| row.iter().map(|cell| cell.replace(" -> ", " → ")).collect();
-    page.section(
-        "What each write pays, as measured",
-        [Block::table(&PRICE_HEADER, measured.iter().filter_map(|row| price_row(row)).map(with_arrows))],
-    );
+    page.section("What each write pays, as measured", [statements::prices(&measured)]);
+    if mask.hides_nothing() {
+        page.section("Parameter values (--params gives others)", [statements::values(&measured, mask)]);
+    }
     page.section(
         "Indexes that may be needless (AFS drops none)",
-        [Block::table(&NEEDLESS_HEADER, result.needless_indexes.iter().map(needless_row))],
+        [Block::table(&["index", "table", "size", "why"], result.needless_indexes.iter().map(needless))],
     );
-    // These may be anything, even a statement that sets a password.
+    // These may be anything, even a statement that sets a password, so not even a terminal shows their literals.
     let reasons = skipped.iter().map(|row| {
-        vec![
-            row.id.clone(),
-            gist(&Mask::new(true).sql(&row.statement.sql)),
-            mask.failure(row.reason.as_deref().unwrap_or_default()),
-        ]
+        let sql = statements::gist(&Mask::new(true).sql(&row.statement.sql));
+        vec![row.id.clone(), sql, mask.failure(row.reason.as_deref().unwrap_or_default())]
     });
     let ignored = result
         .ignored
@@ -70,25 +69,17 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     page.section(
         "Not measured",
         [
-            Block::folded(
+            Block::long(
                 format!("{} skipped", count(skipped.len() as f64, "statement")),
-                [Block::table(&["id", "statement", "why"], reasons)],
+                [Block::table(&["id", "statement", "why"], reasons).brief(SKIPPED_SHOWN)],
             ),
             Block::List(ignored.collect()),
         ],
     );
-    page.footer.push(run(&result.run_id, result.fork.as_ref(), result.elapsed_ms));
+    page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.footer.extend(result.fork.is_some().then(|| search_effort(&result.search)));
+    page.next_steps = saved(result.saved_to.as_ref(), !result.setup.is_empty());
     page
-}
-
-/// Whether it comes from a log or the server's statistics, and not from a file of the user's. Such a statement
-/// goes by the start of its fingerprint.
-fn is_captured(row: &TunedStatement) -> bool {
-    let name = row.id.split('/').next().unwrap_or_default();
-    row.source_ms.is_some()
-        || row.parameter_sets.iter().any(|set| set.origin == "logged")
-        || name.len() == 8 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
@@ -104,44 +95,29 @@ pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
     mask.learn_predicates(&result.changes, |_| true);
 }
 
-/// A statement's text, or its rewrite.
-pub(crate) fn text(row: &TunedStatement, sql: &str, mask: &Mask) -> String {
-    if !is_captured(row) {
-        mask.sql(sql)
-    } else if literals(&row.statement.sql).next().is_some() {
-        // A rewrite may work out new constants from the captured ones.
-        mask.observed(sql)
-    } else {
-        mask.uncommented(sql)
-    }
-}
-
 fn announce(page: &mut Page, result: &Tuning, measured: &[&TunedStatement], skipped: usize) {
     let with = |status| measured.iter().filter(|row| row.status == status).count();
     let improved = with(StatementStatus::Improved);
     if let Some(speedup) = result.speedup.filter(|_| result.has_advice()) {
-        let at_least = if measured.iter().any(|row| row.lower_bound) { "at least " } else { "" };
+        let cut_off = measured.iter().any(|row| row.lower_bound);
+        let words = |speedup| timing::comparison(speedup, true, cut_off);
         let objective =
             if result.objective == Objective::TotalTime { "total time" } else { "geometric mean" };
-        (page.tone, page.verdict) =
-            (Tone::Good, format!("The workload is {at_least}{} faster", units::times(speedup)));
+        page.tone = if speedup > 1.0 { Tone::Good } else { Tone::Bad };
+        page.verdict = format!("The workload is {}", words(speedup));
         page.lead = format!(
             "Measured by {objective}, with {} to the database.",
             count(result.advice.len() as f64, "change")
         );
-        if let Some(alone) = result
-            .setup_speedup
-            .filter(|_| !result.setup.is_empty() && measured.iter().any(|row| row.verdict.is_some()))
-        {
-            page.lead += &format!(
-                " That alone gives {}; the rest needs changes to the application.",
-                units::times(alone)
-            );
+        let needs_application = !result.setup.is_empty() && measured.iter().any(|row| row.verdict.is_some());
+        if let Some(alone) = result.setup_speedup.filter(|alone| needs_application && *alone != speedup) {
+            page.lead +=
+                &format!(" That alone makes it {}; the rest needs changes to the application.", words(alone));
         }
         for (label, speedup) in
             [("Total time", result.total_time_speedup), ("Geometric mean", result.geometric_mean_speedup)]
         {
-            speedup.into_iter().for_each(|speedup| page.figure(label, units::times(speedup), "measured"));
+            speedup.into_iter().for_each(|speedup| page.figure(label, words(speedup), "measured"));
         }
         let budget = result.storage_budget_bytes.map(|bytes| format!("budget {}", units::size(bytes as f64)));
         page.figure(
@@ -186,65 +162,33 @@ fn changes(result: &Tuning, mask: &Mask) -> [Block; 4] {
         Block::Curve(curve.collect()),
         Block::table(&["id", "change", "size", "up to here (estimated)", "serves"], rows),
         change::script("Run", &result.setup, sql),
-        Block::folded("Undo", [change::script("Take it all back", &result.undo, sql)]),
+        Block::long("Undo", [change::statements(&result.undo, sql)]),
     ]
 }
 
-fn for_application(row: &TunedStatement, engine: Engine, mask: &Mask) -> Block {
-    let mut blocks = vec![notes(row, mask), change::settings(&row.settings, engine)];
-    blocks.extend(change::rewrite(&row.statement.sql, row.query.as_ref(), &|sql| text(row, sql, mask)));
-    let gain = row.speedup.map(|speedup| format!("{} faster", units::times(speedup)));
-    let answer = row.verdict.map(|verdict| format!("same answer: {verdict}"));
-    Block::titled(joined([row.id.clone()].into_iter().chain(gain).chain(answer)), blocks)
-}
-
-fn notes(row: &TunedStatement, mask: &Mask) -> Block {
-    Block::List(row.notes.iter().map(|note| mask.prose(note)).collect())
-}
-
-fn times(rows: &[&TunedStatement], mask: &Mask) -> Block {
-    let row = |row: &&TunedStatement| {
-        let (before, after) = (row.before_ms?, row.after_ms?);
-        let speedup =
-            format!("{}{}", if row.lower_bound { "over " } else { "" }, units::times(before / after));
-        let (ink, value) = match row.status {
-            StatementStatus::Improved => (Ink::Good, speedup),
-            StatementStatus::Slower => (Ink::Bad, speedup),
-            _ => (Ink::Plain, "same".to_owned()),
-        };
-        let own = [row.query.as_ref().map(|_| "a rewrite"), (!row.settings.is_empty()).then_some("settings")];
-        let by: Vec<_> = row.uses.iter().map(String::as_str).chain(own.into_iter().flatten()).collect();
-        let note = joined([
-            row.id.clone(),
-            format!("{} → {}", timing::time(before, row.lower_bound), units::time(after)),
-            if row.calls > 1.0 { format!("{} calls", number(row.calls)) } else { String::new() },
-            if by.is_empty() { String::new() } else { format!("by {}", by.join(", ")) },
-        ]);
-        Some(PlotRow {
-            label: gist(&text(row, &row.statement.sql, mask)),
-            note,
-            value,
-            marks: timing::change_marks(before, after, ink),
-        })
+fn needless(index: &NeedlessIndex) -> Vec<String> {
+    let other = index.covered_by.as_deref().unwrap_or_default();
+    let why = match index.finding {
+        Needless::Duplicate => format!("the same as {other}"),
+        Needless::Redundant => format!("{other} does its work"),
+        _ => "never scanned on this server since its counters were reset".to_owned(),
     };
-    let legend = [(Ink::Plain, "before"), (Ink::Good, "faster"), (Ink::Bad, "slower")]
-        .map(|(ink, name)| (ink, name.to_owned()));
-    Block::Plot(Plot {
-        header: ["Statement", "Measured time of a call"],
-        axis: Axis::Time,
-        legend: legend.into(),
-        rows: rows.iter().filter_map(row).collect(),
-    })
+    vec![
+        index.name.clone(),
+        index.table.to_string(),
+        index.bytes.map(|bytes| units::size(bytes as f64)).unwrap_or_default(),
+        why,
+    ]
 }
 
-fn details(row: &TunedStatement, mask: &Mask) -> Block {
-    let sets = row.parameter_sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?)));
-    Block::folded(
-        row.id.clone(),
-        [
-            change::statement(&row.statement.sql, &|sql| text(row, sql, mask)),
-            Block::titled("Under the changes to the database alone", [timing::parameter_sets(sets, mask)]),
-            notes(row, mask),
-        ],
+fn search_effort(search: &SearchEffort) -> String {
+    let ended = match search.ended.as_str() {
+        "stopped" => "was stopped",
+        "time_budget" => "used its time budget",
+        _ => "found no more to gain",
+    };
+    format!(
+        "The search built {} indexes, timed {} of {} plans, and {ended}.",
+        search.indexes_built, search.plans_timed, search.plans_seen
     )
 }

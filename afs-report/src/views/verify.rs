@@ -3,9 +3,13 @@
 use afs_core::verify::{DataOutcome, Difference, Finding, Row, Verification};
 use afs_core::{Verdict, quote_literal, units};
 
-use super::{change, count, number, sentence, timing};
+use super::{change, count, joined, number, sentence, timing, took};
+use crate::layout::shortened;
 use crate::mask::{Generated, HIDDEN, Mask};
 use crate::page::{Block, Page, Table, Tone};
+
+/// The most characters of one value or condition on a terminal, which cannot scroll sideways.
+const VALUE_CHARS: usize = 80;
 
 pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
     let (finding, original, rewrite) = (&result.finding, &result.original.sql, &result.rewrite.sql);
@@ -30,19 +34,19 @@ pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
     page.section(
         "The rewrite",
         [
-            change::diff(original, rewrite, sql),
+            Block::background([change::diff(original, rewrite, sql)]),
             Block::folded("Both statements in full", [Block::beside(both)]),
         ],
     );
     page.section(
         "On the real rows",
-        finding.data.difference.iter().map(|difference| on_real_rows(difference, mask)),
+        finding.data.difference.iter().flat_map(|difference| on_real_rows(difference, mask)),
     );
     let unmet = finding
         .search
         .iter()
         .flat_map(|search| &search.never_reached)
-        .map(|condition| mask.observed(condition));
+        .map(|condition| fitted(&mask.observed(condition), mask));
     let open = finding.undetermined.iter().map(|what| mask.prose(what));
     let strength = (finding.verdict == Verdict::Tested)
         .then(|| "A search that finds no difference is strong evidence, and no proof.".to_owned());
@@ -54,9 +58,7 @@ pub(crate) fn page(result: &Verification, mut mask: Mask) -> Page {
             Block::titled("Conditions that no generated rows satisfied", [Block::List(unmet.collect())]),
         ],
     );
-    let place =
-        result.fork.as_ref().map_or("with no fork".to_owned(), |fork| format!("on a fork ({})", fork.method));
-    page.footer.push(format!("The check took {}, {place}.", units::time(result.elapsed_ms)));
+    page.footer.push(took("The check", result.elapsed_ms, result.fork.as_ref(), mask));
     page
 }
 
@@ -72,8 +74,16 @@ fn figures(page: &mut Page, finding: &Finding) {
     let rows = finding.data.rows.map(|rows| format!("the original gave {}", count(rows as f64, "row")));
     page.figure("On the real rows", outcome, rows.unwrap_or_default());
     let Some(search) = finding.search.as_ref().filter(|search| search.databases > 0) else { return };
-    let basis = format!("{} gave rows; seed {}", number(search.with_rows as f64), search.seed);
-    page.figure("Generated databases", number(search.databases as f64), basis);
+    let more =
+        |count: u64, what: &str| if count > 0 { format!("{what} {count} more") } else { String::new() };
+    let basis = [
+        format!("{} gave rows", number(search.with_rows as f64)),
+        more(search.rejected, "the schema turned down"),
+        more(search.skipped, "the original failed on"),
+        units::time(search.elapsed_ms),
+        format!("seed {}", search.seed),
+    ];
+    page.figure("Generated databases", number(search.databases as f64), joined(basis));
     if finding.verdict != Verdict::Different && search.conditions > 0 {
         let reached = search.conditions.saturating_sub(search.never_reached.len());
         page.figure(
@@ -95,14 +105,13 @@ fn counterexample(result: &Verification, mask: &Mask) -> Vec<Block> {
     let finding = &result.finding;
     let Some(statements) = &finding.witness else { return Vec::new() };
     // Borrowed values cannot be told from made ones, so all of them go.
-    let everything = Mask::new(true);
+    let everything = mask.fresh(true);
     let mask = if finding.witness_has_real_values { &everything } else { mask };
     let mut blocks = Vec::new();
-    blocks.extend(
-        finding.witness_has_real_values.then(|| {
-            Block::Text("It borrows values from the real rows, so its values are hidden.".to_owned())
-        }),
-    );
+    if finding.witness_has_real_values {
+        let hidden = if mask.hides_nothing() { "" } else { ", so its values are hidden" };
+        blocks.push(Block::Text(format!("It borrows values from the real rows{hidden}.")));
+    }
     blocks.push(witness(statements, mask));
     if !finding.witness_params.is_empty() {
         blocks.push(Block::Text(format!(
@@ -113,52 +122,73 @@ fn counterexample(result: &Verification, mask: &Mask) -> Vec<Block> {
     if let Some(answers) = &finding.witness_answers {
         let sql = [result.original.sql.as_str(), &result.rewrite.sql, &statements.join("\n")];
         let generated = Generated::new(&sql, &finding.witness_params, finding.witness_answers_are_generated);
-        let shows = |value: &str| !mask.redacts() && generated.explains(value);
+        let shows = |value: &str| mask.hides_nothing() || !mask.redacts() && generated.explains(value);
+        let answer = |side: &str, rows: &[Row], all: u64| {
+            let amount = count(all as f64, "row");
+            let title = match &answers.table {
+                Some(table) => format!("{side} leaves {amount} in {table}"),
+                None => format!("{side} returns {amount}"),
+            };
+            if rows.is_empty() {
+                return Block::Text(title + ".");
+            }
+            let start = if (rows.len() as u64) < all { ", starting with these" } else { "" };
+            Block::titled(title + start, [table(rows, answers, &shows, mask)])
+        };
         let rewrite = match &answers.error {
-            Some(error) => Block::titled("The rewrite fails", [Block::Text(mask.server_message(error))]),
-            None => answer("The rewrite", &answers.rewrite, answers.rewrite_count, answers, &shows),
+            Some(error) => failure(error, mask),
+            None => answer("The rewrite", &answers.rewrite, answers.rewrite_count),
         };
         blocks.push(Block::beside([
-            answer("The original", &answers.original, answers.original_count, answers, &shows),
+            answer("The original", &answers.original, answers.original_count),
             rewrite,
         ]));
     }
     blocks
 }
 
-fn answer(side: &str, rows: &[Row], all: u64, answers: &Difference, shows: &dyn Fn(&str) -> bool) -> Block {
+/// A report says only how many there are.
+fn on_real_rows(difference: &Difference, mask: &Mask) -> Vec<Block> {
+    let amounts = format!(
+        "The original gives {} and the rewrite {}.",
+        count(difference.original_count as f64, "row"),
+        number(difference.rewrite_count as f64)
+    );
+    let mut blocks = vec![match &difference.error {
+        Some(error) => failure(error, mask),
+        None if mask.hides_nothing() => Block::Text(amounts),
+        None => {
+            Block::Text(amounts + " Those that differ are real rows, so they are only in the result's file.")
+        }
+    }];
+    if mask.hides_nothing() {
+        let place = difference.table.as_ref().map(|table| format!(" in {table}")).unwrap_or_default();
+        for (side, rows) in [("original", &difference.original), ("rewrite", &difference.rewrite)] {
+            let title = format!("The first that only the {side} has{place}");
+            blocks.push(Block::titled(title, [table(rows, difference, &|_| true, mask)]));
+        }
+    }
+    blocks
+}
+
+fn failure(error: &str, mask: &Mask) -> Block {
+    Block::Text(format!("The rewrite fails: {}", mask.server_message(error)))
+}
+
+/// A value is quoted where its blanks could not be seen, or it could be taken for NULL.
+fn table(rows: &[Row], answers: &Difference, shows: &dyn Fn(&str) -> bool, mask: &Mask) -> Block {
     let cell = |value: &Option<String>| match value.as_deref() {
         None => "NULL".to_owned(),
         Some(text) if !shows(text) => HIDDEN.to_owned(),
-        Some(text) if text.is_empty() || text.trim() != text || text == "NULL" => quote_literal(text),
-        Some(text) => text.to_owned(),
+        Some(text) if text.is_empty() || text.trim() != text || text == "NULL" => {
+            quote_literal(&fitted(text, mask))
+        }
+        Some(text) => fitted(text, mask),
     };
-    let amount = count(all as f64, "row");
-    let mut title = answers
-        .table
-        .as_ref()
-        .map_or(format!("{side} returns {amount}"), |table| format!("{side} leaves {amount} in {table}"));
-    if (rows.len() as u64) < all {
-        title += ", starting with these";
-    }
-    let table = Table {
-        header: answers.columns.clone(),
-        rows: rows.iter().map(|row| row.iter().map(cell).collect()).collect(),
-    };
-    Block::titled(
-        title,
-        [if rows.is_empty() { Block::Text("No rows.".to_owned()) } else { Block::Table(table) }],
-    )
+    let rows = rows.iter().map(|row| row.iter().map(cell).collect()).collect();
+    Block::Table(Table { header: answers.columns.clone(), rows })
 }
 
-/// Only how many there are.
-fn on_real_rows(difference: &Difference, mask: &Mask) -> Block {
-    Block::Text(match &difference.error {
-        Some(error) => format!("The rewrite fails: {}", mask.server_message(error)),
-        None => format!(
-            "The original gives {} and the rewrite {}. Those that differ are real rows, so they are only in the result's file.",
-            count(difference.original_count as f64, "row"),
-            number(difference.rewrite_count as f64)
-        ),
-    })
+fn fitted(text: &str, mask: &Mask) -> String {
+    if mask.hides_nothing() { shortened(text, VALUE_CHARS) } else { text.to_owned() }
 }
