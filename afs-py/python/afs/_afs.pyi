@@ -30,6 +30,7 @@ __all__ = [
     "run_command",
     "synthesis_prompt",
     "tags_for",
+    "text",
     "tune",
     "validate_pitr",
     "verify",
