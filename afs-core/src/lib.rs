@@ -32,6 +32,7 @@ mod tuning;
 pub mod units;
 pub mod verify;
 mod workload;
+pub mod words;
 
 pub use async_trait::async_trait;
 pub use catalog::{

@@ -1,6 +1,6 @@
 //! Nothing run on a fork reaches outside it.
 
-use afs_core::ErrorKind;
+use afs_core::{Call, ErrorKind};
 
 use super::*;
 
