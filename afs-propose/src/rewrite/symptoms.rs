@@ -13,10 +13,14 @@ fn rows(node: &PlanNode) -> f64 {
     node.actual_rows.zip(node.loops).map_or(node.estimated_rows, |(rows, loops)| rows.max(1.0) * loops)
 }
 
+fn has_filter(node: &PlanNode) -> bool {
+    node.filter.is_some() || node.join_filter.is_some()
+}
+
 fn discards(node: &PlanNode) -> bool {
     match node.loops {
         Some(loops) => node.rows_removed.unwrap_or(0.0) * loops >= MANY,
-        None => node.filter.is_some() || node.join_filter.is_some(),
+        None => has_filter(node),
     }
 }
 
@@ -32,8 +36,13 @@ pub(super) fn reads_many_rows(plan: &Plan) -> bool {
     is_busy(&plan.root)
 }
 
+/// A `LIMIT` that was met by the first rows hides what a condition throws away on other values, so the estimates
+/// count below one.
 pub(super) fn discards_rows(plan: &Plan) -> bool {
-    plan.nodes().any(discards)
+    let could_discard =
+        |node: &PlanNode| has_filter(node) && node.walk().any(|step| step.estimated_rows >= MANY);
+    let mut limits = plan.nodes().filter(|node| node.operator() == Operator::Limit);
+    plan.nodes().any(discards) || limits.any(|limit| limit.walk().any(could_discard))
 }
 
 pub(super) fn joins(plan: &Plan) -> bool {
@@ -92,4 +101,24 @@ pub(super) fn walks_index(plan: &Plan) -> bool {
         |limit: &PlanNode| limit.children.first().is_some_and(|input| input.operator() == Operator::Sort);
     plan.nodes()
         .any(|node| node.operator() == Operator::Limit && !is_sorted(node) && node.walk().any(is_long_walk))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_limit_that_is_met_at_once_does_not_hide_a_filter() {
+        let plan = |top: &str, table_rows: f64| -> Plan {
+            let scan = json!({"estimated_rows": table_rows, "actual_rows": 4, "loops": 1});
+            let join = json!({"join_filter": "a OR b", "rows_removed": 3, "loops": 1, "children": [scan]});
+            serde_json::from_value(json!({"root": {"node_type": top, "children": [join]}})).unwrap()
+        };
+        assert!(discards_rows(&plan("Limit", 60_000.0)));
+        assert!(!discards_rows(&plan("Limit", 60.0)));
+        // Nothing stopped this one, so its estimate is merely wrong.
+        assert!(!discards_rows(&plan("Sort", 60_000.0)));
+    }
 }
