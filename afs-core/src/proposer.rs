@@ -41,6 +41,8 @@ pub struct Evidence {
     pub background: Background,
     /// The kinds that the user asked for.
     pub kinds: Vec<Kind>,
+    /// Whether the statement only ever runs with these values, so that an index may hold them.
+    pub fixed_values: bool,
     /// The round, from 0.
     pub round: u32,
 }

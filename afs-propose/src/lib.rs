@@ -10,6 +10,7 @@ mod rounds;
 mod settings;
 mod spelling;
 mod statistics;
+mod varying;
 
 use afs_core::{Kind, Proposer};
 pub use heavy::heavy_hint;
@@ -17,6 +18,7 @@ pub use index::covered::covered_indexes;
 pub use index::index_exists;
 pub use index::shared::{SharedIndex, columns_read, shared_indexes};
 pub use rewrite::RewriteProposer;
+pub use varying::holds_varying_value;
 
 /// The built-in proposers for these kinds.
 pub fn builtin(kinds: &[Kind]) -> Vec<Box<dyn Proposer>> {

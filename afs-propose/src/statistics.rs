@@ -10,6 +10,7 @@ use afs_sql::printed::{self, Term};
 use crate::index::is_immutable;
 use crate::reading::{Access, Reading};
 use crate::rounds;
+use crate::varying::varying_value;
 
 /// An estimate that is off by less than this factor seldom changes a plan.
 const MISJUDGED: f64 = 8.0;
@@ -193,8 +194,9 @@ fn doubts<'a>(evidence: &'a Evidence, plan: &'a Plan) -> Vec<Doubt<'a>> {
         let is_local = |filter: &&crate::reading::Filter| {
             filter.condition.whole.columns.iter().all(|column| reading.owns(access, column))
         };
-        let filtered: Vec<_> =
-            filters.iter().filter(is_local).filter_map(|filter| filter.term().cloned()).collect();
+        let is_lasting = |term: &Term| varying_value(&term.sql, access.table, evidence).is_none();
+        let filtered = filters.iter().filter(is_local).filter_map(|filter| filter.term().cloned());
+        let filtered: Vec<_> = filtered.filter(is_lasting).collect();
         let node = steps.node(access.step);
         // With no real rows to go by, a tiny estimate under a join is the usual cause of a runaway plan.
         let is_suspect = node.actual_rows.is_none()
@@ -220,7 +222,8 @@ fn doubts<'a>(evidence: &'a Evidence, plan: &'a Plan) -> Vec<Doubt<'a>> {
             continue;
         }
         let grouped = steps.node(at).group_keys.iter().map(|key| printed::term(key));
-        let grouped: Vec<_> = grouped.filter(|term| reading.is_own(access, term)).collect();
+        let grouped: Vec<_> =
+            grouped.filter(|term| reading.is_own(access, term) && is_lasting(term)).collect();
         let joined = reading.join_terms(access, at);
         if !grouped.is_empty() {
             doubts.push(doubt(&reading, access, &grouped, Some(GROUPS), Some(rows)));

@@ -66,6 +66,13 @@ fn check_unasked(proposal: &Proposal, offer: &Offer, evidence: &Evidence) -> Res
     if let Some(kind) = proposal.kinds().into_iter().find(is_unasked).filter(|_| !offer.origin.built_in) {
         return Err(Error::refused(format!("{kind} is a heavy kind that was not asked for")));
     }
+    let varies = |change| afs_propose::holds_varying_value(change, evidence).is_some();
+    if proposal.changes.iter().any(varies) {
+        // The value is left out: this sentence reaches reports and the blackboard.
+        return Err(Error::refused(
+            "it holds a value that another call would not have; if none varies, give it as your own --proposal",
+        ));
+    }
     match new_failure(&proposal.changes, &evidence.catalog) {
         Some(how) => Err(Error::refused(format!(
             "{how}; add a CHECK that rules such rows out, or give it as your own --proposal"

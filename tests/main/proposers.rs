@@ -171,11 +171,18 @@ async fn cascades_get_indexes_and_hopeless_statements_get_none() {
     for sql in [
         "SELECT * FROM sale WHERE id BETWEEN 5 AND 5000 ORDER BY id DESC",
         "SELECT * FROM sale WHERE state = 'sent'",
+        // Each of these would serve one value only.
+        "SELECT * FROM sale ORDER BY abs(stock - 42) LIMIT 5",
+        "SELECT * FROM buyer WHERE strpos(name, 'ab12') = 1",
         // The day depends on the session's time zone.
         "SELECT * FROM sale WHERE at::date = '2025-03-03'",
     ] {
         assert_eq!(proposals(&lab.evidence(sql, Kind::Index, true).await).await, [], "{sql}");
     }
+    let mut report =
+        lab.evidence("SELECT * FROM buyer WHERE strpos(name, 'ab12') = 1", Kind::Index, true).await;
+    report.fixed_values = true;
+    assert_eq!(indexes(&proposals(&report).await[0]), "buyer (strpos(name, 'ab12'::text))");
     let state = "SELECT * FROM sale WHERE state = 'waiting' ORDER BY at LIMIT 5";
     let low_stock =
         proposals(&lab.evidence("SELECT * FROM sale WHERE stock < points", Kind::Index, true).await).await;

@@ -284,13 +284,11 @@ fn for_access(evidence: &Evidence, reading: &Reading, access: &Access, updated: 
     if access.table.kind == TableKind::Foreign || access.table_rows < MIN_ROWS {
         return Vec::new();
     }
-    let statement = &evidence.statement;
     let nodes = || reading.steps.all().map(|at| reading.steps.node(at));
     let is_write = nodes().any(|node| {
         node.operator() == Operator::ModifyTable && node.table.as_ref() == Some(&access.table.name)
     });
-    let design =
-        |avoided| Designer { reading, access, avoided, parameters: &statement.params, is_write }.designs();
+    let design = |avoided| Designer { reading, access, avoided, evidence, is_write }.designs();
     let mut designs = design(if is_write { updated } else { &[] });
     // Indexing an updated column ends heap-only updates, so that is for when nothing else finds the rows.
     if is_write && !updated.is_empty() && !designs.iter().any(|design| design.selectivity < 0.02) {

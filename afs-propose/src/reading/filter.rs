@@ -48,7 +48,8 @@ impl Filter {
                 if *is_null { (Search::Among(term.clone()), nulls) } else { (Search::None, 1.0 - nulls) }
             }
             Test::Flag(term, value) if reading.is_own(access, term) => {
-                let share = statistics(term).map(|known| equal(known, Some(if *value { "t" } else { "f" })));
+                let share =
+                    statistics(term).map(|known| share_equal(known, Some(if *value { "t" } else { "f" })));
                 (Search::Equal(term.clone()), share.unwrap_or(UNKNOWN_RANGE))
             }
             Test::Or(arms) => {
@@ -146,7 +147,7 @@ impl Comparison<'_> {
         let term = self.term.clone();
         let column = self.access.column(self.term);
         let statistics = column.and_then(|column| column.statistics.as_ref());
-        let one = |value: Option<&str>| statistics.map_or(UNKNOWN_EQUAL, |known| equal(known, value));
+        let one = |value: Option<&str>| statistics.map_or(UNKNOWN_EQUAL, |known| share_equal(known, value));
         let listed = match self.values {
             [] => one(None) * if self.any { 5.0 } else { 1.0 },
             values => values.iter().map(|value| one(Some(value))).sum(),
@@ -213,7 +214,7 @@ fn has_prefix(operator: &str, pattern: &str) -> bool {
 }
 
 /// The share of rows that equal a value, or that equal a typical one.
-fn equal(known: &ColumnStatistics, value: Option<&str>) -> f64 {
+pub(crate) fn share_equal(known: &ColumnStatistics, value: Option<&str>) -> f64 {
     let distinct = known.distinct.unwrap_or(1.0 / UNKNOWN_EQUAL).max(1.0);
     let Some(value) = value else { return (1.0 - known.null_fraction) / distinct };
     let is_value =

@@ -9,7 +9,7 @@ use afs_core::{Catalog, Column, Operator, Plan, PlanNode, Table};
 use afs_sql::printed::{self, ColumnRef, Term};
 
 pub(crate) use demands::{Join, Order};
-pub(crate) use filter::{Filter, Search};
+pub(crate) use filter::{Filter, Search, share_equal};
 use scans::{Scans, stem};
 pub(crate) use steps::Steps;
 

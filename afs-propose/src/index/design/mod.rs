@@ -3,13 +3,14 @@
 mod partial;
 mod special;
 
-use afs_core::{Index, IndexKey, TypeCategory, quote_ident};
+use afs_core::{Evidence, Index, IndexKey, TypeCategory, quote_ident};
 use afs_sql::index_limits::can_carry;
 use afs_sql::printed::Term;
 
 use super::Candidate;
 use super::keys;
 use crate::reading::{Access, Filter, Join, Order, Reading, Search};
+use crate::varying::varying_value;
 
 /// Past this share of a table, reading all of it is about as fast as any index.
 const SELECTIVE: f64 = 0.3;
@@ -30,8 +31,7 @@ pub(super) struct Designer<'d, 'a> {
     pub access: &'d Access<'a>,
     /// Columns to keep out of the index.
     pub avoided: &'d [String],
-    /// The values of the statement's parameters, which a plan shows as literals.
-    pub parameters: &'d [Option<String>],
+    pub evidence: &'d Evidence,
     pub is_write: bool,
 }
 
@@ -87,7 +87,11 @@ impl Designer<'_, '_> {
 
     fn key(&self, term: &Term) -> Option<IndexKey> {
         let is_avoided = term.columns.iter().any(|column| self.avoided.contains(&column.name));
-        keys::key(self.reading.catalog, self.access, term).filter(|_| !is_avoided)
+        keys::key(self.reading.catalog, self.access, term).filter(|_| !is_avoided && !self.varies(term))
+    }
+
+    fn varies(&self, term: &Term) -> bool {
+        varying_value(&term.sql, self.access.table, self.evidence).is_some()
     }
 
     fn candidate(&self, keys: Keys, transform: &'static str, why: &str) -> Candidate {

@@ -1,14 +1,11 @@
 //! Partial indexes.
 
-use afs_core::{TypeCategory, quote_ident};
+use afs_core::quote_ident;
 use afs_sql::printed::{self, Term, Test};
 
 use super::{Candidate, Designer, Keys, SELECTIVE, fit};
 use crate::index::is_immutable;
 use crate::reading::{Filter, Order, Search};
-
-/// A column with more values than this is no status, so its literal will differ on the next call.
-const MAX_STATES: f64 = 24.0;
 
 impl Designer<'_, '_> {
     /// An index on just the rows that fixed conditions pick, where those are few.
@@ -68,12 +65,6 @@ impl Designer<'_, '_> {
         {
             return false;
         }
-        let is_parameter = |value: &String| {
-            self.parameters
-                .iter()
-                .flatten()
-                .any(|given| given.split(['{', ',', '}', '"']).any(|part| part == value))
-        };
         // What the schema or the statistics show to hold for every row picks none of them.
         let picks_nothing = |term: &Term| {
             self.access.column(term).is_some_and(|column| {
@@ -81,44 +72,23 @@ impl Designer<'_, '_> {
                     || column.statistics.is_some() && filter.selectivity == 1.0
             })
         };
+        let is_sampled =
+            |term: &Term| self.access.column(term).is_some_and(|column| column.statistics.is_some());
+        // A plan shows `flag = $1` as the bare flag.
+        let mut parameters = self.evidence.statement.params.iter().flatten();
+        let is_boolean = |given: &String| ["t", "f", "true", "false"].contains(&&*given.to_lowercase());
         match (&filter.condition.test, &filter.search) {
             (Test::Null(term, _) | Test::Flag(term, _), _) if picks_nothing(term) => false,
-            (Test::Flag(..), _) => !self
-                .parameters
-                .iter()
-                .flatten()
-                .any(|given| ["t", "f", "true", "false"].contains(&&*given.to_lowercase())),
+            (Test::Flag(..), _) => self.evidence.fixed_values || !parameters.any(is_boolean),
             _ if !whole.has_literal => true,
             (_, Search::Either(arms)) => arms.iter().flatten().all(|part| self.is_fixed(part)),
             (Test::Compare { left, operator, .. }, _)
                 if ["=", "<>", "<> ALL"].contains(&operator.as_str()) =>
             {
                 !filter.values.is_empty()
-                    && !filter.values.iter().any(is_parameter)
-                    && left.iter().all(|term| self.is_state(term, filter))
+                    && left.iter().all(|term| is_sampled(term) && !picks_nothing(term))
+                    && !self.varies(whole)
             }
-            _ => false,
-        }
-    }
-
-    /// A literal picks a state if the column is named like one, or if few values exist and this one is rare.
-    /// One region out of eight even ones is a choice that the next call will make differently.
-    fn is_state(&self, term: &Term, filter: &Filter) -> bool {
-        let Some(column) = self.access.column(term) else { return false };
-        let name = column.name.to_lowercase();
-        let is_id = name == "id"
-            || name.ends_with("_id")
-            || column.name.ends_with("Id")
-            || name.contains("tenant")
-            || self.access.table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-        let Some(values) = column.statistics.as_ref().and_then(|known| known.distinct) else { return false };
-        let is_named = ["stat", "phase", "stage", "flag", "is_"].iter().any(|word| name.contains(word));
-        let is_rare = filter.selectivity < 0.4 / values;
-        match column.category {
-            TypeCategory::Enum | TypeCategory::Text => {
-                values <= MAX_STATES && !is_id && (is_named || is_rare)
-            }
-            TypeCategory::Integer => values <= MAX_STATES && !is_id && is_named,
             _ => false,
         }
     }
