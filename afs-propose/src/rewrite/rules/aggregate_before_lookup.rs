@@ -30,7 +30,7 @@ fn rewrite(block: Block, facts: &Facts) -> Option<Step> {
     // One table alone is the simpler rule's case.
     if inside.len() == 1
         && !block.has_grouping_sets()
-        && super::aggregate_first::rewrite(block.clone(), facts).is_some()
+        && super::aggregate_before_join::rewrite(block.clone(), facts).is_some()
     {
         return None;
     }

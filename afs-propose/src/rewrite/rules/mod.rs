@@ -1,47 +1,47 @@
 //! The rules, one to a file. Each file's first comment gives the shape before and after, and the conditions.
 
+mod aggregate_before_join;
 mod aggregate_before_lookup;
-mod aggregate_first;
-mod anti_join;
-mod arithmetic;
-mod array_contains;
+mod any_to_contains;
+mod arithmetic_to_range;
+mod correlated_to_grouped_join;
+mod correlated_to_join;
+mod correlated_to_partition;
+mod correlated_to_window;
+mod count_children_apart;
 mod count_to_exists;
 mod cte_inline;
 mod cte_materialize;
-mod date_range;
+mod date_to_range;
 mod distinct_before_join;
 mod distinct_cte;
 mod exists_to_in;
 mod expand_view;
-mod fan_out;
 mod filter_shared_cte;
-mod group_extreme;
-mod grouped_join;
+mod group_extreme_lateral;
 mod inequality_to_extremes;
-mod latest_row;
+mod join_to_exists;
+mod latest_row_lateral;
 mod left_join_last;
 mod left_join_to_inner;
-mod limit_fence;
+mod left_join_to_not_exists;
 mod limit_per_key;
-mod lookup_join;
+mod limit_without_index_walk;
+mod name_text_search_config;
 mod needless_cast;
 mod needless_distinct;
 mod needless_join;
-mod no_later_row;
-mod not_in;
-mod null_order;
-mod one_pass;
-mod or_exists;
-mod or_to_union;
-mod partition_window;
+mod needless_null_order;
+mod no_later_row_to_max;
+mod not_in_to_not_exists;
+mod or_exists_to_in;
+mod or_to_union_all;
 mod push_filter;
 mod rollup_from_groups;
-mod running_window;
-mod semi_join;
 mod share_subquery;
+mod single_pass_filter;
 mod skip_scan;
-mod text_search_config;
-mod top_per_group;
+mod top_rows_lateral;
 
 use afs_core::Engine;
 
@@ -73,39 +73,44 @@ impl Book {
 
 const POSTGRESQL: Book = Book {
     simplifying: &[
-        &date_range::RULE,
-        &arithmetic::RULE,
+        &date_to_range::RULE,
+        &arithmetic_to_range::RULE,
         &needless_cast::RULE,
-        &array_contains::RULE,
-        &text_search_config::RULE,
-        &not_in::RULE,
+        &any_to_contains::RULE,
+        &name_text_search_config::RULE,
+        &not_in_to_not_exists::RULE,
         &count_to_exists::RULE,
-        &null_order::RULE,
+        &needless_null_order::RULE,
         &needless_join::RULE,
         &needless_distinct::RULE,
     ],
     reshaping: &[
-        &[&anti_join::RULE, &no_later_row::RULE, &grouped_join::RULE, &group_extreme::RULE],
-        &[&no_later_row::RULE, &grouped_join::RULE, &group_extreme::RULE],
-        &[&grouped_join::RULE, &group_extreme::RULE],
-        &[&running_window::RULE],
-        &[&partition_window::RULE, &push_filter::RULE],
-        &[&lookup_join::RULE],
-        &[&latest_row::RULE],
-        &[&top_per_group::RULE],
-        &[&group_extreme::RULE],
+        &[
+            &left_join_to_not_exists::RULE,
+            &no_later_row_to_max::RULE,
+            &correlated_to_grouped_join::RULE,
+            &group_extreme_lateral::RULE,
+        ],
+        &[&no_later_row_to_max::RULE, &correlated_to_grouped_join::RULE, &group_extreme_lateral::RULE],
+        &[&correlated_to_grouped_join::RULE, &group_extreme_lateral::RULE],
+        &[&correlated_to_window::RULE],
+        &[&correlated_to_partition::RULE, &push_filter::RULE],
+        &[&correlated_to_join::RULE],
+        &[&latest_row_lateral::RULE],
+        &[&top_rows_lateral::RULE],
+        &[&group_extreme_lateral::RULE],
         &[&skip_scan::RULE],
-        &[&semi_join::RULE, &needless_distinct::RULE],
-        &[&or_to_union::RULE],
-        &[&one_pass::RULE],
-        &[&fan_out::RULE],
-        &[&aggregate_first::RULE],
+        &[&join_to_exists::RULE, &needless_distinct::RULE],
+        &[&or_to_union_all::RULE],
+        &[&single_pass_filter::RULE],
+        &[&count_children_apart::RULE],
+        &[&aggregate_before_join::RULE],
         &[&push_filter::RULE],
         &[&cte_inline::RULE],
         &[&cte_materialize::RULE],
         &[&limit_per_key::RULE],
-        &[&limit_fence::RULE],
-        &[&or_exists::RULE],
+        &[&limit_without_index_walk::RULE],
+        &[&or_exists_to_in::RULE],
         &[&distinct_cte::RULE, &inequality_to_extremes::RULE],
         &[&inequality_to_extremes::RULE],
         &[&filter_shared_cte::RULE],
@@ -117,10 +122,11 @@ const POSTGRESQL: Book = Book {
     max_drafts: 4,
 };
 
-/// Left out because they do not hold there: `arithmetic` (`/` keeps the fraction), `date_range` (the parts of an
-/// infinite date are NULL, and `date_trunc` has other types), `needless_cast` (text is converted by other rules),
-/// `null_order` (NULLs come last in both directions), `array_contains` and `text_search_config` (no such
-/// operators). The others that are left out exist to reach an index, or do what its planner does by itself.
+/// Left out because they do not hold there: `arithmetic_to_range` (`/` keeps the fraction), `date_to_range` (the
+/// parts of an infinite date are NULL, and `date_trunc` has other types), `needless_cast` (text is converted by
+/// other rules), `needless_null_order` (NULLs come last in both directions), `any_to_contains` and
+/// `name_text_search_config` (no such operators). The others that are left out exist to reach an index, or do what
+/// its planner does by itself.
 const DUCKDB: Book = Book {
     simplifying: &[
         &count_to_exists::RULE,
@@ -129,25 +135,25 @@ const DUCKDB: Book = Book {
         &left_join_to_inner::RULE,
     ],
     reshaping: &[
-        &[&anti_join::RULE, &no_later_row::RULE, &grouped_join::RULE],
-        &[&no_later_row::RULE, &grouped_join::RULE],
-        &[&grouped_join::RULE, &push_filter::RULE],
-        &[&running_window::RULE],
-        &[&partition_window::RULE, &push_filter::RULE],
-        &[&lookup_join::RULE],
-        &[&semi_join::RULE, &needless_distinct::RULE],
-        &[&or_to_union::RULE],
-        &[&one_pass::RULE],
-        &[&fan_out::RULE],
+        &[&left_join_to_not_exists::RULE, &no_later_row_to_max::RULE, &correlated_to_grouped_join::RULE],
+        &[&no_later_row_to_max::RULE, &correlated_to_grouped_join::RULE],
+        &[&correlated_to_grouped_join::RULE, &push_filter::RULE],
+        &[&correlated_to_window::RULE],
+        &[&correlated_to_partition::RULE, &push_filter::RULE],
+        &[&correlated_to_join::RULE],
+        &[&join_to_exists::RULE, &needless_distinct::RULE],
+        &[&or_to_union_all::RULE],
+        &[&single_pass_filter::RULE],
+        &[&count_children_apart::RULE],
         &[&left_join_last::RULE],
-        &[&or_exists::RULE, &exists_to_in::RULE],
+        &[&or_exists_to_in::RULE, &exists_to_in::RULE],
         &[&exists_to_in::RULE],
         &[&distinct_cte::RULE, &inequality_to_extremes::RULE],
         &[&inequality_to_extremes::RULE],
         &[&filter_shared_cte::RULE, &aggregate_before_lookup::RULE],
         &[&share_subquery::RULE],
         &[&aggregate_before_lookup::RULE],
-        &[&aggregate_first::RULE],
+        &[&aggregate_before_join::RULE],
         &[&rollup_from_groups::RULE],
         &[&distinct_before_join::RULE],
         &[&push_filter::RULE],
