@@ -1,6 +1,6 @@
 //! Types, seen through their domains.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use afs_core::{Column, Result, TypeCategory};
 use serde::Deserialize;
@@ -27,7 +27,8 @@ struct Facts {
 
 impl Types {
     pub async fn load(turn: &Turn, oids: &[u32]) -> Result<Self> {
-        turn.json(&include_str!("types.sql").replace("{oids}", &oid_array(oids))).await.map(Self)
+        let oids = oid_array(BTreeSet::from_iter(oids));
+        turn.recall(include_str!("types.sql").replace("{oids}", &oids)).await.map(Self)
     }
 
     /// The type and the types under it, down to the first that is no domain.

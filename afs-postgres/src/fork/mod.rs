@@ -99,13 +99,20 @@ impl LocalForks {
     }
 
     async fn choose(&self, request: &ForkRequest) -> Result<LocalFork> {
-        let reason = if self.source.is_local().await? {
-            match template::create(&self.source, request, false).await {
-                Ok(fork) => return Ok(fork),
-                Err(error) => format!("no template copy could be made: {}", disk::simplify(error).message()),
-            }
-        } else {
-            "the server may be on another machine".to_owned()
+        if !self.source.is_local().await? {
+            return self.copier.create(None, request, "the server may be on another machine").await;
+        }
+        let template = async || template::create(&self.source, request, false).await;
+        if template::is_wasteful(&self.source, request).await? {
+            let reason = "most of the database's many tables are not needed";
+            return match self.copier.create(None, request, reason).await {
+                Err(error) => template().await.map_err(|_| error),
+                made => made,
+            };
+        }
+        let reason = match template().await {
+            Ok(fork) => return Ok(fork),
+            Err(error) => format!("no template copy could be made: {}", disk::simplify(error).message()),
         };
         self.copier.create(None, request, &reason).await
     }

@@ -16,6 +16,9 @@ use crate::Postgres;
 /// Disks copy some 300 MB a second, and new connections to the source wait meanwhile.
 const LARGEST_UNASKED: u64 = 256 << 20;
 
+/// Each table is several files to copy and delete. This many take about as long as starting a private server.
+const MOST_TABLES_UNASKED: usize = 500;
+
 /// How long sessions get to leave the source. Those of AFS, from this run or another, are known to be brief.
 #[derive(Clone, Copy)]
 struct Patience {
@@ -42,6 +45,19 @@ struct Sessions {
     afs: u32,
     others: u32,
     arrivals: u32,
+}
+
+/// Whether a template would spend its time on tables that the request does not need.
+pub(super) async fn is_wasteful(source: &Postgres, request: &ForkRequest) -> Result<bool> {
+    let Some(tables) = &request.tables else { return Ok(false) };
+    let query = format!(
+        "SELECT count(*) > greatest({MOST_TABLES_UNASKED}, 2 * count(*) FILTER (
+             WHERE coalesce(pg_partition_root(oid), oid) IN (SELECT oid FROM ({}) named)))
+         FROM ({}) c WHERE relkind <> 'v'",
+        named_relations(Some(tables)),
+        named_relations(None)
+    );
+    Link::reading(source).await?.value(&query).await
 }
 
 /// An error's message reads as the reason why the source cannot be a template.

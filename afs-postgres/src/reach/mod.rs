@@ -112,6 +112,24 @@ pub(crate) async fn reach(session: &Session, call: &Call) -> Result<Reach> {
     Ok(search(session, call, &session.signature(call).await?, false).await?.reach)
 }
 
+/// The relations that are touched when `tables` are given rows, when `changed` are written in any way, and when
+/// the schema changes. `None` where code on the way cannot be followed.
+pub(crate) async fn of_generated_rows(
+    turn: &Turn,
+    tables: &[u32],
+    changed: &[u32],
+) -> Result<Option<Vec<u32>>> {
+    const EVENT_TRIGGERS: &str = "SELECT to_json(ARRAY(SELECT evtfoid::int8 FROM pg_event_trigger t
+        WHERE evtenabled <> 'D'
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = t.tableoid AND objid = t.oid AND deptype = 'e')))";
+    let mut search = Search { pending_triggers: turn.json(EVENT_TRIGGERS).await?, ..Search::default() };
+    search.reach.complete = true;
+    tables.iter().for_each(|oid| search.add(*oid, INSERT));
+    changed.iter().for_each(|oid| search.add(*oid, UPDATE | DELETE));
+    let Search { reach, relations, .. } = search.finish(turn).await?;
+    Ok(reach.complete.then(|| relations.into_keys().collect()))
+}
+
 /// The names in `sql`, if it changes the schema.
 pub(crate) fn names_in_ddl(sql: &str) -> BTreeSet<String> {
     Words::of(sql).filter(Words::is_ddl).unwrap_or_default().names
@@ -179,7 +197,7 @@ impl Search {
         let missing: Vec<_> = oids.filter(|oid| !self.relations.contains_key(oid)).collect();
         if !missing.is_empty() {
             let sql = include_str!("relations.sql").replace("{oids}", &oid_array(&missing));
-            let found: Vec<Relation> = turn.json(&sql).await?;
+            let found: Vec<Relation> = turn.recall(sql).await?;
             self.relations.extend(found.into_iter().map(|relation| (relation.oid, relation)));
         }
         Ok(())
@@ -279,7 +297,7 @@ impl Search {
         let wanted =
             [name_array(&words.names), name_array(&words.calls), name_array(&words.symbols), triggers];
         let meanings: Meanings =
-            turn.json(&include_str!("names.sql").replace("{wanted}", &wanted.join(", "))).await?;
+            turn.recall(include_str!("names.sql").replace("{wanted}", &wanted.join(", "))).await?;
 
         for (oid, schema, name, is_visible) in meanings.relations {
             // A body may run under any search path.

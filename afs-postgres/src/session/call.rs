@@ -20,7 +20,7 @@ use crate::error::{failed, failed_in, unreadable};
 type BoxedError = Box<dyn std::error::Error + Sync + Send>;
 
 const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE";
-const REMEMBERED_SIGNATURES: usize = 512;
+const REMEMBERED_SIGNATURES: usize = 8192;
 
 /// A statement's parameters: `unknown` for each whose type the server infers, and `text` where it cannot.
 #[derive(Clone, Default)]

@@ -1,5 +1,6 @@
 //! One connection, which is put back in order however a piece of work on it ends.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -22,6 +23,14 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(250);
 /// After this long, a connection that has not come to rest is given up.
 const SETTLE_LIMIT: Duration = Duration::from_secs(20);
 
+const REMEMBERED_ANSWERS: usize = 4096;
+
+/// Text that stays the same only while the catalog does, since any commit on the server changes it. It is NULL in
+/// a transaction that has written, and on a standby, whose snapshots do not show every commit.
+const CATALOG_STATE: &str = "SELECT pg_catalog.concat_ws(' ', pg_catalog.pg_current_snapshot(), current_user,
+        pg_catalog.current_schemas(true))
+    WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NULL AND NOT pg_catalog.pg_is_in_recovery()";
+
 pub(crate) struct Link {
     connection: Arc<Connection>,
     turn: Arc<tokio::sync::Mutex<()>>,
@@ -34,6 +43,8 @@ struct Connection {
     reusable: AtomicBool,
     lost: AtomicBool,
     sql_ascii: AtomicBool,
+    /// A state of the catalog, and the answers to questions that were asked in it.
+    answers: Mutex<(String, HashMap<String, String>)>,
 }
 
 impl Link {
@@ -44,6 +55,7 @@ impl Link {
             reusable: true.into(),
             lost: false.into(),
             sql_ascii: false.into(),
+            answers: Mutex::default(),
         };
         Self { connection: Arc::new(connection), turn: Arc::default() }
     }
@@ -187,9 +199,35 @@ impl Turn {
 
     /// The JSON value that the last statement in `sql` returns.
     pub async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
-        let value = self.rows(sql).await?.pop().and_then(|mut row| row.pop()).flatten();
-        serde_json::from_str(value.as_deref().unwrap_or("null")).map_err(|error| unreadable("catalog", error))
+        from_json(self.last_value(sql).await?.as_deref())
     }
+
+    /// Like [`json`](Self::json), for a question to the catalog. Planning one takes far longer than finding out
+    /// that its last answer still holds.
+    pub async fn recall<T: DeserializeOwned>(&self, sql: String) -> Result<T> {
+        let Some(state) = self.last_value(CATALOG_STATE).await? else { return self.json(&sql).await };
+        let answers = || self.connection.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        {
+            let mut answers = answers();
+            if answers.0 != state || answers.1.len() >= REMEMBERED_ANSWERS {
+                *answers = (state, HashMap::new());
+            } else if let Some(answer) = answers.1.get(&sql) {
+                return from_json(Some(answer));
+            }
+        }
+        let answer = self.last_value(&sql).await?;
+        let value = from_json(answer.as_deref());
+        answers().1.extend(answer.map(|answer| (sql, answer)));
+        value
+    }
+
+    async fn last_value(&self, sql: &str) -> Result<Option<String>> {
+        Ok(self.rows(sql).await?.pop().and_then(|mut row| row.pop()).flatten())
+    }
+}
+
+fn from_json<T: DeserializeOwned>(text: Option<&str>) -> Result<T> {
+    serde_json::from_str(text.unwrap_or("null")).map_err(|error| unreadable("catalog", error))
 }
 
 impl Drop for Turn {

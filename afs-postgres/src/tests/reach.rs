@@ -66,3 +66,21 @@ async fn locks_that_the_transaction_already_holds_add_and_hide_nothing() {
         assert_eq!(summary(&*session, sql).await, expected, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn what_is_remembered_of_the_catalog_goes_when_it_changes() {
+    // On a server of its own, where no other test's commit ends the remembering.
+    let server = crate::testing::start(crate::testing::server_options());
+    let database = TestDatabase::on(&server, "CREATE TABLE t (a int PRIMARY KEY); CREATE TABLE u (a int)");
+    let (session, delete) = (writer(&database).await, call("DELETE FROM t"));
+    let written = async || names(&session.reach(&delete).await.unwrap().written);
+    assert_eq!([written().await, written().await], ["t", "t"]);
+    let cascade = "ALTER TABLE u ADD FOREIGN KEY (a) REFERENCES t ON DELETE CASCADE";
+    session.begin().await.unwrap();
+    session.execute(cascade, LIMIT).await.unwrap();
+    assert_eq!(written().await, "t u");
+    session.rollback().await.unwrap();
+    assert_eq!(written().await, "t");
+    database.psql(cascade);
+    assert_eq!(written().await, "t u");
+}

@@ -25,27 +25,8 @@ pub struct TableActivity {
 
 /// The counters of every user table.
 pub async fn read_activity(session: &dyn QueryExecutor) -> Result<BTreeMap<TableName, TableActivity>> {
-    // A chunk's index is tied to its hypertable's by nothing but being defined alike.
-    let sql = "WITH RECURSIVE tree (top, part) AS (
-            SELECT relid, relid FROM pg_catalog.pg_stat_user_tables
-            UNION SELECT top, inhrelid FROM tree JOIN pg_catalog.pg_inherits ON inhparent = part
-        ), tables AS MATERIALIZED (
-            SELECT s.* FROM pg_catalog.pg_stat_user_tables s JOIN pg_catalog.pg_class c ON c.oid = relid
-            WHERE NOT relispartition AND NOT (schemaname = '_timescaledb_internal' AND s.relname LIKE '%\\_chunk')
-        ), indexes AS MATERIALIZED (
-            SELECT *, substring(pg_catalog.pg_get_indexdef(indexrelid) FROM ' USING .*') AS definition
-            FROM (SELECT indrelid, indexrelid FROM pg_catalog.pg_index WHERE indrelid IN (SELECT top FROM tree)) i
-        )
-        SELECT t.schemaname, t.relname, NULL, sum(s.n_tup_ins), sum(s.n_tup_upd), sum(s.n_tup_hot_upd), sum(s.n_tup_del)
-        FROM tables t JOIN tree ON top = t.relid JOIN pg_catalog.pg_stat_user_tables s ON s.relid = part GROUP BY 1, 2
-        UNION ALL
-        SELECT t.schemaname, t.relname, c.relname, sum(pg_catalog.pg_stat_get_numscans(p.indexrelid)),
-               sum(pg_catalog.pg_relation_size(p.indexrelid)), 0, 0
-        FROM tables t JOIN indexes i ON i.indrelid = t.relid JOIN pg_catalog.pg_class c ON c.oid = i.indexrelid
-          JOIN tree ON top = t.relid JOIN indexes p ON p.indrelid = part AND p.definition = i.definition
-        WHERE part <> top OR p.indexrelid = i.indexrelid GROUP BY 1, 2, 3";
     let mut tables: BTreeMap<_, TableActivity> = BTreeMap::new();
-    for row in session.query(sql, LIMIT).await? {
+    for row in session.query(include_str!("activity.sql"), LIMIT).await? {
         let text = |at: usize| row[at].clone().unwrap_or_default();
         let count = |at: usize| text(at).parse().unwrap_or(0);
         let table = tables.entry(TableName::new(text(0), text(1))).or_default();

@@ -1,4 +1,4 @@
-//! Forking by logical copy: the whole schema, and the rows that are needed. The source is only read.
+//! Forking by logical copy: the schema and the rows that are needed. The source is only read.
 
 mod destination;
 mod relay;
@@ -7,6 +7,7 @@ mod rows;
 mod schema;
 mod selection;
 mod statistics;
+mod unrelated;
 
 use std::collections::BTreeSet;
 use std::future::pending;
@@ -237,7 +238,8 @@ impl Job<'_> {
             fork.run(&format!("ALTER DATABASE {} OWNER TO {}", there.database, quote_ident(&survey.owner)))
                 .await?;
         }
-        let mut schema = Schema::dump(self.programs.clone(), source).await?;
+        let left_out = unrelated::find(source, selection, request).await?;
+        let mut schema = Schema::dump(self.programs.clone(), source, &left_out).await?;
         let wanted = shape::read(source, &selection.in_catalog()).await?;
         let statistics = Statistics::read(source, selection).await?;
         schema.restore("pre-data", database, self.restore_options()).await?;

@@ -12,16 +12,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio_postgres::SimpleQueryMessage;
 
+use crate::catalog::oid_array;
 use crate::error::failed;
 use crate::fork::link::Link;
 
 /// The transaction, its locks and its time limits are AFS's.
 const IGNORED: &[&str] =
     &["BEGIN", "SET TRANSACTION ", "LOCK TABLE ", "SET statement_timeout", "SET lock_timeout"];
+/// A pattern for pg_dump that stands for any number of relations. A command line could not hold their names.
+pub(super) const LEFT_OUT: &str = "afs_relations_left_out";
 const TEXT_TYPE: u32 = 25;
 
 /// Answers pg_dump until it hangs up. It uses only the simple query protocol.
-pub(super) async fn serve(mut dumper: UnixStream, source: &Link) -> Result<()> {
+pub(super) async fn serve(mut dumper: UnixStream, source: &Link, left_out: &[u32]) -> Result<()> {
     let lost = |cause| Error::io("talk to pg_dump", cause);
     let version: String = source.value("current_setting('server_version')").await?;
     source.run("SAVEPOINT dump").await?;
@@ -48,6 +51,9 @@ pub(super) async fn serve(mut dumper: UnixStream, source: &Link) -> Result<()> {
         }
         if sql.contains("FROM pg_user_mappings") {
             sql += " LIMIT 0";
+        }
+        if sql.contains(&format!("^({LEFT_OUT})$")) {
+            sql = format!("SELECT pg_catalog.unnest({})", oid_array(left_out));
         }
         if !IGNORED.iter().any(|start| sql.starts_with(start)) {
             for part in source.attend(source.turn().client().simple_query(&sql).map_err(failed)).await? {

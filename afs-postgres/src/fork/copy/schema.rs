@@ -34,19 +34,20 @@ pub(super) fn programs_for(source_major: u32) -> Result<Programs> {
 }
 
 impl Schema {
-    pub(super) async fn dump(programs: Programs, source: &Link) -> Result<Self> {
+    pub(super) async fn dump(programs: Programs, source: &Link, left_out: &[u32]) -> Result<Self> {
         let failed = |cause| Error::io("run pg_dump", cause);
         let archive = tempfile::tempfile().map_err(failed)?;
         let folder = Home::create(None, "")?;
         let listener = UnixListener::bind(folder.path().join(".s.PGSQL.5432")).map_err(failed)?;
         let mut command = Command::from(programs.command("pg_dump"));
         command.args(DUMP_OPTIONS.split_whitespace()).arg("--host").arg(folder.path());
+        command.args(["--exclude-table", relay::LEFT_OUT]);
         command.stdin(Stdio::null()).stdout(archive.try_clone().map_err(failed)?);
         let mut finished = Box::pin(finish(command));
         let output = tokio::select! {
             output = &mut finished => output,
             accepted = listener.accept() => {
-                relay::serve(accepted.map_err(failed)?.0, source).await.map_err(|error| error.context("could not read the source's schema"))?;
+                relay::serve(accepted.map_err(failed)?.0, source, left_out).await.map_err(|error| error.context("could not read the source's schema"))?;
                 finished.await
             }
         };

@@ -121,6 +121,14 @@ impl Selection {
     /// A query for the `pg_class` rows of those relations that a database has.
     pub(super) fn in_catalog(&self) -> String {
         let names = text_array(self.relations.iter().map(|relation| &relation.name));
-        format!("SELECT * FROM pg_class WHERE oid::regclass::text = ANY ({names}) AND relkind <> 'c'")
+        format!(
+            "SELECT * FROM pg_class WHERE relname = ANY ({}) AND oid::regclass::text = ANY ({names}) AND relkind <> 'c'",
+            bare(&names)
+        )
     }
+}
+
+/// SQL for an array of qualified names without their schemas, by which the catalog is indexed.
+pub(super) fn bare(names: &str) -> String {
+    format!("ARRAY(SELECT (parse_ident(name))[2]::name FROM unnest({names}) AS name)")
 }

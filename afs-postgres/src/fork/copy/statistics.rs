@@ -3,7 +3,7 @@
 use afs_core::{Result, quote_literal};
 use serde_json::value::RawValue;
 
-use super::selection::Selection;
+use super::selection::{Selection, bare};
 use crate::fork::link::{Link, text_array};
 use crate::fork::some_of;
 
@@ -28,12 +28,13 @@ impl Statistics {
                 selection.in_catalog()
             ))
             .await?;
+        let names = text_array(&visible);
         let columns = format!(
             "SELECT format('%I.%I', schemaname, tablename) AS relation, attname AS name, inherited, null_frac, \
                     avg_width, n_distinct, most_common_vals::text AS common, most_common_freqs::text AS frequencies, \
                     histogram_bounds::text AS histogram, correlation \
-             FROM pg_stats WHERE format('%I.%I', schemaname, tablename) = ANY ({})",
-            text_array(&visible)
+             FROM pg_stats WHERE tablename = ANY ({}) AND format('%I.%I', schemaname, tablename) = ANY ({names})",
+            bare(&names)
         );
         Ok(Self {
             visible,

@@ -54,6 +54,35 @@ async fn a_partial_copy_takes_what_views_keys_and_partitions_lead_to() {
 }
 
 #[tokio::test]
+async fn a_copy_of_a_large_schema_has_only_what_its_tables_can_need() {
+    let setup = format!(
+        r"{DOCKS} CREATE TABLE log (n int); CREATE TABLE shape (n int); CREATE TABLE ticket (id serial);
+        CREATE TABLE counter (id serial); CREATE FUNCTION area(shape) RETURNS int RETURN 1;
+        CREATE TABLE fine (id int DEFAULT nextval('ticket_id_seq'), ride_id int REFERENCES ride);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS $$BEGIN INSERT INTO log VALUES (nextval('counter_id_seq')); RETURN NEW; END$$;
+        CREATE TRIGGER note AFTER INSERT ON fine FOR EACH ROW EXECUTE FUNCTION note();
+        CREATE VIEW rides AS TABLE ride; CREATE VIEW others AS TABLE unrelated;
+        CREATE TABLE far (id serial, dock_id int REFERENCES dock) PARTITION BY LIST (id);
+        SELECT format('CREATE TABLE far_%s PARTITION OF far FOR VALUES IN (%1$s)', n)
+        FROM generate_series(1, 500) n \gexec"
+    );
+    let listed = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
+        WHERE relnamespace = 'public'::regnamespace AND relkind <> 'i' AND relname !~ '^(dock|ride)_id'";
+    for source in [TestDatabase::new(&setup), TestDatabase::on_newest(&setup)] {
+        let fork = provider(&source.url(), ForkOptions::default()).create(&needing(&["ride"])).await.unwrap();
+        assert_eq!((&*fork.info().method, &fork.info().warnings), ("copy", &vec![]));
+        let kept = "counter counter_id_seq dock fine log ride rides shape ticket ticket_id_seq";
+        assert_eq!(ask(&*fork, listed).await.unwrap(), kept);
+        assert_eq!(ask(&*fork, "INSERT INTO fine (ride_id) VALUES (1); TABLE log").await.unwrap(), "1");
+
+        source.psql("CREATE OR REPLACE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN EXECUTE TG_ARGV[0]; END'");
+        let fork = provider(&source.url(), ForkOptions::copy()).create(&needing(&["ride"])).await.unwrap();
+        assert_eq!(ask(&*fork, listed).await.unwrap(), source.psql(listed));
+    }
+}
+
+#[tokio::test]
 async fn a_copy_plans_as_its_source_does_with_statistics_that_are_stale() {
     let setup = format!(
         r"{DOCKS} ALTER TABLE ride ADD state varchar(9) DEFAULT 'done', ADD tags int[] DEFAULT '{{1}}';
