@@ -16,8 +16,8 @@ use crate::Postgres;
 /// Disks copy some 300 MB a second, and new connections to the source wait meanwhile.
 const LARGEST_UNASKED: u64 = 256 << 20;
 
-/// Each table is several files to copy and delete. This many take about as long as starting a private server.
-const MOST_TABLES_UNASKED: usize = 500;
+/// Each table is several files to copy and delete. With more, starting a private server is about as quick.
+const MOST_TABLES_UNASKED: usize = 1000;
 
 /// How long sessions get to leave the source. Those of AFS, from this run or another, are known to be brief.
 #[derive(Clone, Copy)]

@@ -65,8 +65,8 @@ impl Session {
                 let name = scope.prepare(call, &signature).await?;
                 let count =
                     "SELECT pg_catalog.cardinality(parameter_types) FROM pg_catalog.pg_prepared_statements";
-                scope.batch(&super::set_time_limit(CATALOG_LIMIT)).await?;
-                scope.json::<usize>(&format!("{count} WHERE name = '{name}'")).await
+                let limit = super::set_time_limit(CATALOG_LIMIT);
+                scope.json::<usize>(&format!("{limit} {count} WHERE name = '{name}'")).await
             });
             match count.await {
                 Ok(count) => break signature.0.resize(count, Type::UNKNOWN),

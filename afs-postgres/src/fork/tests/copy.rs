@@ -65,7 +65,7 @@ async fn a_copy_of_a_large_schema_has_only_what_its_tables_can_need() {
         CREATE VIEW rides AS TABLE ride; CREATE VIEW others AS TABLE unrelated;
         CREATE TABLE far (id serial, dock_id int REFERENCES dock) PARTITION BY LIST (id);
         SELECT format('CREATE TABLE far_%s PARTITION OF far FOR VALUES IN (%1$s)', n)
-        FROM generate_series(1, 500) n \gexec"
+        FROM generate_series(1, 1000) n \gexec"
     );
     let listed = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
         WHERE relnamespace = 'public'::regnamespace AND relkind <> 'i' AND relname !~ '^(dock|ride)_id'";
