@@ -1,8 +1,5 @@
 //! From the text that a user pasted to the calls that are measured, and the application that runs them.
 
-use std::time::Duration;
-
-use afs_bench::or_nothing;
 use afs_core::{Application, Call, Case, Database, Error, Result, Statement};
 
 use crate::parameters::{self, Form};
@@ -28,32 +25,24 @@ pub(crate) fn read(
     Ok((statement, application))
 }
 
-/// The calls on which a statement with parameters is judged, the main one first; none where it has no
-/// parameter. The source's rows are sampled, and the statement itself is only planned.
-pub(crate) async fn cases(
+/// The main call of a statement with parameters; none where it has no parameter. Where no values are given, the
+/// source's rows are sampled for some, and the statement itself is only planned.
+pub(crate) async fn main_case(
     source: &dyn Database,
     application: &Application,
-    statement: &Statement,
-    timeout: Duration,
-) -> Result<Vec<Case>> {
-    if parameters::count(&statement.sql) == 0 {
-        return Ok(Vec::new());
+    call: Call,
+) -> Result<Option<Case>> {
+    if parameters::count(&call.statement.sql) == 0 {
+        return Ok(None);
     }
-    let session = source.connect(application).await?;
-    let call = Call::new(statement.clone(), timeout);
+    let (session, given) = (source.connect(application).await?, &call.statement.params);
+    if !given.is_empty() && session.describe(&call).await.is_ok() {
+        return Ok(Some(Case::new(call, "given")));
+    }
     let form = Form::new(&*session, &call).await?;
+    if !given.is_empty() {
+        return form.given(given).map(Some);
+    }
     let catalog = session.catalog(Some(&session.reach(&form.stand_in()?).await?.tables)).await?;
-    let drawn = form.draw(&*session, &catalog, None, false).await;
-    let mut cases = if statement.params.is_empty() {
-        drawn?
-    } else {
-        let is_whole = session.describe(&call).await.is_ok();
-        let given = if is_whole { Case::new(call, "given") } else { form.given(&statement.params)? };
-        let drawn = or_nothing(drawn)?.unwrap_or_default();
-        // A guess says nothing against values that the user knows.
-        let others = drawn.into_iter().skip(1).filter(|case| case.set.guessed.is_empty());
-        std::iter::once(given).chain(others).collect()
-    };
-    cases.extend(cases.first().and_then(|main| parameters::generic(&*session, main)));
-    Ok(cases)
+    Ok(form.draw(&*session, &catalog, None, false).await?.into_iter().next())
 }

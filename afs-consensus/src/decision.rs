@@ -9,7 +9,7 @@ use afs_core::{Contender, Error, Result, Scorer, Scores, Standing, Weights, unit
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::eligibility::{about_as_fast, adds_nothing_to, obstacle, outpaces};
+use crate::eligibility::{about_as_fast, is_clearly_better, is_narrower_than, obstacle, outpaces};
 use crate::{Curve, rationale};
 
 /// How a winner is chosen.
@@ -86,10 +86,11 @@ pub fn decide(contenders: &[Contender], policy: &Policy) -> Result<Decision> {
         contenders.iter().map(|contender| score(contender, policy, &weights)).collect::<Result<Vec<_>>>()?;
     entries.sort_by(best_first);
     set_aside_less_safe(&mut entries);
-    set_aside_padded(&mut entries);
+    set_aside_narrow(&mut entries);
     if policy.weights.is_none() {
         set_aside_outpaced(&mut entries);
     }
+    set_aside_padded(&mut entries, policy.weights.is_none());
     let mut ranking = Vec::new();
     for (rank, entry) in (1..).zip(entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none())) {
         entry.standing.rank = Some(rank);
@@ -180,12 +181,39 @@ fn set_aside_less_safe(entries: &mut [Entry<'_>]) {
     }
 }
 
-/// A point of complexity is less than the noise in a performance score, so scores alone would keep idle parts.
-fn set_aside_padded(entries: &mut [Entry<'_>]) {
-    let parts = eligible(entries);
+fn set_aside_narrow(entries: &mut [Entry<'_>]) {
+    let rivals = eligible(entries);
     for entry in entries.iter_mut().filter(|entry| entry.standing.set_aside.is_none()) {
-        let part = parts.iter().find(|part| adds_nothing_to(entry.contender, part));
-        entry.standing.set_aside = part.map(|part| format!("it adds nothing to {}", part.id));
+        let rival = rivals.iter().find(|rival| is_narrower_than(entry.contender, rival));
+        entry.standing.set_aside =
+            rival.map(|rival| format!("it gains little on other values, where {} gains too", rival.id));
+    }
+}
+
+/// A point of complexity is less than the noise in a performance score, so scores alone would keep idle parts. A
+/// proposal has to beat those that are a part of it and, with `any_smaller`, all with fewer parts that are no larger.
+/// The smallest go first, so that one which has lost puts no other out.
+fn set_aside_padded(entries: &mut [Entry<'_>], any_smaller: bool) {
+    let mut order: Vec<_> =
+        (0..entries.len()).filter(|at| entries[*at].standing.set_aside.is_none()).collect();
+    order.sort_by_key(|at| (entries[*at].contender.steps, entries[*at].contender.extends.len()));
+    let mut standing: Vec<&Contender> = Vec::new();
+    for at in order {
+        let whole = entries[at].contender;
+        let is_smaller = |other: &Contender| {
+            let is_lighter =
+                other.storage_mb <= whole.storage_mb && !other.kinds.iter().any(|kind| kind.is_heavy());
+            whole.extends.contains(&other.id) || any_smaller && other.steps.max(1) < whole.steps && is_lighter
+        };
+        match standing.iter().find(|other| is_smaller(other) && !is_clearly_better(whole, other)) {
+            Some(part) if whole.extends.contains(&part.id) => {
+                entries[at].standing.set_aside = Some(format!("it adds nothing to {}", part.id));
+            }
+            Some(other) => {
+                entries[at].standing.set_aside = Some(format!("{} does about as well with less", other.id))
+            }
+            None => standing.push(whole),
+        }
     }
 }
 

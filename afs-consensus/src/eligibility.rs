@@ -4,6 +4,10 @@ use afs_core::{Contender, Gain, Interval, Scores, Verdict, units};
 
 const LEAST_RISK_SCORE: f64 = 40.0;
 const TOTAL_TO_EXCEED: f64 = 60.0;
+/// A rival this many times faster is worth any cost that a score can hold: one of a light kind, and one of a heavy kind.
+const OUTPACING: (f64, f64) = (2.0, 10.0);
+/// Nobody would pay for a call that is quicker by less than this.
+const UNNOTICED_MS: f64 = 0.5;
 
 /// Why a proposal cannot win on its own merits.
 pub(crate) fn obstacle(
@@ -67,25 +71,39 @@ fn speedup(contender: &Contender) -> Interval {
 ///
 /// The performance score is flat past 10x, so without this a 3x rewrite would outscore a 1000x index.
 pub(crate) fn outpaces(rival: &Contender, contender: &Contender) -> bool {
-    let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { 10.0 } else { 2.0 };
-    speedup(rival).low >= factor * speedup(contender).high && contender.after_ms - rival.after_ms >= 1.0
+    let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { OUTPACING.1 } else { OUTPACING.0 };
+    speedup(rival).low >= factor * speedup(contender).high
+        && contender.after_ms - rival.after_ms >= UNNOTICED_MS
 }
 
-/// Whether `whole` holds `part`, and its other parts bring no gain that would count on its own.
-pub(crate) fn adds_nothing_to(whole: &Contender, part: &Contender) -> bool {
-    let (ours, theirs) = (whole.before_ms / whole.after_ms, part.before_ms / part.after_ms);
-    let gains = 100.0 * (1.0 - theirs / ours) >= Gain::MIN_PERCENT
-        && part.after_ms - whole.after_ms >= Gain::MIN_MS
-        && speedup(whole).low > theirs;
-    whole.extends.contains(&part.id) && !gains
+/// Whether `larger` is faster than `smaller` by a gain that counts.
+pub(crate) fn is_clearly_better(larger: &Contender, smaller: &Contender) -> bool {
+    // Each was timed beside its own control, so their speedups are compared and not their times.
+    let lead = larger.before_ms / larger.after_ms / (smaller.before_ms / smaller.after_ms);
+    let (theirs, margin) = (smaller.before_ms / smaller.after_ms, Gain::margin(smaller.after_ms).high);
+    lead >= margin && (lead >= OUTPACING.0 || speedup(larger).low >= theirs * margin.min(OUTPACING.0))
+}
+
+/// Whether `contender` gains on the one value that it was found for and little on others, while `rival` gains on all
+/// and more on the whole.
+pub(crate) fn is_narrower_than(contender: &Contender, rival: &Contender) -> bool {
+    let gains = |it: &Contender| {
+        let main = it.before_ms / it.after_ms;
+        (main, it.speedup_on_others.unwrap_or(main))
+    };
+    let is_narrow = |(main, others): (f64, f64)| others < main.sqrt();
+    // The other values stand for most calls.
+    let on_the_whole = |(main, others): (f64, f64)| main * others * others;
+    is_narrow(gains(contender))
+        && !is_narrow(gains(rival))
+        && on_the_whole(gains(rival)) > on_the_whole(gains(contender))
 }
 
 /// Whether a change that takes a call from `before_ms` to `ms` does about as well as one that takes it to `best_ms`.
 pub fn about_as_fast(before_ms: f64, best_ms: f64, ms: f64) -> bool {
     /// Of the time that the better one saves, this share may be given up for a change that is safer.
     const SHARE_OF_GAIN: f64 = 0.1;
-    /// But the call may not take half as long again, unless that is less than this.
-    const UNNOTICED_MS: f64 = 0.5;
+    // But the call may not take half as long again, unless nobody would notice.
     let allowed = (SHARE_OF_GAIN * (before_ms - best_ms)).min(UNNOTICED_MS.max(best_ms / 2.0));
     ms - best_ms <= allowed.max(Gain::MIN_MS)
 }

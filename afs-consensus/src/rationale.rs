@@ -36,7 +36,7 @@ pub(crate) fn write(entries: &[Entry<'_>]) -> String {
     lines.extend(rivals.iter().take(RUNNERS_UP).map(|rival| runner_up(winner, rival)));
     if entries.iter().any(|entry| entry.outpaced) {
         lines.push(
-            "Proposals that a rival clearly beats by 2x (10x if it is a heavy change) and by 1 ms were set \
+            "Proposals that a rival clearly beats by 2x (10x if it is a heavy change) and by 0.5 ms were set \
              aside before ranking; give weights to rank them all."
                 .to_owned(),
         );

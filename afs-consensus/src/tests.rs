@@ -82,7 +82,7 @@ fn the_rationale_names_strengths_and_runners_up() {
          look after, is riskier.\n\
          Runner-up: split (partitioning), 69.0 points, saves 61.5% and was set aside: partial is 2.21x \
          faster still.\n\
-         Proposals that a rival clearly beats by 2x (10x if it is a heavy change) and by 1 ms were set aside \
+         Proposals that a rival clearly beats by 2x (10x if it is a heavy change) and by 0.5 ms were set aside \
          before ranking; give weights to rank them all."
     );
 }
@@ -131,6 +131,8 @@ fn uneven_gains_and_estimated_sizes_are_noted() {
 fn each_obstacle_is_named() {
     let good = || index("a", 90.0);
     assert_eq!(set_aside(index("a", -53.0)), "it is slower");
+    let unsure = with(index("a", -200.0), |c| c.interval = Some(Interval { low: 0.05, high: 2.0 }));
+    assert_eq!(set_aside(unsure), "it looks slower");
     assert_eq!(by_default(&[index("a", -53.0)]).all_scores["a"].scores.performance, 0.0);
     assert_eq!(set_aside(with(good(), |c| c.verdict = Some(Verdict::Different))), "it changes the answer");
     assert!(set_aside(with(good(), |c| c.verdict = Some(Verdict::Inconclusive))).contains("keep the answer"));
@@ -162,6 +164,28 @@ fn a_further_part_has_to_bring_a_gain_that_counts() {
     let padded = by_default(&[index("part", 30.0), whole(35.0)]);
     assert_eq!(padded.all_scores["whole"].set_aside.as_deref(), Some("it adds nothing to part"));
     assert_eq!(by_default(&[index("part", 30.0), whole(45.0)]).ranking, ["whole", "part"]);
+}
+
+#[test]
+fn fewer_parts_win_unless_more_are_clearly_better_and_a_part_that_loses_puts_nothing_out() {
+    let at =
+        |id: &str, speedup: f64, steps: u32| with(index(id, 100.0 - 100.0 / speedup), |c| c.steps = steps);
+    let speed_first = Policy::default().scorer(Arc::new(Curve::Linear));
+    let winner = |all: &[Contender]| decide(all, &speed_first).unwrap().ranking.join(" ");
+    assert_eq!(winner(&[at("three", 8.6, 3), at("one", 7.9, 1)]), "one");
+    assert!(winner(&[at("three", 12.0, 3), at("one", 7.9, 1)]).contains("three"));
+    let unsure = |c: &mut Contender| {
+        (c.extends, c.interval) = (vec!["part".into()], Some(Interval { low: 1.5, high: 99.0 }))
+    };
+    assert!(winner(&[with(at("whole", 14.0, 2), unsure), at("part", 2.0, 1)]).contains("whole"));
+}
+
+#[test]
+fn a_gain_on_one_value_loses_to_a_gain_on_all() {
+    let at = |id: &str, gain: f64, others: f64| with(index(id, gain), |c| c.speedup_on_others = Some(others));
+    assert_eq!(by_default(&[at("lucky", 85.0, 1.1), at("broad", 60.0, 2.4)]).ranking, ["broad"]);
+    // Unless that is too small to make up for it.
+    assert_eq!(by_default(&[at("rare", 99.0, 1.0), at("broad", 15.0, 1.2)]).ranking, ["rare"]);
 }
 
 #[test]

@@ -31,8 +31,8 @@ mod trial;
 mod tuning;
 pub mod units;
 pub mod verify;
-mod workload;
 pub mod words;
+mod workload;
 
 pub use async_trait::async_trait;
 pub use catalog::{

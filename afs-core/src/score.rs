@@ -26,6 +26,8 @@ pub struct Contender {
     pub after_ms: f64,
     /// The confidence interval of the speedup. Without one the two times are taken as exact.
     pub interval: Option<Interval>,
+    /// The geometric mean of its speedups on the statement's other values; absent when none were tried.
+    pub speedup_on_others: Option<f64>,
     /// Whether it keeps the answer. Without a verdict it cannot win.
     pub verdict: Option<Verdict>,
     /// Whether its figures come from screening alone, which flatters the best of many. Then it cannot win.

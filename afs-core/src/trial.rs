@@ -97,6 +97,8 @@ pub struct Trial {
     pub suite: Option<Suite>,
     /// How a finalist does with the statement's other sets of values, and under the generic plan.
     pub parameter_sets: Vec<ParameterSet>,
+    /// How the application's other statements on the same tables do under a finalist's changes.
+    pub neighbours: Vec<crate::TunedStatement>,
     /// Its scores and rank.
     pub score: Option<Standing>,
 }

@@ -54,15 +54,18 @@ impl FromStr for Objective {
 #[serde(default)]
 #[non_exhaustive]
 pub struct ParameterSet {
-    /// Where the values come from: `given`, `logged`, or `typical`, `common` and `rare` for those drawn
-    /// from a table's rows. `generic` is the first set again under the generic plan.
+    /// Where the values come from: `given`, `logged`, or `typical`, `common`, `rare`, `early` and `late` for those
+    /// drawn from a table's rows. `generic` is the first set again under the generic plan.
     pub origin: String,
-    /// The values of `$1`, `$2` and so on as text; `None` is NULL.
+    /// The values of `$1`, `$2` and so on as text, or of the literals that vary; `None` is NULL.
     pub values: Vec<Option<String>>,
     /// The numbers of the parameters that are no column's values, and were guessed.
     pub guessed: Vec<usize>,
     /// The call timed without and with the change.
     pub measurement: Option<Measurement>,
+    /// Whether it was not timed with the change, because its plan stays as it is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub same_plan: bool,
 }
 
 /// What came of one statement.

@@ -68,6 +68,13 @@ pub struct WorkloadStatement {
     pub cases: Vec<Case>,
 }
 
+impl WorkloadStatement {
+    /// The sum of its cases' weights.
+    pub fn weight(&self) -> f64 {
+        self.cases.iter().map(|case| case.weight).sum()
+    }
+}
+
 /// One side of a comparison: the database, and the way in which the application sends a statement.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -116,6 +123,12 @@ impl Outcome {
             Self::SamePlan => Err(Error::refused("the plan stayed as it was")),
             Self::Failed(error) | Self::Skipped(error) => Err(error),
         }
+    }
+
+    /// A case's values with what came of them.
+    pub fn for_set(&self, case: &Case) -> ParameterSet {
+        let same_plan = matches!(self, Self::SamePlan);
+        ParameterSet { measurement: self.clone().measured().ok(), same_plan, ..case.set.clone() }
     }
 
     /// Whether it fails in the second state, or [may be slower](Measurement::may_harm).

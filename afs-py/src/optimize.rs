@@ -12,6 +12,7 @@ use crate::decide::Scoring;
 use crate::extension::Extension;
 use crate::models::Models;
 use crate::target::{self, TargetOptions};
+use crate::tune::Sources;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +20,8 @@ struct Request {
     sql: String,
     target: TargetOptions,
     params: Vec<Option<String>>,
+    only_these_values: bool,
+    workload: Sources,
     kinds: String,
     /// Each one's name, and its JSON.
     proposals: Vec<(String, String)>,
@@ -42,6 +45,8 @@ impl Request {
         let mut options = OptimizeOptions::default()
             .application(self.target.application())
             .params(self.params.clone())
+            .only_these_values(self.only_these_values)
+            .workload(self.workload.workload())
             .estimate_only(self.estimate_only)
             .show_prompt(self.show_prompt)
             .max_forks(self.max_forks)

@@ -12,10 +12,24 @@ use crate::target::{self, TargetOptions};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Request {
+pub(crate) struct Sources {
     paths: Vec<PathBuf>,
     /// Each one's name, and its SQL.
     texts: Vec<(String, String)>,
+}
+
+impl Sources {
+    pub(crate) fn workload(&self) -> Workload {
+        let workload = self.paths.iter().fold(Workload::default(), Workload::path);
+        self.texts.iter().fold(workload, |workload, (name, sql)| workload.sql(name, sql))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    workload: Sources,
+    only_these_values: bool,
     target: TargetOptions,
     params: BTreeMap<String, Vec<Vec<Option<String>>>>,
     kinds: String,
@@ -28,7 +42,9 @@ struct Request {
 
 impl Request {
     fn options(&self) -> PyResult<TuneOptions> {
-        let options = TuneOptions::default().application(self.target.application());
+        let options = TuneOptions::default()
+            .application(self.target.application())
+            .only_these_values(self.only_these_values);
         let mut options = options.state_dir(self.target.state()).kinds_named(&self.kinds).map_err(raise)?;
         for (id, sets) in &self.params {
             options = sets.iter().fold(options, |options, values| options.params(id, values.clone()));
@@ -55,7 +71,6 @@ pub(crate) fn tune(
     let request: Request = bridge::read(request)?;
     let (target, options) =
         (request.target.target()?, request.options()?.progress(target::progress(progress)));
-    let workload = request.paths.into_iter().fold(Workload::default(), Workload::path);
-    let workload = request.texts.into_iter().fold(workload, |workload, (name, sql)| workload.sql(name, sql));
+    let workload = request.workload.workload();
     bridge::json(&bridge::wait(py, async || afs::tune(&workload, &target, &options).await)?)
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use afs_core::{
     Application, Catalog, Change, DatabaseInfo, Draft, Error, FORMAT_VERSION, Optimization, Result, Settings,
-    Statement, StatementKind, Tuning,
+    Statement, StatementKind, StatementStatus, TunedStatement, Tuning,
 };
 use afs_sql::{Mode, gate, script};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use super::neighbours::Neighbour;
 
 /// The changes that `optimize` or `tune` chose, with the statements that they are for.
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub struct Advice {
     pub(super) changes: Vec<Change>,
     pub(super) setup: Vec<String>,
     pub(super) statements: Vec<Beneficiary>,
+    /// The other reads that were measured under the changes.
+    pub(super) neighbours: Vec<Neighbour>,
     pub(super) warnings: Vec<String>,
     /// How long the setup took on the fork.
     pub(super) build_ms: Option<f64>,
@@ -91,6 +95,7 @@ impl Advice {
             changes: proposal.changes.clone(),
             setup: proposal.setup.clone(),
             statements: vec![beneficiary],
+            neighbours: neighbours(&winner.neighbours, &proposal.changes),
             warnings: proposal.warnings.clone(),
             build_ms: winner.build_ms,
         })
@@ -124,6 +129,7 @@ impl Advice {
             changes: result.changes.clone(),
             setup: result.setup.clone(),
             statements,
+            neighbours: neighbours(&result.statements, &result.changes),
             warnings: result.guessed.then(|| guessed.to_owned()).into_iter().chain(hazards).collect(),
             build_ms: None,
         })
@@ -182,6 +188,33 @@ impl Beneficiary {
         }
         Ok(())
     }
+}
+
+/// The calls of the reads that name a changed table and gain nothing by the changes.
+fn neighbours(rows: &[TunedStatement], changes: &[Change]) -> Vec<Neighbour> {
+    let mut neighbours = Vec::new();
+    for row in rows.iter().filter(|row| row.status != StatementStatus::Skipped && row.uses.is_empty()) {
+        let names = afs_sql::names_in(&row.statement.sql).unwrap_or_default();
+        let is_near = changes.iter().filter_map(Change::table).any(|table| names.contains(&table.name));
+        let Some(own) = reread(&row.statement).ok().filter(|it| is_near && !it.kind.is_write()) else {
+            continue;
+        };
+        let literals = afs_sql::parameters::Literals::find(&own.sql);
+        for set in row.parameter_sets.iter().filter(|set| set.origin != "generic") {
+            let mut statement = own.clone();
+            match &literals {
+                Some(literals) if literals.values.len() == set.values.len() => {
+                    statement.sql = literals.with(&set.values)
+                }
+                _ if own.params.len() == set.values.len() => statement.params.clone_from(&set.values),
+                _ => {}
+            }
+            let (id, application) = (row.id.clone(), row.application.clone());
+            let neighbour = Neighbour { id, application, statement, settings: Settings::new() };
+            neighbours.extend((neighbours.last() != Some(&neighbour)).then_some(neighbour));
+        }
+    }
+    neighbours
 }
 
 /// Whether a statement writes is read from its text again.

@@ -11,6 +11,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Advice;
+use super::neighbours::Neighbour;
 use super::validation::Observation;
 use crate::StateDir;
 
@@ -37,6 +38,9 @@ pub(super) struct Journal {
     pub pitr_timestamp: Option<String>,
     /// How each statement ran before the first step.
     pub baseline: Vec<Option<Observation>>,
+    /// How the other reads of the same tables did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<(Neighbour, Observation)>,
     pub changes: Vec<Change>,
     /// Kept apart from the rest while they run.
     pub steps: Vec<Step>,
@@ -115,6 +119,7 @@ impl Shelf {
             phase: Phase::Applying,
             pitr_timestamp: None,
             baseline: Vec::new(),
+            neighbours: Vec::new(),
             steps: steps(&changes, token),
             changes,
         }

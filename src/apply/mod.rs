@@ -4,6 +4,7 @@ mod advice;
 mod checks;
 mod emit;
 mod journal;
+mod neighbours;
 mod options;
 mod undo;
 mod validation;
@@ -109,6 +110,9 @@ impl<'a> Run<'a> {
         let validator = Validator { source: &*source, statements, timeout, progress: self.progress() };
         if is_new {
             journal.baseline = validator.baseline(&mut self.outcome.warnings).await?;
+            journal.neighbours = validator
+                .watch(&self.advice.neighbours, &journal.changes, &mut self.outcome.warnings)
+                .await?;
             // The question and the baseline may both have taken a while.
             Survey::take(self.advice, &*source).await?.same_tables(self.options.allow_other_database)?;
             journal.pitr_timestamp = Some(self.online.now().await?);
@@ -238,7 +242,10 @@ impl<'a> Run<'a> {
         if let Some(flaw) = self.online.flaw(&journal.steps).await? {
             return Ok(Some(flaw));
         }
-        let findings = validator.validate(&journal.baseline, &journal.changes).await?;
+        let mut findings = validator.validate(&journal.baseline, &journal.changes).await?;
+        if findings.objection.is_none() {
+            validator.check_neighbours(&journal.neighbours, &mut findings).await?;
+        }
         self.outcome.validation = findings.validations;
         self.outcome.warnings.extend(findings.warnings);
         Ok(findings.objection)

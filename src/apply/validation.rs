@@ -5,7 +5,7 @@ use std::time::Duration;
 use afs_bench::{Arm, Effort, Runs, typical};
 use afs_core::apply::Validation;
 use afs_core::{
-    Call, Change, Database, ErrorKind, Gain, Measurement, Plan, Progress, Result, Samples, units,
+    Application, Call, Change, Database, ErrorKind, Gain, Measurement, Plan, Progress, Result, Samples, units,
 };
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -26,9 +26,9 @@ const ESCAPING_PREFIXES: [&str; 3] = ["pg_", "lo_", "dblink"];
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Observation {
     /// A digest of its plan's shape.
-    shape: String,
+    pub shape: String,
     /// Whether it runs queries that its plan does not show.
-    hides_plans: bool,
+    pub hides_plans: bool,
     /// Absent for a statement that must not run on the source.
     time: Option<Time>,
 }
@@ -42,10 +42,16 @@ struct Time {
     samples_ms: Vec<f64>,
 }
 
-impl Time {
-    fn samples(&self) -> Samples {
-        let ms = if self.samples_ms.is_empty() { vec![self.ms] } else { self.samples_ms.clone() };
-        Samples { ms, timed_out: self.cut_off, rows: None }
+impl Observation {
+    /// Times a call against this. The build has just churned the caches and the disk, so a loss has to show twice.
+    pub async fn against(&self, arm: &Arm<'_>, effort: &Effort) -> Result<Option<Measurement>> {
+        let Some(time) = &self.time else { return Ok(None) };
+        let ms = if time.samples_ms.is_empty() { vec![time.ms] } else { time.samples_ms.clone() };
+        let earlier = Samples { ms, timed_out: time.cut_off, rows: None };
+        match arm.compare(None, &earlier, effort).await? {
+            first if first.may_harm() => arm.compare(None, &earlier, effort).await.map(Some),
+            first => Ok(Some(first)),
+        }
     }
 }
 
@@ -67,7 +73,7 @@ pub(super) struct Validator<'a> {
 }
 
 /// A scan lists its table's every column as output, so a new column would otherwise pass for a new plan.
-fn shape(plan: &Plan) -> String {
+pub(super) fn shape(plan: &Plan) -> String {
     let mut plan = plan.clone();
     let mut pending = vec![&mut plan.root];
     while let Some(node) = pending.pop() {
@@ -77,13 +83,40 @@ fn shape(plan: &Plan) -> String {
     format!("{:016x}", xxh3_64(plan.shape().as_bytes()))
 }
 
+pub(super) async fn observe(
+    source: &dyn Database,
+    application: &Application,
+    call: Call,
+    runs: Runs,
+) -> Result<Observation> {
+    let session = source.connect(application).await?;
+    let (plan, reach) = (session.explain(&call).await?, session.reach(&call).await?);
+    let escapes = reach.volatile_functions.iter().any(|name| {
+        !name.starts_with("pg_sleep") && ESCAPING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    });
+    let mut time = None;
+    if !call.statement.kind.is_write() && reach.written.is_empty() && !escapes {
+        time = match Arm::new(&*session, call).sample(runs).await {
+            // It writes through a function, which the read-only transaction has stopped.
+            Err(error) if error.sqlstate() == Some("25006") => None,
+            sampled => Some(sampled.map(|it| Time {
+                ms: typical(&it.ms),
+                cut_off: it.timed_out,
+                samples_ms: it.ms,
+            })?),
+        };
+    }
+    Ok(Observation { shape: shape(&plan), hides_plans: reach.hides_plans, time })
+}
+
 impl Validator<'_> {
     /// Each statement as it runs now. One out of a workload may fail; a lone one has to work.
     pub async fn baseline(&self, warnings: &mut Vec<String>) -> Result<Vec<Option<Observation>>> {
         let mut observations = Vec::new();
         for one in self.statements {
             self.progress.step(format!("Timing {} before the change", one.name()));
-            observations.push(match self.observe(one).await {
+            let call = Call::new(one.statement.clone(), self.timeout);
+            observations.push(match observe(self.source, &one.application, call, BASELINE).await {
                 Err(error) if one.id.is_some() && error.kind() != ErrorKind::Connection => {
                     warnings.push(format!(
                         "Not checked on this database: {}: {}.",
@@ -98,28 +131,6 @@ impl Validator<'_> {
             });
         }
         Ok(observations)
-    }
-
-    async fn observe(&self, one: &Beneficiary) -> Result<Observation> {
-        let session = self.source.connect(&one.application).await?;
-        let call = Call::new(one.statement.clone(), self.timeout);
-        let (plan, reach) = (session.explain(&call).await?, session.reach(&call).await?);
-        let escapes = reach.volatile_functions.iter().any(|name| {
-            !name.starts_with("pg_sleep") && ESCAPING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        });
-        let mut time = None;
-        if !one.statement.kind.is_write() && reach.written.is_empty() && !escapes {
-            time = match Arm::new(&*session, call).sample(BASELINE).await {
-                // It writes through a function, which the read-only transaction has stopped.
-                Err(error) if error.sqlstate() == Some("25006") => None,
-                sampled => Some(sampled.map(|it| Time {
-                    ms: typical(&it.ms),
-                    cut_off: it.timed_out,
-                    samples_ms: it.ms,
-                })?),
-            };
-        }
-        Ok(Observation { shape: shape(&plan), hides_plans: reach.hides_plans, time })
     }
 
     pub async fn validate(&self, baseline: &[Option<Observation>], changes: &[Change]) -> Result<Findings> {
@@ -186,19 +197,14 @@ impl Validator<'_> {
             let affected = shape(&plan) != before.shape || before.hides_plans;
             validation.plan = Some(plan.summary());
             plans.push(plan);
-            let Some(earlier) = before.time.as_ref().filter(|_| affected || number + 1 == calls.len()) else {
+            if !affected && number + 1 < calls.len() {
                 continue;
-            };
-            let (arm, effort) = (Arm::new(&*session, call.clone()), Effort::assess(ALLOWANCE));
-            let mut measured = arm.compare(None, &earlier.samples(), &effort).await?;
-            if affected && measured.may_harm() {
-                // The build has just churned the caches and the disk, so a loss has to show twice.
-                measured = arm.compare(None, &earlier.samples(), &effort).await?;
             }
-            let measured = after.insert(measured);
+            after = before.against(&Arm::new(&*session, call.clone()), &Effort::assess(ALLOWANCE)).await?;
+            let Some(measured) = &after else { continue };
             if affected && measured.gain == Gain::Slower {
                 let (least, then) =
-                    (if measured.upper_bound { "over " } else { "" }, units::time(earlier.ms));
+                    (if measured.upper_bound { "over " } else { "" }, units::time(measured.before_ms));
                 let now = units::time(measured.after_ms);
                 findings.objection =
                     Some(format!("{name} got slower here: {least}{now}, against {then} before"));

@@ -40,7 +40,7 @@ pub(super) fn contender(
     }
     facts.storage_mb = trial.storage.map(|storage| storage.bytes as f64 / units::MB);
     facts.storage_estimated = trial.storage.is_some_and(|storage| !storage.measured);
-    facts.tables_mb = tables_mb;
+    (facts.tables_mb, facts.speedup_on_others) = (tables_mb, super::form::speedup_on_others(trial));
     facts.warnings.clone_from(&proposal.warnings);
     facts.undo_rehearsed = trial.undo_rehearsed;
     // No proposal wins without its answers being checked, so all are scored as checked.

@@ -4,6 +4,9 @@ mod admission;
 mod conclusion;
 mod contender;
 mod field;
+mod form;
+#[cfg_attr(not(feature = "postgres"), path = "no_neighbours.rs")]
+mod neighbours;
 mod options;
 mod precedent;
 mod runner;
@@ -12,6 +15,7 @@ mod search;
 mod simplify;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use afs_bench::Bench;
@@ -23,6 +27,7 @@ use afs_core::{
 use futures_util::future::try_join_all;
 
 pub(crate) use self::field::Field;
+use self::neighbours::Neighbours;
 pub use self::options::OptimizeOptions;
 pub(crate) use self::runner::{Runner, Step, Subject};
 pub(crate) use self::search::Search;
@@ -45,18 +50,18 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     options.memory.check()?;
 
     options.progress.step("Reading the source's plan and catalog");
-    let timeout = options.call_timeout();
-    let mut cases = request::cases(&*target.source()?, &result.application, &result.statement, timeout)
-        .await
-        .map_err(|error| afs_sql::place_in(sql, error))?;
-    result.parameter_sets = cases.iter().map(|case| case.set.clone()).collect();
-    cases.extend(cases.is_empty().then(|| Case::new(Call::new(result.statement.clone(), timeout), "given")));
-    result.statement = cases[0].call.statement.clone();
+    let call = Call::new(result.statement.clone(), options.call_timeout());
+    let main = request::main_case(&*target.source()?, &result.application, call.clone()).await;
+    let main = main.map_err(|error| afs_sql::place_in(sql, error))?;
+    result.parameter_sets.extend(main.iter().map(|case| case.set.clone()));
+    let main = main.unwrap_or(Case::new(call, "given"));
+    result.statement = main.call.statement.clone();
     let mut survey =
-        Survey::take(&*target.source()?, &result.application, &cases[0].call, takes_outside_ideas(options))
+        Survey::take(&*target.source()?, &result.application, &main.call, takes_outside_ideas(options))
             .await
             .map_err(|error| afs_sql::place_in(sql, error))?;
-    survey.evidence.kinds.clone_from(&options.kinds);
+    (survey.evidence.kinds, survey.evidence.fixed_values) =
+        (options.kinds.clone(), options.only_these_values);
     result.database = survey.database.clone();
     result.table_digests = survey.table_digests.clone();
     let state = options.state.as_ref();
@@ -72,7 +77,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     if options.estimate_only {
         estimate(&mut result, &survey, field, options).await;
     } else {
-        measure(&mut result, &mut survey, field, cases, target, options, started).await?;
+        measure(&mut result, &mut survey, field, main, target, options, started).await?;
     }
     if options.show_prompt {
         result.prompts = options.squad.first_prompts(&survey.evidence);
@@ -111,18 +116,23 @@ async fn measure(
     result: &mut Optimization,
     survey: &mut Survey,
     field: Field,
-    cases: Vec<Case>,
+    main: Case,
     target: &Target,
     options: &OptimizeOptions,
     started: Instant,
 ) -> Result<()> {
-    let (provider, call) = (target.forks()?, cases[0].call.clone());
-    let statement =
-        WorkloadStatement { application: result.application.clone(), reach: survey.reach.clone(), cases };
+    let (provider, call) = (target.forks()?, main.call.clone());
+    let neighbours = Neighbours::read(&*target.source()?, &result.statement, &survey.reach, options).await?;
+    let statement = WorkloadStatement {
+        application: result.application.clone(),
+        reach: survey.reach.clone(),
+        cases: vec![main],
+    };
     let mut request = ForkRequest::default();
     if survey.reach.complete && options.proposers.is_empty() {
         let theirs = tables_of_given_rewrites(&call, &result.application, target, options).await?;
-        request.tables = theirs.map(|theirs| survey.reach.tables.iter().cloned().chain(theirs).collect());
+        let own = survey.reach.tables.iter().chain(neighbours.tables()).cloned();
+        request.tables = theirs.map(|theirs| Vec::from_iter(BTreeSet::from_iter(own.chain(theirs))));
     }
     (request.application, request.progress) = (result.application.clone(), options.progress.clone());
     request.calls = vec![call.clone()];
@@ -147,9 +157,11 @@ async fn measure(
 
     let runner = |(bench, subject)| Runner::new(bench, subject, &survey.evidence.catalog);
     let mut runners: Vec<_> = benches.iter_mut().zip(subjects).map(runner).collect();
+    runners[0].neighbours = neighbours;
     let mut search = Search::new(field, options, &survey.evidence, started);
     let decision = search.run(&mut runners).await;
     options.progress.step("Deleting the fork");
+    let neighbours = std::mem::take(&mut runners[0].neighbours);
     let lost: Vec<_> = runners.into_iter().flat_map(|runner| runner.lost).collect();
     for bench in benches {
         result.warnings.extend(bench.close().await.err().map(|error| left_behind(&error)));
@@ -161,6 +173,7 @@ async fn measure(
     if let Some(winner) = result.winner.as_mut().filter(|_| is_guessed) {
         winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());
     }
+    result.warnings.extend(result.winner.iter().flat_map(|winner| neighbours.warnings(winner)));
     if result.winner.is_none() {
         let cut_off = result
             .baseline

@@ -8,13 +8,15 @@ use afs_consensus::Policy;
 use afs_core::{Application, Draft, Kind, Progress, Proposer, Result};
 use afs_llm::Squad;
 
-use crate::{Memory, StateDir, bounds};
+use crate::{Memory, StateDir, Workload, bounds};
 
 /// The options of [`optimize`](crate::optimize()).
 #[derive(Clone)]
 pub struct OptimizeOptions {
     pub(crate) application: Application,
     pub(crate) params: Vec<Option<String>>,
+    pub(crate) only_these_values: bool,
+    pub(crate) workload: Workload,
     pub(crate) kinds: Vec<Kind>,
     pub(crate) drafts: Vec<(String, Draft)>,
     pub(crate) proposers: Vec<Arc<dyn Proposer>>,
@@ -35,6 +37,8 @@ impl Default for OptimizeOptions {
         Self {
             application: Application::default(),
             params: Vec::new(),
+            only_these_values: false,
+            workload: Workload::default(),
             kinds: Kind::ALL.iter().copied().filter(|kind| !kind.is_heavy()).collect(),
             drafts: Vec::new(),
             proposers: Vec::new(),
@@ -71,6 +75,21 @@ impl OptimizeOptions {
     #[must_use]
     pub fn params(mut self, params: Vec<Option<String>>) -> Self {
         self.params = params;
+        self
+    }
+
+    /// Judges advice on the statement's own values alone, and lets an index hold them. That is for a statement that
+    /// never runs with others.
+    #[must_use]
+    pub fn only_these_values(mut self, only_these_values: bool) -> Self {
+        self.only_these_values = only_these_values;
+        self
+    }
+
+    /// The application's other statements, which the winner must not harm; by default those in `pg_stat_statements`.
+    #[must_use]
+    pub fn workload(mut self, workload: Workload) -> Self {
+        self.workload = workload;
         self
     }
 
@@ -144,8 +163,8 @@ impl OptimizeOptions {
         self
     }
 
-    /// How long to try proposals once the fork is ready; 60 s by default. The first proposal is always
-    /// tried, and a leader is always measured again and checked, so a short budget can be overrun.
+    /// How long the run may take; 60 s by default. The fork is always made, the first proposal tried and the
+    /// first leader checked, so a budget too short for those is overrun.
     #[must_use]
     pub fn time_budget(mut self, budget: Duration) -> Self {
         self.time_budget = bounds::budget(budget);

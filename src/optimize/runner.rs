@@ -16,6 +16,9 @@ use afs_sql::Mode;
 use afs_verify::{Check, Finding};
 use futures_util::FutureExt;
 
+use super::neighbours::Neighbours;
+use crate::parameters::OtherValues;
+
 /// A trial that loses its session more often than this is likely to be what ends it.
 const RETRIES: u32 = 2;
 const BASELINE: Runs = Runs { most: 5, allowance_ms: 400.0, once_from_ms: 200.0 };
@@ -76,10 +79,14 @@ pub(crate) enum Step {
     EntryLengths,
     /// Builds it and times it cheaply. With true, not if its text and settings lead to a plan that has been timed.
     Screen(Effort, bool),
+    /// Draws the values that the next steps need, before it is built again.
+    Prepare { with_neighbours: bool },
     /// Times it again on fresh samples, for up to about this long.
     Confirm(Duration),
     /// Tries it on the statement's other values, for about this long.
     OtherValues(Duration),
+    /// Tries its changes on the statement's neighbours, for about this long.
+    Neighbours(Duration),
     /// Runs the suite's three variations, as far as this time goes.
     Suite(Duration),
     /// Checks that it keeps the answer.
@@ -90,6 +97,9 @@ pub(crate) struct Runner<'a> {
     pub bench: &'a mut Bench,
     pub subject: Subject,
     pub catalog: &'a Catalog,
+    /// Absent until a finalist needs them.
+    pub(super) other_values: Option<OtherValues>,
+    pub(super) neighbours: Neighbours,
     /// The first trial that was timed with each plan.
     timed_plans: BTreeMap<String, String>,
     /// The ids of the trials that failed through no fault that their proposals were shown to have.
@@ -98,7 +108,8 @@ pub(crate) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(bench: &'a mut Bench, subject: Subject, catalog: &'a Catalog) -> Self {
-        Self { bench, subject, catalog, timed_plans: BTreeMap::new(), lost: Vec::new() }
+        let (other_values, neighbours, timed_plans, lost) = Default::default();
+        Self { bench, subject, catalog, other_values, neighbours, timed_plans, lost }
     }
 
     /// Takes a step, and again on new sessions if it is interrupted.
@@ -142,6 +153,14 @@ impl<'a> Runner<'a> {
                 check_entry_lengths(self.unchanged().await?, &trial.proposal.changes, catalog, limit).await
             }
             Step::Screen(effort, skips_known_plans) => self.screen(trial, &effort, skips_known_plans).await,
+            Step::Prepare { with_neighbours } => {
+                self.draw_other_values().await?;
+                match with_neighbours && !trial.proposal.changes.is_empty() {
+                    true => self.prepare_neighbours(&trial.proposal.changes).await,
+                    false => Ok(()),
+                }
+            }
+            Step::Neighbours(allowance) => self.try_neighbours(trial, allowance).await,
             Step::Confirm(allowance) => self.time(trial, &Effort::confirm(allowance)).await,
             Step::OtherValues(allowance) => self.try_other_values(trial, allowance).await,
             Step::Suite(allowance) => {
@@ -273,25 +292,6 @@ impl<'a> Runner<'a> {
             }
         }
         (trial.verdict, trial.verdict_reason, trial.witness) = (Some(verdict), Some(reason), witness);
-        Ok(())
-    }
-
-    /// Fails where a proposal gains with the main values and slows the statement with others.
-    async fn try_other_values(&mut self, trial: &mut Trial, allowance: Duration) -> Result<()> {
-        let Subject { statement, base, .. } = &self.subject;
-        let (states, effort) = ([base, &base.with(&trial.proposal)], Effort::guard(allowance / 8));
-        trial.parameter_sets.clear();
-        for case in &statement.cases[1..] {
-            let (outcome, mut set) =
-                (self.bench.compare(statement, case, states, &effort).await?, case.set.clone());
-            set.measurement = outcome.clone().measured().ok();
-            trial.parameter_sets.push(set);
-            if outcome.may_harm() {
-                let how =
-                    if case.is_generic() { "under the generic plan" } else { "with other parameter values" };
-                return Err(Error::refused(format!("it slows the statement {how}")));
-            }
-        }
         Ok(())
     }
 }

@@ -15,28 +15,33 @@ use super::field::{Field, Origin};
 use super::options::OptimizeOptions;
 use super::runner::{Runner, Step};
 use super::safer;
+use super::simplify::draft_of;
 
 const ROUNDS: u32 = 5;
 /// How many may be confirmed on a chance, when screening showed no clear gain.
 const LONG_SHOTS: usize = 2;
 /// Confirming may take this long, or as long as this many runs of a slow statement.
 const CONFIRMING: (Duration, f64) = (Duration::from_secs(4), 20.0);
-/// A change that takes longer than this to build is confirmed while it is in place.
-const SLOW_BUILD_MS: f64 = 2000.0;
 /// A build that has succeeded once is given this many times as long to succeed again.
 const BUILD_PATIENCE: f64 = 4.0;
 /// The time kept back for the finalist: this much, two builds and `CONFIRMING`'s runs, up to this share of the budget.
 const RESERVE: (f64, f64) = (8000.0, 0.4);
 /// With no winner yet, finalists after the first may go on for this share of the budget past its end.
 const OVERTIME: f64 = 0.1;
-/// The shares of the budget for a finalist's other values, and for its suite.
+/// How many finalists are tried in the hope that they gain on more values than one that has passed.
+const BROADER_RIVALS: usize = 3;
+/// How often a finalist that slows a neighbour is tried again with an index for that, and with how many such indexes.
+const REPAIRS: (usize, usize) = (3, 2);
+/// The shares of the budget for a finalist's other values, its neighbours and its suite.
 const OTHER_VALUES: f64 = 0.1;
+const NEIGHBOURS: f64 = 0.15;
 const SUITE: f64 = 0.1;
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 
 pub(crate) struct Search<'a> {
     pub field: Field,
     terms: Terms<'a>,
+    repairs: usize,
 }
 
 /// What every trial of the run shares.
@@ -52,7 +57,7 @@ struct Terms<'a> {
 impl<'a> Search<'a> {
     pub fn new(field: Field, options: &'a OptimizeOptions, evidence: &'a Evidence, started: Instant) -> Self {
         let (deadline, reserve_ms) = (started + options.time_budget, AtomicU64::new(RESERVE.0 as u64));
-        Self { field, terms: Terms { options, evidence, deadline, reserve_ms, skims: false } }
+        Self { field, terms: Terms { options, evidence, deadline, reserve_ms, skims: false }, repairs: 0 }
     }
 
     #[cfg(feature = "postgres")]
@@ -64,6 +69,9 @@ impl<'a> Search<'a> {
     /// There is at least one runner; the first also takes the finalists.
     pub async fn run(&mut self, runners: &mut [Runner<'_>]) -> Result<Decision> {
         let mut evidence = self.terms.evidence.clone();
+        if evidence.fixed_values {
+            runners[0].other_values = Some(Default::default());
+        }
         let has_models = !self.terms.options.squad.is_empty();
         // An agent may sit a round out, and still have its say in the next.
         let least_rounds = if has_models { Squad::ROUNDS } else { 2 };
@@ -146,7 +154,43 @@ impl<'a> Search<'a> {
                 Ok(outcome) => outcome?,
                 Err(_) => return give_up(runner, trial).await,
             }
+            self.repair(at, runner).await?;
         }
+    }
+
+    /// Where a finalist has just slowed a neighbour, tries it again beside the indexes that the neighbour would get.
+    async fn repair(&mut self, at: usize, runner: &mut Runner<'_>) -> Result<()> {
+        let (harmed, options) = (std::mem::take(&mut runner.neighbours.harmed), self.terms.options);
+        let kinds: Vec<_> = options.kinds.iter().copied().filter(|kind| kind.is_index()).collect();
+        if harmed.is_empty() || self.repairs == REPAIRS.0 || self.terms.remaining().is_zero() {
+            return Ok(());
+        }
+        self.repairs += 1;
+        let mut theirs = Field::new(&OptimizeOptions::default().kinds(kinds.clone()), &[]);
+        for mut evidence in harmed {
+            evidence.kinds.clone_from(&kinds);
+            theirs.gather(&evidence, self.terms.remaining() / 2).await;
+        }
+        let whole = self.field.trials[at].proposal.clone();
+        let cures = theirs
+            .trials
+            .iter()
+            .filter(|it| it.status == TrialStatus::Untried && !whole.extends(&it.proposal));
+        for cure in cures.filter(|cure| cure.proposal.changes != whole.changes).take(REPAIRS.1) {
+            let mut both = whole.clone();
+            both.changes
+                .extend(cure.proposal.changes.iter().filter(|it| !whole.changes.contains(it)).cloned());
+            let mut draft = draft_of(both);
+            draft.reason = format!(
+                "{} The index {} keeps a neighbour from being slowed by that.",
+                whole.reason, cure.proposal.title
+            );
+            let Some(form) = self.field.add_variant(at, draft, self.terms.evidence) else { continue };
+            if self.field.trials[form].status == TrialStatus::Untried {
+                self.terms.screen(runner, &mut self.field.trials[form], self.field.origins[form]).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Tries, until one takes its place, the forms of a trial whose indexes take every row. Returns whether there
@@ -191,12 +235,17 @@ impl<'a> Search<'a> {
     fn score(&mut self, outlook: Outlook, runner: &Runner<'_>) -> Result<Decision> {
         let tables_mb = tables_mb(runner.catalog, &runner.subject.statement.reach);
         let entries = self.field.trials.iter().zip(&self.field.origins).enumerate();
+        let confirmed =
+            self.field.trials.iter().filter(|trial| is_confirmed(trial) && trial.gain().is_some()).count();
         let facts = |(at, (trial, origin)): (usize, (&Trial, &Origin))| {
             let mut facts = contender(trial, origin.precedence, tables_mb, outlook)?;
             let parts = self.field.trials.iter().filter(|other| trial.proposal.extends(&other.proposal));
             facts.extends = parts.map(|other| other.proposal.id.clone()).collect();
             let forms = self.field.safer_forms.get(&at).into_iter().flatten();
             facts.safer_forms = forms.map(|form| self.field.trials[*form].proposal.id.clone()).collect();
+            if !is_confirmed(trial) && confirmed > BROADER_RIVALS {
+                facts.speedup_on_others = Some(1.0);
+            }
             // A B-tree that was confirmed early has yet to meet those forms.
             facts.screened_only |=
                 outlook == Outlook::Final && !origin.is_users && !self.field.safer_forms.contains_key(&at);
@@ -249,9 +298,6 @@ impl Terms<'_> {
             if let (Some(gain), Some(build_ms)) = (trial.gain(), trial.build_ms) {
                 let needed_ms = RESERVE.0 + 2.0 * build_ms + CONFIRMING.1 * gain.before_ms;
                 self.reserve_ms.fetch_max(needed_ms as u64, Ordering::Relaxed);
-                if build_ms > SLOW_BUILD_MS {
-                    self.confirm(runner, trial).await?;
-                }
             }
             // Whoever brought a rewrite wants to know whether it is right, even where it is no faster.
             if !origin.built_in && trial.proposal.query.is_some() && trial.status == TrialStatus::Measured {
@@ -277,13 +323,22 @@ impl Terms<'_> {
         self.options.progress.step(format!("Measuring {} again on fresh samples", trial.proposal.id));
         self.limit_builds(runner, trial);
         let wanted = CONFIRMING.0.max(duration(CONFIRMING.1 * runner.subject.baseline.ms.unwrap_or(0.0)));
-        runner.take(trial, Step::Confirm(wanted.min((self.remaining() / 3).max(CONFIRMING.0 / 8)))).await?;
         let share = |share: f64| (self.remaining() / 4).min(self.options.time_budget.mul_f64(share));
+        runner.take(trial, Step::Prepare { with_neighbours: !self.skims }).await?;
+        if trial.status == TrialStatus::Measured {
+            runner
+                .take(trial, Step::Confirm(wanted.min((self.remaining() / 3).max(CONFIRMING.0 / 8))))
+                .await?;
+        }
         if trial.gain().is_some() {
             runner.take(trial, Step::OtherValues(share(OTHER_VALUES))).await?;
         }
         if trial.gain().is_some() && !self.skims {
             runner.take(trial, Step::Suite(share(SUITE))).await?;
+        }
+        if trial.gain().is_some() && !trial.proposal.changes.is_empty() && !self.skims {
+            self.options.progress.step(format!("Checking that {} harms no neighbour", trial.proposal.id));
+            runner.take(trial, Step::Neighbours(share(NEIGHBOURS))).await?;
         }
         Ok(())
     }

@@ -1,21 +1,31 @@
 //! Values for a statement's parameters, drawn from real rows.
 
+mod others;
 mod values;
 
 use std::time::{Duration, Instant};
 
-use afs_bench::{Arm, Runs, is_statements_fault};
+use afs_bench::{Arm, Runs, is_statements_fault, or_nothing};
 use afs_core::{
     Call, Case, Catalog, Engine, Error, QueryExecutor, Reach, Result, RowSink, Rows, StatementKind,
     TypeCategory,
 };
-use afs_sql::parameters::{Sampler, Slot, Template, Use};
+use afs_sql::parameters::{Slot, Template, Use};
 
-use self::values::{Attempt, Pick};
+pub(crate) use self::others::OtherValues;
+use self::values::Attempt;
 
 /// How many rows a sampler looks at, and how many of them it returns.
 const SCANNED_ROWS: usize = 200_000;
 const SAMPLED_ROWS: usize = 400;
+/// Rows that are only copied into a new one may be any.
+const COPIED_ROWS: usize = 2000;
+/// A table's least and greatest values are looked for only where that is quick.
+const ENDS_LIMIT: Duration = Duration::from_millis(500);
+/// The name of a sampler's rows, by which its statements are told from the application's.
+pub(crate) const SAMPLE: &str = "afs_sample";
+/// An order of rows that looks random, is the same each time, and is arithmetic that every engine has.
+const SHUFFLED: &str = "row_number() OVER () * row_number() OVER () % 4294967291 * 1103515245 % 4294967291";
 const SAMPLING_LIMIT: Duration = Duration::from_secs(2);
 const SETS: usize = 3;
 const ATTEMPTS: usize = 12;
@@ -113,11 +123,7 @@ impl Form {
         usual_rows: Option<f64>,
         may_run: bool,
     ) -> Result<Vec<Case>> {
-        let mut samples = Vec::new();
-        for sampler in &self.template.samplers {
-            let so_far = values::draw(self, catalog, &samples, &Attempt::new(0, usual_rows));
-            samples.push(self.sample(session, sampler, so_far).await?);
-        }
+        let samples = self.samples(session, catalog, None).await?;
         let has_range = self.uses().any(|usage| matches!(usage, Use::Lower | Use::Upper | Use::Age));
         let distance = |rows: f64| usual_rows.map_or(0.0, |usual| ((rows + 1.0) / (usual + 1.0)).ln().abs());
         let (mut tried, mut failure) = (Vec::<(Case, f64)>::new(), None);
@@ -171,12 +177,7 @@ impl Form {
     }
 
     fn case(&self, call: Call, attempt: &Attempt, samples: &[Rows], rows: f64) -> Case {
-        let origin = match attempt.pick {
-            Pick::Common => "common",
-            Pick::Rare => "rare",
-            Pick::Any => "typical",
-        };
-        let mut case = Case::new(call, origin);
+        let mut case = Case::new(call, attempt.pick.name());
         let is_guess = |(slot, value): (&Slot, &Option<String>)| match slot {
             Slot::Column { usage: Use::Stored(_), .. } | Slot::Shown | Slot::Offset => false,
             Slot::Column { usage: Use::Key(_) | Use::Pattern | Use::Word | Use::Part, .. } => true,
@@ -192,33 +193,73 @@ impl Form {
         case
     }
 
-    /// Rows in an order that looks random and is the same each time. A sampler that fails gives none.
-    async fn sample(
+    /// Each sampler's rows. Those for a call that has its `own` values end with their least and their greatest.
+    async fn samples(
         &self,
         session: &dyn QueryExecutor,
-        sampler: &Sampler,
-        values: Vec<Option<String>>,
-    ) -> Result<Rows> {
-        let columns: Vec<_> =
-            sampler.columns.iter().zip(0..).map(|(sql, at)| format!("{sql} AS c{at}")).collect();
-        for ((with, rest), scanned) in
-            sampler.sources.iter().flat_map(|source| [(source, SCANNED_ROWS), (source, SAMPLED_ROWS)])
-        {
-            let (columns, order) =
-                (columns.join(", "), "pg_catalog.hashint8(pg_catalog.row_number() OVER ())");
-            let sql = format!(
-                "{with} SELECT * FROM (SELECT {columns} {rest} LIMIT {scanned}) s ORDER BY {order} LIMIT {SAMPLED_ROWS}"
-            );
-            let mut call = self.with_values(&sql, values.clone())?.with_timeout(SAMPLING_LIMIT);
-            call.statement.kind = StatementKind::Select;
-            let mut rows = Kept::default();
-            match session.answer(&call, &[], &mut rows).await {
-                Ok(count) if count > 0 => return Ok(rows.0),
-                Err(error) if !is_statements_fault(&error) => return Err(error),
-                outcome => tracing::debug!(?outcome, "a sampler gave no rows"),
+        catalog: &Catalog,
+        own: Option<&Vec<Option<String>>>,
+    ) -> Result<Vec<Rows>> {
+        let mut samples = Vec::new();
+        for (at, sampler) in self.template.samplers.iter().enumerate() {
+            let uses = Vec::from_iter(self.template.slots.iter().filter_map(|slot| match slot {
+                Slot::Column { sampler, column, usage } if *sampler == at => Some((usage, *column)),
+                _ => None,
+            }));
+            let values =
+                own.cloned().unwrap_or_else(|| values::draw(self, catalog, &samples, &Attempt::new(0, None)));
+            let rows = |sql: String, limit| self.rows(session, sql, values.clone(), limit);
+            let columns =
+                Vec::from_iter(sampler.columns.iter().zip(0..).map(|(sql, at)| format!("{sql} AS c{at}")))
+                    .join(", ");
+            let most = if uses.iter().all(|(usage, _)| matches!(usage, Use::Stored(_))) {
+                COPIED_ROWS
+            } else {
+                SCANNED_ROWS
+            };
+            let is_needed = own.is_none() || uses.iter().any(|(usage, _)| usage.picks_rows());
+            let mut sample = Rows::new();
+            // A sampler that fails is tried on fewer rows, and then with fewer of the statement's conditions.
+            for ((with, rest), scanned) in
+                sampler.sources.iter().flat_map(|it| [(it, most), (it, SAMPLED_ROWS)]).filter(|_| is_needed)
+            {
+                let from =
+                    |limit: &str| format!("{with} SELECT * FROM (SELECT {columns} {rest} {limit}) {SAMPLE}");
+                sample = rows(
+                    format!("{} ORDER BY {SHUFFLED} LIMIT {SAMPLED_ROWS}", from(&format!("LIMIT {scanned}"))),
+                    SAMPLING_LIMIT,
+                )
+                .await?;
+                if sample.is_empty() {
+                    continue;
+                }
+                let range = uses.iter().find(|(usage, _)| matches!(usage, Use::Lower | Use::Upper));
+                let key = range
+                    .or(uses.iter().find(|(usage, _)| usage.picks_rows()))
+                    .map_or(0, |(_, column)| *column);
+                for direction in ["", "DESC"].into_iter().filter(|_| own.is_some() && scanned == most) {
+                    let end =
+                        format!("{} WHERE c{key} IS NOT NULL ORDER BY c{key} {direction} LIMIT 1", from(""));
+                    sample.extend(rows(end, ENDS_LIMIT).await?);
+                }
+                break;
             }
+            samples.push(sample);
         }
-        Ok(Rows::new())
+        Ok(samples)
+    }
+
+    /// None where the query fails.
+    async fn rows(
+        &self,
+        session: &dyn QueryExecutor,
+        sql: String,
+        values: Vec<Option<String>>,
+        limit: Duration,
+    ) -> Result<Rows> {
+        let (mut call, mut rows) = (self.with_values(&sql, values)?.with_timeout(limit), Kept::default());
+        call.statement.kind = StatementKind::Select;
+        Ok(or_nothing(session.answer(&call, &[], &mut rows).await)?.map(|_| rows.0).unwrap_or_default())
     }
 }
 

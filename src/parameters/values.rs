@@ -23,18 +23,41 @@ pub(super) enum Pick {
     Any,
     Common,
     Rare,
+    /// The last row but one, which has the least value where the sample holds its table's ends.
+    Early,
+    /// The last row, which then has the greatest.
+    Late,
+}
+
+impl Pick {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Any => "typical",
+            Self::Common => "common",
+            Self::Rare => "rare",
+            Self::Early => "early",
+            Self::Late => "late",
+        }
+    }
 }
 
 pub(super) struct Attempt {
     number: usize,
     pub pick: Pick,
     usual_rows: Option<f64>,
+    /// Whether a pattern is anchored at its start.
+    is_prefix: bool,
 }
 
 impl Attempt {
     pub fn new(number: usize, usual_rows: Option<f64>) -> Self {
         let pick = [Pick::Any, Pick::Common, Pick::Rare].get(number).copied().unwrap_or(Pick::Any);
-        Self { number, pick, usual_rows }
+        // Whether the application anchors its patterns is not known, so both forms are tried.
+        Self { number, pick, usual_rows, is_prefix: number % 2 == 1 }
+    }
+
+    pub fn picking(pick: Pick, is_prefix: bool) -> Self {
+        Self { number: 0, pick, usual_rows: None, is_prefix }
     }
 }
 
@@ -155,6 +178,8 @@ impl Draw<'_> {
             Pick::Any => 0,
             Pick::Common => -1,
             Pick::Rare => 1,
+            Pick::Early => return rows.len().saturating_sub(2),
+            Pick::Late => return rows.len() - 1,
         };
         let picked = open.iter().copied().min_by_key(|row| sign * counts[&key(*row)]).unwrap_or(0);
         // A range with one end most often asks for the newest or the oldest rows.
@@ -194,8 +219,7 @@ impl Draw<'_> {
                 })
             }
             Use::Word => self.word(own),
-            // Whether the application anchors its pattern is not known, so both forms are tried.
-            Use::Pattern if self.attempt.number % 2 == 1 => {
+            Use::Pattern if self.attempt.is_prefix => {
                 let start: String = own.chars().take((own.chars().count() * 2 / 3).clamp(1, 12)).collect();
                 Some(start.replace(['\\', '%', '_'], "_") + "%")
             }

@@ -29,8 +29,10 @@ impl Query {
     pub(super) async fn read(sql: &str, target: &Target, options: &ReplayOptions) -> Result<Self> {
         let (source, timeout) = (target.source()?, options.call_timeout());
         let (statement, application) = request::read(sql, &options.application, &[])?;
-        let drawn = request::cases(&*source, &application, &statement, timeout).await?.into_iter().next();
-        let main = drawn.unwrap_or_else(|| Case::new(Call::new(statement, timeout), "given"));
+        let call = Call::new(statement, timeout);
+        let main = request::main_case(&*source, &application, call.clone())
+            .await?
+            .unwrap_or(Case::new(call, "given"));
         let session = source.connect(&application).await?;
         let reach = session.reach(&main.call).await?;
         let catalog = session.catalog(reach.complete.then_some(reach.tables.as_slice())).await?;

@@ -79,7 +79,7 @@ impl<'a> Tuner<'a> {
         let (entry, mut notes) = (&admitted.entry, admitted.notes.clone());
         let session = self.bench.enter(&admitted.application(), &State::default()).await?;
         let given = self.options.params.get(&entry.id);
-        let mut statement = admitted.with_values(session, given, timeout, &mut notes).await?;
+        let mut statement = admitted.with_values(session, given, timeout, true, &mut notes).await?;
         let mut evidence = Evidence::default();
         evidence.plan = session.explain(&statement.cases[0].call).await?;
         let (is_bulk, mut cases) = (is_bulk(&evidence.plan), Vec::<CasePlans>::new());
@@ -117,7 +117,8 @@ impl<'a> Tuner<'a> {
             evidence.plan = within_limit(session.analyze(call).await)?.unwrap_or(evidence.plan);
         }
         (evidence.statement, evidence.catalog) = (call.statement.clone(), admitted.catalog.clone());
-        evidence.kinds.clone_from(&self.options.kinds);
+        (evidence.kinds, evidence.fixed_values) =
+            (self.options.kinds.clone(), self.options.only_these_values);
         let measured = Measured {
             admitted,
             columns: afs_propose::columns_read(&evidence),
@@ -128,6 +129,8 @@ impl<'a> Tuner<'a> {
             is_bulk,
             price: None,
             rewrite: None,
+            other_sets: Vec::new(),
+            other_sets_under: Vec::new(),
             notes,
         };
         let (id, is_write, hides_plans) =

@@ -3,6 +3,7 @@
 mod baseline;
 mod candidates;
 mod options;
+mod other_values;
 mod pace;
 mod report;
 mod rewrites;
@@ -38,6 +39,8 @@ const BASELINES: (f64, f64) = (0.3, 0.4);
 const STATISTICS: f64 = 0.04;
 /// Of what is then left, this is for rewrites and settings, with the last check that follows them.
 const REWRITES: (f64, f64) = (0.3, 0.08);
+/// For trying the chosen set on other values.
+const OTHER_VALUES: f64 = 0.06;
 /// For deleting the fork.
 const CLOSING: f64 = 0.03;
 
@@ -152,21 +155,28 @@ impl<'a> Tuner<'a> {
         let left_ms = milliseconds(self.left(deadline));
         let until = deadline - if has_rewrites { left_ms * REWRITES.0 } else { 0.0 };
         let searches = kinds.iter().any(|kind| kind.is_index()) && !self.statements.is_empty();
+        let for_others = if self.options.only_these_values { 0.0 } else { OTHER_VALUES * budget_ms };
         let mut search = Search::new(model, self);
-        let mut ending = if searches { search.improve(until).await? } else { Ending::Converged };
-        search.check(!has_rewrites, until).await?;
+        let mut ending = if searches { search.improve(until - for_others).await? } else { Ending::Converged };
+        search.check(false, until - for_others).await?;
+        if for_others > 0.0
+            && self.try_other_values(model, until.max(self.now_ms() + for_others / 2.0)).await?
+        {
+            let until = until.max(self.now_ms() + for_others / 2.0).min(deadline);
+            Search::new(model, self).check(false, until).await?;
+        }
         if has_rewrites {
             let unreached = self.try_rewrites(model, deadline - left_ms * REWRITES.1).await?;
             ending = if unreached.is_empty() { ending } else { Ending::TimeBudget };
             self.lost.extend(naming(&unreached, "There was no time to try rewrites and settings for"));
             self.check_rewrites(model).await?;
-            loop {
-                Search::new(model, self).check(true, deadline).await?;
-                let checked = model.advised();
-                self.check_rewrites(model).await?;
-                if model.advised() == checked {
-                    break;
-                }
+        }
+        loop {
+            Search::new(model, self).check(true, deadline).await?;
+            let checked = model.advised();
+            self.check_rewrites(model).await?;
+            if model.advised() == checked {
+                break;
             }
         }
         self.prolong_baselines(model, deadline).await?;

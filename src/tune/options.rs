@@ -13,6 +13,7 @@ use crate::{OptimizeOptions, StateDir, bounds};
 pub struct TuneOptions {
     pub(crate) application: Application,
     pub(super) params: BTreeMap<String, Vec<Vec<Option<String>>>>,
+    pub(super) only_these_values: bool,
     pub(super) kinds: Vec<Kind>,
     pub(super) objective: Option<Objective>,
     pub(super) storage_budget: Option<u64>,
@@ -29,6 +30,7 @@ impl Default for TuneOptions {
         Self {
             application: Application::default(),
             params: BTreeMap::new(),
+            only_these_values: false,
             kinds: OptimizeOptions::default().kinds,
             objective: None,
             storage_budget: None,
@@ -74,6 +76,14 @@ impl TuneOptions {
             self = self.params(id, values.into_iter().map(text).collect());
         }
         Ok(self)
+    }
+
+    /// Judges advice on the workload's own values alone, and lets an index hold them. That is for statements that
+    /// never run with others.
+    #[must_use]
+    pub fn only_these_values(mut self, only_these_values: bool) -> Self {
+        self.only_these_values = only_these_values;
+        self
     }
 
     /// The kinds of change to try; the light ones by default. Heavy kinds are left to `optimize`.

@@ -220,8 +220,8 @@ fn advice<'a>(
 
 /// A case with its samples. One that was not timed again has those from before alone, and no verdict but its plan's.
 fn parameter_set(case: &Case, outcome: &Outcome) -> ParameterSet {
-    let mut set = case.set.clone();
-    set.measurement = outcome.clone().measured().ok().or_else(|| {
+    let mut set = outcome.for_set(case);
+    set.measurement = set.measurement.or_else(|| {
         let ((_, samples), mut measured) = (case.baseline.as_ref()?, Measurement::default());
         (measured.before_ms, measured.after_ms, measured.speedup) =
             (typical(&samples.ms), typical(&samples.ms), 1.0);
@@ -326,6 +326,8 @@ impl Measured<'_> {
                 .push("Its generic plan does not gain, so do not let a driver keep it prepared.".to_owned());
         }
         row.parameter_sets = under_setup;
+        row.parameter_sets
+            .extend(self.other_sets.iter().filter(|_| self.other_sets_under == checked.visible).cloned());
         row
     }
 }

@@ -7,7 +7,7 @@ use afs_bench::{Bench, Built, Effort, Runs, or_nothing};
 use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time};
 use afs_core::units::{duration, milliseconds};
 use afs_core::{
-    Evidence, Index, Outcome, Proposal, QueryExecutor, Result, State, StatementKind, TableName,
+    Evidence, Index, Outcome, ParameterSet, Proposal, QueryExecutor, Result, State, StatementKind, TableName,
     TunedStatement, WorkloadStatement, WritePrice, async_trait,
 };
 use afs_propose::SharedIndex;
@@ -44,6 +44,9 @@ pub(super) struct Measured<'a> {
     pub is_bulk: bool,
     pub price: Option<WritePrice>,
     pub rewrite: Option<Rewrite>,
+    /// Its times on other values, and the candidates that it could see then.
+    pub other_sets: Vec<ParameterSet>,
+    pub other_sets_under: Vec<usize>,
     pub notes: Vec<String>,
 }
 

@@ -24,12 +24,14 @@ impl Admitted {
         application
     }
 
-    /// The statement with its values, of which `given` come first. The session is on a fork, as its application.
+    /// The statement with its values, of which `given` come first. The session is its application's, and only on a
+    /// fork `may_run` the statement to find better ones.
     pub async fn with_values(
         &self,
         session: &dyn QueryExecutor,
         given: Option<&Vec<Vec<Option<String>>>>,
         timeout: Duration,
+        may_run: bool,
         notes: &mut Vec<String>,
     ) -> Result<WorkloadStatement> {
         let Self { entry, catalog, .. } = self;
@@ -57,7 +59,7 @@ impl Admitted {
                 );
             }
             if cases.is_empty() {
-                cases = Form::new(session, &form).await?.draw(session, catalog, usual_rows, true).await?;
+                cases = Form::new(session, &form).await?.draw(session, catalog, usual_rows, may_run).await?;
             }
         }
         let first = cases.first().ok_or_else(|| Error::input("it was given no set of values"))?;

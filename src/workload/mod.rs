@@ -20,6 +20,11 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Whether no source was given.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.texts.is_empty()
+    }
+
     /// Adds a file or a folder: SQL, an export of `pg_stat_statements`, or a server log. `-` is standard input.
     #[must_use]
     pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
@@ -36,6 +41,7 @@ impl Workload {
 }
 
 /// A sentence about some statements, if there are any.
+#[cfg(feature = "postgres")]
 pub(crate) fn naming(ids: &[impl AsRef<str>], what: &str) -> Option<String> {
     const MOST: usize = 8;
     let more = if ids.len() > MOST { format!(" and {} more", ids.len() - MOST) } else { String::new() };

@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use afs_bench::is_statements_fault;
 use afs_core::{
-    Application, Call, Catalog, Database, DatabaseInfo, Error, Object, ObjectKind, Progress, QueryExecutor,
-    Reach, Result, Stop, TableName, TunedStatement, quote_ident,
+    Application, Call, Catalog, Database, DatabaseInfo, Engine, Error, Object, ObjectKind, Progress,
+    QueryExecutor, Reach, Result, Stop, TableName, TunedStatement, quote_ident,
 };
-use afs_postgres::workload::{Capture, Collector, Entry, TableActivity, read_activity, read_statistics};
+use afs_postgres::workload::{
+    Capture, Collector, Entry, TableActivity, names_leading_to, read_activity, read_statistics,
+};
 
 use super::Workload;
-use crate::parameters::{self, Form};
+use crate::parameters::{self, Form, SAMPLE};
 
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
 /// However short the budget, this is enough for a few statements on a busy machine.
@@ -33,8 +35,8 @@ pub(crate) struct Limits<'a> {
     pub top: Option<usize>,
     /// The time for planning the statements. Writes get half as much again.
     pub allowance: Duration,
-    /// Where given, only the statements that hold one of these names.
-    pub only: Option<&'a BTreeSet<String>>,
+    /// Where given, only the statements that can touch these tables.
+    pub only: Option<&'a [TableName]>,
     pub stop: &'a Stop,
     pub progress: &'a Progress,
 }
@@ -85,18 +87,26 @@ impl Survey {
         let session = source.connect(options.application).await?;
         let Capture { mut entries, ignored, ignored_ms, warnings, .. } =
             capture(&*session, workload.clone()).await?;
-        if let Some(only) = options.only {
+        let is_postgres = session.database().engine == Engine::PostgreSql;
+        if let Some(tables) = options.only.filter(|_| is_postgres && !entries.is_empty()) {
+            let only = names_leading_to(&*session, tables).await?;
             let names = |entry: &Entry| afs_sql::names_in(&entry.samples[0].sql).unwrap_or_default();
-            entries.retain(|entry| names(entry).iter().any(|name| only.contains(name)));
+            let is_near = |names: Vec<String>| {
+                names.iter().any(|name| only.contains(name)) && !names.iter().any(|name| name == SAMPLE)
+            };
+            entries.retain(|entry| is_near(Vec::from_iter(names(entry))));
         }
         let (started, database) = (Instant::now(), session.database().clone());
         let mut survey = Self { database, ignored, recorded_ms: ignored_ms, warnings, ..Self::default() };
         if !entries.is_empty() {
-            survey.inventory = session.inventory().await?;
+            survey.inventory = match options.only {
+                Some(tables) => session.inventory_of(tables).await?,
+                None => session.inventory().await?,
+            };
             survey.relations =
                 survey.inventory.iter().filter(|it| is_relation(it)).map(|it| it.name.clone()).collect();
         }
-        if survey.database.engine == afs_core::Engine::PostgreSql && options.only.is_none() {
+        if is_postgres && options.only.is_none() {
             survey.activity = read_activity(&*session).await?;
         }
         drop(session);
@@ -145,6 +155,22 @@ impl Survey {
         }
         survey.read_catalogs(&mut reader).await?;
         survey.warn_of_missing_writes(is_captured, &written);
+        Ok(survey)
+    }
+
+    /// The statements that can touch some tables. Those of the login role go by no role, as the user's own does.
+    pub async fn around(
+        source: &dyn Database,
+        workload: &Workload,
+        tables: &[TableName],
+        allowance: Duration,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let (application, stop) = (&Application::default(), &Stop::default());
+        let limits = Limits { application, top: None, allowance, only: Some(tables), stop, progress };
+        let mut survey = Self::take(source, workload, &limits).await?;
+        // A catalog names a role only where that is not the login.
+        survey.admitted.iter_mut().for_each(|it| it.entry.application.role.clone_from(&it.catalog.role));
         Ok(survey)
     }
 
@@ -315,7 +341,10 @@ fn is_relation(object: &Object) -> bool {
 
 async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capture> {
     let (mut collector, database) = (Collector::default(), session.database().name.clone());
-    if workload.paths.is_empty() && workload.texts.is_empty() {
+    if workload.is_empty() {
+        if session.database().engine != Engine::PostgreSql {
+            return Err(Error::input("this engine keeps no record of its statements"));
+        }
         collector.add_statistics(read_statistics(session).await?);
     }
     let read = tokio::task::spawn_blocking(move || {

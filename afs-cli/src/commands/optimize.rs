@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use afs::{Curve, OptimizeOptions, Policy, Result, Weights};
+use afs::{Curve, OptimizeOptions, Policy, Result, Weights, Workload};
 
 use crate::Exit;
 use crate::application::ApplicationArgs;
@@ -26,7 +26,14 @@ pub(crate) struct Args {
     /// Also try this idea: a JSON object with setup, query and settings; repeatable
     #[arg(long = "proposal", value_name = "FILE.json")]
     proposals: Vec<PathBuf>,
-    /// How long to try proposals once the fork is ready
+    /// The application's other statements, which the winner must not harm: SQL files, folders, server logs or an
+    /// export of pg_stat_statements; repeatable [default: the database's pg_stat_statements]
+    #[arg(long, value_name = "PATH")]
+    workload: Vec<PathBuf>,
+    /// The statement never runs with other values, so judge advice on these alone
+    #[arg(long)]
+    only_these_values: bool,
+    /// How long the run may take
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = crate::amounts::duration)]
     time_budget: Duration,
     /// Cut off one run of the statement after this long [default: a quarter of the time budget]
@@ -81,6 +88,8 @@ impl Args {
             .application(self.application.application())
             .params(self.application.params()?)
             .kinds_named(&self.kinds.join(","))?
+            .only_these_values(self.only_these_values)
+            .workload(self.workload.iter().fold(Workload::default(), Workload::path))
             .policy(policy)
             .squad(self.models.squad()?)
             .show_prompt(self.models.show_prompt)

@@ -38,6 +38,9 @@ pub(crate) struct Args {
     /// Values for statements' parameters: {"ID": [[7, "open"], [9, null]]}
     #[arg(long, value_name = "FILE.json")]
     params: Option<PathBuf>,
+    /// The statements never run with other values, so judge advice on theirs alone
+    #[arg(long)]
+    only_these_values: bool,
     /// Exit with status 3 when there is advice, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
@@ -52,6 +55,7 @@ impl Args {
         let mut options = TuneOptions::default()
             .application(self.role.application())
             .kinds_named(&self.kinds.join(","))?
+            .only_these_values(self.only_these_values)
             .time_budget(self.time_budget)
             .progress(console.progress())
             .stop(console.stop_on_interrupt());

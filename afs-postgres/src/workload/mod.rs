@@ -1,5 +1,6 @@
 //! What an application runs, from `pg_stat_statements`, server logs and SQL files.
 
+mod around;
 mod format;
 mod group;
 mod hypothetical;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use afs_core::{Application, Statement};
 
+pub use self::around::names_leading_to;
 pub use self::group::Collector;
 pub use self::hypothetical::Hypothetical;
 pub use self::statistics::{Statistics, StatisticsRow, read_statistics};

@@ -13,6 +13,7 @@ from afs._models import ModelChoice, Prompt, squad
 from afs._record import Record, StrPath, dump, listed, load, parse, plain
 from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, path, target
+from afs._tune import TunedStatement, WorkloadChoice, sources
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,9 +40,11 @@ class Trial(Record):
     verdict: str | None
     storage: Record | None
     plan: Record | None
+    parameter_sets: list[Record]
+    neighbours: list[TunedStatement]
     score: Standing | None
 
-    _nested: ClassVar = {"score": Standing}
+    _nested: ClassVar = {"score": Standing, "neighbours": TunedStatement}
 
 
 class Optimization(Reportable):
@@ -101,6 +104,8 @@ def optimize(
     db: StrPath | None = None,
     *,
     params: Iterable[object] | None = None,
+    only_these_values: bool = False,
+    workload: WorkloadChoice = None,
     kinds: str | Iterable[str] = "light",
     proposals: Iterable[object] = (),
     proposers: Iterable[ProposerChoice] = (),
@@ -126,6 +131,9 @@ def optimize(
         sql: The statement's text, or a `Path` to its file.
         db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         params: The values of `$1`, `$2` and so on.
+        only_these_values: The statement never runs with other values, so judge advice on these alone.
+        workload: The application's other statements, which the winner must not harm, as for `tune`. By default
+            the database's `pg_stat_statements`.
         kinds: What the built-in proposers try, such as `["index", "settings"]`, `"all"` or `"none"`.
         proposals: Your own ideas: dicts or dataclasses with `setup`, `query` and `settings`, or JSON files.
         proposers: Your own sources of ideas; see `Proposer`.
@@ -133,7 +141,7 @@ def optimize(
         max_tokens: The most tokens, in and out, that the models may use; 200,000 by default.
         show_prompt: Try nothing and ask no model; the result holds the first round's `prompts`.
         weights, scorer, storage_budget: As for `decide`.
-        time_budget: How long to try proposals once the fork is ready; 60 s by default.
+        time_budget: How long the run may take; 60 s by default.
         statement_timeout: When to cut off one run of the statement.
         estimate_only: Make no fork, and list the candidates without measuring them.
         max_forks: Spread trials over this many forks, where each has a machine of its own.
@@ -148,6 +156,8 @@ def optimize(
         "sql": sql_text(sql, "the statement"),
         "target": target(db, options),
         "params": parameters(params),
+        "only_these_values": only_these_values,
+        "workload": sources(workload),
         "kinds": ",".join(listed(kinds)) or "none",
         "proposals": [_proposal(number, idea) for number, idea in enumerate(_several(proposals), 1)],
         "time_budget": duration(time_budget),
@@ -160,11 +170,11 @@ def optimize(
         "benchmark": benchmark,
         "query_name": query_name,
     }
-    sources = [_over_json(proposer) for proposer in _several(proposers)]
+    theirs = [_over_json(proposer) for proposer in _several(proposers)]
     asked = squad(() if show_prompt else models, max_tokens)
     return load(
         Optimization,
-        _afs.optimize(request, scoring(weights, scorer, storage_budget), sources, asked, progress),
+        _afs.optimize(request, scoring(weights, scorer, storage_budget), theirs, asked, progress),
     )
 
 

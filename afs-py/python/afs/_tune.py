@@ -58,8 +58,11 @@ class Tuning(Reportable):
         return f"<Tuning {self.run_id}: {len(self.advice)} changes, {len(self.statements)} statements>"
 
 
+WorkloadChoice = StrPath | Iterable[StrPath] | Mapping[str, str] | None
+
+
 def tune(
-    workload: StrPath | Iterable[StrPath] | Mapping[str, str] | None = None,
+    workload: WorkloadChoice = None,
     db: StrPath | None = None,
     *,
     kinds: str | Iterable[str] = "light",
@@ -69,6 +72,7 @@ def tune(
     objective: str | None = None,
     top: int | None = None,
     params: Mapping[str, Iterable[Iterable[object]]] | None = None,
+    only_these_values: bool = False,
     progress: Callable[[str], object] | None = None,
     **options: "Unpack[TargetOptions]",
 ) -> Tuning:
@@ -85,14 +89,13 @@ def tune(
         objective: `"total_time"` or `"geometric_mean"`; by default the first where calls are known.
         top: Measure only this many statements, the costliest.
         params: Sets of values by statement id, in place of logged or drawn ones.
+        only_these_values: The statements never run with other values, so judge advice on theirs alone.
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
-    _afs.check_size(workload)
-    paths, texts = _sources(workload)
     request = {
-        "paths": paths,
-        "texts": texts,
+        "workload": sources(workload),
+        "only_these_values": only_these_values,
         "target": target(db, options),
         "params": {name: [*map(parameters, sets)] for name, sets in (params or {}).items()},
         "kinds": ",".join(listed(kinds)) or "none",
@@ -105,12 +108,11 @@ def tune(
     return load(Tuning, _afs.tune(request, progress))
 
 
-def _sources(
-    workload: StrPath | Iterable[StrPath] | Mapping[str, str] | None,
-) -> tuple[list[str], list[tuple[str, str]]]:
+def sources(workload: WorkloadChoice) -> dict[str, object]:
     """The paths, and the named texts. A string is SQL if it has white space and names no file."""
+    _afs.check_size(workload)
     if workload is None:
-        return [], []
+        return {"paths": [], "texts": []}
     paths: list[str] = []
     texts: list[tuple[str, str]] = []
     if isinstance(workload, Mapping):
@@ -123,4 +125,4 @@ def _sources(
                 paths.append(os.fspath(item))
     if not paths and not texts:
         raise InputError("the workload is empty; leave it out to read pg_stat_statements")
-    return paths, texts
+    return {"paths": paths, "texts": texts}

@@ -3,11 +3,13 @@
 //! `pg_stat_statements` puts a parameter in place of every constant, also where the grammar or an index needs
 //! a literal. Those are written into the text; the others stay parameters.
 
+mod literals;
 mod places;
 mod samplers;
 
 use afs_core::{Result, TableName, quote_literal};
 
+pub use self::literals::{Literals, carry_over};
 use crate::lexer::{TokenKind, tokenize};
 
 /// How a column's value bears on a parameter's.
@@ -38,6 +40,16 @@ pub enum Use {
     Key(bool),
     /// The parameter is stored in the column of this name, or of this position after a `#`.
     Stored(String),
+}
+
+impl Use {
+    /// Whether another row's value makes another call of the same form.
+    pub fn picks_rows(&self) -> bool {
+        matches!(
+            self,
+            Self::Equal | Self::List | Self::Lower | Self::Upper | Self::Pattern | Self::Word | Self::Element
+        )
+    }
 }
 
 /// What one parameter stands for.
@@ -158,11 +170,6 @@ pub fn without_literals(sql: &str) -> Result<String> {
         copied = token.end();
     }
     Ok(text + &sql[copied..])
-}
-
-/// A rewrite of `original` as it would be for `other`, which is the same statement with other literals.
-pub fn carry_over(original: &str, rewrite: &str, other: &str) -> Option<String> {
-    (original == other).then(|| rewrite.to_owned())
 }
 
 /// An `UPDATE` of the same rows that changes no value.

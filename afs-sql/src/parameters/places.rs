@@ -43,16 +43,20 @@ const WORDS: &[(&str, usize, &str)] = &[
 const CLAUSES: &[&str] = &["select", "set", "values", "returning", "where", "on", "having", "by", "from"];
 const ARITHMETIC: &[&str] = &["+", "-", "*", "/", "%"];
 
+/// The type's name that stands before a token, as in `date '2024-01-02'`, and where it starts.
+pub(super) fn type_before(tokens: &[Token], at: usize) -> Option<(usize, &'static str)> {
+    TYPED_LITERALS.iter().find_map(|name| {
+        let words = &tokens[at.checked_sub(name.split(' ').count())?..at];
+        words.iter().zip(name.split(' ')).all(|(token, word)| token.is(word)).then(|| (words[0].start, *name))
+    })
+}
+
 /// `interval $1` as `$1::interval`.
 pub(super) fn cast_typed_literals(sql: &str) -> Result<String> {
     let tokens = tokenize(sql)?;
     let (mut text, mut copied) = (String::new(), 0);
     for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.parameter().is_some()) {
-        let start_of = |name: &&str| {
-            let words = &tokens[at.checked_sub(name.split(' ').count())?..at];
-            words.iter().zip(name.split(' ')).all(|(token, word)| token.is(word)).then(|| words[0].start)
-        };
-        if let Some((start, name)) = TYPED_LITERALS.iter().find_map(|name| Some((start_of(name)?, name))) {
+        if let Some((start, name)) = type_before(&tokens, at) {
             text.extend([&sql[copied..start], token.text, "::", name]);
             copied = token.end();
         }

@@ -1,0 +1,204 @@
+//! A statement that is written with literals, as one call of a form whose other calls have other ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use afs_core::quote_literal;
+
+use super::places::type_before;
+use super::{Slot, Template, Use, is_number};
+use crate::lexer::{Token, TokenKind, tokenize};
+
+/// Past this many, the literals are a list that the application builds, and varying them says nothing more.
+const MAX_LITERALS: usize = 2000;
+/// Numbers that stand in many roles, so that an equal one elsewhere is most likely another.
+const COMMONPLACE: [&str; 2] = ["0", "1"];
+
+/// The literals of a statement that are compared with columns.
+#[derive(Clone, Debug)]
+pub struct Literals {
+    sql: String,
+    /// The parameter that each such token stands for, by where it starts.
+    places: BTreeMap<usize, usize>,
+    /// The value of each parameter.
+    pub values: Vec<Option<String>>,
+}
+
+fn is_literal(token: &Token) -> bool {
+    matches!(token.kind, TokenKind::String | TokenKind::Number)
+}
+
+/// The text with other text in place of some tokens.
+fn replace(sql: &str, mut new: impl FnMut(&[Token], usize) -> Option<String>) -> String {
+    let (tokens, mut text, mut copied) = (tokenize(sql).unwrap_or_default(), String::new(), 0);
+    for (at, token) in tokens.iter().enumerate().filter(|(_, token)| is_literal(token)) {
+        if let Some(new) = new(&tokens, at) {
+            text.extend([&sql[copied..token.start], &new]);
+            copied = token.end();
+        }
+    }
+    text + &sql[copied..]
+}
+
+impl Literals {
+    /// `None` where the statement has none, or has parameters, beside which its literals are fixed.
+    pub fn find(sql: &str) -> Option<Self> {
+        let tokens = tokenize(sql).ok().filter(|all| all.iter().all(|token| token.parameter().is_none()))?;
+        // The parser takes no parameter for a type's length, nor for an interval's amount before its unit.
+        let is_syntax = |at: usize| {
+            let opening = tokens[..at].iter().rposition(|token| token.depth < tokens[at].depth);
+            let of_type =
+                ["varchar", "varying", "char", "character", "numeric", "decimal", "timestamp", "bit"];
+            opening.is_some_and(|opening| opening > 0 && tokens[opening - 1].is_any(&of_type))
+                || at > 0 && tokens[at - 1].is("interval")
+        };
+        let literals: Vec<_> =
+            (0..tokens.len()).filter(|at| is_literal(&tokens[*at])).take(MAX_LITERALS + 1).collect();
+        let value = |token: &Token| {
+            if token.kind == TokenKind::Number { Some(token.text.to_owned()) } else { token.string() }
+        };
+        let literals =
+            Some(literals).filter(|all| all.len() <= MAX_LITERALS)?.into_iter().filter(|at| !is_syntax(*at));
+        let literals: Vec<_> = literals.filter_map(|at| Some((&tokens[at], value(&tokens[at])?))).collect();
+        let places = literals.iter().map(|(token, _)| token.start).zip(0..).collect();
+        let template =
+            Template::new(&Self { sql: sql.to_owned(), places, values: Vec::new() }.as_form()).ok()?;
+
+        let (mut found, mut known) =
+            (Self { sql: sql.to_owned(), places: BTreeMap::new(), values: Vec::new() }, Vec::new());
+        for ((token, value), slot) in literals.iter().zip(&template.slots) {
+            let Slot::Column { sampler, column, usage } = slot else { continue };
+            let column = &template.samplers[*sampler].columns[*column];
+            // A bound on a score, as of similarity to a search text, is the form's own.
+            if usage.picks_rows() && !(matches!(usage, Use::Lower | Use::Upper) && column.contains('$')) {
+                let key = (token.text, (token.kind == TokenKind::Number).then_some(column));
+                let at = known.iter().position(|known| *known == key).unwrap_or(known.len());
+                if at == known.len() {
+                    known.push(key);
+                    found.values.push(Some(value.clone()));
+                }
+                found.places.insert(token.start, at);
+            }
+        }
+        // A search text is the same in the select list and the order.
+        for (token, _) in &literals {
+            found
+                .places
+                .extend(known.iter().position(|key| *key == (token.text, None)).map(|at| (token.start, at)));
+        }
+        (!found.values.is_empty()).then_some(found)
+    }
+
+    fn write(&self, new: impl Fn(&[Token], usize, usize) -> Option<String>) -> String {
+        replace(&self.sql, |tokens, at| new(tokens, at, *self.places.get(&tokens[at].start)?))
+    }
+
+    /// The statement with `$1`, `$2` and so on in their places, as `pg_stat_statements` would show them.
+    pub fn as_form(&self) -> String {
+        self.write(|_, _, parameter| Some(format!("${}", parameter + 1)))
+    }
+
+    /// The statement as a driver would prepare it. The literals that `keeps` stay, as do those after a type's name.
+    pub fn as_prepared(&self, keeps: impl Fn(usize) -> bool) -> String {
+        self.write(|tokens, at, parameter| {
+            (!keeps(parameter) && type_before(tokens, at).is_none()).then(|| format!("${}", parameter + 1))
+        })
+    }
+
+    /// The statement with these values as its literals.
+    pub fn with(&self, values: &[Option<String>]) -> String {
+        self.write(|tokens, at, parameter| {
+            let value = values[parameter].as_ref().filter(|_| values[parameter] != self.values[parameter])?;
+            let is_bare = tokens[at].kind == TokenKind::Number && is_number(value) && !value.starts_with('-');
+            Some(if is_bare { value.clone() } else { quote_literal(value) })
+        })
+    }
+}
+
+/// A literal with the name that stands last before it, which tells `a = 1` from `b = 1` and from `LIMIT 1`.
+fn in_context<'a>(tokens: &[Token<'a>], at: usize) -> (&'a str, Option<String>) {
+    let is_name =
+        |token: &&Token| !token.is_any(&["in", "between", "and", "not", "like", "ilike", "any", "array"]);
+    (tokens[at].text, tokens[..at].iter().rev().filter(is_name).find_map(Token::name))
+}
+
+/// A rewrite of `original` as it would be for `other`, which is the same statement with other literals or with
+/// parameters in their places. `None` where it cannot be told, as when the rewrite has worked out values from them.
+pub fn carry_over(original: &str, rewrite: &str, other: &str) -> Option<String> {
+    if original == other {
+        return Some(rewrite.to_owned());
+    }
+    let (old, new) = (tokenize(original).ok()?, tokenize(other).ok()?);
+    let mut becomes: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (at, (was, is)) in old.iter().zip(Some(&new).filter(|new| new.len() == old.len())?).enumerate() {
+        if is_literal(was) {
+            becomes.entry(in_context(&old, at)).or_default().insert(is.text);
+        } else if !was.text.eq_ignore_ascii_case(is.text) {
+            return None;
+        }
+    }
+    let changed = becomes.iter().filter(|((was, _), all)| all.iter().any(|is| is != was));
+    let changed: BTreeSet<_> =
+        changed.flat_map(|((was, _), all)| all.iter().map(move |is| (*was, *is))).collect();
+    // Digits and length, by which a date or a number that was worked out is like the one that it came from.
+    let kind = |text: &str| {
+        (text.len() * usize::from(text.starts_with('\'')), text.contains(|c: char| c.is_ascii_digit()))
+    };
+    let (mut used, mut is_sound) = (BTreeSet::new(), true);
+    let text = replace(rewrite, |tokens, at| {
+        let (key, is_commonplace) = (in_context(tokens, at), COMMONPLACE.contains(&tokens[at].text));
+        let elsewhere =
+            || becomes.iter().filter(|((was, _), _)| *was == key.0 && !is_commonplace).flat_map(|(_, is)| is);
+        let options: BTreeSet<_> =
+            becomes.get(&key).map_or_else(|| elsewhere().collect(), |is| is.iter().collect());
+        let is_derived =
+            || !is_commonplace && kind(key.0).1 && changed.iter().any(|(was, _)| kind(was) == kind(key.0));
+        is_sound &= options.len() == 1 || options.is_empty() && !is_derived();
+        let is = **options.first()?;
+        used.insert((key.0.to_owned(), is));
+        Some(is.to_owned())
+    });
+    (is_sound && changed.iter().all(|(was, is)| used.contains(&((*was).to_owned(), *is)))).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_literals_that_meet_a_column_vary() {
+        let sql = "SELECT 1, rank(v, 'owl'), x::varchar(9) FROM t WHERE a = 1 AND b = 1 AND v @@ to_tsquery('english', 'owl') \
+                   AND d >= date '2024-01-02' AND e < now() - interval '1' day AND j ->> 'k' = 'x' ORDER BY 1 LIMIT 1";
+        let literals = Literals::find(sql).unwrap();
+        assert_eq!(
+            literals.as_prepared(|at| at == 1),
+            "SELECT 1, rank(v, $3), x::varchar(9) FROM t WHERE a = $1 AND b = 1 AND v @@ to_tsquery('english', $3) \
+             AND d >= date '2024-01-02' AND e < now() - interval '1' day AND j ->> 'k' = $5 ORDER BY 1 LIMIT 1"
+        );
+        let other =
+            literals.with(&["-4", "7", "it's", "2020-01-01", "x"].map(|value| Some(value.to_owned())));
+        assert!(other.contains(
+            "a = '-4' AND b = 7 AND v @@ to_tsquery('english', 'it''s') AND d >= date '2020-01-01'"
+        ));
+        assert!(Literals::find("SELECT 1 FROM t WHERE a = $1 AND b = 2").is_none());
+        assert!(Literals::find("SELECT 1 FROM t WHERE similarity(a, 'x') > 0.4 LIMIT 3").is_none());
+    }
+
+    #[test]
+    fn a_rewrite_takes_other_literals_unless_it_worked_some_out() {
+        let (original, other) =
+            ("SELECT a FROM t WHERE a = 1 OR b = 5 LIMIT 5", "SELECT a FROM t WHERE a = 8 OR b = $1 LIMIT 5");
+        assert_eq!(
+            carry_over(original, "SELECT 1 WHERE t.a = 1 UNION SELECT a + 0 WHERE t.b = 5 LIMIT 5", other)
+                .unwrap(),
+            "SELECT 1 WHERE t.a = 8 UNION SELECT a + 0 WHERE t.b = $1 LIMIT 5"
+        );
+        let day = |day: &str| format!("SELECT 1 FROM t WHERE at::date = '{day}'");
+        let carried = |rewrite| carry_over(&day("2025-03-10"), rewrite, &day("2025-04-01"));
+        assert!(
+            carried("at >= '2025-03-10' AND at < '2025-03-10'::date + 1")
+                .is_some_and(|it| !it.contains("03-10"))
+        );
+        assert_eq!(carried("at >= '2025-03-10' AND at < '2025-03-11'"), None);
+        assert_eq!(carry_over("SELECT a + 1 = 7351", "SELECT a = 7350", "SELECT a + 1 = 9"), None);
+    }
+}

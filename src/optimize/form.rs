@@ -1,0 +1,79 @@
+//! Judging a finalist on its statement's form, and not on the one call that it was found for.
+
+use std::time::Duration;
+
+use afs_bench::Effort;
+use afs_core::{Case, Error, Gain, Outcome, Result, Trial};
+
+use super::runner::Runner;
+use crate::parameters::OtherValues;
+
+/// Other values are cut off at this many times the statement's own time, or after this long if that is more.
+const PATIENCE: (f64, Duration) = (3.0, Duration::from_secs(2));
+
+impl Runner<'_> {
+    pub(super) async fn draw_other_values(&mut self) -> Result<()> {
+        if self.other_values.is_none() {
+            let (known, catalog) = (self.subject.statement.cases.clone(), self.catalog);
+            self.other_values = Some(OtherValues::draw(self.unchanged().await?, &known, catalog).await?);
+        }
+        Ok(())
+    }
+
+    /// Fails where a proposal gains with the main values and slows the statement with others.
+    pub(super) async fn try_other_values(&mut self, trial: &mut Trial, allowance: Duration) -> Result<()> {
+        let (statement, base) = (&self.subject.statement, &self.subject.base);
+        let limit =
+            afs_core::units::duration(PATIENCE.0 * self.subject.baseline.ms.unwrap_or(0.0)).max(PATIENCE.1);
+        let drawn = self.other_values.iter().flat_map(|others| others.cases(&trial.proposal.changes));
+        let hurried =
+            |case: Case| Case { call: case.call.clone().with_timeout(case.call.timeout.min(limit)), ..case };
+        let cases: Vec<_> = statement.cases[1..].iter().cloned().chain(drawn.map(hurried)).collect();
+        let (states, effort) =
+            ([base, &base.with(&trial.proposal)], Effort::guard(allowance / (cases.len() + 1) as u32));
+        trial.parameter_sets.clear();
+        for (at, case) in (1..).zip(&cases) {
+            let outcome = self.bench.compare(statement, case, states, &effort).await?;
+            let is_drawn = at >= statement.cases.len();
+            // Other literals that are put into a rewrite may not fit its types.
+            let is_misfit = |error: &Error| {
+                case.call.statement.sql != statement.cases[0].call.statement.sql
+                    && trial.proposal.query.is_some()
+                    && error.sqlstate().is_some_and(|code| code.starts_with("42"))
+            };
+            let how =
+                if case.is_generic() { "under the generic plan" } else { "with other parameter values" };
+            trial.parameter_sets.push(outcome.for_set(case));
+            match outcome {
+                Outcome::Failed(error) if is_misfit(&error) => {}
+                Outcome::Failed(error) => {
+                    return Err(error.context(format_args!("the statement fails {how}")));
+                }
+                Outcome::Measured(it) if it.is_unknown() && !is_drawn => {
+                    let message = format!("{how} the statement is cut off, both with it and without");
+                    return Err(Error::new(afs_core::ErrorKind::Timeout, message));
+                }
+                outcome if outcome.may_harm() => {
+                    return Err(Error::refused(format!("it slows the statement {how}")));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The geometric mean of a trial's speedups on the other values that it was tried with.
+pub(super) fn speedup_on_others(trial: &Trial) -> Option<f64> {
+    let sets = trial.parameter_sets.iter().filter(|set| set.origin != "generic");
+    let speedups = sets.filter_map(|set| match (&set.measurement, set.same_plan) {
+        (None, same_plan) => same_plan.then_some(1.0),
+        // Nothing that counts can be gained there.
+        (Some(it), _) if it.before_ms <= 2.0 * Gain::MIN_MS || it.is_unknown() => None,
+        // It was not waited for, once the gain was clear.
+        (Some(it), _) if it.lower_bound => Some(it.speedup.max(trial.speedup?)),
+        (Some(it), _) => Some(it.speedup),
+    });
+    let logs: Vec<_> = speedups.map(f64::ln).collect();
+    (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+}
