@@ -42,7 +42,7 @@ pub use afs_core::{
     Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result, ResultColumn, Risk, RowSink,
     Rows, Sandbox, Scene, Scorer, Scores, Settings, Standing, Statement, StatementKind, Stop, Storage, Suite,
     SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory,
-    UniqueKey, Verdict, Volatility, Weights, async_trait, quote_ident, quote_literal, units, without_values,
+    UniqueKey, Verdict, Volatility, Weights, async_trait, quote_literal, units,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;

@@ -9,7 +9,7 @@ use crate::field::{Field, section};
 use crate::{Status, head, json};
 
 /// The schema that entries are written in. Later minor versions are read too.
-pub const SCHEMA_VERSION: &str = "2.0";
+pub(crate) const SCHEMA_VERSION: &str = "2.0";
 
 section! {
     /// One attempt at one query. Whatever is not known is `None` or empty, never zero.
@@ -194,7 +194,7 @@ section! {
 section! {
     /// Which record of an attempt an entry is.
     Version {
-        /// See [`SCHEMA_VERSION`].
+        /// The version of the format, such as `2.0`.
         schema_version: Option<String>,
         /// Readers keep an attempt's highest version. None counts as 1.
         entry_version: Option<i64>,

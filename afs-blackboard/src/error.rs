@@ -76,7 +76,7 @@ impl From<Flaw> for Error {
             Flaw::NewerSchema(version) => Self::NewerSchema(format!(
                 "schema version {} is newer than the {} that this release reads; upgrade AFS",
                 version.escape_debug(),
-                crate::SCHEMA_VERSION
+                crate::entry::SCHEMA_VERSION
             )),
         }
     }

@@ -46,8 +46,7 @@ mod arrow;
 pub use arrow::Batches;
 pub use check::{CheckReport, FileSummary};
 pub use entry::{
-    Base, Config, Entry, Opt, Outcome, Principle, Provenance, SCHEMA_VERSION, ScannerFinding, Semantics,
-    Version,
+    Base, Config, Entry, Opt, Outcome, Principle, Provenance, ScannerFinding, Semantics, Version,
 };
 pub use error::{Error, Problem, Result};
 pub use export::Format;

@@ -33,7 +33,7 @@ pub use catalog::{
     TypeCategory, UniqueKey, Volatility,
 };
 pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, IndexSpread, Kind, Risk};
-pub use discretion::{Discretion, without_values};
+pub use discretion::Discretion;
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{
     Database, DatabaseInfo, Description, Engine, Object, ObjectKind, QueryExecutor, Reach, ResultColumn,

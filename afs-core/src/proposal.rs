@@ -11,7 +11,6 @@ use crate::{Authorship, Change, Kind, Settings};
 #[non_exhaustive]
 pub struct Draft {
     /// Statements to run first.
-    #[serde(alias = "sql_commands")]
     pub setup: Vec<String>,
     /// Text to run in place of the user's statement.
     pub query: Option<String>,

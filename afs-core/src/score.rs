@@ -93,16 +93,12 @@ pub trait Scorer: Send + Sync {
 #[serde(deny_unknown_fields)]
 pub struct Weights {
     /// The weight of speed.
-    #[serde(alias = "performance_weight")]
     pub performance: f64,
     /// The weight of space.
-    #[serde(alias = "storage_weight")]
     pub storage: f64,
     /// The weight of simplicity.
-    #[serde(alias = "complexity_weight")]
     pub complexity: f64,
     /// The weight of safety.
-    #[serde(alias = "risk_weight")]
     pub risk: f64,
 }
 

@@ -3,11 +3,6 @@
 use afs_core::Engine;
 use sqlparser::ast::{Expr, Ident, OrderByExpr, OrderByOptions, Value};
 
-/// A name as the catalog stores it.
-pub(crate) fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
-}
-
 /// A name that is quoted only where it has to be.
 pub(crate) fn spelled(name: &str, engine: Engine) -> Ident {
     if engine.quote_ident(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }

@@ -8,14 +8,13 @@ use std::ops::ControlFlow;
 
 use afs_core::{Change, Column, Evidence, Table, TypeCategory};
 use afs_sql::printed::canonical;
+use afs_sql::tree::{arguments, folded, function_name, uncast};
 use afs_sql::{Piece, walk};
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator as Op, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArguments, InTarget, Subscript, Value,
+    AccessExpr, BinaryOperator as Op, DataType, Expr, Function, InTarget, Subscript, Value,
 };
 
 use crate::reading::share_equal;
-use crate::spelling::folded;
 
 /// Functions whose constant arguments say how to derive a value from the row.
 const SHAPING: &str = "array_length array_lower array_upper btrim coalesce date_bin date_part date_trunc encode \
@@ -98,7 +97,7 @@ impl Scope<'_> {
             Expr::Case { operand, conditions, else_result, .. } => {
                 let tests = conditions.iter().filter_map(|when| match operand {
                     Some(subject) => Some((&**subject, vec![&when.condition])),
-                    None => membership(bare(&when.condition)),
+                    None => membership(uncast(&when.condition)),
                 });
                 // Several branches over a few values rank them all, where one alone favours the caller's.
                 let ranks =
@@ -124,7 +123,7 @@ impl Scope<'_> {
     }
 
     fn column(&self, subject: &Expr) -> Option<&Column> {
-        let Expr::Identifier(name) = bare(subject) else { return None };
+        let Expr::Identifier(name) = uncast(subject) else { return None };
         self.table.column(&folded(name))
     }
 
@@ -178,15 +177,12 @@ fn shapes(op: &Op, operand: &Expr) -> bool {
 }
 
 fn shaping_arguments(function: &Function) -> Vec<&Expr> {
-    let name = function.name.0.last().and_then(|part| part.as_ident()).map(folded).unwrap_or_default();
-    let FunctionArguments::List(list) = &function.args else { return Vec::new() };
-    let arguments = list.args.iter().filter_map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Some(argument),
-        _ => None,
-    });
+    let name = function_name(function);
     // A JSON path's filter holds what is searched for.
     let is_path = |argument| name.starts_with("jsonb_path_query") && !values(argument).concat().contains('?');
-    arguments.filter(|argument| SHAPING.split(' ').any(|known| known == name) || is_path(argument)).collect()
+    arguments(function)
+        .filter(|argument| SHAPING.split(' ').any(|known| known == name) || is_path(argument))
+        .collect()
 }
 
 /// The subject of `=`, `<>`, `IN` and their like, and what it is tested against.
@@ -204,17 +200,9 @@ fn membership(expr: &Expr) -> Option<(&Expr, Vec<&Expr>)> {
     }
 }
 
-/// The expression inside any brackets and casts.
-fn bare(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) | Expr::Cast { expr: inner, .. } = expr {
-        expr = inner;
-    }
-    expr
-}
-
 /// The literals of a constant or of an array of them; nothing for any other expression.
 fn literals(expr: &Expr) -> Option<Vec<&Expr>> {
-    match bare(expr) {
+    match uncast(expr) {
         literal @ (Expr::Value(_) | Expr::TypedString(_)) => Some(vec![literal]),
         Expr::UnaryOp { expr, .. } => literals(expr),
         Expr::Interval(interval) => literals(&interval.value),

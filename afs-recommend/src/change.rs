@@ -21,10 +21,9 @@ pub struct ProposedChange {
     #[serde(rename = "type")]
     pub change_type: ChangeType,
     /// The table that it is about; for a join, the fact.
-    #[serde(alias = "fact_table")]
     pub table_name: String,
     /// The columns that it is about, as each [`ChangeType`] says.
-    #[serde(default, alias = "index_columns", alias = "denorm_columns")]
+    #[serde(default)]
     pub columns: Vec<String>,
     /// The other table of a join.
     #[serde(default)]
@@ -76,7 +75,7 @@ pub enum ChangeType {
 
 impl ChangeType {
     /// Its name in JSON.
-    pub fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()
     }
 

@@ -15,12 +15,6 @@ pub struct Options {
 }
 
 impl Options {
-    /// Replaces the detectors' thresholds.
-    #[must_use]
-    pub fn thresholds(self, thresholds: Thresholds) -> Self {
-        Self { thresholds, ..self }
-    }
-
     /// Replaces the limits on changes.
     #[must_use]
     pub fn constraints(self, constraints: Constraints) -> Self {

@@ -26,6 +26,7 @@ mod suite;
 mod testing;
 mod text;
 mod totality;
+pub mod tree;
 mod trigger;
 pub mod walk;
 mod writes;

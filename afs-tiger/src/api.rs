@@ -186,15 +186,11 @@ impl Api {
         name: &str,
         origin: Origin,
     ) -> Result<Service, Failure> {
-        let mut body = match origin {
+        let body = match origin {
             Origin::Now => json!({ "name": name, "fork_strategy": "NOW" }),
             Origin::LastSnapshot => json!({ "name": name, "fork_strategy": "LAST_SNAPSHOT" }),
             Origin::At(time) => json!({ "name": name, "fork_strategy": "PITR", "target_time": time }),
         };
-        if let Some((cpu_millis, memory_gbs)) = self.options.size {
-            (body["cpu_millis"], body["memory_gbs"]) =
-                (cpu_millis.to_string().into(), memory_gbs.to_string().into());
-        }
         let unheard = |failure: &Failure| failure.may_pass() && !failure.in_doubt;
         self.call(Method::POST, &[project, "services", id, "forkService"], Some(&body), unheard).await
     }

@@ -42,21 +42,21 @@ impl FromStr for Origin {
 /// How to reach a Tiger Cloud service and fork it.
 #[derive(Clone, Debug)]
 pub struct TigerOptions {
-    api_url: String,
+    pub(crate) api_url: String,
     pub(crate) public_key: SecretString,
     pub(crate) secret_key: SecretString,
     pub(crate) project: Option<String>,
     pub(crate) service: Option<String>,
     pub(crate) origin: Origin,
-    pub(crate) size: Option<(u32, u32)>,
     pub(crate) ready_timeout: Duration,
+    /// How often a fork's state is asked for. Pauses between retries scale with it.
     pub(crate) poll_interval: Duration,
 }
 
 impl TigerOptions {
     /// An account's keys. Unless they are named, the project is the keys' only one, and the service is the one
     /// at the source's address.
-    pub fn new(public_key: &str, secret_key: &str) -> Self {
+    pub(crate) fn new(public_key: &str, secret_key: &str) -> Self {
         Self {
             api_url: API_URL.to_owned(),
             public_key: public_key.into(),
@@ -64,7 +64,6 @@ impl TigerOptions {
             project: None,
             service: None,
             origin: Origin::Now,
-            size: None,
             ready_timeout: Duration::from_secs(30 * 60),
             poll_interval: Duration::from_secs(1),
         }
@@ -85,46 +84,16 @@ impl TigerOptions {
         Ok(Self { api_url, project: read("TIGER_PROJECT_ID"), service: read("TIGER_SERVICE_ID"), ..options })
     }
 
-    /// Another address for the API. It must be HTTPS, unless it is on this machine.
-    #[must_use]
-    pub fn api_url(self, url: &str) -> Self {
-        Self { api_url: url.to_owned(), ..self }
-    }
-
-    /// The project's id.
-    #[must_use]
-    pub fn project(self, id: &str) -> Self {
-        Self { project: Some(id.to_owned()), ..self }
-    }
-
-    /// The id of the service that holds the source.
-    #[must_use]
-    pub fn service(self, id: &str) -> Self {
-        Self { service: Some(id.to_owned()), ..self }
-    }
-
     /// What forks start from, unless a request names its own moment.
     #[must_use]
     pub fn origin(self, origin: Origin) -> Self {
         Self { origin, ..self }
     }
 
-    /// A fork's machine. By default it is the source's size, so that its times carry over.
-    #[must_use]
-    pub fn size(self, cpu_millis: u32, memory_gbs: u32) -> Self {
-        Self { size: Some((cpu_millis, memory_gbs)), ..self }
-    }
-
     /// How long a fork may take to get ready; 30 minutes by default.
     #[must_use]
     pub fn ready_timeout(self, ready_timeout: Duration) -> Self {
         Self { ready_timeout, ..self }
-    }
-
-    /// How often a fork's state is asked for; each second by default. Pauses between retries scale with it.
-    #[must_use]
-    pub fn poll_interval(self, poll_interval: Duration) -> Self {
-        Self { poll_interval, ..self }
     }
 
     pub(crate) fn base(&self) -> Result<Url> {
@@ -152,7 +121,9 @@ mod tests {
 
     #[test]
     fn keys_go_only_over_tls_or_to_this_machine() {
-        let base = |url| TigerOptions::new("public", "secret").api_url(url).base();
+        let base = |url: &str| {
+            TigerOptions { api_url: url.to_owned(), ..TigerOptions::new("public", "secret") }.base()
+        };
         assert!(
             base(API_URL).is_ok() && base("http://127.0.0.1:9/v1/").is_ok() && base("http://[::1]:9").is_ok()
         );

@@ -147,9 +147,8 @@ impl FakeTiger {
 
     /// Options that lead here, with these keys.
     pub fn options_with(&self, secret_key: &str) -> TigerOptions {
-        TigerOptions::new(PUBLIC_KEY, secret_key)
-            .api_url(&self.api_url)
-            .poll_interval(Duration::from_millis(40))
+        let (api_url, poll_interval) = (self.api_url.clone(), Duration::from_millis(40));
+        TigerOptions { api_url, poll_interval, ..TigerOptions::new(PUBLIC_KEY, secret_key) }
     }
 
     /// Options that lead here.

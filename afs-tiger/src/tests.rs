@@ -89,9 +89,10 @@ async fn wrong_keys_and_ids_are_named_and_cost_nothing() {
         error.contains("401") && error.contains("TIGER_SECRET_KEY") && !error.contains("wrong-secret"),
         "{error}"
     );
-    let error = rig.failure(rig.tiger.options().project("other")).await.to_string();
+    let other = || Some("other".to_owned());
+    let error = rig.failure(TigerOptions { project: other(), ..rig.tiger.options() }).await.to_string();
     assert!(error.contains("404") && error.contains("TIGER_PROJECT_ID"), "{error}");
-    let error = rig.failure(rig.tiger.options().service("other")).await;
+    let error = rig.failure(TigerOptions { service: other(), ..rig.tiger.options() }).await;
     assert_eq!(
         (error.kind(), error.message()),
         (ErrorKind::Input, "TIGER_SERVICE_ID is other, but the source is the service source1")

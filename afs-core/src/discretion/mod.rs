@@ -12,12 +12,6 @@ use self::wording::{
     UNSATISFIED, VOCABULARY,
 };
 
-/// A failure's message, as far as it is known to hold no table's values, and its SQLSTATE. `known` is the text
-/// that the reader has seen already, whose words may be repeated.
-pub fn without_values(message: &str, sqlstate: Option<&str>, known: &str) -> String {
-    Discretion::new(known).failure(message, sqlstate)
-}
-
 /// What one reader may be told.
 #[doc(hidden)]
 #[derive(Default)]

@@ -64,12 +64,6 @@ impl ModelOptions {
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
-
-    /// How often to try again when the provider is busy or cannot be reached; 3 times by default.
-    #[must_use]
-    pub fn retries(self, retries: usize) -> Self {
-        Self { retries, ..self }
-    }
 }
 
 /// A model at Anthropic, Gemini, OpenAI, DeepSeek, Ollama or any OpenAI-compatible address.

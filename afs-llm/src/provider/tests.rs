@@ -98,7 +98,7 @@ async fn ask_at(
     let url = format!("http://{}{base}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, app).into_future());
 
-    let options = ModelOptions::default().url(url).key(KEY).timeout(timeout).retries(2);
+    let options = ModelOptions { retries: 2, ..ModelOptions::default().url(url).key(KEY).timeout(timeout) };
     let mut prompt = Prompt::default();
     (prompt.system, prompt.user, prompt.max_tokens) = ("your part".into(), "the question".into(), max_tokens);
     let name = if provider.contains("::") { provider.to_owned() } else { format!("{provider}::m") };

@@ -14,15 +14,16 @@ use afs_core::{
     Catalog, Column, Draft, Engine, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident,
 };
 use afs_sql::Denormalization;
+use afs_sql::tree::{any_expr, folded, output};
 use afs_sql::walk;
 use sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, JoinConstraint, JoinOperator, OrderByKind, Query, SelectItem,
     TableFactor,
 };
 
-use super::{all_of, conjuncts, expression, query_of, select_of};
+use super::{all_of, conjuncts, query_of, select_of};
 use crate::reading::Steps;
-use crate::spelling::{folded, spelled};
+use crate::spelling::spelled;
 
 const MAX_COPIES: usize = 4;
 const MAX_COPIED_BYTES: u32 = 120;
@@ -73,11 +74,7 @@ impl<'a> Source<'a> {
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let steps = Steps::new(&evidence.plan);
     let mut query = query_of(evidence).filter(|query| query.with.is_none())?;
-    let is_subquery = |expr: &Expr| match expr {
-        Expr::Subquery(_) | Expr::Exists { .. } => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    if walk::read_expressions(&query, is_subquery).is_break()
+    if any_expr(&query, |expr| matches!(expr, Expr::Subquery(_) | Expr::Exists { .. }))
         || !steps.all().any(|at| steps.is_join(at) && steps.share(at) > 0.3)
     {
         return None;
@@ -138,7 +135,7 @@ fn without_join(
 
     // Output columns keep their names, and a bare name in ORDER BY goes on meaning the output column.
     for (item, name) in select.projection.iter_mut().zip(&evidence.columns) {
-        let expr = expression(item)?.clone();
+        let expr = output(item)?.clone();
         if mentions(&expr, &lookup) {
             *item = SelectItem::ExprWithAlias { expr, alias: spelled(name, Engine::PostgreSql) };
         }
@@ -211,10 +208,7 @@ fn without_join(
 }
 
 fn mentions(expr: &Expr, source: &Source) -> bool {
-    walk::read_expressions(expr, |part| {
-        source.column(part).map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
-    })
-    .is_break()
+    any_expr(expr, |part| source.column(part).is_some())
 }
 
 /// The foreign key of `fact` that a join condition spells out, with nothing else.

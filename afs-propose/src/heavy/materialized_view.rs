@@ -13,11 +13,12 @@ use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Draft, Engine, Evidence, Table, TableKind, TableName, Volatility};
 use afs_sql::printed;
+use afs_sql::tree::{any_expr, folded, function_name, output};
 use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
 
-use super::{all_of, conjuncts, expression, query_of, select_of};
-use crate::spelling::{by_position, folded, spelled};
+use super::{all_of, conjuncts, query_of, select_of};
+use crate::spelling::{by_position, spelled};
 
 /// Stable functions whose result depends on no more than settings that the fork and the refresh share.
 const TIMELESS: &[&str] = &[
@@ -143,7 +144,7 @@ fn called_functions(query: &Query) -> Vec<String> {
     let mut names = Vec::new();
     let _ = walk::read_expressions(query, |expr| {
         if let Expr::Function(function) = expr {
-            names.extend(function.name.0.last().and_then(|part| part.as_ident()).map(folded));
+            names.push(function_name(function));
         }
         ControlFlow::<()>::Continue(())
     });
@@ -151,11 +152,7 @@ fn called_functions(query: &Query) -> Vec<String> {
 }
 
 fn has_parameter(node: &impl sqlparser::ast::Visit) -> bool {
-    let finds = |expr: &Expr| match expr {
-        Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    walk::read_expressions(node, finds).is_break()
+    any_expr(node, |expr| matches!(expr, Expr::Value(value) if matches!(value.value, Value::Placeholder(_))))
 }
 
 /// Gives tables their schemas. The view is made by a login whose search path need not be the application's.
@@ -213,7 +210,7 @@ impl View {
                 let projection = &mut select_of(&mut query)?.projection;
                 let item = (projection.len() == columns.len()).then(|| &mut projection[at])?;
                 *item = SelectItem::ExprWithAlias {
-                    expr: expression(item)?.clone(),
+                    expr: output(item)?.clone(),
                     alias: spelled(&names[at], engine),
                 };
             }
@@ -225,14 +222,13 @@ impl View {
     fn column_for(&mut self, wanted: &Expr) -> Option<String> {
         let select =
             select_of(&mut self.query).filter(|select| select.projection.len() == self.names.len())?;
-        let at =
-            select.projection.iter().position(|item| expression(item) == Some(wanted)).or_else(|| {
-                select.distinct.is_none().then_some(())?;
-                self.names.push(format!("hidden_{}", self.names.len() + 1));
-                let alias = spelled(self.names.last()?, self.engine);
-                select.projection.push(SelectItem::ExprWithAlias { expr: wanted.clone(), alias });
-                Some(self.names.len() - 1)
-            })?;
+        let at = select.projection.iter().position(|item| output(item) == Some(wanted)).or_else(|| {
+            select.distinct.is_none().then_some(())?;
+            self.names.push(format!("hidden_{}", self.names.len() + 1));
+            let alias = spelled(self.names.last()?, self.engine);
+            select.projection.push(SelectItem::ExprWithAlias { expr: wanted.clone(), alias });
+            Some(self.names.len() - 1)
+        })?;
         Some(self.names[at].clone())
     }
 
@@ -273,20 +269,19 @@ impl View {
             return Some(None);
         };
         let key = |key: &Expr| match key.to_string().parse::<usize>() {
-            Ok(position) => expression(select.projection.get(position.checked_sub(1)?)?).cloned(),
+            Ok(position) => output(select.projection.get(position.checked_sub(1)?)?).cloned(),
             Err(_) => Some(key.clone()),
         };
         let keys: Vec<_> = match &select.group_by {
             GroupByExpr::Expressions(grouped, _) => grouped.iter().map(key).collect::<Option<_>>()?,
             // Only columns are looked for among the keys, and each that is an output is one.
-            GroupByExpr::All(_) => select.projection.iter().filter_map(expression).cloned().collect(),
+            GroupByExpr::All(_) => select.projection.iter().filter_map(output).cloned().collect(),
         };
         let is_windowed = |expr: &Expr| match expr {
-            Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
-            Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
+            Expr::Function(function) => function.over.is_some(),
+            other => matches!(other, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_)),
         };
-        if select.distinct.is_some() || walk::read_expressions(&*select, is_windowed).is_break() {
+        if select.distinct.is_some() || any_expr(&*select, is_windowed) {
             return None;
         }
         let (mut moved, kept): (Vec<_>, Vec<_>) =

@@ -5,7 +5,7 @@ mod materialized_view;
 mod partitioning;
 
 use afs_core::{Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
-use sqlparser::ast::{BinaryOperator, Expr, Query, Select, SelectItem, SetExpr, Statement};
+use sqlparser::ast::{BinaryOperator, Expr, Query, Select, SetExpr, Statement};
 
 /// Each kind with its proposer, and what it offers a user who has not asked for it.
 type Propose = fn(&Evidence) -> Option<Draft>;
@@ -80,14 +80,6 @@ fn query_of(evidence: &Evidence) -> Option<Query> {
 fn select_of(query: &mut Query) -> Option<&mut Select> {
     match &mut *query.body {
         SetExpr::Select(select) => Some(select),
-        _ => None,
-    }
-}
-
-/// The expression of an output column; none for `*`.
-fn expression(item: &SelectItem) -> Option<&Expr> {
-    match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
         _ => None,
     }
 }

@@ -53,7 +53,6 @@ pub struct PrioritizedRecommendation {
 #[non_exhaustive]
 pub struct Tradeoff {
     /// What it is.
-    #[serde(alias = "description")]
     pub aspect: String,
     /// What follows from it.
     pub impact: String,

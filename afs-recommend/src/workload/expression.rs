@@ -2,10 +2,11 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::tree::{arguments, function_name, uncast};
 use afs_sql::walk;
 use sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Query, Value, Visit, Visitor,
+    BinaryOperator, DataType, Expr, Function, FunctionArgumentClause, FunctionArguments, Query, Value, Visit,
+    Visitor,
 };
 
 use super::reader::{Place, Reader};
@@ -105,7 +106,7 @@ impl Reader<'_> {
                     op: BinaryOperator::StringConcat | BinaryOperator::Minus | BinaryOperator::HashMinus,
                     ..
                 } => (Some(&**left), 1),
-                Expr::Function(function) => match function_name(function).as_str() {
+                Expr::Function(function) => match function_name(function).to_ascii_lowercase().as_str() {
                     "json_transform" => (arguments(function).next(), arguments(function).skip(1).count()),
                     "coalesce" | "nvl" => (arguments(function).next(), 0),
                     name if EDITORS.contains(&name) => (arguments(function).next(), 1),
@@ -133,7 +134,7 @@ impl Reader<'_> {
             Expr::Function(function) => {
                 let mut arguments = arguments(function);
                 let document = arguments.next()?;
-                match function_name(function).as_str() {
+                match function_name(function).to_ascii_lowercase().as_str() {
                     "json_value" => {
                         let keys = arguments.next().and_then(text).and_then(|path| path.strip_prefix("$."));
                         (document, keys.and_then(|keys| plain_keys(keys.split('.'))))
@@ -229,7 +230,8 @@ impl Scan<'_, '_> {
                 reader.note_field(uncast(inner), true);
             }
             Expr::Function(function) => {
-                let (name, first) = (function_name(function), arguments(function).next());
+                let (name, first) =
+                    (function_name(function).to_ascii_lowercase(), arguments(function).next());
                 reader.reading.aggregates |= function.over.is_some() || AGGREGATES.contains(&name.as_str());
                 let Some(first) = first else { return };
                 if matches!(name.as_str(), "sum" | "avg" | "to_number") {
@@ -250,13 +252,6 @@ impl Scan<'_, '_> {
             self.reader.reading.occurrences[occurrence].read.push(column);
         }
     }
-}
-
-fn uncast(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) | Expr::Cast { expr: inner, .. } = expr {
-        expr = inner;
-    }
-    expr
 }
 
 /// Whether it is a constant or a parameter.
@@ -280,22 +275,6 @@ fn plain_keys<'t>(keys: impl Iterator<Item = &'t str>) -> Option<Vec<String>> {
         key.starts_with(|c: char| !c.is_ascii_digit()) && key.chars().all(|c| c.is_alphanumeric() || c == '_')
     };
     keys.map(|key| key.trim().trim_matches('"')).map(|key| plain(key).then(|| key.to_owned())).collect()
-}
-
-fn function_name(function: &Function) -> String {
-    let name = function.name.0.last().and_then(|part| part.as_ident());
-    name.map(|name| name.value.to_ascii_lowercase()).unwrap_or_default()
-}
-
-fn arguments(function: &Function) -> impl Iterator<Item = &Expr> {
-    let list = match &function.args {
-        FunctionArguments::List(list) => list.args.as_slice(),
-        _ => &[],
-    };
-    list.iter().filter_map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-        _ => None,
-    })
 }
 
 fn is_number(data_type: &DataType) -> bool {

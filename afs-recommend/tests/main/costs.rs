@@ -80,7 +80,7 @@ fn a_callers_own_change_is_costed_or_refused() {
     let input = sketch::input(&sketch::json("oracle", 24.0, MIXED));
     let advisor = Advisor::new(&input, &Options::default()).unwrap();
     let index = |columns| {
-        let change = json!({"type": "CREATE_INDEX", "table_name": "STOCK", "index_columns": columns});
+        let change = json!({"type": "CREATE_INDEX", "table_name": "STOCK", "columns": columns});
         advisor.estimate_change(&from_json::<ProposedChange>(&change.to_string()).unwrap())
     };
     assert_near(index(json!(["SKU_ID"])).unwrap().storage_cost.percentage_increase, 40.0);

@@ -15,6 +15,7 @@ mod values;
 use std::time::{Duration, Instant};
 
 use afs_core::{Catalog, Reach, Result, ResultColumn, TableKind, TableName, Volatility};
+use afs_sql::tree::{any_expr, function_name};
 use sqlparser::ast::{Expr, Statement};
 
 use crate::judge::{Judge, tolerate};
@@ -198,10 +199,8 @@ impl Search<'_> {
         let mut searched = explorer.run().await?;
         searched.effort.seed = self.check.seed;
         if let Conclusion::Differs(witness) = &mut searched.conclusion {
-            witness.has_real_values |= reading
-                .hints
-                .iter()
-                .any(|hint| syntax::contains(&hint.expr, |expr| self.may_read_rows(expr)));
+            witness.has_real_values |=
+                reading.hints.iter().any(|hint| any_expr(&hint.expr, |expr| self.may_read_rows(expr)));
         }
         Ok(searched)
     }
@@ -209,7 +208,7 @@ impl Search<'_> {
     /// Whether it is a call whose value was worked out while the tables held their rows, and may come from them.
     fn may_read_rows(&self, expr: &Expr) -> bool {
         let Expr::Function(function) = expr else { return false };
-        let name = syntax::function_name(function);
+        let name = function_name(function);
         let volatility = self.catalog.functions.get(&name);
         let unseen = !self.is_complete() && volatility != Some(&Volatility::Immutable);
         let looks_up = self.reaches.iter().any(|reach| {

@@ -5,11 +5,12 @@ mod shuffle;
 
 use std::ops::ControlFlow;
 
-use afs_core::{Catalog, Engine, ResultColumn, TableName};
+use afs_core::{Catalog, Engine, ResultColumn};
+use afs_sql::tree::{folded, sort_keys, table_name};
 use afs_sql::walk;
 use sqlparser::ast::{
-    Expr, Function, Ident, LimitClause, ObjectName, OrderByExpr, OrderByKind, Query, SetExpr, Statement,
-    TableFactor, Value, Visit, VisitorMut,
+    Expr, Ident, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr, Statement, TableFactor, Value,
+    VisitorMut,
 };
 
 pub(crate) use shuffle::shuffled;
@@ -160,13 +161,6 @@ fn unwrapped(query: &Query) -> &Query {
     }
 }
 
-pub(crate) fn sort_keys(query: &Query) -> &[OrderByExpr] {
-    match query.order_by.as_ref().map(|order| &order.kind) {
-        Some(OrderByKind::Expressions(keys)) => keys,
-        _ => &[],
-    }
-}
-
 /// A query's `LIMIT` or `FETCH` count, and its `OFFSET`.
 pub(crate) fn limit_and_offset(query: &Query) -> (Option<&Expr>, Option<&Expr>) {
     let (limit, offset) = match &query.limit_clause {
@@ -195,7 +189,7 @@ fn inherits_order(query: &Query) -> bool {
                     TableFactor::Derived { subquery, .. } => sorted(subquery),
                     TableFactor::Table { name, .. } => {
                         let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
-                        ctes.any(|cte| fold(&cte.alias.name) == table_name(name).name && sorted(&cte.query))
+                        ctes.any(|cte| folded(&cte.alias.name) == table_name(name).name && sorted(&cte.query))
                     }
                     _ => false,
                 },
@@ -203,33 +197,4 @@ fn inherits_order(query: &Query) -> bool {
             },
             _ => false,
         }
-}
-
-/// A name as the catalog stores it.
-pub(crate) fn fold(ident: &Ident) -> String {
-    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
-}
-
-pub(crate) fn table_name(name: &ObjectName) -> TableName {
-    let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident()).map(fold);
-    let name = parts.next().unwrap_or_default();
-    TableName::new(parts.next().unwrap_or_default(), name)
-}
-
-pub(crate) fn function_name(function: &Function) -> String {
-    table_name(&function.name).name
-}
-
-/// Whether any expression inside passes the test.
-pub(crate) fn contains(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    walk::read_expressions(
-        node,
-        |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-    )
-    .is_break()
-}
-
-/// The expression inside redundant parentheses.
-pub(crate) fn bare(expr: &Expr) -> &Expr {
-    if let Expr::Nested(inner) = expr { bare(inner) } else { expr }
 }

@@ -3,9 +3,10 @@
 //! The server does the ranking, so collations and keys that are not returned count as they do in the sort.
 
 use afs_core::{Engine, ResultColumn};
+use afs_sql::tree::{any_expr, folded, function_name, output, peel, sort_keys};
 use sqlparser::ast::{Expr, OrderByExpr, Query, SelectItem, SetExpr, Value};
 
-use super::{bare, contains, fold, function_name, limit_and_offset, same_name, sort_keys};
+use super::{limit_and_offset, same_name};
 
 pub(super) fn ranked(
     query: &Query,
@@ -68,9 +69,9 @@ pub(super) fn ranked(
 
 /// The result columns that a sort key names. A bare name means a result column before it means a table's.
 fn output_positions(key: &Expr, columns: &[ResultColumn], engine: Engine) -> Vec<usize> {
-    match bare(key) {
+    match peel(key) {
         Expr::Identifier(name) => {
-            (0..columns.len()).filter(|&at| same_name(&columns[at].name, &fold(name), engine)).collect()
+            (0..columns.len()).filter(|&at| same_name(&columns[at].name, &folded(name), engine)).collect()
         }
         Expr::Value(value) => match &value.value {
             Value::Number(number, _) => {
@@ -85,14 +86,14 @@ fn output_positions(key: &Expr, columns: &[ResultColumn], engine: Engine) -> Vec
 /// Of columns that share a name, DuckDB sorts by the last that got it through `AS`. `None` where a star hides
 /// which that is.
 fn last_alias(key: &Expr, query: &Query, width: usize) -> Option<usize> {
-    let (Expr::Identifier(name), SetExpr::Select(select)) = (bare(key), &*query.body) else { return None };
+    let (Expr::Identifier(name), SetExpr::Select(select)) = (peel(key), &*query.body) else { return None };
     let items = &select.projection;
     let at = items.iter().rposition(|item| {
         matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value.eq_ignore_ascii_case(&name.value))
     })?;
     let is_one_column = |item: &SelectItem| {
-        matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. })
-            && !contains(item, |expr| matches!(expr, Expr::Function(it) if function_name(it) == "columns"))
+        output(item).is_some()
+            && !any_expr(item, |expr| matches!(expr, Expr::Function(it) if function_name(it) == "columns"))
     };
     if items[..at].iter().all(is_one_column) {
         Some(at)
@@ -110,8 +111,8 @@ fn is_volatile(key: &Expr, position: Option<usize>, query: &Query, volatile: &[S
     };
     match (position, &*query.body) {
         (Some(at), SetExpr::Select(select)) => {
-            select.projection.get(at).is_some_and(|item| contains(item, draws))
+            select.projection.get(at).is_some_and(|item| any_expr(item, draws))
         }
-        _ => contains(key, draws),
+        _ => any_expr(key, draws),
     }
 }

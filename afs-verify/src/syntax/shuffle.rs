@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, TableKind};
+use afs_sql::tree::{folded, function_name, output, sort_keys, table_name};
 use afs_sql::walk;
 use sqlparser::ast::{
     Distinct, DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments,
@@ -15,7 +16,7 @@ use sqlparser::ast::{
     WindowType,
 };
 
-use super::{fold, function_name, inherits_order, is_cut, parse_query, sort_keys, table_name};
+use super::{inherits_order, is_cut, parse_query};
 
 const ORDER_SENSITIVE_AGGREGATES: &[&str] = &[
     "array_agg",
@@ -123,7 +124,7 @@ impl<'a> Shuffler<'a> {
     fn spelled_out(&self, window: &WindowType) -> Option<WindowSpec> {
         let named = |name| {
             let windows = self.levels.iter().rev().flat_map(|level| &level.windows);
-            windows.filter(|window| fold(&window.0) == fold(name)).find_map(|window| match &window.1 {
+            windows.filter(|window| folded(&window.0) == folded(name)).find_map(|window| match &window.1 {
                 NamedWindowExpr::WindowSpec(spec) if spec.window_name.is_none() => Some(spec.clone()),
                 _ => None,
             })
@@ -212,10 +213,7 @@ impl<'a> Shuffler<'a> {
 
 /// How a sort key is written outside the query that returns it.
 fn outer_name(key: &Expr, projection: &[SelectItem]) -> Expr {
-    let mut items = projection.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
+    let mut items = projection.iter().map_while(output);
     match (key, items.position(|expr| expr == key)) {
         (Expr::Value(_), _) => key.clone(),
         (_, Some(at)) => Expr::value(Value::Number((at + 1).to_string(), false)),
@@ -229,7 +227,7 @@ impl VisitorMut for Shuffler<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         self.ctes
-            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold(&cte.alias.name)));
+            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| folded(&cte.alias.name)));
         let windows =
             if let SetExpr::Select(select) = &*query.body { select.named_window.clone() } else { Vec::new() };
         let order = query.order_by.take();

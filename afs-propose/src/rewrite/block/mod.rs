@@ -5,9 +5,10 @@ mod properties;
 
 use std::fmt;
 
+use afs_sql::tree::sort_keys;
 use sqlparser::ast::{
-    Distinct, Expr, Fetch, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderByKind,
-    OrderBySort, Query, SelectItem, TableAlias, TableFactor, With,
+    Distinct, Expr, Fetch, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderBySort,
+    Query, SelectItem, TableAlias, TableFactor, With,
 };
 
 use super::facts::Facts;
@@ -96,10 +97,7 @@ impl Block {
             filters: select.selection.iter().flat_map(conjuncts).collect(),
             group: group.clone(),
             having: select.having.iter().flat_map(conjuncts).collect(),
-            order: match query.order_by.as_ref().map(|order| &order.kind) {
-                Some(OrderByKind::Expressions(terms)) => terms.clone(),
-                _ => Vec::new(),
-            },
+            order: sort_keys(query).to_vec(),
             limit: query.limit_clause.clone(),
             fetch: query.fetch.clone(),
         };

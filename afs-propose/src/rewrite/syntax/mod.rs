@@ -8,12 +8,13 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 use afs_core::Engine;
+use afs_sql::tree::folded;
+pub(super) use afs_sql::tree::{any_expr, peel};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement, TableAlias, TableFactor};
 
 pub(super) use self::calls::*;
 pub(super) use self::conditions::*;
 pub(super) use self::walks::*;
-use crate::spelling::folded;
 
 /// Parts a relation's name from the number that makes it unique in the statement.
 pub(super) const MARK: char = '\u{1}';
@@ -83,14 +84,6 @@ pub(super) fn parse_query(sql: &str) -> Option<Query> {
         Statement::Query(query) => Some(*query),
         _ => None,
     }
-}
-
-/// The expression inside any brackets.
-pub(super) fn peel(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    expr
 }
 
 pub(super) fn column(expr: &Expr) -> Option<ColumnRef> {

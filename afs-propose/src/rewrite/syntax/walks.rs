@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use afs_sql::walk;
 use sqlparser::ast::{Expr, Ident, Query, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
 
-use super::{ColumnRef, GO_ON, alias_of, column, push_new};
+use super::{ColumnRef, GO_ON, alias_of, any_expr, column, push_new};
 
 /// The columns that it takes from relations outside itself, each once.
 pub(in crate::rewrite) fn free_columns(node: &impl Visit) -> Vec<ColumnRef> {
@@ -27,10 +27,6 @@ pub(in crate::rewrite) fn mentions(node: &impl Visit, alias: &str) -> bool {
 pub(in crate::rewrite) fn only_mentions(node: &impl Visit, alias: &str) -> bool {
     let columns = free_columns(node);
     !columns.is_empty() && columns.iter().all(|column| column.alias == alias)
-}
-
-pub(in crate::rewrite) fn any_expr(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    walk::read_expressions(node, |expr| if test(expr) { ControlFlow::Break(()) } else { GO_ON }).is_break()
 }
 
 /// Every relation that it brings in, at any depth.

@@ -1,10 +1,10 @@
 //! Check constraints, domains and partition bounds, as conditions.
 
 use afs_core::{Catalog, Table};
+use afs_sql::tree::peel;
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::{Goal, Origin, Reader, Source};
-use crate::syntax::bare;
 
 /// A condition that every row of a table has to meet.
 pub(in crate::search) struct Constraint {
@@ -59,7 +59,7 @@ impl Reader<'_> {
         let Ok(expr) = afs_sql::parse_expr(sql, self.engine) else { return };
         let mut pending = vec![&expr];
         while let Some(term) = pending.pop() {
-            if let Expr::BinaryOp { left, op: BinaryOperator::And, right } = bare(term) {
+            if let Expr::BinaryOp { left, op: BinaryOperator::And, right } = peel(term) {
                 pending.extend([&**left, &**right]);
                 continue;
             }

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::tree::{any_expr, folded, function_name, peel};
 use afs_sql::walk;
 use sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Query,
@@ -12,7 +13,6 @@ use super::{
     COUNT, Condition, Goal, Hint, Origin, Predicate, Reader, SLOT, Test, UNKNOWN, is_named, named, slot_expr,
     slot_of, unknown,
 };
-use crate::syntax::{bare, contains, fold, function_name};
 
 /// Aggregates whose value over one row is that row's.
 const PASS_THROUGH: &[&str] =
@@ -35,13 +35,13 @@ pub(super) struct Resolved {
 
 /// Whether a resolved expression is the same for every row.
 pub(in crate::search) fn is_constant(expr: &Expr) -> bool {
-    !contains(expr, |expr| matches!(expr, Expr::Identifier(name) if name.value.starts_with("afs_")))
+    !any_expr(expr, |expr| matches!(expr, Expr::Identifier(name) if name.value.starts_with("afs_")))
 }
 
 impl Reader<'_> {
     /// The goal of making a predicate true, or false.
     pub(super) fn condition(&mut self, expr: &Expr, wanted: bool) -> Goal {
-        let expr = bare(expr);
+        let expr = peel(expr);
         let mut test = None;
         let first_hint = self.reading.hints.len();
         let goal = match expr {
@@ -50,7 +50,7 @@ impl Reader<'_> {
                 for term in [left, right] {
                     let goal = self.condition(term, wanted);
                     let alternative =
-                        self.reading.predicates.last_mut().filter(|last| last.written == *bare(term));
+                        self.reading.predicates.last_mut().filter(|last| last.written == *peel(term));
                     if let Some(alternative) = alternative.filter(|_| *op == BinaryOperator::Or) {
                         alternative.guards = Some(0..0);
                     }
@@ -89,7 +89,7 @@ impl Reader<'_> {
             }
             _ => {
                 let mut resolved = self.resolve(expr);
-                if contains(&resolved.expr, |expr| is_named(expr, COUNT)) {
+                if any_expr(&resolved.expr, |expr| is_named(expr, COUNT)) {
                     self.reading.counting.push(expr.clone());
                 }
                 let positive = self.test(&resolved.expr);
@@ -105,7 +105,7 @@ impl Reader<'_> {
         };
         let fields: Vec<_> =
             self.reading.hints[first_hint..].iter().flat_map(|hint| hint.fields.clone()).collect();
-        let has_columns = contains(expr, |expr| {
+        let has_columns = any_expr(expr, |expr| {
             matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Function(_))
         });
         if self.own_text && (has_columns || !fields.is_empty()) {
@@ -184,7 +184,7 @@ impl Reader<'_> {
         if self.origin != Origin::Schema {
             self.reading.links.extend(fields.iter().flat_map(|&a| fields.iter().map(move |&b| (a, b))));
         }
-        if contains(&expr, |expr| is_named(expr, COUNT)) {
+        if any_expr(&expr, |expr| is_named(expr, COUNT)) {
             let _ = walk::read_expressions(&expr, |expr| {
                 if let Expr::Value(value) = expr {
                     self.reading.counts.extend(value.to_string().parse::<u64>());
@@ -193,7 +193,7 @@ impl Reader<'_> {
             });
             return None;
         }
-        if slots.is_empty() || contains(&expr, |expr| is_named(expr, UNKNOWN)) {
+        if slots.is_empty() || any_expr(&expr, |expr| is_named(expr, UNKNOWN)) {
             return None;
         }
         let equality = slots.len() == 2
@@ -201,8 +201,8 @@ impl Reader<'_> {
                 &self.schema.fields[fields[0]].column,
                 &self.schema.fields[fields[1]].column,
             )
-            && matches!(bare(&expr), Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
-                if slot_of(bare(left)).is_some() && slot_of(bare(right)).is_some());
+            && matches!(peel(&expr), Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
+                if slot_of(peel(left)).is_some() && slot_of(peel(right)).is_some());
         let _ = walk::edit_expressions(&mut expr, |expr| {
             if let Some(at) = slot_of(expr).and_then(|slot| slots.iter().position(|&other| other == slot)) {
                 *expr = named(format!("c{at}"));
@@ -308,13 +308,13 @@ impl VisitorMut for Resolver<'_, '_> {
                 None
             }
             Expr::Identifier(name)
-                if SESSION_VALUES.contains(&fold(name).as_str()) && name.quote_style.is_none() =>
+                if SESSION_VALUES.contains(&folded(name).as_str()) && name.quote_style.is_none() =>
             {
                 None
             }
-            Expr::Identifier(name) => Some(self.reader.lookup(None, &fold(name))),
+            Expr::Identifier(name) => Some(self.reader.lookup(None, &folded(name))),
             Expr::CompoundIdentifier(parts) => {
-                let mut parts = parts.iter().rev().map(fold);
+                let mut parts = parts.iter().rev().map(folded);
                 let name = parts.next().unwrap_or_default();
                 Some(self.reader.lookup(parts.next(), &name))
             }

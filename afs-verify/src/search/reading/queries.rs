@@ -1,6 +1,7 @@
 //! Statements, queries and their `FROM` clauses.
 
 use afs_core::{Plan, Table};
+use afs_sql::tree::{folded, function_name, peel, sort_keys, table_name};
 use sqlparser::ast::{
     AssignmentTarget, BinaryOperator, Distinct, Expr, FromTable, GroupByExpr, Insert, JoinConstraint,
     JoinOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator,
@@ -8,7 +9,7 @@ use sqlparser::ast::{
 };
 
 use super::{Goal, MAX_INSTANCES, Origin, Reader, Source, unknown};
-use crate::syntax::{self, bare, fold, function_name, limit_and_offset, sort_keys, table_name};
+use crate::syntax::{self, limit_and_offset};
 
 /// The deepest nesting of queries, views and CTEs that is followed.
 pub(super) const MAX_DEPTH: usize = 24;
@@ -126,8 +127,8 @@ impl Reader<'_> {
             ) {
                 goals.push(self.query(&cte.query).1);
             }
-            let columns = cte.alias.columns.iter().map(|column| (fold(&column.name), unknown())).collect();
-            self.ctes.push((Source { alias: fold(&cte.alias.name), columns }, (*cte.query).clone()));
+            let columns = cte.alias.columns.iter().map(|column| (folded(&column.name), unknown())).collect();
+            self.ctes.push((Source { alias: folded(&cte.alias.name), columns }, (*cte.query).clone()));
         }
         let keys: Vec<_> = sort_keys(query).iter().map(|key| &key.expr).collect();
         let (columns, goal) = self.body(&query.body, &keys);
@@ -145,7 +146,7 @@ impl Reader<'_> {
 
     fn row_count(&mut self, count: &Expr) -> Option<u64> {
         self.value(count, &mut Vec::new());
-        bare(count).to_string().parse().ok()
+        peel(count).to_string().parse().ok()
     }
 
     fn body(&mut self, body: &SetExpr, sort_keys: &[&Expr]) -> (Columns, Goal) {
@@ -201,7 +202,7 @@ impl Reader<'_> {
                     continue;
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    columns.push((fold(alias), self.value(expr, &mut goals)));
+                    columns.push((folded(alias), self.value(expr, &mut goals)));
                     continue;
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
@@ -295,7 +296,7 @@ impl Reader<'_> {
             | TableFactor::UNNEST { alias, .. } => {
                 // A function's rows stand for its arguments.
                 let arguments = one_of(self.note_mentions(factor));
-                let name = alias.as_ref().map(|alias| fold(&alias.name)).unwrap_or_default();
+                let name = alias.as_ref().map(|alias| folded(&alias.name)).unwrap_or_default();
                 let width = alias.as_ref().map_or(1, |alias| alias.columns.len().max(1));
                 (
                     Source { alias: String::new(), columns: vec![(name, arguments); width] },
@@ -309,8 +310,8 @@ impl Reader<'_> {
             }
         };
         if let Some(TableAlias { name, columns, .. }) = alias {
-            source.alias = fold(name);
-            source.rename(columns.iter().map(|column| fold(&column.name)));
+            source.alias = folded(name);
+            source.rename(columns.iter().map(|column| folded(&column.name)));
         }
         self.bring_into_scope(source);
         goal
@@ -378,9 +379,9 @@ fn one_of(mut exprs: Vec<Expr>) -> Expr {
 
 /// The name that the server gives to a column with no alias.
 fn implied_name(expr: &Expr) -> String {
-    match bare(expr) {
-        Expr::Identifier(name) => fold(name),
-        Expr::CompoundIdentifier(parts) => parts.last().map(fold).unwrap_or_default(),
+    match peel(expr) {
+        Expr::Identifier(name) => folded(name),
+        Expr::CompoundIdentifier(parts) => parts.last().map(folded).unwrap_or_default(),
         Expr::Function(function) => function_name(function),
         Expr::Cast { expr, .. } => implied_name(expr),
         _ => String::new(),

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use afs_core::Result;
+use afs_sql::tree::{any_expr, function_name};
 use afs_sql::walk;
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, Visitor};
 
 use super::server::Server;
 use crate::search::reading::{Hint, Origin, Reading, is_constant};
 use crate::search::schema::Schema;
-use crate::syntax::{contains, function_name};
 
 /// The most constants taken from one expression. Those that only one statement has come first.
 const MAX_CONSTANTS: usize = 16;
@@ -87,7 +87,7 @@ fn elements(constant: &str) -> Vec<String> {
 
 /// Whether the expression matches text against a pattern or passes it to a function.
 pub(super) fn has_pattern(expr: &Expr) -> bool {
-    contains(expr, |expr| match expr {
+    any_expr(expr, |expr| match expr {
         Expr::Function(_) | Expr::Like { .. } | Expr::ILike { .. } | Expr::Substring { .. } => true,
         Expr::BinaryOp { op: BinaryOperator::PGLikeMatch | BinaryOperator::PGILikeMatch, .. } => true,
         _ => is_regex(expr),
@@ -95,7 +95,7 @@ pub(super) fn has_pattern(expr: &Expr) -> bool {
 }
 
 pub(super) fn handles_null(expr: &Expr) -> bool {
-    contains(expr, |expr| match expr {
+    any_expr(expr, |expr| match expr {
         Expr::Function(function) => function_name(function) == "coalesce",
         _ => matches!(
             expr,
