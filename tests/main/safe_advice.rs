@@ -1,11 +1,10 @@
 //! Advice leaves a table taking every row that it took, and runs as printed for an application with its own role.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use afs::{
-    Advice, Application, ApplyOptions, ApplyStatus, Confirm, Draft, Evidence, Kind, Optimization,
-    OptimizeOptions, Proposer, StateDir, Target, Trial, TrialStatus, TuneOptions, Workload,
+    Advice, Application, ApplyOptions, ApplyStatus, Confirm, Kind, Optimization, OptimizeOptions, StateDir,
+    Target, TrialStatus, TuneOptions, Workload,
 };
 use afs_postgres::testing::TestDatabase;
 
@@ -88,27 +87,6 @@ async fn an_expression_that_can_fail_needs_a_check_or_the_users_word() {
     database.psql("ALTER TABLE hit ADD CHECK ((body ->> 'qty')::int > 0)");
     let result = run(&database, BY_QUANTITY, indexes()).await;
     assert_eq!(result.winner.unwrap().proposal.warnings, [""; 0]);
-}
-
-#[tokio::test]
-async fn only_the_user_may_index_one_calls_value() {
-    const ONE_ACCOUNT: &str = r#"{"setup": ["CREATE INDEX ON hit (id) WHERE account = 5"]}"#;
-    struct Outsider;
-    #[afs::async_trait]
-    impl Proposer for Outsider {
-        fn name(&self) -> &str {
-            "outsider"
-        }
-        async fn propose(&self, _: &Evidence, _: &[Trial]) -> afs::Result<Vec<Draft>> {
-            Ok(vec![Draft::from_json(ONE_ACCOUNT)?])
-        }
-    }
-    let (database, sql) = (TestDatabase::new(HITS), "SELECT id FROM hit WHERE account = 5");
-    let result = run(&database, sql, indexes().kinds([]).proposer(Arc::new(Outsider))).await;
-    assert_eq!(result.proposals[0].status, TrialStatus::Refused);
-    assert!(result.proposals[0].detail.as_ref().unwrap().contains("another call"));
-    let result = run(&database, sql, indexes().kinds([]).proposal_json("own", ONE_ACCOUNT).unwrap()).await;
-    assert_eq!(result.proposals[0].status, TrialStatus::Measured);
 }
 
 #[tokio::test]

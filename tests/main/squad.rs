@@ -183,3 +183,19 @@ async fn nothing_is_sent_when_prompts_are_only_shown_or_the_cap_has_no_room() {
     assert!(capped.warnings[0].contains("cap of 100 tokens"));
     assert!(model.seen().is_empty());
 }
+
+#[tokio::test]
+async fn only_the_user_may_index_one_calls_value() {
+    const ONE_DAY: &str = "CREATE INDEX ON member (id) WHERE joined::date = '2025-03-10'";
+    let database = TestDatabase::new(MEMBERS);
+    let squad = Squad::default().model(Scripted::new("eager", |_| Ok(json!([{"setup": [ONE_DAY]}]))));
+    let result = run(&database, squad, OptimizeOptions::default()).await;
+    assert_eq!(result.proposals[0].status, TrialStatus::Refused);
+    assert!(result.proposals[0].detail.as_ref().unwrap().contains("another call"));
+
+    let own =
+        OptimizeOptions::default().proposal_json("own", &json!({"setup": [ONE_DAY]}).to_string()).unwrap();
+    let result =
+        afs::optimize(BY_DAY, &Target::new(Some(&database.url())), &own.state_dir(None).kinds([])).await;
+    assert_eq!(result.unwrap().proposals[0].status, TrialStatus::Measured);
+}
