@@ -23,7 +23,8 @@ SELECT c.oid::regclass::text AS name,
        c.relam = (SELECT oid FROM pg_am WHERE amname = 'heap') AS is_heap,
        pg_total_relation_size(c.oid) AS bytes,
        pg_relation_size(c.oid) / current_setting('block_size')::int AS pages,
-       c.relpages AS counted_pages,
+       -- A partitioned table that has been analysed has -1.
+       abs(c.relpages) AS counted_pages,
        c.reltuples AS counted_rows,
        c.relallvisible AS visible_pages
 FROM user_relation c

@@ -19,6 +19,7 @@ const AWKWARD: &str = r#"
     CREATE MATERIALIZED VIEW tally AS SELECT count(*) AS events FROM event;
     CREATE UNIQUE INDEX ON tally (events);
     DELETE FROM event WHERE at > 250;
+    ANALYZE event;
     CREATE VIEW report AS SELECT events, (SELECT count(*) FROM event) AS now FROM tally;
     CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.at = 0; RETURN NEW; END';
     CREATE TRIGGER stamp BEFORE INSERT ON event FOR EACH ROW EXECUTE FUNCTION stamp();
@@ -63,9 +64,8 @@ async fn a_copy_of_a_large_schema_has_only_what_its_tables_can_need() {
             AS $$BEGIN INSERT INTO log VALUES (nextval('counter_id_seq')); RETURN NEW; END$$;
         CREATE TRIGGER note AFTER INSERT ON fine FOR EACH ROW EXECUTE FUNCTION note();
         CREATE VIEW rides AS TABLE ride; CREATE VIEW others AS TABLE unrelated;
-        CREATE TABLE far (id serial, dock_id int REFERENCES dock) PARTITION BY LIST (id);
-        SELECT format('CREATE TABLE far_%s PARTITION OF far FOR VALUES IN (%1$s)', n)
-        FROM generate_series(1, 1000) n \gexec"
+        CREATE TABLE far (id serial, dock_id int REFERENCES dock);
+        SELECT format('CREATE TABLE far_%s ()', n) FROM generate_series(1, 1000) n \gexec"
     );
     let listed = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
         WHERE relnamespace = 'public'::regnamespace AND relkind <> 'i' AND relname !~ '^(dock|ride)_id'";
@@ -76,6 +76,7 @@ async fn a_copy_of_a_large_schema_has_only_what_its_tables_can_need() {
         assert_eq!(ask(&*fork, listed).await.unwrap(), kept);
         assert_eq!(ask(&*fork, "INSERT INTO fine (ride_id) VALUES (1); TABLE log").await.unwrap(), "1");
 
+        source.psql(r"SELECT 'DROP TABLE far_' || n FROM generate_series(101, 1000) n \gexec");
         source.psql("CREATE OR REPLACE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN EXECUTE TG_ARGV[0]; END'");
         let fork = provider(&source.url(), ForkOptions::copy()).create(&needing(&["ride"])).await.unwrap();
         assert_eq!(ask(&*fork, listed).await.unwrap(), source.psql(listed));
