@@ -42,8 +42,8 @@ pub use afs_core::{
     Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result,
     ResultColumn, Risk, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings, Shared, Standing, Statement,
     StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus,
-    TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility, Weights, async_trait,
-    quote_literal, units,
+    TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility, Weights, async_trait, quote_literal,
+    units,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;

@@ -31,7 +31,7 @@ pub async fn run(
     ];
     record(&mut suite, "original", trial, measured, own);
     let needed_ms = 3.0 * (measured.before_ms + measured.after_ms);
-    for (name, texts) in afs_sql::suite_variants_pair(&control.statement, &candidate.statement.sql, catalog) {
+    for (name, texts) in afs_sql::suite_variants(&control.statement, &candidate.statement.sql, catalog) {
         let mut test = SuiteTest::default();
         test.name = name.to_owned();
         let is_late =

@@ -124,9 +124,9 @@ pub(crate) const CHOICES: (usize, usize) = (5, 2);
 /// The first set may take this share of the budget past the search's end, so that there is something to show.
 pub(crate) const GRACE: f64 = 0.05;
 /// The last check is given between these shares of the budget.
-pub(crate) const CHECKING: (f64, f64) = (1.0 / 12.0, 1.0 / 3.0);
+pub(crate) const CHECKING: (f64, f64) = (1.0 / 16.0, 0.5);
 /// About how often the last check runs a call whose plan has changed, on each side, repairs included.
-pub(crate) const CHECKING_RUNS: f64 = 8.0;
+pub(crate) const CHECKING_RUNS: f64 = 5.0;
 /// A slower control is run less often than that.
 pub(crate) const SLOW_MS: f64 = 1000.0;
 /// The first pass of the last check takes this share of its time. The rest is for what a repair changes.

@@ -2,45 +2,22 @@
 
 use afs_core::{Catalog, Column, Engine, Statement, Table, TableName, TypeCategory, quote_ident};
 use sqlparser::ast::{
-    self, BinaryOperator, Distinct, Expr, Ident, OrderBy, OrderByExpr, OrderByKind, Query, Select,
-    SelectItem, SetExpr, TableFactor,
+    self, Distinct, Expr, OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, TableFactor,
 };
 
+use crate::tree::{folded, sort_keys};
 use crate::{parse, parse_expr};
 
 /// Varied text, or why the variation does not apply.
 type Varied<T = String> = Result<T, String>;
 
-/// One variation of a statement.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Variant {
-    /// `limit`, `filter` or `sort`.
-    pub name: &'static str,
-    /// Its text, or the reason to skip it.
-    pub sql: Result<String, String>,
-}
-
-/// The statement with a limit, with one more filter, and with one more sort key. No value from the tables
-/// goes into them.
-pub fn suite_variants(statement: &Statement, catalog: &Catalog) -> Vec<Variant> {
-    let query = query_of(statement);
-    let vary = |name, how: &dyn Fn(Query) -> Varied| Variant { name, sql: query.clone().and_then(how) };
-    vec![
-        vary("limit", &limited),
-        vary("filter", &|query| filtered(query, catalog)),
-        vary("sort", &|query| sorted(sort_position(&query, catalog)?, query)),
-    ]
-}
-
-/// The same variations on a statement and on its rewrite. The two may read different tables, so the filter
-/// goes on their result.
-#[allow(clippy::type_complexity)]
-pub fn suite_variants_pair(
+/// A statement and its rewrite with a limit, with one more filter, and with one more sort key. The two may read
+/// different tables, so the filter goes on their result. No value from the tables goes into them.
+pub fn suite_variants(
     original: &Statement,
     rewrite: &str,
     catalog: &Catalog,
-) -> Vec<(&'static str, Result<(String, String), String>)> {
+) -> Vec<(&'static str, Varied<(String, String)>)> {
     let both = query_of(original).and_then(|query| Ok((query, query_of(&original.with_sql(rewrite))?)));
     let vary = |how: &dyn Fn(&Query, Query) -> Varied| {
         let (original, rewrite) = both.clone()?;
@@ -82,25 +59,6 @@ fn condition(column: &Column, name: &str) -> Option<(u8, String)> {
     }
 }
 
-fn filtered(mut query: Query, catalog: &Catalog) -> Varied {
-    let conditions = sources(&query, catalog).into_iter().flat_map(|(alias, table)| {
-        table.columns.iter().filter_map(move |c| condition(c, &format!("{alias}.{}", quote_ident(&c.name))))
-    });
-    let best = conditions.min_by_key(|(rank, _)| *rank);
-    let (Some((_, added)), SetExpr::Select(select)) = (best, &mut *query.body) else {
-        return Err("the outer query reads no table with a column to filter on".to_owned());
-    };
-    let added = expression(&added)?;
-    select.selection = Some(match select.selection.take() {
-        Some(own) => {
-            let left = Box::new(Expr::Nested(Box::new(own)));
-            Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(added) }
-        }
-        None => added,
-    });
-    Ok(query.to_string())
-}
-
 fn result_filtered(original: &Query, query: &Query, catalog: &Catalog) -> Varied {
     let columns = outputs(original, catalog).into_iter().zip(1..);
     let conditions = columns.filter_map(|(column, n)| Some((condition(column?, &format!("column_{n}"))?, n)));
@@ -112,13 +70,9 @@ fn result_filtered(original: &Query, query: &Query, catalog: &Catalog) -> Varied
 /// The position of an output column that sorts and is not yet a sort key.
 fn sort_position(query: &Query, catalog: &Catalog) -> Varied<usize> {
     use TypeCategory::{Array, Geometry, Json, Other};
-    let keys = match query.order_by.as_ref().map(|order| &order.kind) {
-        Some(OrderByKind::Expressions(keys)) => keys.as_slice(),
-        _ => &[],
-    };
     let is_new = |column: &Column, position: usize| {
         let names = |key: &OrderByExpr| reference(&key.expr).is_some_and(|(_, name)| name == column.name);
-        !keys.iter().any(|key| names(key) || key.expr.to_string() == position.to_string())
+        !sort_keys(query).iter().any(|key| names(key) || key.expr.to_string() == position.to_string())
     };
     let sorts = |column: &Column| !matches!(column.category, Array | Geometry | Json | Other);
     let mut columns = outputs(query, catalog).into_iter().zip(1..);
@@ -150,10 +104,6 @@ fn expression(sql: &str) -> Varied<Expr> {
 
 fn select(query: &Query) -> Option<&Select> {
     query.body.as_select()
-}
-
-fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 
 /// A column reference's table, if it names one, and its column.
@@ -223,7 +173,7 @@ mod tests {
 
     fn variants(sql: &str) -> Vec<Varied> {
         let statement = Statement::new(sql, StatementKind::Select);
-        suite_variants(&statement, &shop()).into_iter().map(|variant| variant.sql).collect()
+        suite_variants(&statement, sql, &shop()).into_iter().map(|(_, pair)| Ok(pair?.0)).collect()
     }
 
     #[test]
@@ -232,7 +182,8 @@ mod tests {
             variants("SELECT id, note FROM sale s WHERE id = 1 OR id = 2 ORDER BY id -- end"),
             [
                 "SELECT id, note FROM sale s WHERE id = 1 OR id = 2 ORDER BY id LIMIT 10",
-                "SELECT id, note FROM sale s WHERE (id = 1 OR id = 2) AND s.day > now() - INTERVAL '30 days' ORDER BY id",
+                "SELECT * FROM (SELECT id, note FROM sale s WHERE id = 1 OR id = 2 ORDER BY id) AS varied (column_1) \
+                 WHERE column_1 % 2 = 0",
                 "SELECT id, note FROM sale s WHERE id = 1 OR id = 2 ORDER BY id, 2",
             ]
             .map(|sql| Ok(sql.to_owned()))
@@ -248,7 +199,7 @@ mod tests {
     #[test]
     fn a_rewrite_is_varied_like_its_original() {
         let original = Statement::new("SELECT count(*), day FROM sale GROUP BY 2", StatementKind::Select);
-        let pairs = suite_variants_pair(&original, "SELECT n, d FROM totals", &shop());
+        let pairs = suite_variants(&original, "SELECT n, d FROM totals", &shop());
         let rewrites: Vec<_> = pairs.into_iter().map(|(_, pair)| pair.unwrap().1).collect();
         assert_eq!(
             rewrites,

@@ -70,7 +70,7 @@ fn check_unasked(proposal: &Proposal, offer: &Offer, evidence: &Evidence) -> Res
     if proposal.changes.iter().any(varies) {
         // The value is left out: this sentence reaches reports and the blackboard.
         return Err(Error::refused(
-            "it holds a value that another call would not have; if none varies, give it as your own --proposal",
+            "it holds a value that another call would not have; if none varies, add --only-these-values",
         ));
     }
     match new_failure(&proposal.changes, &evidence.catalog) {

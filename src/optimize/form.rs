@@ -47,10 +47,10 @@ impl Runner<'_> {
             match outcome {
                 Outcome::Failed(error) if is_misfit(&error) => {}
                 Outcome::Failed(error) => {
-                    return Err(error.context(format_args!("the statement fails {how}")));
+                    return Err(error.context(format_args!("{how} the statement fails")));
                 }
                 Outcome::Measured(it) if it.is_unknown() && !is_drawn => {
-                    let message = format!("{how} the statement is cut off, both with it and without");
+                    let message = format!("the statement is cut off {how}, both with it and without");
                     return Err(Error::new(afs_core::ErrorKind::Timeout, message));
                 }
                 outcome if outcome.may_harm() => {

@@ -311,7 +311,10 @@ impl Runner<'_> {
                     }
                     Outcome::Measured(it) if it.is_unknown() && case.weight > 0.0 => Some(Error::new(
                         ErrorKind::Timeout,
-                        format!("the neighbour {} gets another plan, and is cut off under both", row.id),
+                        format!(
+                            "it gives the neighbour {} another plan, and that is cut off under both",
+                            row.id
+                        ),
                     )),
                     _ => None,
                 };

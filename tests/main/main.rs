@@ -7,6 +7,7 @@ mod fixtures;
 mod formats;
 mod fuzz;
 mod heavy;
+mod judging;
 mod optimize;
 mod proposers;
 mod recommend;

@@ -51,7 +51,7 @@ async fn statistics_alone_give_values_advice_and_the_price_of_writes() {
         assert_eq!(with(&result, text).status, StatementStatus::Improved, "{text}: {result:#?}");
     }
     let list = with(&result, "patient_id IN");
-    assert!(list.parameter_sets.len() > 2 && list.parameter_sets.last().unwrap().origin == "generic");
+    assert!(list.parameter_sets.len() > 2 && list.parameter_sets.iter().any(|set| set.origin == "generic"));
     let by_chip = result.advice.iter().find(|advice| advice.title.contains("'chip'")).unwrap();
     assert!(by_chip.guessed && result.guessed);
     let insert = with(&result, "INSERT").write.unwrap();

@@ -98,7 +98,8 @@ impl Search<'_> {
     /// Measures the reads, and then the writes too if `with_writes`, until the set does no harm. Past `until` it
     /// only takes indexes out, and measures as little as shows that the rest may stay.
     pub async fn check(&mut self, with_writes: bool, until: f64) -> Result<()> {
-        for repairs in 0.. {
+        let mut repairs = 0;
+        loop {
             self.model.chosen = self.without_unused(&self.model.chosen.clone()).await?;
             self.prefer_safer_forms().await?;
             let mut harmed = self.measure_all(false, until).await?;
@@ -106,10 +107,14 @@ impl Search<'_> {
                 harmed = self.measure_all(true, until).await?;
             }
             if harmed.is_empty() {
-                if !with_writes || !self.drop_costly() && !self.drop_idle().await? {
-                    break;
+                if !with_writes
+                    || !self.drop_costly()
+                        && !self.drop_idle(repairs < REPAIRS && !self.is_past(until)).await?
+                {
+                    return Ok(());
                 }
             } else if repairs < REPAIRS && !self.is_past(until) {
+                repairs += 1;
                 let ids: Vec<_> = harmed.iter().map(|at| self.model.statements[*at].id.as_str()).collect();
                 self.testbed.step(format!("Repairing a set that slows {}", ids.join(", ")));
                 let end = self.testbed.now_ms() + self.left(until) * (1.0 - FIRST_PASS);
@@ -122,7 +127,6 @@ impl Search<'_> {
                 self.drop_culprit(at).await?;
             }
         }
-        Ok(())
     }
 
     /// Measures the statements that have not been measured under this set, and returns the harmed.
@@ -245,7 +249,7 @@ impl Search<'_> {
     }
 
     /// Takes out an index that only the search's noisy times spoke for, and returns whether there was one.
-    async fn drop_idle(&mut self) -> Result<bool> {
+    async fn drop_idle(&mut self, may_repair: bool) -> Result<bool> {
         'candidates: for candidate in &self.model.chosen - &self.model.pinned {
             let rest = without(&self.model.advised(), candidate);
             for at in 0..self.model.statements.len() {
@@ -263,16 +267,14 @@ impl Search<'_> {
                 let plans = self.plan(at, &rest).await?;
                 let statement = &self.model.statements[at];
                 let is_safe = |(case, plan): (&super::CasePlans, &usize)| {
-                    *plan == 0
-                        || case.plans[*plan].time != Time::Unknown
-                            && !case.is_harmful(*plan, statement.is_write)
+                    *plan == 0 || may_repair && !case.is_harmful(*plan, statement.is_write)
                 };
                 if !statement.cases.iter().zip(&plans).all(is_safe) {
                     continue 'candidates;
                 }
             }
-            self.model.ban(candidate);
-            return Ok(true);
+            // A repair may yet want it back.
+            return Ok(self.model.chosen.remove(&candidate));
         }
         Ok(false)
     }

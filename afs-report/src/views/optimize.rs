@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use afs_core::{Engine, Optimization, Plan, Trial, TrialStatus, Verdict, units};
+use afs_core::{
+    Engine, Optimization, Plan, StatementStatus, Trial, TrialStatus, TunedStatement, Verdict, units,
+};
 
-use super::{change, count, database, joined, number, plan, proposals, saved, sentence, timing, took};
+use super::{
+    change, count, database, joined, number, plan, proposals, saved, sentence, statements, timing, took,
+};
 use crate::mask::{Mask, literals};
 use crate::page::{Block, Page, Tone};
 
@@ -36,6 +40,10 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
     );
     page.section("The change", winner.into_iter().flat_map(|winner| proposals::advice(winner, result, mask)));
     page.section("Measurements", winner.into_iter().flat_map(|winner| measurements(winner, result, mask)));
+    page.section(
+        "Its neighbours",
+        winner.into_iter().flat_map(|winner| neighbours(&winner.neighbours, mask)),
+    );
     let after = winner.and_then(|winner| winner.plan.as_ref()).map(|after| plan::plan("After", after, mask));
     let before = plan::plan(if after.is_some() { "Before" } else { "Today" }, &result.baseline.plan, mask);
     page.section(
@@ -154,9 +162,25 @@ fn concede(page: &mut Page, result: &Optimization) {
     page.figure("Considered", proposed, format!("{timed} timed"));
 }
 
+/// Their literals are the application's and not the user's own, so a report shows none.
+fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 3] {
+    let (redacting, rows) = (Mask::new(true), Vec::from_iter(all));
+    let kept =
+        all.iter().filter(|row| row.status == StatementStatus::Unchanged && row.speedup.is_none()).count();
+    let kept =
+        (kept > 0).then(|| format!("The plan stays as it is for {}.", count(kept as f64, "neighbour")));
+    [
+        statements::times(&rows, if mask.hides_nothing() { mask } else { &redacting }),
+        statements::prices(&rows),
+        Block::Text(kept.unwrap_or_default()),
+    ]
+}
+
 fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block> {
     let Some(measured) = &winner.measurement else { return Vec::new() };
     let main = result.parameter_sets.first().map(|set| (set, measured));
+    let kept = winner.parameter_sets.iter().filter(|set| set.same_plan).map(|set| set.origin.as_str());
+    let kept = Some(Vec::from_iter(kept).join(", ")).filter(|origins| !origins.is_empty());
     let others = winner.parameter_sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?)));
     let variations = winner.suite.iter().flat_map(|suite| &suite.tests).map(|test| {
         let outcome = match (test.improvement_pct, test.error.as_ref(), test.skipped.as_ref()) {
@@ -171,6 +195,9 @@ fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block
     vec![
         Block::background([timing::samples(measured), Block::Text(reason)]),
         timing::parameter_sets(main.into_iter().chain(others), mask),
+        Block::Text(
+            kept.map(|origins| format!("The plan stays as it is for these: {origins}.")).unwrap_or_default(),
+        ),
         Block::folded(
             "On variations of the statement",
             [Block::table(&["Variation", "Measured"], variations)],

@@ -1,6 +1,6 @@
 //! The statements of a workload: their times, their own changes, and what the writes pay.
 
-use afs_core::{Engine, StatementStatus, TunedStatement, units};
+use afs_core::{Engine, ParameterSet, StatementStatus, TunedStatement, units};
 
 use super::{change, joined, number, some_of, timing};
 use crate::layout::shortened;
@@ -80,12 +80,15 @@ pub(super) fn times(rows: &[&TunedStatement], mask: &Mask) -> Block {
 }
 
 pub(super) fn details(row: &TunedStatement, mask: &Mask) -> Block {
-    let sets = row.parameter_sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?)));
+    let plot = |sets: &[ParameterSet]| {
+        timing::parameter_sets(sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?))), mask)
+    };
     Block::folded(
         row.id.clone(),
         [
             change::statement(&row.statement.sql, &|sql| text(row, sql, mask)),
-            Block::titled("Under the changes to the database alone", [timing::parameter_sets(sets, mask)]),
+            Block::titled("Under the changes to the database alone", [plot(&row.parameter_sets)]),
+            Block::titled("With its own text and settings too", [plot(&row.rewrite_sets)]),
         ],
     )
 }

@@ -120,7 +120,7 @@ pub(super) fn parameters(set: &ParameterSet, mask: &Mask) -> String {
         "generic" => "under the generic plan".to_owned(),
         origin if mask.hides_nothing() => format!("{origin} {}", drawn_values(set)),
         "logged" => "values from the log".to_owned(),
-        drawn => format!("values of a {drawn} row{guessed}"),
+        drawn => format!("{drawn} values{guessed}"),
     }
 }
 

@@ -5,14 +5,15 @@
 
 use std::ops::ControlFlow::{self, Continue};
 
-use afs_core::{Engine, TableName};
+use afs_core::Engine;
 use sqlparser::ast::{
-    AssignmentTarget, BinaryOperator as Op, Expr, FromTable, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Ident, InTarget, Insert, JoinConstraint, JoinOperator, ObjectName, Query, Select, SetExpr, Statement,
-    TableFactor, TableObject, TableWithJoins, Update, UpdateTableFromKind, Value, Visitor,
+    AssignmentTarget, BinaryOperator as Op, Expr, FromTable, InTarget, Insert, JoinConstraint, JoinOperator,
+    Query, Select, SetExpr, Statement, TableFactor, TableObject, TableWithJoins, Update, UpdateTableFromKind,
+    Value, Visitor,
 };
 
 use super::{Sampler, Slot, Template, Use};
+use crate::tree::{arguments, table_name};
 use crate::walk;
 
 const AGGREGATES: &[&str] = &["count", "sum", "avg", "min", "max", "array_agg", "string_agg", "bool_or"];
@@ -213,16 +214,13 @@ impl Finder<'_> {
             block.from.extend(from.iter().cloned());
         }
         let TableFactor::Table { name, alias, .. } = &update.table.relation else { return block };
-        self.template.written = table_name(name);
+        self.template.written = Some(table_name(name));
         let table = alias.as_ref().map_or_else(|| name.to_string(), |alias| alias.name.to_string());
         for assignment in &update.assignments {
             if let (AssignmentTarget::ColumnName(column), Some(at)) =
                 (&assignment.target, parameter(&assignment.value))
             {
-                block.uses.extend(
-                    table_name(column)
-                        .map(|found| (at, format!("{table}.{column}"), Use::Stored(found.name))),
-                );
+                block.uses.push((at, format!("{table}.{column}"), Use::Stored(table_name(column).name)));
             }
         }
         block
@@ -230,7 +228,7 @@ impl Finder<'_> {
 
     fn insert(&mut self, insert: &Insert) -> Option<Block> {
         let TableObject::TableName(table) = &insert.table else { return None };
-        self.template.written = table_name(table);
+        self.template.written = Some(table_name(table));
         let SetExpr::Values(values) = &*insert.source.as_ref()?.body else { return None };
         let mut block = Block::default();
         for row in &values.rows {
@@ -238,7 +236,7 @@ impl Finder<'_> {
                 row.iter().enumerate().filter_map(|(position, value)| Some((position, parameter(value)?)))
             {
                 block.uses.push(match insert.columns.get(position) {
-                    Some(column) => (at, column.to_string(), Use::Stored(table_name(column)?.name)),
+                    Some(column) => (at, column.to_string(), Use::Stored(table_name(column).name)),
                     None => (at, format!("afs_{position}"), Use::Stored(format!("#{position}"))),
                 });
             }
@@ -370,13 +368,7 @@ fn parameter(expr: &Expr) -> Option<usize> {
             Value::Placeholder(name) => name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1),
             _ => None,
         },
-        Expr::Function(function) if !is_sampled(expr) => match &function.args {
-            FunctionArguments::List(list) => list.args.iter().find_map(|argument| match argument {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => parameter(argument),
-                _ => None,
-            }),
-            _ => None,
-        },
+        Expr::Function(function) if !is_sampled(expr) => arguments(function).find_map(parameter),
         _ => None,
     }
 }
@@ -400,13 +392,4 @@ fn is_sampled(expr: &Expr) -> bool {
         if is_grouped { ControlFlow::Break(()) } else { Continue(()) }
     });
     has_column && walk.is_continue()
-}
-
-fn table_name(name: &ObjectName) -> Option<TableName> {
-    let fold = |ident: &Ident| {
-        if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
-    };
-    let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident()).map(fold);
-    let name = parts.next()?;
-    Some(TableName::new(parts.next().unwrap_or_default(), name))
 }
