@@ -67,21 +67,23 @@ fn speedup(contender: &Contender) -> Interval {
     contender.interval.unwrap_or(Interval { low: exact, high: exact })
 }
 
+/// Each was timed beside its own control, so their speedups are compared and not their times.
+fn lead(one: &Contender, other: &Contender) -> f64 {
+    one.before_ms / one.after_ms / (other.before_ms / other.after_ms)
+}
+
 /// Whether `rival` is so much faster than `contender` that no saving of space or effort makes up for it.
 ///
 /// The performance score is flat past 10x, so without this a 3x rewrite would outscore a 1000x index.
 pub(crate) fn outpaces(rival: &Contender, contender: &Contender) -> bool {
     let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { OUTPACING.1 } else { OUTPACING.0 };
-    speedup(rival).low >= factor * speedup(contender).high
-        && contender.after_ms - rival.after_ms >= UNNOTICED_MS
+    lead(rival, contender) >= factor && speedup(rival).low > speedup(contender).high && contender.after_ms - rival.after_ms >= UNNOTICED_MS
 }
 
 /// Whether `larger` is faster than `smaller` by a gain that counts.
 pub(crate) fn is_clearly_better(larger: &Contender, smaller: &Contender) -> bool {
-    // Each was timed beside its own control, so their speedups are compared and not their times.
-    let lead = larger.before_ms / larger.after_ms / (smaller.before_ms / smaller.after_ms);
-    let (theirs, margin) = (smaller.before_ms / smaller.after_ms, Gain::margin(smaller.after_ms).high);
-    lead >= margin && (lead >= OUTPACING.0 || speedup(larger).low >= theirs * margin.min(OUTPACING.0))
+    let (lead, margin) = (lead(larger, smaller), Gain::margin(smaller.after_ms).high);
+    lead >= margin && (lead >= OUTPACING.0 || speedup(larger).low >= margin * smaller.before_ms / smaller.after_ms)
 }
 
 /// Whether `contender` gains on the one value that it was found for and little on others, while `rival` gains on all

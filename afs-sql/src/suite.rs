@@ -2,7 +2,7 @@
 
 use afs_core::{Catalog, Column, Engine, Statement, Table, TableName, TypeCategory, quote_ident};
 use sqlparser::ast::{
-    self, Distinct, Expr, OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, TableFactor,
+    self, Distinct, Expr, OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, TableFactor,
 };
 
 use crate::tree::{folded, sort_keys};

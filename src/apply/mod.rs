@@ -242,10 +242,7 @@ impl<'a> Run<'a> {
         if let Some(flaw) = self.online.flaw(&journal.steps).await? {
             return Ok(Some(flaw));
         }
-        let mut findings = validator.validate(&journal.baseline, &journal.changes).await?;
-        if findings.objection.is_none() {
-            validator.check_neighbours(&journal.neighbours, &mut findings).await?;
-        }
+        let findings = validator.validate(journal).await?;
         self.outcome.validation = findings.validations;
         self.outcome.warnings.extend(findings.warnings);
         Ok(findings.objection)

@@ -104,7 +104,10 @@ impl Validator<'_> {
         for (neighbour, before) in watched {
             let (id, session) = (&neighbour.id, self.source.connect(&neighbour.application).await?);
             let work = async {
-                if shape(&session.explain(&neighbour.call()).await?) == before.shape && !before.hides_plans {
+                let plan = session.explain(&neighbour.call()).await?;
+                let is_same = shape(&plan) == before.shape && !before.hides_plans;
+                findings.plans.push(plan);
+                if is_same {
                     return Ok(Outcome::SamePlan);
                 }
                 self.progress.step(format!("Timing the neighbour {id} after the change"));
@@ -114,7 +117,8 @@ impl Validator<'_> {
                     .await?
                     .map_or(Outcome::SamePlan, Outcome::Measured))
             };
-            findings.objection = match work.await {
+            let outcome = work.await;
+            findings.objection = match outcome {
                 Ok(Outcome::Measured(it)) if it.gain == Gain::Slower => {
                     let (least, now) = (if it.upper_bound { "over " } else { "" }, units::time(it.after_ms));
                     Some(format!(

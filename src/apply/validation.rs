@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::advice::Beneficiary;
+use super::journal::Journal;
 
 /// How far the time may lie from the fork's before that is worth a warning.
 const TOLERATED_DEVIATION_PERCENT: f64 = 20.0;
@@ -60,6 +61,8 @@ impl Observation {
 pub(super) struct Findings {
     pub validations: Vec<Validation>,
     pub warnings: Vec<String>,
+    /// Every plan that was seen.
+    pub plans: Vec<Plan>,
     /// Why the change has to go.
     pub objection: Option<String>,
 }
@@ -133,13 +136,14 @@ impl Validator<'_> {
         Ok(observations)
     }
 
-    pub async fn validate(&self, baseline: &[Option<Observation>], changes: &[Change]) -> Result<Findings> {
-        let (mut findings, mut plans) = (Findings::default(), Vec::new());
+    pub async fn validate(&self, journal: &Journal) -> Result<Findings> {
+        let Journal { baseline, neighbours, changes, .. } = journal;
+        let mut findings = Findings::default();
         let mut unseen_use = baseline.is_empty() || baseline.iter().any(Option::is_none);
         for (one, before) in self.statements.iter().zip(baseline) {
             let Some(before) = before else { continue };
             self.progress.step(format!("Timing {} after the change", one.name()));
-            match self.revisit(one, before, &mut plans, &mut findings).await {
+            match self.revisit(one, before, &mut findings).await {
                 Ok(faster) => unseen_use |= faster || (before.hides_plans && before.time.is_none()),
                 Err(error) if error.kind() == ErrorKind::Connection => return Err(error),
                 Err(error) => {
@@ -151,13 +155,18 @@ impl Validator<'_> {
             }
         }
 
+        self.check_neighbours(neighbours, &mut findings).await?;
+        if findings.objection.is_some() {
+            return Ok(findings);
+        }
+
         // A view's unique index is there for its refresh.
         let indexes = changes.iter().filter_map(|change| match change {
             Change::Index(index) if !index.unique => Some(index),
             _ => None,
         });
         let (used, unused): (Vec<_>, Vec<_>) =
-            indexes.partition(|index| plans.iter().any(|plan| index.is_used_by(plan)));
+            indexes.partition(|index| findings.plans.iter().any(|plan| index.is_used_by(plan)));
         let names = unused.iter().map(|index| index.name.as_str()).collect::<Vec<_>>().join(", ");
         if !unused.is_empty() && used.is_empty() && !unseen_use {
             findings.objection =
@@ -176,7 +185,6 @@ impl Validator<'_> {
         &self,
         one: &Beneficiary,
         before: &Observation,
-        plans: &mut Vec<Plan>,
         findings: &mut Findings,
     ) -> Result<bool> {
         let session = self.source.connect(&one.application).await?;
@@ -196,7 +204,7 @@ impl Validator<'_> {
             // With the same plan, a difference in time is the server's load and not the change.
             let affected = shape(&plan) != before.shape || before.hides_plans;
             validation.plan = Some(plan.summary());
-            plans.push(plan);
+            findings.plans.push(plan);
             if !affected && number + 1 < calls.len() {
                 continue;
             }

@@ -228,8 +228,10 @@ impl Runner<'_> {
             changes.iter().filter(adds_upkeep).filter_map(|change| self.catalog.table(change.table()?))
         {
             let inserts = |it: &Neighbour| {
+                let stands_in = it.trace.is_some() || it.row.id.starts_with(INSERT_ID);
                 it.row.statement.kind == StatementKind::Insert
                     && it.statement.reach.written.contains(&table.name)
+                    && stands_in
             };
             if table.definition.is_none() && !self.neighbours.ready.iter().any(inserts) {
                 let neighbour = self.made_up_insert(table).await?;

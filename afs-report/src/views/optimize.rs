@@ -40,10 +40,13 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
     );
     page.section("The change", winner.into_iter().flat_map(|winner| proposals::advice(winner, result, mask)));
     page.section("Measurements", winner.into_iter().flat_map(|winner| measurements(winner, result, mask)));
-    page.section(
-        "Its neighbours",
-        winner.into_iter().flat_map(|winner| neighbours(&winner.neighbours, mask)),
-    );
+    let theirs = winner.map_or(&[][..], |winner| &winner.neighbours);
+    page.section("Other statements on the same tables", neighbours(theirs, mask));
+    // A trial's last neighbour is the one that stopped it.
+    let stopped = result.proposals.iter().filter(|trial| trial.status == TrialStatus::Failed);
+    let mut harmed = Vec::from_iter(stopped.filter_map(|trial| trial.neighbours.last()).cloned());
+    harmed.dedup_by(|a, b| a.id == b.id);
+    page.section("What other proposals would have harmed", neighbours(&harmed, mask));
     let after = winner.and_then(|winner| winner.plan.as_ref()).map(|after| plan::plan("After", after, mask));
     let before = plan::plan(if after.is_some() { "Before" } else { "Today" }, &result.baseline.plan, mask);
     page.section(
@@ -163,7 +166,7 @@ fn concede(page: &mut Page, result: &Optimization) {
 }
 
 /// Their literals are the application's and not the user's own, so a report shows none.
-fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 3] {
+fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 4] {
     let (redacting, rows) = (Mask::new(true), Vec::from_iter(all));
     let kept =
         all.iter().filter(|row| row.status == StatementStatus::Unchanged && row.speedup.is_none()).count();
@@ -173,6 +176,10 @@ fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 3] {
         statements::times(&rows, if mask.hides_nothing() { mask } else { &redacting }),
         statements::prices(&rows),
         Block::Text(kept.unwrap_or_default()),
+        statements::skipped(
+            &Vec::from_iter(all.iter().filter(|row| row.status == StatementStatus::Skipped)),
+            mask,
+        ),
     ]
 }
 

@@ -8,6 +8,8 @@ use crate::mask::{Mask, literals};
 use crate::page::{Axis, Block, Ink, Plot, PlotRow};
 
 const GIST_CHARS: usize = 56;
+/// The skipped statements that a terminal lists.
+const SKIPPED_SHOWN: usize = 30;
 
 /// Whether it comes from a log or the server's statistics, and not from a file of the user's. Such a statement
 /// goes by the start of its fingerprint.
@@ -108,6 +110,15 @@ pub(super) fn values(rows: &[&TunedStatement], mask: &Mask) -> Block {
         }
     }
     Block::table(&["id", "speedup by the setup", "values"], cells)
+}
+
+/// These may be anything, even a statement that sets a password, so not even a terminal shows their literals.
+pub(super) fn skipped(rows: &[&TunedStatement], mask: &Mask) -> Block {
+    let reasons = rows.iter().map(|row| {
+        let sql = gist(&Mask::new(true).sql(&row.statement.sql));
+        vec![row.id.clone(), sql, mask.failure(row.reason.as_deref().unwrap_or_default())]
+    });
+    Block::table(&["id", "statement", "why"], reasons).brief(SKIPPED_SHOWN)
 }
 
 pub(super) fn prices(rows: &[&TunedStatement]) -> Block {

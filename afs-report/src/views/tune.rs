@@ -11,8 +11,6 @@ use crate::page::{Block, CurvePoint, Page, Tone};
 
 /// The costliest statements are plotted, and the others folded away.
 const PLOTTED: usize = 30;
-/// The skipped statements that a terminal lists.
-const SKIPPED_SHOWN: usize = 30;
 
 pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     learn(result, &mut mask);
@@ -57,11 +55,6 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         "Indexes that may be needless (AFS drops none)",
         [Block::table(&["index", "table", "size", "why"], result.needless_indexes.iter().map(needless))],
     );
-    // These may be anything, even a statement that sets a password, so not even a terminal shows their literals.
-    let reasons = skipped.iter().map(|row| {
-        let sql = statements::gist(&Mask::new(true).sql(&row.statement.sql));
-        vec![row.id.clone(), sql, mask.failure(row.reason.as_deref().unwrap_or_default())]
-    });
     let ignored = result
         .ignored
         .iter()
@@ -71,7 +64,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         [
             Block::long(
                 format!("{} skipped", count(skipped.len() as f64, "statement")),
-                [Block::table(&["id", "statement", "why"], reasons).brief(SKIPPED_SHOWN)],
+                [statements::skipped(&skipped, mask)],
             ),
             Block::List(ignored.collect()),
         ],
