@@ -16,6 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Whether a character controls a terminal, or reorders the text around it.
+#[inline]
 pub fn drives_terminal(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
         || (c.is_control() && c != '\n' && c != '\t')
