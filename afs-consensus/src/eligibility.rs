@@ -77,13 +77,16 @@ fn lead(one: &Contender, other: &Contender) -> f64 {
 /// The performance score is flat past 10x, so without this a 3x rewrite would outscore a 1000x index.
 pub(crate) fn outpaces(rival: &Contender, contender: &Contender) -> bool {
     let factor = if rival.kinds.iter().any(|kind| kind.is_heavy()) { OUTPACING.1 } else { OUTPACING.0 };
-    lead(rival, contender) >= factor && speedup(rival).low > speedup(contender).high && contender.after_ms - rival.after_ms >= UNNOTICED_MS
+    lead(rival, contender) >= factor
+        && speedup(rival).low > speedup(contender).high
+        && contender.after_ms - rival.after_ms >= UNNOTICED_MS
 }
 
 /// Whether `larger` is faster than `smaller` by a gain that counts.
 pub(crate) fn is_clearly_better(larger: &Contender, smaller: &Contender) -> bool {
     let (lead, margin) = (lead(larger, smaller), Gain::margin(smaller.after_ms).high);
-    lead >= margin && (lead >= OUTPACING.0 || speedup(larger).low >= margin * smaller.before_ms / smaller.after_ms)
+    lead >= margin
+        && (lead >= OUTPACING.0 || speedup(larger).low >= margin * smaller.before_ms / smaller.after_ms)
 }
 
 /// Whether `contender` gains on the one value that it was found for and little on others, while `rival` gains on all

@@ -190,7 +190,7 @@ fn effect(trial: &Trial) -> String {
 }
 
 /// A rule only computes, so it is ready when it is first polled.
-async fn ask_rule(
+pub(super) async fn ask_rule(
     rule: Arc<dyn Proposer>,
     known: Arc<(Evidence, Vec<Trial>)>,
     limit: Duration,

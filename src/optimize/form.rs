@@ -1,10 +1,13 @@
 //! Judging a finalist on its statement's form, and not on the one call that it was found for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use afs_bench::Effort;
-use afs_core::{Case, Error, Gain, Outcome, Result, Trial};
+use afs_core::{Case, Error, Gain, Outcome, Proposal, Result, State, Trial, WorkloadStatement};
+use afs_propose::RewriteProposer;
 
+use super::field::ask_rule;
 use super::runner::Runner;
 use crate::parameters::OtherValues;
 
@@ -20,6 +23,16 @@ impl Runner<'_> {
         Ok(())
     }
 
+    /// What the rules make of another call, where they worked a proposal's rewrite out from the literals.
+    async fn rewritten_afresh(&self, proposal: &Proposal, case: &Case) -> Option<String> {
+        let (mut evidence, form) = (self.evidence.clone()?, afs_sql::fingerprint(proposal.query.as_ref()?));
+        (evidence.statement, evidence.round) = (case.call.statement.clone(), 0);
+        let drafts = ask_rule(Arc::new(RewriteProposer), Arc::new((evidence, Vec::new())), Duration::ZERO)
+            .await
+            .ok()?;
+        drafts.into_iter().filter_map(|draft| draft.query).find(|query| afs_sql::fingerprint(query) == form)
+    }
+
     /// Fails where a proposal gains with the main values and slows the statement with others.
     pub(super) async fn try_other_values(&mut self, trial: &mut Trial, allowance: Duration) -> Result<()> {
         let (statement, base) = (&self.subject.statement, &self.subject.base);
@@ -33,7 +46,18 @@ impl Runner<'_> {
             ([base, &base.with(&trial.proposal)], Effort::guard(allowance / (cases.len() + 1) as u32));
         trial.parameter_sets.clear();
         for (at, case) in (1..).zip(&cases) {
-            let outcome = self.bench.compare(statement, case, states, &effort).await?;
+            let derived = match afs_bench::call_in(statement, case, states[1]) {
+                None => self.rewritten_afresh(&trial.proposal, case).await,
+                Some(_) => None,
+            };
+            let outcome = match derived {
+                Some(query) => {
+                    let alone = WorkloadStatement { cases: vec![case.clone()], ..statement.clone() };
+                    let state = State { query: Some(query), ..states[1].clone() };
+                    self.bench.compare(&alone, case, [base, &state], &effort).await?
+                }
+                None => self.bench.compare(statement, case, states, &effort).await?,
+            };
             let is_drawn = at >= statement.cases.len();
             // Other literals that are put into a rewrite may not fit its types.
             let is_misfit = |error: &Error| {

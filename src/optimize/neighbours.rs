@@ -24,6 +24,8 @@ const LEAST_PREPARING: Duration = Duration::from_secs(3);
 const PATIENCE: (f64, Duration) = (10.0, Duration::from_secs(2));
 /// An insert is priced on this many rows, so that a small cost for each shows; failing that, on one.
 const PRICED_ROWS: usize = 50;
+/// Every index costs writes something. One that makes them this many times slower is worth a warning.
+const STEEP_PRICE: f64 = 1.5;
 const INSERT_ID: &str = "an insert into";
 
 /// Another statement, ready to be measured.
@@ -106,7 +108,10 @@ impl Neighbours {
             &Vec::from_iter(skipped.chain(&self.unusable)),
             "These could not be checked, and may be slowed",
         ));
-        for row in rows.iter().filter(|row| row.status == StatementStatus::Slower) {
+        let pays = |row: &&TunedStatement| {
+            row.status == StatementStatus::Slower && row.speedup < Some(1.0 / STEEP_PRICE)
+        };
+        for row in rows.iter().filter(pays) {
             let [before, after] = [row.before_ms, row.after_ms].map(|ms| units::time(ms.unwrap_or_default()));
             let wal = row.write.map(|it| {
                 format!(", and writes {} the WAL", units::times(it.wal_bytes_after / it.wal_bytes_before))

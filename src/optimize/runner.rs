@@ -9,8 +9,8 @@ use afs_bench::{
     typical, within_limit,
 };
 use afs_core::{
-    Baseline, Call, Catalog, Change, Error, ErrorKind, Kind, Plan, Proposal, QueryExecutor, Result, State,
-    Trial, TrialStatus, WorkloadStatement, quote_literal,
+    Baseline, Call, Catalog, Change, Error, ErrorKind, Evidence, Kind, Plan, Proposal, QueryExecutor, Result,
+    State, Trial, TrialStatus, WorkloadStatement, quote_literal,
 };
 use afs_sql::Mode;
 use afs_verify::{Check, Finding};
@@ -97,6 +97,8 @@ pub(crate) struct Runner<'a> {
     pub bench: &'a mut Bench,
     pub subject: Subject,
     pub catalog: &'a Catalog,
+    /// What the rules were told, where they take part.
+    pub(super) evidence: Option<Evidence>,
     /// Absent until a finalist needs them.
     pub(super) other_values: Option<OtherValues>,
     pub(super) neighbours: Neighbours,
@@ -108,8 +110,8 @@ pub(crate) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(bench: &'a mut Bench, subject: Subject, catalog: &'a Catalog) -> Self {
-        let (other_values, neighbours, timed_plans, lost) = Default::default();
-        Self { bench, subject, catalog, other_values, neighbours, timed_plans, lost }
+        let (evidence, other_values, neighbours, timed_plans, lost) = Default::default();
+        Self { bench, subject, catalog, evidence, other_values, neighbours, timed_plans, lost }
     }
 
     /// Takes a step, and again on new sessions if it is interrupted.

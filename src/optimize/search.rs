@@ -69,6 +69,7 @@ impl<'a> Search<'a> {
     /// There is at least one runner; the first also takes the finalists.
     pub async fn run(&mut self, runners: &mut [Runner<'_>]) -> Result<Decision> {
         let mut evidence = self.terms.evidence.clone();
+        runners[0].evidence = Some(evidence.clone());
         if evidence.fixed_values {
             runners[0].other_values = Some(Default::default());
         }

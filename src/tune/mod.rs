@@ -39,6 +39,8 @@ const BASELINES: (f64, f64) = (0.3, 0.4);
 const STATISTICS: f64 = 0.04;
 /// Of what is then left, this is for rewrites and settings, with the last check that follows them.
 const REWRITES: (f64, f64) = (0.3, 0.08);
+/// With no rewrites, this is for the last check, of the writes and of what each index earns.
+const WRITES: f64 = 0.03;
 /// For trying the chosen set on other values.
 const OTHER_VALUES: f64 = 0.06;
 /// For deleting the fork.
@@ -153,7 +155,7 @@ impl<'a> Tuner<'a> {
         }
         let has_rewrites = kinds.contains(&Kind::QueryRewrite) || kinds.contains(&Kind::Settings);
         let left_ms = milliseconds(self.left(deadline));
-        let until = deadline - if has_rewrites { left_ms * REWRITES.0 } else { 0.0 };
+        let until = deadline - left_ms * if has_rewrites { REWRITES.0 } else { WRITES };
         let searches = kinds.iter().any(|kind| kind.is_index()) && !self.statements.is_empty();
         let for_others = if self.options.only_these_values { 0.0 } else { OTHER_VALUES * budget_ms };
         let mut search = Search::new(model, self);

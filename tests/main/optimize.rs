@@ -304,6 +304,7 @@ async fn an_earlier_rewrite_with_its_index_is_the_first_trial_under_other_litera
     let first = run(&database, &on("2025-03-10"), options.clone()).await;
     let second = run(&database, &on("2025-04-20"), options).await;
     let (earlier, again) = (&winner(&first).proposal, &second.proposals[0].proposal);
+    assert!(winner(&first).parameter_sets.iter().any(|set| set.measurement.is_some()), "{:?}", first.winner);
     assert_eq!((earlier.setup.len(), &again.setup), (1, &earlier.setup));
     assert!(again.query.as_ref().unwrap().contains("2025-04-20"));
 }
