@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use afs_core::units::duration;
 use afs_core::{Call, Case, Error, Outcome, Result, Samples, State, WorkloadStatement};
 
 use crate::bench::Bench;
 use crate::effort::{Effort, Runs};
-use crate::faults::{is_interruption, is_statements_fault};
-use crate::sampler::{Arm, FAR_AHEAD};
+use crate::faults::{is_interruption, is_statements_fault, or_nothing};
+use crate::sampler::{Arm, FAR_AHEAD, cut_off};
 
 /// A control that has never been run gets this long at first, which may show that the candidate is far ahead.
 const FIRST_LOOK: Duration = Duration::from_millis(120);
@@ -51,9 +52,8 @@ impl Bench {
         control.prelude += &self.dropping(a.hidden.difference(&shared.hidden));
         candidate.prelude += &self.dropping(b.hidden.difference(&shared.hidden));
 
-        let acts_unseen = statement.reach.hides_plans
-            || b.settings.keys().any(|name| afs_sql::acts_beyond_the_plan(name))
-            || case.call.statement.kind.is_write() && (a.hidden != b.hidden || !b.changes.is_empty());
+        let acts_unseen =
+            statement.reach.hides_plans || b.settings.keys().any(|name| afs_sql::acts_beyond_the_plan(name));
         let mut is_controls_turn = true;
         let work = async {
             let shape = control.explain().await?.digest();
@@ -67,7 +67,12 @@ impl Bench {
             is_controls_turn = true;
             let earlier = match &case.baseline {
                 Some((_, samples)) => samples.clone(),
-                None => first_look(&control, &candidate).await?,
+                None => match first_look(&control, &candidate).await? {
+                    (earlier, true) if earlier.timed_out => {
+                        return Ok(Outcome::Measured(cut_off(&earlier, candidate.call.timeout)));
+                    }
+                    (earlier, _) => earlier,
+                },
             };
             is_controls_turn = false;
             candidate.compare((!has_moved).then_some(&control), &earlier, effort).await.map(Outcome::Measured)
@@ -81,14 +86,16 @@ impl Bench {
     }
 }
 
-async fn first_look(control: &Arm<'_>, candidate: &Arm<'_>) -> Result<Samples> {
+/// The samples of a control that has never been run, which is waited for only until the candidate is far ahead.
+/// Returns whether the candidate was cut off too.
+async fn first_look(control: &Arm<'_>, candidate: &Arm<'_>) -> Result<(Samples, bool)> {
     const RUNS: Runs = Runs { most: 2, allowance_ms: 20.0, once_from_ms: 120.0 };
-    if control.call.timeout > FIRST_LOOK && !control.call.statement.kind.is_write() {
-        let samples = control.within(FIRST_LOOK).sample(RUNS).await?;
-        let hurried = candidate.within(FIRST_LOOK.div_f64(FAR_AHEAD));
-        if !samples.timed_out || hurried.sample(Runs::ONCE).await.is_ok_and(|it| !it.timed_out) {
-            return Ok(samples);
-        }
-    }
-    control.sample(RUNS).await
+    // What a write takes is its price, and has to be known.
+    let limit = if control.call.statement.kind.is_write() { Duration::MAX } else { FIRST_LOOK };
+    let samples = control.within(limit.min(control.call.timeout)).sample(RUNS).await?;
+    let theirs = if samples.timed_out { or_nothing(candidate.sample(Runs::ONCE).await)? } else { None };
+    let Some(theirs) = theirs else { return Ok((samples, false)) };
+    let needed = duration(theirs.ms[0] * FAR_AHEAD).min(control.call.timeout);
+    let samples = if needed > limit { control.within(needed).sample(RUNS).await? } else { samples };
+    Ok((samples, theirs.timed_out))
 }

@@ -141,7 +141,7 @@ impl Effort {
         };
         let is_enough = is_settled && (pairs >= self.enough_pairs || spent >= self.patience);
         pairs >= self.most_pairs
-            || is_late && looks_same
+            || is_late && (looks_same || self.question == Question::Harm && !is_in_doubt)
             || pairs >= self.least_pairs && (is_late || is_enough)
     }
 }

@@ -93,10 +93,7 @@ impl<'a> Arm<'a> {
             first = within_limit(hurried.run(false).await)?;
         }
         let Some(first_ms) = first.map(|timing| milliseconds(timing.elapsed)) else {
-            let mut measured = compare_apart(&earlier.ms, &[milliseconds(cutoff)], 0.0);
-            measured.gain = if earlier.timed_out { Gain::Inconclusive } else { Gain::Slower };
-            (measured.lower_bound, measured.upper_bound) = (earlier.timed_out, true);
-            return Ok(measured);
+            return Ok(cut_off(earlier, cutoff));
         };
 
         let is_far_ahead = earlier.ms.iter().all(|ms| first_ms * FAR_AHEAD < *ms);
@@ -165,4 +162,12 @@ impl<'a> Arm<'a> {
         self.session.rollback().await?;
         result
     }
+}
+
+/// The measurement of a candidate that did not end within `limit`.
+pub(crate) fn cut_off(earlier: &Samples, limit: Duration) -> Measurement {
+    let mut measured = compare_apart(&earlier.ms, &[milliseconds(limit)], 0.0);
+    measured.gain = if earlier.timed_out { Gain::Inconclusive } else { Gain::Slower };
+    (measured.lower_bound, measured.upper_bound) = (earlier.timed_out, true);
+    measured
 }

@@ -189,6 +189,9 @@ pub struct Plan {
     pub jit: bool,
     /// Time spent compiling.
     pub jit_ms: Option<f64>,
+    /// The WAL that a write's steps wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_bytes: Option<f64>,
     /// Triggers that fired with the statement.
     pub triggers: Vec<TriggerTime>,
     /// Time spent in checks deferred to the commit.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Application, Call, Change, Error, Measurement, ParameterSet, Proposal, Reach, Result, Settings};
+use crate::{
+    Application, Call, Change, Error, ErrorKind, Measurement, ParameterSet, Proposal, Reach, Result, Settings,
+};
 
 /// The setting under which a prepared statement has one plan for all values.
 const GENERIC_PLAN: (&str, &str) = ("plan_cache_mode", "force_generic_plan");
@@ -129,6 +131,18 @@ impl Outcome {
     pub fn for_set(&self, case: &Case) -> ParameterSet {
         let same_plan = matches!(self, Self::SamePlan);
         ParameterSet { measurement: self.clone().measured().ok(), same_plan, ..case.set.clone() }
+    }
+
+    /// Why advice cannot pass on this call, which `what` names. What could not be checked does not.
+    pub fn objection(&self, what: &str) -> Option<Error> {
+        match self {
+            Self::Failed(error) => Some(error.clone().context(format_args!("with it, {what} fails"))),
+            Self::Measured(it) if it.is_unknown() => Some(Error::new(
+                ErrorKind::Timeout,
+                format!("it gives {what} another plan, and both are cut off"),
+            )),
+            _ => self.may_harm().then(|| Error::refused(format!("it slows {what}"))),
+        }
     }
 
     /// Whether it fails in the second state, or [may be slower](Measurement::may_harm).

@@ -37,6 +37,7 @@ pub(crate) fn parse(json: &str) -> Result<Plan> {
     plan.execution_ms = top["Execution Time"].as_f64();
     plan.jit = top["JIT"].is_object();
     plan.jit_ms = top["JIT"]["Timing"]["Total"].as_f64();
+    plan.wal_bytes = read::<Fields>(root.get())?.get("WAL Bytes").and_then(|bytes| bytes.get().parse().ok());
     plan.triggers = items(&top["Triggers"]).map(trigger).collect();
     Ok(plan)
 }

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use afs_bench::{Arm, Effort, Runs, or_nothing};
-use afs_core::{Application, Call, Change, Gain, Outcome, Result, Settings, Statement, TableName, units};
+use afs_core::{
+    Application, Call, Change, Gain, Outcome, Reach, Result, Settings, Statement, TableName, units,
+};
 use serde::{Deserialize, Serialize};
 
 use super::validation::{Findings, Observation, Validator, observe, shape};
@@ -31,6 +33,11 @@ impl Neighbour {
     }
 }
 
+/// Whether all that a statement does is known, and is to read.
+fn is_harmless(reach: &Reach) -> bool {
+    reach.complete && reach.volatile_functions.is_empty()
+}
+
 impl Validator<'_> {
     /// The neighbours that the result knows of, and those in the source's own statistics, as they run now.
     pub async fn watch(
@@ -43,14 +50,15 @@ impl Validator<'_> {
             (Instant::now(), changes.iter().filter_map(Change::table).cloned().collect());
         let survey =
             Survey::around(self.source, &Workload::default(), &tables, ALLOWANCE / 4, self.progress).await;
-        let Survey { admitted, skipped, .. } = or_nothing(survey)?.unwrap_or_default();
+        let Survey { admitted, skipped, warnings: gaps, .. } = or_nothing(survey)?.unwrap_or_default();
+        warnings.extend(gaps);
         let skipped = skipped
             .into_iter()
             .filter(|row| row.reason.as_deref() != Some(NO_TABLE) && !row.statement.kind.is_write());
         let (mut waiting, mut unchecked) = (known.to_vec(), Vec::from_iter(skipped.map(|row| row.id)));
         let own: Vec<_> =
             self.statements.iter().map(|one| afs_sql::fingerprint(&one.statement.sql)).collect();
-        // Any role can put text in the statistics, so nothing is run from there that calls a function of unknown effect.
+        // Any role can put text in the statistics, so it is run as that role or not at all.
         for one in
             admitted.iter().filter(|one| !one.call.statement.kind.is_write() && !own.contains(&one.form))
         {
@@ -60,9 +68,7 @@ impl Validator<'_> {
                 let others = OtherValues::draw(&*session, &cases, &one.catalog).await?.cases(&[]);
                 Ok([cases, others].concat())
             };
-            let may_run = one.reach.complete
-                && one.reach.volatile_functions.is_empty()
-                && started.elapsed() < ALLOWANCE / 2;
+            let may_run = is_harmless(&one.reach) && !one.as_login && started.elapsed() < ALLOWANCE / 2;
             let cases = if may_run { or_nothing(drawn.await)? } else { None };
             unchecked.extend(cases.is_none().then(|| one.entry.id.clone()));
             for Call { statement, settings, .. } in cases.into_iter().flatten().map(|case| case.call) {
@@ -78,13 +84,17 @@ impl Validator<'_> {
         let mut watched = Vec::new();
         for neighbour in waiting {
             self.progress.step(format!("Timing the neighbour {} before the change", neighbour.id));
-            let observed = match started.elapsed() < ALLOWANCE {
-                true => or_nothing(
-                    observe(self.source, &neighbour.application, neighbour.call(), BASELINE).await,
-                )?,
-                false => None,
+            let observing = async {
+                let Neighbour { application, .. } = &neighbour;
+                let may_run = started.elapsed() < ALLOWANCE
+                    && is_harmless(&self.source.connect(application).await?.reach(&neighbour.call()).await?);
+                if may_run {
+                    observe(self.source, application, neighbour.call(), BASELINE).await.map(Some)
+                } else {
+                    Ok(None)
+                }
             };
-            match observed {
+            match or_nothing(observing.await)?.flatten() {
                 Some(observation) => watched.push((neighbour, observation)),
                 None => unchecked.push(neighbour.id),
             }

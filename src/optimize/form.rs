@@ -11,9 +11,6 @@ use super::field::ask_rule;
 use super::runner::Runner;
 use crate::parameters::OtherValues;
 
-/// Other values are cut off at this many times the statement's own time, or after this long if that is more.
-const PATIENCE: (f64, Duration) = (3.0, Duration::from_secs(2));
-
 impl Runner<'_> {
     pub(super) async fn draw_other_values(&mut self) -> Result<()> {
         if self.other_values.is_none() {
@@ -36,16 +33,12 @@ impl Runner<'_> {
     /// Fails where a proposal gains with the main values and slows the statement with others.
     pub(super) async fn try_other_values(&mut self, trial: &mut Trial, allowance: Duration) -> Result<()> {
         let (statement, base) = (&self.subject.statement, &self.subject.base);
-        let limit =
-            afs_core::units::duration(PATIENCE.0 * self.subject.baseline.ms.unwrap_or(0.0)).max(PATIENCE.1);
         let drawn = self.other_values.iter().flat_map(|others| others.cases(&trial.proposal.changes));
-        let hurried =
-            |case: Case| Case { call: case.call.clone().with_timeout(case.call.timeout.min(limit)), ..case };
-        let cases: Vec<_> = statement.cases[1..].iter().cloned().chain(drawn.map(hurried)).collect();
+        let cases: Vec<_> = statement.cases[1..].iter().cloned().chain(drawn).collect();
         let (states, effort) =
             ([base, &base.with(&trial.proposal)], Effort::guard(allowance / (cases.len() + 1) as u32));
         trial.parameter_sets.clear();
-        for (at, case) in (1..).zip(&cases) {
+        for case in &cases {
             let derived = match afs_bench::call_in(statement, case, states[1]) {
                 None => self.rewritten_afresh(&trial.proposal, case).await,
                 Some(_) => None,
@@ -58,7 +51,6 @@ impl Runner<'_> {
                 }
                 None => self.bench.compare(statement, case, states, &effort).await?,
             };
-            let is_drawn = at >= statement.cases.len();
             // Other literals that are put into a rewrite may not fit its types.
             let is_misfit = |error: &Error| {
                 case.call.statement.sql != statement.cases[0].call.statement.sql
@@ -68,19 +60,8 @@ impl Runner<'_> {
             let how =
                 if case.is_generic() { "under the generic plan" } else { "with other parameter values" };
             trial.parameter_sets.push(outcome.for_set(case));
-            match outcome {
-                Outcome::Failed(error) if is_misfit(&error) => {}
-                Outcome::Failed(error) => {
-                    return Err(error.context(format_args!("{how} the statement fails")));
-                }
-                Outcome::Measured(it) if it.is_unknown() && !is_drawn => {
-                    let message = format!("the statement is cut off {how}, both with it and without");
-                    return Err(Error::new(afs_core::ErrorKind::Timeout, message));
-                }
-                outcome if outcome.may_harm() => {
-                    return Err(Error::refused(format!("it slows the statement {how}")));
-                }
-                _ => {}
+            if !matches!(&outcome, Outcome::Failed(error) if is_misfit(error)) {
+                outcome.objection(&format!("the statement {how}")).map_or(Ok(()), Err)?;
             }
         }
         Ok(())

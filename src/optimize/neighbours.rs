@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use afs_bench::{Effort, or_nothing};
 use afs_core::units::{self, duration};
 use afs_core::{
-    Application, Call, Case, Change, Database, Engine, Error, ErrorKind, Evidence, Gain, Outcome, Reach,
-    Result, State, Statement, StatementKind, StatementStatus, Table, TableName, Trial, TunedStatement,
-    WorkloadStatement, quote_ident,
+    Application, Call, Case, Change, Database, Engine, Error, Evidence, Gain, Outcome, Reach, Result, State,
+    Statement, StatementKind, StatementStatus, Table, TableName, Trial, TunedStatement, WorkloadStatement,
+    quote_ident,
 };
 use afs_postgres::workload::{WriteTrace, make_room_on_pages, trace_write};
 
@@ -26,6 +26,8 @@ const PATIENCE: (f64, Duration) = (10.0, Duration::from_secs(2));
 const PRICED_ROWS: usize = 50;
 /// Every index costs writes something. One that makes them this many times slower is worth a warning.
 const STEEP_PRICE: f64 = 1.5;
+/// On values that only have to come to no harm, a write with a new plan may be this many times slower, for its upkeep.
+const WRITE_TOLERANCE: f64 = 2.0;
 const INSERT_ID: &str = "an insert into";
 
 /// Another statement, ready to be measured.
@@ -49,6 +51,8 @@ pub(crate) struct Neighbours {
     unusable: Vec<String>,
     /// How often the statement itself is in the workload.
     own_calls: Option<f64>,
+    /// Ways in which the workload is lopsided.
+    gaps: Vec<String>,
     /// Why there is no workload.
     missing: Option<String>,
     allowance: Duration,
@@ -73,10 +77,11 @@ impl Neighbours {
                 neighbours.missing = Some(error.message().to_owned());
             }
             survey => {
-                let (Survey { admitted, skipped, .. }, form) = (survey?, afs_sql::fingerprint(&own.sql));
+                let (Survey { admitted, skipped, warnings, .. }, form) =
+                    (survey?, afs_sql::fingerprint(&own.sql));
                 let (same, others): (Vec<_>, _) = admitted.into_iter().partition(|it| it.form == form);
                 neighbours.own_calls = same.iter().map(|it| it.entry.calls).reduce(|a, b| a + b);
-                neighbours.waiting = others;
+                (neighbours.waiting, neighbours.gaps) = (others, warnings);
                 let skipped = skipped.into_iter().filter(|row| row.reason.as_deref() != Some(NO_TABLE));
                 neighbours.unusable = skipped.map(|row| row.id).collect();
             }
@@ -91,16 +96,16 @@ impl Neighbours {
 
     /// What a winner's user should know of them.
     pub fn warnings(&self, winner: &Trial) -> Vec<String> {
-        let (rows, mut warnings) = (&winner.neighbours, Vec::new());
+        let (rows, mut warnings) = (&winner.neighbours, self.gaps.clone());
         if winner.proposal.changes.is_empty() {
-            return warnings;
+            return Vec::new();
         } else if let Some(why) = &self.missing {
             warnings.push(format!(
                 "No neighbour was checked: {why}. Give the other statements on these tables with --workload."
             ));
         } else if rows.iter().all(|row| row.id.starts_with(INSERT_ID)) && self.unusable.is_empty() {
             warnings.push(
-                "No neighbour was checked: the workload has no other statement on these tables.".to_owned(),
+                "No neighbour was checked: the workload shows no other statement on these tables.".to_owned(),
             );
         }
         let skipped = rows.iter().filter(|row| row.status == StatementStatus::Skipped).map(|row| &row.id);
@@ -212,7 +217,7 @@ impl Runner<'_> {
                         .await?;
                     let others =
                         OtherValues::draw(session, &found.cases, &admitted.catalog).await?.cases(&[]);
-                    found.cases.extend(others.into_iter().filter(|_| !is_write));
+                    found.cases.extend(others);
                     Ok(found)
                 };
                 match drawn.await {
@@ -271,8 +276,13 @@ impl Runner<'_> {
     }
 
     /// Plans each neighbour under a proposal's changes, and times the writes and those whose plans change. Fails
-    /// where one is harmed.
-    pub(super) async fn try_neighbours(&mut self, trial: &mut Trial, allowance: Duration) -> Result<()> {
+    /// where one is harmed. Those that come up after `until` are left unchecked, and named.
+    pub(super) async fn try_neighbours(
+        &mut self,
+        trial: &mut Trial,
+        allowance: Duration,
+        until: Instant,
+    ) -> Result<()> {
         let (changes, neighbours) = (trial.proposal.changes.clone(), &mut self.neighbours);
         let touched =
             neighbours.ready.iter().filter(|it| is_touched(&it.statement.reach, &it.evidence, &changes));
@@ -287,43 +297,43 @@ impl Runner<'_> {
             allowance / (touched.len() + 2) as u32,
         );
         let saved_ms = trial.measurement.as_ref().map_or(0.0, |it| it.before_ms - it.after_ms);
-        let mut paid = 0.0;
+        let (mut paid, until) = (0.0, until.max(Instant::now() + LEAST_PREPARING));
         (trial.neighbours, neighbours.harmed) = (Vec::new(), Vec::new());
         for neighbour in touched {
             let (statement, mut row) = (&neighbour.statement, neighbour.row.clone());
-            let effort =
-                if neighbour.trace.is_some() { Effort::assess(each) } else { Effort::guard(each / 2) };
-            let mut objection = None;
+            // Its upkeep is priced on its own values, and what its triggers and checks do with them.
+            let (is_write, mut planned) = (neighbour.trace.is_some(), statement.clone());
+            planned.reach.hides_plans &= !is_write;
+            let (what, mut objection) = (format!("the neighbour {}", row.id), None);
+            if Instant::now() > until {
+                trial.neighbours.push(row);
+                continue;
+            }
             for case in &statement.cases {
-                let outcome = self.bench.compare(statement, case, states, &effort).await?;
+                let is_priced = is_write && case.weight > 0.0;
+                let effort = if is_priced {
+                    Effort::assess(each)
+                } else {
+                    Effort::guard(each / statement.cases.len() as u32)
+                };
+                let outcome = self.bench.compare(&planned, case, states, &effort).await?;
                 record(&mut row, case, &outcome);
                 objection = match &outcome {
-                    Outcome::Failed(error) => {
-                        Some(error.clone().context(format_args!("the neighbour {} fails", row.id)))
-                    }
                     // A write pays for each index, which is harm once the writes pay more than the statement saves.
-                    Outcome::Measured(it) if neighbour.trace.is_some() && !it.upper_bound => {
-                        let share = neighbours.own_calls.map_or(row.calls.min(1.0), |own| row.calls / own);
-                        paid += if it.gain == Gain::Slower {
-                            (it.after_ms - it.before_ms) * share * case.weight / statement.weight()
-                        } else {
-                            0.0
-                        };
+                    Outcome::Measured(it) if is_priced && !it.upper_bound => {
+                        let calls = neighbours.own_calls.map_or(row.calls.min(1.0), |own| row.calls / own);
+                        let lost_ms = if it.may_harm() { it.after_ms - it.before_ms } else { 0.0 };
+                        paid += lost_ms * calls * case.weight / statement.weight();
                         (paid > saved_ms).then(|| {
                             Error::refused(format!("it costs the write {} more than it saves", row.id))
                         })
                     }
-                    _ if outcome.may_harm() => {
-                        Some(Error::refused(format!("it slows the neighbour {}", row.id)))
+                    Outcome::Measured(it)
+                        if is_write && !it.upper_bound && it.speedup * WRITE_TOLERANCE > 1.0 =>
+                    {
+                        None
                     }
-                    Outcome::Measured(it) if it.is_unknown() && case.weight > 0.0 => Some(Error::new(
-                        ErrorKind::Timeout,
-                        format!(
-                            "it gives the neighbour {} another plan, and that is cut off under both",
-                            row.id
-                        ),
-                    )),
-                    _ => None,
+                    _ => outcome.objection(&what),
                 };
                 if objection.is_some() {
                     row.status = StatementStatus::Slower;
@@ -331,7 +341,7 @@ impl Runner<'_> {
                     break;
                 }
             }
-            if let Some((before, is_bulk)) = neighbour.trace.filter(|_| neighbours.harmed.is_empty()) {
+            if let Some((before, is_bulk)) = neighbour.trace.filter(|_| row.speedup.is_some()) {
                 let session = self.bench.enter(&statement.application, states[1]).await?;
                 let after = or_nothing(trace_write(session, &statement.cases[0].call, is_bulk).await)?;
                 row.write = after.map(|after| before.against(after, None));
@@ -367,7 +377,7 @@ impl Neighbour {
         Ok(Self { row, statement, evidence, trace })
     }
 
-    /// What an index for a read can be designed from: its plan in each state.
+    /// What an index for it can be designed from: its plan in each state.
     async fn plans(
         &self,
         bench: &mut afs_bench::Bench,
@@ -375,7 +385,7 @@ impl Neighbour {
         states: [&State; 2],
     ) -> Result<Vec<Evidence>> {
         let mut plans = Vec::new();
-        for state in states.into_iter().rev().filter(|_| self.trace.is_none()) {
+        for state in states.into_iter().rev().filter(|_| self.trace.is_none() || case.weight == 0.0) {
             let (session, mut evidence) =
                 (bench.enter(&self.statement.application, state).await?, self.evidence.clone());
             let Some(plan) = or_nothing(session.analyze(&case.call).await)? else { continue };

@@ -1,6 +1,6 @@
 //! Workloads are read by `afs-postgres`, so a build without it knows no neighbour.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use afs_core::{Change, Database, Evidence, Reach, Result, Statement, TableName, Trial};
 
@@ -34,7 +34,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    pub(super) async fn try_neighbours(&mut self, _: &mut Trial, _: Duration) -> Result<()> {
+    pub(super) async fn try_neighbours(&mut self, _: &mut Trial, _: Duration, _: Instant) -> Result<()> {
         Ok(())
     }
 }

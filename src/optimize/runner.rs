@@ -2,7 +2,7 @@
 //! only when no later trial could work.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use afs_bench::{
     Arm, Bench, DISK_FULL, ENTRY_TOO_LONG, Effort, Runs, call_in, check_entry_lengths, is_interruption,
@@ -85,8 +85,8 @@ pub(crate) enum Step {
     Confirm(Duration),
     /// Tries it on the statement's other values, for about this long.
     OtherValues(Duration),
-    /// Tries its changes on the statement's neighbours, for about this long.
-    Neighbours(Duration),
+    /// Tries its changes on the statement's neighbours, for about this long and at most until then.
+    Neighbours(Duration, Instant),
     /// Runs the suite's three variations, as far as this time goes.
     Suite(Duration),
     /// Checks that it keeps the answer.
@@ -162,7 +162,7 @@ impl<'a> Runner<'a> {
                     false => Ok(()),
                 }
             }
-            Step::Neighbours(allowance) => self.try_neighbours(trial, allowance).await,
+            Step::Neighbours(allowance, until) => self.try_neighbours(trial, allowance, until).await,
             Step::Confirm(allowance) => self.time(trial, &Effort::confirm(allowance)).await,
             Step::OtherValues(allowance) => self.try_other_values(trial, allowance).await,
             Step::Suite(allowance) => {

@@ -36,6 +36,8 @@ const REPAIRS: (usize, usize) = (3, 2);
 const OTHER_VALUES: f64 = 0.1;
 const NEIGHBOURS: f64 = 0.15;
 const SUITE: f64 = 0.1;
+/// The neighbours leave this share for checking the answer.
+const ANSWER: f64 = 0.1;
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 
 pub(crate) struct Search<'a> {
@@ -129,15 +131,17 @@ impl<'a> Search<'a> {
                 (next, long_shots) = (self.best_long_shot(), long_shots + 1);
             }
             let Some(at) = next else { return Ok(()) };
-            if self.try_safer_forms(at, runner).await? {
-                long_shots = 0;
-                continue;
-            }
             let has_winner = self.score(Outlook::Final, runner)?.winner.is_some();
             let overtime = self.terms.options.time_budget.mul_f64(if has_winner { 0.0 } else { OVERTIME });
             let limit = (self.terms.deadline + overtime).saturating_duration_since(Instant::now());
+            if limit.is_zero() && !is_first {
+                return Ok(());
+            } else if self.try_safer_forms(at, runner).await? {
+                long_shots = 0;
+                continue;
+            }
             let trial = &mut self.field.trials[at];
-            if is_confirmed(trial) && trial.verdict.is_some() || limit.is_zero() && !is_first {
+            if is_confirmed(trial) && trial.verdict.is_some() {
                 return Ok(());
             }
             let work = async {
@@ -339,7 +343,7 @@ impl Terms<'_> {
         }
         if trial.gain().is_some() && !trial.proposal.changes.is_empty() && !self.skims {
             self.options.progress.step(format!("Checking that {} harms no neighbour", trial.proposal.id));
-            runner.take(trial, Step::Neighbours(share(NEIGHBOURS))).await?;
+            runner.take(trial, Step::Neighbours(share(NEIGHBOURS), self.deadline - share(ANSWER))).await?;
         }
         Ok(())
     }

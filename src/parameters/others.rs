@@ -58,9 +58,8 @@ impl OtherValues {
     /// fixed ones, such as a state, and stays.
     pub fn cases(&self, changes: &[Change]) -> Vec<Case> {
         let Some(literals) = &self.literals else { return self.cases.clone() };
-        let held: Vec<_> =
-            changes.iter().flat_map(|it| afs_sql::parameters::literals(&afs_sql::describe(it))).collect();
-        let is_held = |at: usize| literals.values[at].as_ref().is_some_and(|value| held.contains(value));
+        let held = literals.held_by(&Vec::from_iter(changes.iter().map(afs_sql::describe)).join(" "));
+        let is_held = |at: usize| held.contains(&at);
         let (as_written, mut cases) = (literals.with(&literals.values), Vec::<Case>::new());
         for mut case in self.cases.iter().cloned() {
             for (at, value) in case.set.values.iter_mut().enumerate().filter(|(at, _)| is_held(*at)) {

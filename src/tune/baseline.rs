@@ -129,6 +129,7 @@ impl<'a> Tuner<'a> {
             is_bulk,
             price: None,
             rewrite: None,
+            others: None,
             other_sets: Vec::new(),
             other_sets_under: Vec::new(),
             notes,

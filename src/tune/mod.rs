@@ -39,8 +39,8 @@ const BASELINES: (f64, f64) = (0.3, 0.4);
 const STATISTICS: f64 = 0.04;
 /// Of what is then left, this is for rewrites and settings, with the last check that follows them.
 const REWRITES: (f64, f64) = (0.3, 0.08);
-/// With no rewrites, this is for the last check, of the writes and of what each index earns.
-const WRITES: f64 = 0.03;
+/// With no rewrites, this is for the last check, of the writes, of what each index earns and of what that changes.
+const WRITES: f64 = 0.04;
 /// For trying the chosen set on other values.
 const OTHER_VALUES: f64 = 0.06;
 /// For deleting the fork.
@@ -159,17 +159,14 @@ impl<'a> Tuner<'a> {
         let searches = kinds.iter().any(|kind| kind.is_index()) && !self.statements.is_empty();
         let for_others = if self.options.only_these_values { 0.0 } else { OTHER_VALUES * budget_ms };
         let mut search = Search::new(model, self);
-        let mut ending = if searches { search.improve(until - for_others).await? } else { Ending::Converged };
+        let ending = if searches { search.improve(until - for_others).await? } else { Ending::Converged };
         search.check(false, until - for_others).await?;
-        if for_others > 0.0
-            && self.try_other_values(model, until.max(self.now_ms() + for_others / 2.0)).await?
-        {
-            let until = until.max(self.now_ms() + for_others / 2.0).min(deadline);
+        let until = until.max(self.now_ms() + for_others / 2.0).min(deadline);
+        if self.try_other_values(model, until).await? {
             Search::new(model, self).check(false, until).await?;
         }
         if has_rewrites {
             let unreached = self.try_rewrites(model, deadline - left_ms * REWRITES.1).await?;
-            ending = if unreached.is_empty() { ending } else { Ending::TimeBudget };
             self.lost.extend(naming(&unreached, "There was no time to try rewrites and settings for"));
             self.check_rewrites(model).await?;
         }
@@ -177,11 +174,13 @@ impl<'a> Tuner<'a> {
             Search::new(model, self).check(true, deadline).await?;
             let checked = model.advised();
             self.check_rewrites(model).await?;
-            if model.advised() == checked {
+            if model.advised() == checked && !self.try_other_values(model, deadline).await? {
                 break;
             }
         }
         self.prolong_baselines(model, deadline).await?;
+        self.lost.extend(self.unchecked_values(model));
+        let ending = if self.lost.is_empty() { ending } else { Ending::TimeBudget };
         self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, result);
         if result.has_advice() {
             result.warnings.extend(self.lost.iter().cloned());

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use afs_bench::{Effort, or_nothing};
 use afs_consensus::search::{Model, Set, Testbed};
-use afs_core::{Outcome, Result, State};
+use afs_core::units::duration;
+use afs_core::{Measurement, Outcome, Result, State};
 
 use super::baseline::today;
 use super::tuner::Tuner;
@@ -12,62 +13,85 @@ use crate::parameters::OtherValues;
 use crate::workload::naming;
 
 const ALLOWANCE: Duration = Duration::from_millis(100);
-/// Other values are cut off at this many times the statement's own time, plus this long.
+/// However late it is, other values are given this many times the statement's own time, plus this long.
 const PATIENCE: (f64, Duration) = (2.0, Duration::from_millis(300));
 
 impl Tuner<'_> {
-    /// Tries other values on each read that gets a new plan, the quickest first, since those have most to lose. A call
-    /// that is harmed joins the search as one that only has to come to no harm. Returns whether any did.
+    /// Tries other values on each statement that the set may serve, and has not met them under it. The quickest go
+    /// first, since they have most to lose. A call that is harmed joins the search as one that only has to come to no
+    /// harm. Returns whether any did.
     pub async fn try_other_values(&mut self, model: &mut Model, until: f64) -> Result<bool> {
-        let (advised, mut found, mut unreached) = (model.advised(), false, Vec::new());
+        let (advised, mut found) = (model.advised(), false);
         let changes: Vec<_> =
             advised.iter().flat_map(|at| self.candidates[*at].proposal.changes.clone()).collect();
-        let is_due = |at: &usize| {
-            let plans = &model.statements[*at];
-            !plans.is_write
-                && plans.checked.as_ref().is_some_and(|checked| !plans.needs(&checked.plans).is_empty())
-        };
-        let mut due: Vec<_> = (0..self.statements.len()).filter(is_due).collect();
-        due.sort_by(|a, b| {
-            f64::total_cmp(&model.statements[*a].cases[0].base_ms(), &model.statements[*b].cases[0].base_ms())
-        });
+        let mut due = self.not_tried_on_other_values(model);
+        due.sort_by_key(|at| duration(model.statements[*at].cases[0].base_ms()));
         for at in due {
             let plans = &mut model.statements[at];
             if self.is_past(until) {
-                unreached.push(plans.id.clone());
-                continue;
+                break;
             }
             self.step(format!("Trying {} with other values", plans.id));
-            let (measured, states) = (
-                &mut self.statements[at],
-                [&Set::new(), &advised].map(|set| State::hiding(plans.hidden(set))),
-            );
-            let session = Self::enter(&mut self.bench, measured, &states[1].hidden).await?;
-            let others =
-                OtherValues::draw(session, &measured.statement.cases, &measured.evidence.catalog).await?;
-            let limit = afs_core::units::duration(PATIENCE.0 * plans.cases[0].base_ms()) + PATIENCE.1;
-            for mut case in others.cases(&changes) {
+            let limit =
+                (duration(PATIENCE.0 * plans.cases[0].base_ms()) + PATIENCE.1).max(self.left(until) / 4);
+            let states = [&Set::new(), &advised].map(|set| State::hiding(plans.hidden(set)));
+            let measured = &mut self.statements[at];
+            if measured.others.is_none() {
+                let session = Self::enter(&mut self.bench, measured, &states[1].hidden).await?;
+                measured.others = Some(
+                    OtherValues::draw(session, &measured.statement.cases, &measured.evidence.catalog).await?,
+                );
+            }
+            let mut planned = measured.statement.clone();
+            planned.reach.hides_plans &= !plans.is_write;
+            (measured.other_sets, measured.other_sets_under) = (Vec::new(), plans.visible(&advised));
+            for mut case in measured.others.iter().flat_map(|others| others.cases(&changes)) {
+                if planned.cases.iter().any(|known| known.set == case.set) {
+                    continue;
+                }
                 case.call.timeout = case.call.timeout.min(limit);
-                let outcome = self
-                    .bench
-                    .compare(&measured.statement, &case, states.each_ref(), &Effort::guard(ALLOWANCE))
-                    .await?;
+                let outcome =
+                    self.bench.compare(&planned, &case, states.each_ref(), &Effort::guard(ALLOWANCE)).await?;
                 if !outcome.may_harm() {
                     measured
                         .other_sets
                         .extend(matches!(outcome, Outcome::Measured(_)).then(|| outcome.for_set(&case)));
                     continue;
                 }
-                let session = Self::enter(&mut self.bench, measured, &states[0].hidden).await?;
+                let session = self.bench.enter(&planned.application, &states[0]).await?;
                 if let Some(today) = or_nothing(today(session, &mut self.pace, &mut case, false).await)? {
                     plans.cases.push(today);
                     (plans.seen, plans.checked, found) = (Default::default(), None, true);
                     measured.statement.cases.push(case);
                 }
             }
-            measured.other_sets_under = plans.visible(&advised);
         }
-        self.lost.extend(naming(&unreached, "There was no time to try other values for"));
         Ok(found)
+    }
+
+    fn not_tried_on_other_values(&self, model: &Model) -> Vec<usize> {
+        let advised = model.advised();
+        let is_due = |at: &usize| {
+            let (plans, measured) = (&model.statements[*at], &self.statements[*at]);
+            let visible = plans.visible(&advised);
+            let is_new =
+                visible != measured.other_sets_under && visible.iter().any(|it| plans.effects[it].may_serve);
+            is_new && !measured.is_bulk && !self.options.only_these_values
+        };
+        (0..self.statements.len()).filter(is_due).collect()
+    }
+
+    /// Names the statements of which it is not known how other values fare.
+    pub fn unchecked_values(&self, model: &Model) -> Option<String> {
+        let due = self.not_tried_on_other_values(model);
+        let is_open = |at: &usize| {
+            let mut measurements = self.statements[*at].other_sets.iter().flat_map(|set| &set.measurement);
+            due.binary_search(at).is_ok() || measurements.any(Measurement::is_unknown)
+        };
+        let ids = (0..self.statements.len()).filter(is_open).map(|at| &model.statements[at].id);
+        naming(
+            &Vec::from_iter(ids),
+            "There was no time to try these with other values, on which they may be slower",
+        )
     }
 }

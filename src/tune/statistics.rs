@@ -22,12 +22,16 @@ impl Tuner<'_> {
     pub async fn try_statistics(&mut self, model: &mut Model, until: f64) -> Result<bool> {
         let (mut tried, mut order) = (BTreeSet::new(), Vec::from_iter(0..self.statements.len()));
         let time = |at: &usize| model.statements[*at].calls * model.statements[*at].cases[0].base_ms();
+        order.retain(|at| {
+            model.statements[*at].cases[0].base_ms() > LEAST_SPEEDUP * Gain::MIN_MS / (LEAST_SPEEDUP - 1.0)
+        });
         order.sort_by(|a, b| time(b).total_cmp(&time(a)));
         for at in order {
             let mut field = Field::new(&OptimizeOptions::default().kinds([Kind::Statistics]), &[]);
             let mut evidence = self.statements[at].evidence.clone();
             for round in 0..2 {
                 if self.is_past(until) {
+                    self.lost.insert("There was no time to try statistics for every statement.".to_owned());
                     return Ok(true);
                 }
                 evidence.round = round;

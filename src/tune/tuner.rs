@@ -15,6 +15,7 @@ use afs_propose::SharedIndex;
 use super::TuneOptions;
 use super::pace::Pace;
 use super::rewrites::Rewrite;
+use crate::parameters::OtherValues;
 use crate::workload::{Admitted, Survey};
 
 /// Planning is waited for this long, whatever the limit on running.
@@ -44,7 +45,9 @@ pub(super) struct Measured<'a> {
     pub is_bulk: bool,
     pub price: Option<WritePrice>,
     pub rewrite: Option<Rewrite>,
-    /// Its times on other values, and the candidates that it could see then.
+    /// Its other values, once they are drawn.
+    pub others: Option<OtherValues>,
+    /// Its times on those, and the candidates that it could see then.
     pub other_sets: Vec<ParameterSet>,
     pub other_sets_under: Vec<usize>,
     pub notes: Vec<String>,
@@ -191,14 +194,15 @@ impl Testbed for Tuner<'_> {
     ) -> Result<Outcome> {
         let is_touched =
             hidden[0] != hidden[1] || self.statistics.iter().any(|(.., served)| served.contains(&at));
-        if case == 0 && self.statements[at].changes_rows() {
+        let is_write = self.statements[at].changes_rows();
+        if case == 0 && is_write {
             self.price_write(at, hidden).await?;
         }
         let statement = &self.statements[at].statement;
         let (case, mut effort) = (&statement.cases[case], Effort::assess(duration(allowance_ms)));
         match &case.baseline {
             Some(_) if !is_touched => return Ok(Outcome::SamePlan),
-            Some((_, samples)) if SPARE_RUNS * (samples.ms[0] + 1.0) > allowance_ms => {
+            Some((_, samples)) if !is_write && SPARE_RUNS * (samples.ms[0] + 1.0) > allowance_ms => {
                 effort = effort.skipping_same_plan()
             }
             _ => {}

@@ -53,6 +53,8 @@ pub(crate) struct Admitted {
     pub catalog: Catalog,
     /// The planner's cost, where its values are known.
     pub cost: f64,
+    /// Its own role could not be taken on.
+    pub as_login: bool,
     pub notes: Vec<String>,
 }
 
@@ -226,7 +228,7 @@ impl Survey {
     }
 
     async fn admit(&mut self, reader: &mut Reader<'_>, mut entry: Entry) -> Result<()> {
-        let mut notes = Vec::new();
+        let (mut notes, role, first) = (Vec::new(), entry.application.role.clone(), self.admitted.len());
         if entry.application.role.is_some()
             && let Err(error) = reader.session(&entry.application).await.map(drop)
             && entry.counted
@@ -243,7 +245,7 @@ impl Survey {
         let read = reader.read(&entry, &self.relations).await;
         let schemas = self.other_schemas(&entry, &read);
         if schemas.is_empty() {
-            return self.settle(&entry, read, notes);
+            self.settle(&entry, read, notes.clone())?;
         }
         notes.push(
             "Its source does not say which schema it ran in, so each that has its table was taken."
@@ -263,6 +265,7 @@ impl Survey {
             let read = reader.read(&entry, &self.relations).await;
             self.settle(&entry, read, notes.clone())?;
         }
+        self.admitted[first..].iter_mut().for_each(|it| it.as_login = it.entry.application.role != role);
         Ok(())
     }
 
@@ -383,6 +386,15 @@ impl Reader<'_> {
         parameters::refuse_server_wide(&reach)?;
         let cost = if has_values { session.explain(&call).await?.root.total_cost } else { 0.0 };
         let (form, catalog) = (afs_sql::fingerprint(&entry.samples[0].sql), Catalog::default());
-        Ok(Admitted { entry: entry.clone(), call, form, reach, catalog, cost, notes: Vec::new() })
+        Ok(Admitted {
+            entry: entry.clone(),
+            call,
+            form,
+            reach,
+            catalog,
+            cost,
+            as_login: false,
+            notes: Vec::new(),
+        })
     }
 }

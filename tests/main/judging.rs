@@ -72,6 +72,33 @@ async fn a_winner_that_slows_a_neighbour_gets_the_index_that_the_neighbour_needs
 }
 
 #[tokio::test]
+async fn a_write_that_gets_a_slow_plan_on_other_values_stops_the_index() {
+    let newest = "SELECT id FROM event WHERE account = 100 ORDER BY at DESC LIMIT 1";
+    let touch =
+        Workload::default().sql("touch", format!("UPDATE event SET body = 'x' WHERE id = ({newest})"));
+    let options = only(r#"{"setup": "CREATE INDEX ON event (at)"}"#).workload(touch);
+    let result = run(&TestDatabase::new(EVENTS), NEWEST, options).await;
+    assert_eq!(result.proposals[0].detail.as_deref(), Some("it slows the neighbour touch"));
+}
+
+#[tokio::test]
+async fn apply_runs_no_neighbour_that_calls_a_volatile_function() {
+    let loud = "CREATE FUNCTION loud(int) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN $1; END'";
+    let (database, folder) = (TestDatabase::new(&format!("{EVENTS}; {loud}")), tempfile::tempdir().unwrap());
+    let workload = Workload::default().sql("loud", "SELECT loud(id) FROM event WHERE id = 5");
+    let result =
+        run(&database, NEWEST, only(r#"{"setup": "CREATE INDEX ON event (at)"}"#).workload(workload)).await;
+    let options = ApplyOptions::default().confirm(Confirm::yes()).state_dir(StateDir::new(folder.path()));
+    let advice = Advice::from_optimization(&result).unwrap();
+    let applied = afs::apply(&advice, &Target::new(Some(&database.url())), &options).await.unwrap();
+    assert!(
+        applied.warnings.iter().any(|warning| warning.ends_with("checked here: loud.")),
+        "{:?}",
+        applied.warnings
+    );
+}
+
+#[tokio::test]
 async fn an_insert_is_priced_and_a_write_that_pays_more_than_is_saved_stops_the_index() {
     let database = TestDatabase::new(
         "CREATE EXTENSION pg_trgm; CREATE TABLE doc (id serial PRIMARY KEY, body text);
@@ -109,7 +136,7 @@ async fn a_workloads_advice_is_judged_on_values_that_it_does_not_hold() {
     let database = TestDatabase::new(&format!("{EVENTS}; {MESSAGES}"));
     let options = TuneOptions::default().state_dir(None).time_budget(Duration::from_secs(60));
     let target = Target::new(Some(&database.url()));
-    let recent = NEWEST_OF_ONE.replace("= 1", "= 99");
+    let recent = NEWEST_OF_ONE.replace("= 1", "= 100");
     let workload = Workload::default().sql("newest", NEWEST).sql("recent", recent);
     let result = afs::tune(&workload, &target, &options.clone().kinds_named("index").unwrap()).await.unwrap();
     database.psql(&result.setup.join(";\n"));

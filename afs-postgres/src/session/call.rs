@@ -131,7 +131,11 @@ pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Resul
     let signature = session.signature(call).await?;
     let values = signature.bind(call)?;
     let is_generic = call.settings.get("plan_cache_mode").is_some_and(|mode| mode == "force_generic_plan");
-    let options = if analyze { "ANALYZE, BUFFERS, " } else { "" };
+    let options = match (analyze, call.statement.kind.is_write()) {
+        (true, true) => "ANALYZE, BUFFERS, WAL, ",
+        (true, false) => "ANALYZE, BUFFERS, ",
+        _ => "",
+    };
     let (prefix, sql) = (format!("EXPLAIN ({options}VERBOSE, FORMAT JSON) "), &call.statement.sql);
     let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
     let work = async {

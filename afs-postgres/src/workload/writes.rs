@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use afs_core::{
-    Call, Catalog, QueryExecutor, Result, RowSink, Statement, StatementKind, TableName, WritePrice,
-    quote_ident, quote_literal,
+    Call, Catalog, QueryExecutor, Result, Statement, StatementKind, TableName, WritePrice, quote_ident,
+    quote_literal,
 };
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -141,37 +141,30 @@ impl WriteTrace {
 
 /// Runs a write on a fork and rolls it back: a few times, unless it is `is_bulk`.
 pub async fn trace_write(session: &dyn QueryExecutor, call: &Call, is_bulk: bool) -> Result<WriteTrace> {
-    let (mut wal_bytes, mut updated, mut hot) = (f64::MAX, 0.0, 0.0);
     session.begin().await?;
     let work = async {
+        let (first, mut wal_bytes) = (counters(session).await?, f64::MAX);
+        let mut last = first;
         for _ in 0..if is_bulk { 1 } else { TRACES } {
-            let counts = count_write(session, call).await?;
-            (wal_bytes, updated, hot) = (wal_bytes.min(counts[0]), updated + counts[1], hot + counts[2]);
+            let (plan, now) = (session.analyze(call).await?, counters(session).await?);
+            // The plan counts no other session's WAL, but none of its own triggers' and cascades' either.
+            let only_checks = plan.triggers.iter().all(|trigger| trigger.constraint.is_some());
+            let is_whole =
+                plan.triggers.is_empty() || only_checks && call.statement.kind != StatementKind::Delete;
+            wal_bytes = wal_bytes.min(plan.wal_bytes.filter(|_| is_whole).unwrap_or(now[0] - last[0]));
+            last = now;
         }
-        Ok(())
+        let (updated, hot) = (last[1] - first[1], last[2] - first[2]);
+        Ok(WriteTrace { wal_bytes, hot: (updated > 0.0).then(|| hot / updated) })
     };
-    let outcome: Result<()> = work.await;
-    session.rollback().await.and(outcome)?;
-    Ok(WriteTrace { wal_bytes, hot: (updated > 0.0).then(|| hot / updated) })
+    let trace = work.await;
+    session.rollback().await.and(trace)
 }
 
-/// The growth of the WAL, the rows updated, and those of them that were heap-only.
-async fn count_write(session: &dyn QueryExecutor, call: &Call) -> Result<[f64; 3]> {
-    const COUNTERS: &str = "SELECT pg_catalog.pg_current_wal_insert_lsn() - '0/0', sum(n_tup_upd), \
-        sum(n_tup_hot_upd) FROM pg_catalog.pg_stat_xact_user_tables";
-    struct Counters([f64; 3]);
-    impl RowSink for Counters {
-        fn row(&mut self, result: usize, values: &[Option<&str>]) -> Result<()> {
-            for (counter, value) in self.0.iter_mut().zip(values).filter(|_| result > 0) {
-                *counter = value.and_then(|value| value.parse().ok()).unwrap_or(0.0) - *counter;
-            }
-            Ok(())
-        }
-    }
-    let mut counters = Counters([0.0; 3]);
-    for row in session.query(COUNTERS, LIMIT).await? {
-        counters.row(1, &row.iter().map(Option::as_deref).collect::<Vec<_>>())?;
-    }
-    session.answer(call, &[COUNTERS.to_owned()], &mut counters).await?;
-    Ok(counters.0)
+/// The server's place in the WAL, the rows that this transaction has updated, and those of them that were heap-only.
+async fn counters(session: &dyn QueryExecutor) -> Result<[f64; 3]> {
+    let sql = "SELECT pg_catalog.pg_current_wal_insert_lsn() - '0/0', sum(n_tup_upd), sum(n_tup_hot_upd) \
+        FROM pg_catalog.pg_stat_xact_user_tables";
+    let row = session.query(sql, LIMIT).await?.concat();
+    Ok([0, 1, 2].map(|at| row.get(at).cloned().flatten().and_then(|text| text.parse().ok()).unwrap_or(0.0)))
 }

@@ -104,6 +104,26 @@ impl Literals {
         })
     }
 
+    /// The parameters whose literals some other text holds too: a string anywhere, and a number after the same name.
+    pub fn held_by(&self, other: &str) -> BTreeSet<usize> {
+        fn keys<'a>(tokens: &[Token<'a>]) -> Vec<(usize, (&'a str, Option<String>))> {
+            let key = |at: usize| {
+                if tokens[at].kind == TokenKind::Number {
+                    in_context(tokens, at)
+                } else {
+                    (tokens[at].text, None)
+                }
+            };
+            (0..tokens.len())
+                .filter(|at| is_literal(&tokens[*at]))
+                .map(|at| (tokens[at].start, key(at)))
+                .collect()
+        }
+        let [own, theirs] = [&self.sql, other].map(|sql| keys(&tokenize(sql).unwrap_or_default()));
+        let held = own.iter().filter(|(_, key)| theirs.iter().any(|(_, other)| other == key));
+        held.filter_map(|(start, _)| self.places.get(start).copied()).collect()
+    }
+
     /// The statement with these values as its literals.
     pub fn with(&self, values: &[Option<String>]) -> String {
         self.write(|tokens, at, parameter| {
@@ -179,6 +199,7 @@ mod tests {
         assert!(other.contains(
             "a = '-4' AND b = 7 AND v @@ to_tsquery('english', 'it''s') AND d >= date '2020-01-01'"
         ));
+        assert_eq!(literals.held_by("t (a) WHERE b = 1 AND (j ->> 'k') = 'x'::text"), [1, 4].into());
         assert!(Literals::find("SELECT 1 FROM t WHERE a = $1 AND b = 2").is_none());
         assert!(Literals::find("SELECT 1 FROM t WHERE similarity(a, 'x') > 0.4 LIMIT 3").is_none());
     }
