@@ -93,7 +93,7 @@ impl Effort {
         let slow_control_ms = afs_core::units::milliseconds(allowance).clamp(250.0, 1000.0);
         Self {
             question: Question::Both,
-            enough_pairs: 6,
+            enough_pairs: 4,
             most_pairs: 40,
             slow_control_ms,
             ..Self::confirm(allowance)
@@ -104,7 +104,6 @@ impl Effort {
     pub fn guard(allowance: Duration) -> Self {
         Self {
             question: Question::Harm,
-            enough_pairs: 4,
             patience: Duration::from_millis(60),
             slow_control_ms: 10.0,
             ..Self::assess(allowance).skipping_same_plan()

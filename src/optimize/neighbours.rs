@@ -309,6 +309,12 @@ impl Runner<'_> {
                 trial.neighbours.push(row);
                 continue;
             }
+            // Before the timed runs fill its page with dead rows.
+            if let Some((before, is_bulk)) = neighbour.trace {
+                let session = self.bench.enter(&statement.application, states[1]).await?;
+                let after = or_nothing(trace_write(session, &statement.cases[0].call, is_bulk).await)?;
+                row.write = after.map(|after| before.against(after, None));
+            }
             for case in &statement.cases {
                 let is_priced = is_write && case.weight > 0.0;
                 let effort = if is_priced {
@@ -340,11 +346,6 @@ impl Runner<'_> {
                     neighbours.harmed = neighbour.plans(self.bench, case, states).await?;
                     break;
                 }
-            }
-            if let Some((before, is_bulk)) = neighbour.trace.filter(|_| row.speedup.is_some()) {
-                let session = self.bench.enter(&statement.application, states[1]).await?;
-                let after = or_nothing(trace_write(session, &statement.cases[0].call, is_bulk).await)?;
-                row.write = after.map(|after| before.against(after, None));
             }
             trial.neighbours.push(row);
             objection.map_or(Ok(()), Err)?;

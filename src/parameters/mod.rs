@@ -20,8 +20,10 @@ const SCANNED_ROWS: usize = 200_000;
 const SAMPLED_ROWS: usize = 400;
 /// Rows that are only copied into a new one may be any.
 const COPIED_ROWS: usize = 2000;
+/// Other values are drawn for many statements, and their ends are looked for apart, so fewer rows will do.
+const SCANNED_FOR_OTHERS: usize = 40_000;
 /// A table's least and greatest values are looked for only where that is quick.
-const ENDS_LIMIT: Duration = Duration::from_millis(500);
+const ENDS_LIMIT: Duration = Duration::from_millis(300);
 /// The name of a sampler's rows, by which its statements are told from the application's.
 pub(crate) const SAMPLE: &str = "afs_sample";
 /// An order of rows that looks random, is the same each time, and is arithmetic that every engine has.
@@ -212,10 +214,10 @@ impl Form {
             let columns =
                 Vec::from_iter(sampler.columns.iter().zip(0..).map(|(sql, at)| format!("{sql} AS c{at}")))
                     .join(", ");
-            let most = if uses.iter().all(|(usage, _)| matches!(usage, Use::Stored(_))) {
-                COPIED_ROWS
-            } else {
-                SCANNED_ROWS
+            let most = match own {
+                _ if uses.iter().all(|(usage, _)| matches!(usage, Use::Stored(_))) => COPIED_ROWS,
+                Some(_) => SCANNED_FOR_OTHERS,
+                None => SCANNED_ROWS,
             };
             let is_needed = own.is_none() || uses.iter().any(|(usage, _)| usage.picks_rows());
             let mut sample = Rows::new();
@@ -240,7 +242,11 @@ impl Form {
                 for direction in ["", "DESC"].into_iter().filter(|_| own.is_some() && scanned == most) {
                     let end =
                         format!("{} WHERE c{key} IS NOT NULL ORDER BY c{key} {direction} LIMIT 1", from(""));
-                    sample.extend(rows(end, ENDS_LIMIT).await?);
+                    let row = rows(end, ENDS_LIMIT).await?;
+                    if row.is_empty() {
+                        break;
+                    }
+                    sample.extend(row);
                 }
                 break;
             }

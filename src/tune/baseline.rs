@@ -19,6 +19,10 @@ const HOPELESS: f64 = 3.0;
 const LEAST_LIMIT: Duration = Duration::from_secs(1);
 /// A statement that was cut off is run for longer only where that can be this many times as long.
 const PROLONGED: f64 = 1.5;
+/// How many reads are measured before all others.
+const COSTLIEST: usize = 200;
+/// A statement this quick gives the search little to do.
+const QUICK_MS: f64 = 1.0;
 const DRAWN: [&str; 3] = ["typical", "common", "rare"];
 const BASELINE: Runs = Runs { most: 4, allowance_ms: 100.0, once_from_ms: 500.0 };
 
@@ -30,24 +34,35 @@ impl Measured<'_> {
 }
 
 impl<'a> Tuner<'a> {
-    /// The statements' time limits are cut from the time up to `shared`, and none is begun after `until`.
-    pub async fn take_baselines(&mut self, model: &mut Model, shared: f64, until: f64) -> Result<()> {
+    /// The statements' time limits are cut from the time up to `shared`. None is begun after `until`, or after `latest`
+    /// where all so far are too quick to need a search.
+    pub async fn take_baselines(
+        &mut self,
+        model: &mut Model,
+        shared: f64,
+        [until, latest]: [f64; 2],
+    ) -> Result<()> {
         let mut queue: Vec<_> = self.survey.admitted.iter().collect();
-        // Reads go before writes. The likeliest to be cut off go last, and get the time that the others left.
         let cost = |admitted: &Admitted| if admitted.entry.counted { 0.0 } else { admitted.cost };
         let is_write = |admitted: &Admitted| admitted.call.statement.kind.is_write();
-        queue.sort_by(|a, b| is_write(a).cmp(&is_write(b)).then(cost(a).total_cmp(&cost(b))));
-        // A write that is left out would be left unguarded, so the writes have time of their own.
-        let writes_until = 2.0 * until - shared;
+        // Reads go before writes, and the costliest before the many others. Among those, the likeliest to be cut off go
+        // last, and get the time that the others left.
+        queue.sort_by(|a, b| is_write(a).cmp(&is_write(b)).then(cost(b).total_cmp(&cost(a))));
+        let costliest = queue.iter().take(COSTLIEST).filter(|admitted| !is_write(admitted)).count();
+        queue[..costliest].sort_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let mut needs_search = false;
         let mut least_ms_per_cost = None;
         for (at, admitted) in queue.iter().copied().enumerate() {
             let entry = &admitted.entry;
-            if at > 0 && self.is_past(if is_write(admitted) { writes_until } else { until }) {
+            // A write that is left out would be left unguarded, so the writes have time of their own.
+            let end = if is_write(admitted) { 2.0 * until - shared } else { until };
+            if at > 0 && self.is_past(if needs_search { end.min(latest) } else { latest }) {
                 self.skipped.push(row(entry, Some(NOT_REACHED.to_owned())));
                 continue;
             }
             self.step(format!("Measuring {} as it is ({} of {})", entry.id, at + 1, queue.len()));
-            let share = (LIMIT_SHARES.0 / (queue.len() - at) as f64).min(LIMIT_SHARES.1);
+            let share = (LIMIT_SHARES.0 / (if at < costliest { costliest } else { queue.len() } - at) as f64)
+                .min(LIMIT_SHARES.1);
             let mut timeout = self.options.call_timeout(self.left(shared).mul_f64(share));
             let expected_ms = admitted.cost * least_ms_per_cost.unwrap_or(0.0);
             if expected_ms > HOPELESS * milliseconds(timeout) && self.options.statement_timeout.is_none() {
@@ -58,6 +73,7 @@ impl<'a> Tuner<'a> {
                     if let KnownPlan { time: Time::Run(ms, _), cost, .. } = plans.cases[0].plans[0] {
                         least_ms_per_cost = Some((ms / cost).min(least_ms_per_cost.unwrap_or(f64::MAX)));
                     }
+                    needs_search |= plans.cases[0].base_ms() > QUICK_MS;
                     self.statements.push(measured);
                     model.statements.push(plans);
                 }

@@ -33,9 +33,10 @@ use crate::{StateDir, Target, bounds};
 
 // The shares of the time budget.
 /// By here the source has been read.
-const SURVEY: f64 = 0.2;
-/// Baselines' time limits are cut from the first share, and no more are taken on after the second.
-const BASELINES: (f64, f64) = (0.3, 0.4);
+const SURVEY: f64 = 0.33;
+/// Baselines' time limits are cut from the first share, and no more are taken on after the second, or in
+/// any case past the third.
+const BASELINES: (f64, f64, f64) = (0.3, 0.35, 0.88);
 const STATISTICS: f64 = 0.04;
 /// Of what is then left, this is for rewrites and settings, with the last check that follows them.
 const REWRITES: (f64, f64) = (0.3, 0.08);
@@ -149,7 +150,12 @@ impl<'a> Tuner<'a> {
         let model = &mut Model { objective, storage_budget, data_bytes, budget_ms, ..Model::default() };
         let (deadline, from_now) =
             (budget_ms * (1.0 - CLOSING), |at: &Self, share: f64| at.now_ms() + share * budget_ms);
-        self.take_baselines(model, from_now(self, BASELINES.0), from_now(self, BASELINES.1)).await?;
+        self.take_baselines(
+            model,
+            from_now(self, BASELINES.0),
+            [from_now(self, BASELINES.1), BASELINES.2 * budget_ms],
+        )
+        .await?;
         if with_statistics && !self.try_statistics(model, from_now(self, STATISTICS)).await? {
             return Ok(false);
         }

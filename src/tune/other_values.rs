@@ -15,6 +15,8 @@ use crate::workload::naming;
 const ALLOWANCE: Duration = Duration::from_millis(100);
 /// However late it is, other values are given this many times the statement's own time, plus this long.
 const PATIENCE: (f64, Duration) = (2.0, Duration::from_millis(300));
+/// An index that serves the calls of a whole workload is not given up for a loss under this, on a call that nobody made.
+const SLIGHT: f64 = 1.5;
 
 impl Tuner<'_> {
     /// Tries other values on each statement that the set may serve, and has not met them under it. The quickest go
@@ -46,13 +48,16 @@ impl Tuner<'_> {
             planned.reach.hides_plans &= !plans.is_write;
             (measured.other_sets, measured.other_sets_under) = (Vec::new(), plans.visible(&advised));
             for mut case in measured.others.iter().flat_map(|others| others.cases(&changes)) {
-                if planned.cases.iter().any(|known| known.set == case.set) {
+                // The workload shows that it is sent with literals, and so is never given the generic plan.
+                if case.is_generic() || planned.cases.iter().any(|known| known.set == case.set) {
                     continue;
                 }
                 case.call.timeout = case.call.timeout.min(limit);
                 let outcome =
                     self.bench.compare(&planned, &case, states.each_ref(), &Effort::guard(ALLOWANCE)).await?;
-                if !outcome.may_harm() {
+                let is_slight =
+                    matches!(&outcome, Outcome::Measured(it) if !it.upper_bound && it.speedup * SLIGHT > 1.0);
+                if is_slight || !outcome.may_harm() {
                     measured
                         .other_sets
                         .extend(matches!(outcome, Outcome::Measured(_)).then(|| outcome.for_set(&case)));
@@ -83,10 +88,13 @@ impl Tuner<'_> {
 
     /// Names the statements of which it is not known how other values fare.
     pub fn unchecked_values(&self, model: &Model) -> Option<String> {
-        let due = self.not_tried_on_other_values(model);
+        let (due, advised) = (self.not_tried_on_other_values(model), model.advised());
         let is_open = |at: &usize| {
             let mut measurements = self.statements[*at].other_sets.iter().flat_map(|set| &set.measurement);
-            due.binary_search(at).is_ok() || measurements.any(Measurement::is_unknown)
+            // Where the set has only lost indexes since, none is untried.
+            let is_untried = |it: &usize| !self.statements[*at].other_sets_under.contains(it);
+            due.binary_search(at).is_ok() && model.statements[*at].visible(&advised).iter().any(is_untried)
+                || measurements.any(Measurement::is_unknown)
         };
         let ids = (0..self.statements.len()).filter(is_open).map(|at| &model.statements[at].id);
         naming(
