@@ -102,6 +102,8 @@ pub(crate) const ROOM_BYTES: u64 = 2 << 30;
 /// Hiding takes a lock for each index, and the server has room for some thousands.
 pub(crate) const MAX_ON_FORK: usize = 600;
 pub(crate) const MAX_BUILT_AT_ONCE: usize = 200;
+/// How many are built for a call that is harmed.
+pub(crate) const CURES: usize = 3;
 /// Candidates are designed for this many statements at a time, the weightiest.
 pub(crate) const MAX_DESIGNED_FOR: usize = 400;
 /// Every other round designs on each statement's fastest plan, where that is this far ahead of its chosen one.

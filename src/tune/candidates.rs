@@ -31,18 +31,18 @@ impl Tuner<'_> {
     ) -> Result<()> {
         let mut statements = Vec::new();
         let until = self.now_ms() + 2.0 * allowance_ms;
+        let mut found = Vec::new();
         for one in &focus {
-            self.analyse(one, self.is_past(until)).await?;
+            found.push(self.analyse(one, self.is_past(until)).await?);
         }
         // Like statements in files of their own are listed apart.
         let mut alike: HashMap<_, Vec<_>> = HashMap::new();
         for admitted in self.statements.iter().map(|measured| measured.admitted) {
             alike.entry(&admitted.form).or_default().push(&admitted.entry.constants);
         }
-        for one in &focus {
+        for (one, mut evidence) in focus.iter().zip(found) {
             // Every value that is not the same in all calls counts as a parameter.
-            let Measured { admitted, evidence, .. } = &self.statements[one.statement];
-            let (mut evidence, alike) = (evidence.clone(), &alike[&admitted.form]);
+            let alike = &alike[&self.statements[one.statement].admitted.form];
             let varies = |value: &String| alike.iter().any(|constants| !constants.contains(value));
             let literals = afs_sql::parameters::literals(&evidence.statement.sql);
             evidence.statement.params.extend(literals.into_iter().filter(varies).map(Some));
@@ -64,21 +64,26 @@ impl Tuner<'_> {
         Ok(())
     }
 
-    /// Brings a statement's evidence up to the plan in focus.
-    async fn analyse(&mut self, focus: &Focus, is_late: bool) -> Result<()> {
+    /// A statement's evidence with the plan in focus. That of its first case is kept.
+    async fn analyse(&mut self, focus: &Focus, is_late: bool) -> Result<Evidence> {
         let measured = &mut self.statements[focus.statement];
-        if std::mem::replace(&mut measured.analysed, focus.plan.shape) != focus.plan.shape {
+        let mut evidence = measured.evidence.clone();
+        if focus.case > 0 || measured.analysed != focus.plan.shape {
             let session = Self::enter(&mut self.bench, measured, &focus.hidden).await?;
-            let call = &measured.statement.cases[0].call;
+            let call = &measured.statement.cases[focus.case].call;
             let may_run =
                 matches!(focus.plan.time, Time::Run(..ANALYSED_BELOW_MS, _)) && !measured.is_bulk && !is_late;
             let analysed = if may_run { within_limit(session.analyze(call).await)? } else { None };
-            measured.evidence.plan = match analysed {
+            evidence.statement.clone_from(&call.statement);
+            evidence.plan = match analysed {
                 Some(plan) => plan,
                 None => session.explain(call).await?,
             };
+            if focus.case == 0 {
+                (measured.evidence, measured.analysed) = (evidence.clone(), focus.plan.shape);
+            }
         }
-        Ok(())
+        Ok(evidence)
     }
 
     /// Where the fork has HypoPG, those that their own statement's plan would not take go further back.

@@ -18,15 +18,44 @@ impl Search<'_> {
         weights.truncate(MAX_DESIGNED_FOR);
         let mut focus = Vec::new();
         for (at, weight) in weights {
-            let faster = self.faster_set(at, all[at][0]).filter(|_| looks_ahead);
-            let set = faster.unwrap_or_else(|| self.model.chosen.clone());
-            let (plan, statement) = (self.plan(at, &set).await?[0], &self.model.statements[at]);
-            let plan = statement.cases[0].plans[plan].clone();
-            focus.push(Focus { statement: at, weight, hidden: statement.hidden(&set), plan });
+            let statement = &self.model.statements[at];
+            let time_in = |(case, plan): (usize, &usize)| {
+                (statement.share(case) * statement.cases[case].ms(*plan), case)
+            };
+            let case = super::best(all[at].iter().enumerate().map(time_in)).unwrap_or(0);
+            let faster = self.faster_set(at, case, all[at][case]).filter(|_| looks_ahead);
+            focus.push(
+                self.focus(at, case, weight, &faster.unwrap_or_else(|| self.model.chosen.clone())).await?,
+            );
         }
+        self.build_for(focus, MAX_BUILT_AT_ONCE, allowance_ms, limit_ms).await
+    }
+
+    /// Builds what a call that only has to come to no harm would need, since nothing was designed for it.
+    pub(super) async fn build_cure(&mut self, at: usize, case: usize, until: f64) -> Result<()> {
+        if self.model.statements[at].cases[case].weight == 0.0 {
+            let (focus, left_ms) = (self.focus(at, case, 1.0, &Set::new()).await?, self.left(until));
+            self.build_for(vec![focus], CURES, left_ms, left_ms.max(LEAST_BUILD_MS)).await?;
+        }
+        Ok(())
+    }
+
+    async fn focus(&mut self, at: usize, case: usize, weight: f64, set: &Set) -> Result<Focus> {
+        let (plan, statement) = (self.plan(at, set).await?[case], &self.model.statements[at]);
+        let plan = statement.cases[case].plans[plan].clone();
+        Ok(Focus { statement: at, case, weight, hidden: statement.hidden(set), plan })
+    }
+
+    async fn build_for(
+        &mut self,
+        focus: Vec<Focus>,
+        most: usize,
+        allowance_ms: f64,
+        limit_ms: f64,
+    ) -> Result<bool> {
         self.testbed.design(focus, allowance_ms, limit_ms).await?;
         let (until, mut built) = (self.testbed.now_ms() + allowance_ms, 0);
-        while built < MAX_BUILT_AT_ONCE
+        while built < most
             && !self.is_past(if built == 0 { f64::MAX } else { until })
             && self.make_room().await?
             && self.testbed.build_next(self.model, limit_ms).await?
@@ -37,8 +66,8 @@ impl Search<'_> {
     }
 
     /// What gives a statement its fastest affordable plan, where that is well ahead of the one that it has.
-    fn faster_set(&self, at: usize, current: usize) -> Option<Set> {
-        let (model, case) = (&self.model, &self.model.statements[at].cases[0]);
+    fn faster_set(&self, at: usize, case: usize, current: usize) -> Option<Set> {
+        let (model, case) = (&self.model, &self.model.statements[at].cases[case]);
         let open = case.plans.iter().filter(|plan| {
             model.storage_budget.is_none_or(|budget| model.bytes(&plan.needs) <= budget / 2)
                 && plan.under.iter().all(|seen| !model.candidates[*seen].is_out)

@@ -119,6 +119,9 @@ impl Search<'_> {
                 self.testbed.step(format!("Repairing a set that slows {}", ids.join(", ")));
                 let end = self.testbed.now_ms() + self.left(until) * (1.0 - FIRST_PASS);
                 for at in &harmed {
+                    if let Some(case) = self.model.statements[*at].harmed_case() {
+                        self.build_cure(*at, case, (self.testbed.now_ms() + end) / 2.0).await?;
+                    }
                     self.visit(*at, 0.0).await?;
                 }
                 self.choose(Radius::Least, PESSIMISM, end, end).await?;

@@ -32,6 +32,8 @@ pub type Set = BTreeSet<usize>;
 pub struct Focus {
     /// The statement's position.
     pub statement: usize,
+    /// That of the case whose plan it is.
+    pub case: usize,
     /// Its weight in the objective.
     pub weight: f64,
     /// What to hide from it, for that plan.
