@@ -173,7 +173,6 @@ async fn measure(
     if let Some(winner) = result.winner.as_mut().filter(|_| is_guessed) {
         winner.proposal.warnings.push("It rests on parameter values that AFS guessed.".to_owned());
     }
-    result.warnings.extend(result.winner.iter().flat_map(|winner| neighbours.warnings(winner)));
     if result.winner.is_none() {
         let cut_off = result
             .baseline
@@ -184,6 +183,7 @@ async fn measure(
     }
     result.proposals = field.trials;
     result.warnings.extend(field.warnings.into_iter().chain(result.inconclusive.clone()));
+    result.warnings.extend(result.winner.iter().flat_map(|winner| neighbours.warnings(winner)));
     Ok(())
 }
 
