@@ -8,7 +8,6 @@ mod reading;
 mod rewrite;
 mod rounds;
 mod settings;
-mod spelling;
 mod statistics;
 mod varying;
 

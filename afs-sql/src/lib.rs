@@ -3,6 +3,8 @@
 //! Whatever has to agree with the server exactly (where a statement ends, what is a string, what the gate
 //! lets through) works on tokens. The syntax tree is for callers that can do without it when it fails.
 
+#[doc(hidden)]
+pub mod binder;
 mod captured;
 mod cursor;
 mod denormalize;

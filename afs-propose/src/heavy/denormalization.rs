@@ -10,6 +10,7 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::binder::spelling::spelled;
 use afs_core::{
     Catalog, Column, Draft, Engine, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident,
 };
@@ -23,7 +24,6 @@ use sqlparser::ast::{
 
 use super::{all_of, conjuncts, query_of, select_of};
 use crate::reading::Steps;
-use crate::spelling::spelled;
 
 const MAX_COPIES: usize = 4;
 const MAX_COPIED_BYTES: u32 = 120;

@@ -11,6 +11,7 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::binder::spelling::{by_position, spelled};
 use afs_core::{Catalog, Draft, Engine, Evidence, Table, TableKind, TableName, Volatility};
 use afs_sql::printed;
 use afs_sql::tree::{any_expr, folded, function_name, output};
@@ -18,7 +19,6 @@ use afs_sql::walk;
 use sqlparser::ast::{Expr, GroupByExpr, ObjectName, OrderByKind, Query, SelectItem, Value, VisitorMut};
 
 use super::{all_of, conjuncts, query_of, select_of};
-use crate::spelling::{by_position, spelled};
 
 /// Stable functions whose result depends on no more than settings that the fork and the refresh share.
 const TIMELESS: &[&str] = &[

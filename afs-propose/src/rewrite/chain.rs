@@ -1,14 +1,14 @@
 //! A statement with some rules applied, and the drafts that it makes.
 
+use afs_sql::binder::duckdb;
+use afs_sql::binder::{Bound, Style, bind, print};
+use afs_sql::binder::syntax::{MARK, parse_statement, push_new};
 use afs_sql::walk;
 use std::rc::Rc;
 
 use afs_core::{Catalog, Draft, Engine, Kind};
 
-use super::duckdb;
-use super::names::{Bound, Style, bind, print};
 use super::rule::{Rule, Step};
-use super::syntax::{MARK, parse_statement, push_new};
 
 /// Every rule rereads the statement, so a longer one is left as it is.
 const MAX_BYTES: usize = 64 << 10;
@@ -108,7 +108,7 @@ fn parameters(bound: &Bound) -> Vec<String> {
         {
             found.insert(name.clone());
         }
-        super::syntax::GO_ON
+        afs_sql::binder::syntax::GO_ON
     });
     found.into_iter().collect()
 }

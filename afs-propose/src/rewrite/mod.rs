@@ -1,22 +1,17 @@
 //! Rewrites: other text with the same answer.
 //!
-//! A statement's [names] are resolved once. Each of the [rules] then checks its conditions against the
-//! [facts] in the catalog, and says which it relied on. The plan only decides what is worth a trial.
+//! A statement's names are resolved once, by the binder. Each of the [rules] then checks its conditions against the
+//! facts in the catalog, and says which it relied on. The plan only decides what is worth a trial.
 
 mod block;
 mod chain;
-mod duckdb;
-mod facts;
-mod failures;
-mod names;
 mod needs;
 mod patterns;
 mod rule;
 mod rules;
 mod symptoms;
-mod syntax;
-mod types;
 
+use afs_sql::binder::duckdb;
 use afs_core::{Catalog, Draft, Evidence, Kind, Proposer, Result, Trial, async_trait};
 
 use self::chain::Chain;

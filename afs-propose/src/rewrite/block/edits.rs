@@ -1,13 +1,13 @@
 //! The changes that rules make to a block.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::{NAMELESS, output_name};
+use afs_sql::binder::syntax::{
+    ColumnRef, atom, call, column, free_columns, push_new, replace_here, substitute, unused,
+};
 use sqlparser::ast::{Expr, Value};
 
 use super::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
-use crate::rewrite::names::{NAMELESS, output_name};
-use crate::rewrite::syntax::{
-    ColumnRef, atom, call, column, free_columns, push_new, replace_here, substitute, unused,
-};
 
 impl Block {
     /// Adds an output column unless it is there, and gives its name.

@@ -5,17 +5,17 @@ mod properties;
 
 use std::fmt;
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, alias_of, all_of, conjuncts, find_here, free_columns, list, mentions, parse_query, parts,
+    push_new, quoted,
+};
 use afs_sql::tree::sort_keys;
 use sqlparser::ast::{
     Distinct, Expr, Fetch, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, OrderByExpr, OrderBySort,
     Query, SelectItem, TableAlias, TableFactor, With,
 };
 
-use super::facts::Facts;
-use super::syntax::{
-    ColumnRef, alias_of, all_of, conjuncts, find_here, free_columns, list, mentions, parse_query, parts,
-    push_new, quoted,
-};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Block {

@@ -1,10 +1,10 @@
 //! What is true of a block's rows, which decides whether a rule holds.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, call, column, equated, find_here, free_columns, integer, is_window};
 use sqlparser::ast::{Expr, LimitClause, WindowType};
 
 use super::Block;
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{ColumnRef, call, column, equated, find_here, free_columns, integer, is_window};
 
 impl Block {
     /// Whether no source takes columns from another.
@@ -50,7 +50,7 @@ impl Block {
 
     /// Whether all the rows of a group agree on this column.
     pub fn is_fixed_in_group(&self, column: &ColumnRef, facts: &Facts) -> bool {
-        let grouped: Vec<_> = self.group.iter().filter_map(crate::rewrite::syntax::column).collect();
+        let grouped: Vec<_> = self.group.iter().filter_map(afs_sql::binder::syntax::column).collect();
         (grouped.contains(column) && facts.is_exact(&column.expr()))
             || facts.key_among(&column.alias, &grouped).is_some()
     }

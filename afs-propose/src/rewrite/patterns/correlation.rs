@@ -1,12 +1,12 @@
 //! Scalar subqueries that are worked out again for each row of the query around them.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, Op, column, comparisons, find_here, free_columns, has_subquery, parse_expr, parts, peel,
+};
 use sqlparser::ast::{Expr, FunctionArguments};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{
-    ColumnRef, Op, column, comparisons, find_here, free_columns, has_subquery, parse_expr, parts, peel,
-};
 
 pub(in crate::rewrite) struct Correlated {
     /// The subquery where it stands.

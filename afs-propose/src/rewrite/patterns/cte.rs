@@ -1,10 +1,10 @@
 //! A CTE with all of its readers, and adding a CTE.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{aliases_within, any_query, fold, free_columns, parse_query};
 use sqlparser::ast::{Cte, Expr, Query};
 
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{aliases_within, any_query, fold, free_columns, parse_query};
 
 /// One place where a CTE is read.
 pub(in crate::rewrite) struct Reader {

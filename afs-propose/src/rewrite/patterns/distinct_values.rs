@@ -1,11 +1,11 @@
 //! A table's distinct values, found by jumping from each to the next in an index.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, all_of, list, parse_expr, quoted};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::Source;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::plain_keys;
-use crate::rewrite::syntax::{ColumnRef, all_of, list, parse_expr, quoted};
 
 /// A query for each distinct value of `keys` among the rows that meet `filters`. One key may be NULL; several
 /// may not, because a comparison of rows cannot step over a NULL.

@@ -1,10 +1,10 @@
 //! A subquery in `FROM`, or a CTE with one reader, together with the query that reads it.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, any_query, fold, has_subquery, only_mentions, parse_expr};
 use sqlparser::ast::{CteAsMaterialized, Expr, Query, TableFactor};
 
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{ColumnRef, any_query, fold, has_subquery, only_mentions, parse_expr};
 
 pub(in crate::rewrite) struct Feed {
     pub inner: Block,

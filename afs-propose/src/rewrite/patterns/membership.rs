@@ -1,10 +1,10 @@
 //! An `EXISTS` that only asks whether an outer column's value is in a list.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, column, comparisons, free_columns, negated, peel};
 use sqlparser::ast::{Expr, Query};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{ColumnRef, Op, column, comparisons, free_columns, negated, peel};
 
 /// The subquery of an `EXISTS`, and whether the test is for no rows.
 pub(in crate::rewrite) fn existence(test: &Expr) -> Option<(&Query, bool)> {

@@ -4,17 +4,17 @@
 //! matching rows fall in one group. So only the first few of them can be among that group's first few, and the
 //! rest need not be read. The caller's `DISTINCT ON`, window or aggregate then gives what it gave before.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, column, equated, free_columns, mentions, only_mentions, parse_expr, push_new, substitute,
+};
+use afs_sql::binder::types::Type;
 use sqlparser::ast::{Expr, OrderByExpr, OrderByOptions};
 
 use super::distinct_values::distinct_values;
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::rule::Step;
-use crate::rewrite::syntax::{
-    ColumnRef, column, equated, free_columns, mentions, only_mentions, parse_expr, push_new, substitute,
-};
-use crate::rewrite::types::Type;
 
 /// A probe costs about as much as reading this many rows in sequence.
 const PROBE_COST: f64 = 8.0;

@@ -1,10 +1,10 @@
 //! Several aggregating queries over the same tables, worked out in one pass.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{filtered, has_subquery, rename};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{filtered, has_subquery, rename};
 
 /// `other` under `first`'s relation names, if the two have the same `FROM` and no subqueries in `WHERE`.
 pub(in crate::rewrite) fn aligned(first: &Block, other: &Block, facts: &Facts) -> Option<Block> {

@@ -4,14 +4,14 @@
 //! Each aggregate must be a `count`, `sum`, `avg`, `min` or `max` of that one table, with a known type, unable to
 //! fail. The table is grouped by all its other columns that the query uses, whose equal values must be identical.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, free_columns, has_subquery, only_mentions};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::partial::{Partial, SHRINKAGE};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, joins, when};
-use crate::rewrite::syntax::{ColumnRef, free_columns, has_subquery, only_mentions};
 
 pub(super) const RULE: Rule = Rule {
     name: "aggregate_before_join",

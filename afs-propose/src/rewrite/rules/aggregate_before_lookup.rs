@@ -4,8 +4,9 @@
 //! Each aggregate must be a `count`, `sum`, `avg`, `min` or `max` that cannot fail. Only its `FILTER`, or the test
 //! of a `CASE` around its value, may use the tables that are looked up. Equal keys must be identical.
 
+use afs_sql::binder::facts::Facts;
+
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::partial::{group_early, largest, measured, shrinks, with_filters};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, joins, when};

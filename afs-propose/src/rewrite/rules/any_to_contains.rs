@@ -2,14 +2,14 @@
 //!
 //! The value must be a literal or a parameter that the element type holds unchanged.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{column, integer, peel, string};
+use afs_sql::binder::types::{Type, is_untyped};
 use afs_core::TypeCategory::{Array, Enum, Integer, Text, Uuid};
 use sqlparser::ast::{BinaryOperator, Expr};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{column, integer, peel, string};
-use crate::rewrite::types::{Type, is_untyped};
 
 pub(super) const RULE: Rule = Rule {
     name: "any_to_contains",

@@ -3,17 +3,17 @@
 //!
 //! The arithmetic must be exact: no floats, no months, and no days where a time zone can change their length.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, atom, column, comparisons, integer, list, peel, string};
+use afs_sql::binder::types::{Type, internal_name, is_untyped};
 use afs_core::TypeCategory::{Date, Decimal, Integer, Timestamp, TimestampTz};
 use sqlparser::ast::{BinaryOperator, Expr};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::patterns::clock::Unit;
 use crate::rewrite::patterns::zone::Zone;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{ColumnRef, Op, atom, column, comparisons, integer, list, peel, string};
-use crate::rewrite::types::{Type, internal_name, is_untyped};
 
 pub(super) const RULE: Rule = Rule {
     name: "arithmetic_to_range",

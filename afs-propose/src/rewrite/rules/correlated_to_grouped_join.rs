@@ -4,13 +4,14 @@
 //! The subquery must depend on the outer row only by equalities between columns that compare alike, and must
 //! not be able to fail on groups that it never saw. A count of no rows stays 0.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, column, free_columns, parse_expr, push_new};
+
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::correlation::{Correlated, Link, correlated, value_or_empty};
 use crate::rewrite::patterns::shared_scan::{add_aggregates, aligned, shared};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{repeats_subplan, when};
-use crate::rewrite::syntax::{ColumnRef, Op, column, free_columns, parse_expr, push_new};
 
 pub(super) const RULE: Rule = Rule {
     name: "correlated_to_grouped_join",

@@ -2,12 +2,13 @@
 //!
 //! The equalities must cover a unique key that cannot be deferred, so that the join adds no row.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{Op, column, parse_expr};
+
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::correlation::{Correlated, correlated};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{repeats_subplan, when};
-use crate::rewrite::syntax::{Op, column, parse_expr};
 
 pub(super) const RULE: Rule = Rule {
     name: "correlated_to_join",

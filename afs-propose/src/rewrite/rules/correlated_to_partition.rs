@@ -4,16 +4,16 @@
 //! The outer query must inner-join the same tables under all of the subquery's conditions, so that each of its
 //! rows is in the group that it asks about. The window is worked out before its other conditions.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, Op, call, comparisons, filtered, has_subquery, list, parse_expr, rename,
+};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::correlation::{Correlated, correlated, value_or_empty};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{repeats_subplan, when};
-use crate::rewrite::syntax::{
-    ColumnRef, Op, call, comparisons, filtered, has_subquery, list, parse_expr, rename,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "correlated_to_partition",

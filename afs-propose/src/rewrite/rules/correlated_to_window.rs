@@ -4,12 +4,13 @@
 //! Each comparison must be between the same column on both sides, and the ordering column must be `NOT NULL`.
 //! The window is worked out on the whole table, before the outer query's own conditions.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, call, filtered, list, parse_expr, rename};
+
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::correlation::{Correlated, correlated, value_or_empty};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{repeats_subplan, when};
-use crate::rewrite::syntax::{ColumnRef, Op, call, filtered, list, parse_expr, rename};
 
 pub(super) const RULE: Rule = Rule {
     name: "correlated_to_window",

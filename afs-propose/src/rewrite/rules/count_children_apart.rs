@@ -4,14 +4,15 @@
 //! No aggregate may care about repeated rows. A child must be used only in its aggregates, and must be joined
 //! by equality to columns that are fixed within a group.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, call, column, equated, mentions, only_mentions, parse_expr, push_new,
+};
+
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::correlation::value_or_empty;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, joins, when};
-use crate::rewrite::syntax::{
-    ColumnRef, call, column, equated, mentions, only_mentions, parse_expr, push_new,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "count_children_apart",

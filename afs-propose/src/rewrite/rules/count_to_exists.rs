@@ -3,15 +3,15 @@
 //!
 //! The count must be used for nothing but one comparison with a number.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    Op, call, column, comparisons, equated, find_here, free_columns, integer, parse_expr, peel,
+};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{
-    Op, call, column, comparisons, equated, find_here, free_columns, integer, parse_expr, peel,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "count_to_exists",

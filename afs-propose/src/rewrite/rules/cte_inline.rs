@@ -4,12 +4,12 @@
 //! It must not write or recurse, and must give the same rows each time. No condition may be able to fail on the
 //! rows that the CTE used to keep from it.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{any_query, fold};
 use sqlparser::ast::{CteAsMaterialized, Query, SetExpr};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{stores_cte, when};
-use crate::rewrite::syntax::{any_query, fold};
 
 pub(super) const RULE: Rule = Rule {
     name: "cte_inline",

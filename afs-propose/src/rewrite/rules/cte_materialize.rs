@@ -2,13 +2,13 @@
 //!
 //! It must not be able to fail on the rows that its reader's conditions used to keep from it.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::fold;
 use sqlparser::ast::{CteAsMaterialized, Query};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{regroups, when};
-use crate::rewrite::syntax::fold;
 
 pub(super) const RULE: Rule = Rule {
     name: "cte_materialize",

@@ -4,22 +4,22 @@
 //! The other side must be the same for every row. Where a time zone's clocks change across a boundary, the range
 //! is widened by that much and the original condition stays.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    Op, any_expr, atom, call, column, comparisons, free_columns, has_subquery, integer, list, memberships,
+    peel, string,
+};
+use afs_sql::binder::types::{Type, internal_name, is_untyped};
 use afs_core::TypeCategory::{self, Date, Timestamp, TimestampTz};
 use jiff::ToSpan;
 use jiff::civil::{self, DateTime};
 use sqlparser::ast::Expr;
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::patterns::clock::{Literal, Reading, Unit};
 use crate::rewrite::patterns::zone::Zone;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{
-    Op, any_expr, atom, call, column, comparisons, free_columns, has_subquery, integer, list, memberships,
-    peel, string,
-};
-use crate::rewrite::types::{Type, internal_name, is_untyped};
 
 pub(super) const RULE: Rule = Rule {
     name: "date_to_range",

@@ -3,8 +3,9 @@
 //!
 //! Repeated rows must make no difference, and equal keys must be identical.
 
+use afs_sql::binder::facts::Facts;
+
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::partial::{group_early, largest, shrinks, with_filters};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, joins, when};

@@ -4,10 +4,10 @@
 //! Repeated rows must make no difference to any reader, and equal values of the columns that they use must be
 //! identical. The CTE must be a join that does not group, number or limit its rows.
 
+use afs_sql::binder::facts::Facts;
 use sqlparser::ast::Query;
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::cte::with_readers;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{joins, when};

@@ -4,9 +4,9 @@
 //! The subquery must depend on the outer row only by one equality, and be unable to fail. `IN` gives NULL where
 //! `EXISTS` gave false, so this is only for `WHERE` and `ON`.
 
+use afs_sql::binder::facts::Facts;
 use sqlparser::ast::Expr;
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::membership::{existence, listed};
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{runs_subplan, when};

@@ -2,10 +2,11 @@
 //!
 //! None of its tables may have row-level security, which would then apply as a different role.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{aliases_within, base_name};
+
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
-use crate::rewrite::syntax::{aliases_within, base_name};
 
 pub(super) const RULE: Rule = Rule {
     name: "expand_view",

@@ -5,17 +5,17 @@
 //! Every reader must have such a condition. Its columns must be keys of every grouping, window and `DISTINCT ON`
 //! inside, so that whole groups go and none changes. There must be no `LIMIT` inside.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, all_of, any_of, column, conjuncts, equated, free_columns, parse_expr, same, substitute,
+};
 use sqlparser::ast::{Expr, Query, SetExpr};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::cte::{Reader, with_readers};
 use crate::rewrite::patterns::feed::{is_copyable, joined_filter};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{stores_cte, when};
-use crate::rewrite::syntax::{
-    ColumnRef, all_of, any_of, column, conjuncts, equated, free_columns, parse_expr, same, substitute,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "filter_shared_cte",

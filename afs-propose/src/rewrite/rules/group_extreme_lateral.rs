@@ -3,14 +3,14 @@
 //!
 //! The only aggregate must be the `min` or `max` of a column. A group of NULLs keeps its row.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{call, column};
 use sqlparser::ast::{OrderByExpr, OrderByOptions, OrderBySort};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::per_group::{First, read_first};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{call, column};
 
 pub(super) const RULE: Rule = Rule {
     name: "group_extreme_lateral",

@@ -4,17 +4,17 @@
 //!
 //! The table must be used only in equalities and that one comparison, of whole numbers, decimals or times.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, Op, atom, column, comparisons, equated, mentions, only_mentions, parse_expr, push_new,
+};
 use afs_core::TypeCategory::{Decimal, Integer};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::membership::sought;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{joins, when};
-use crate::rewrite::syntax::{
-    ColumnRef, Op, atom, column, comparisons, equated, mentions, only_mentions, parse_expr, push_new,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "inequality_to_extremes",

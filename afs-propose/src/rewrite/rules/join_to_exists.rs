@@ -3,11 +3,12 @@
 //!
 //! The joined tables must be used only in conditions, and the query must not care about repeated rows.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{equated, mentions, parse_expr};
+
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, joins, when};
-use crate::rewrite::syntax::{equated, mentions, parse_expr};
 
 pub(super) const RULE: Rule = Rule {
     name: "join_to_exists",

@@ -4,8 +4,9 @@
 //! The order within a group must be on one table's columns. The values of `k` come from a joined table, from a
 //! parent under a validated foreign key, or from the index itself.
 
+use afs_sql::binder::facts::Facts;
+
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::per_group::{First, read_first};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};

@@ -3,12 +3,12 @@
 //!
 //! The moved tables' conditions must use no left-joined table.
 
+use afs_sql::binder::syntax::{free_columns, has_subquery, mentions};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{keeps_unmatched, when};
-use crate::rewrite::syntax::{free_columns, has_subquery, mentions};
 
 pub(super) const RULE: Rule = Rule {
     name: "left_join_last",

@@ -2,8 +2,9 @@
 //!
 //! A condition of `WHERE` or of an inner join must fail wherever a column of `b` is NULL.
 
+use afs_sql::binder::facts::Facts;
+
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{keeps_unmatched, when};
 

@@ -2,13 +2,13 @@
 //!
 //! The tested column must be `NOT NULL`, and nothing else may use the table.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{column, parse_expr};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{discards_rows, joins, when};
-use crate::rewrite::syntax::{column, parse_expr};
 
 pub(super) const RULE: Rule = Rule {
     name: "left_join_to_not_exists",

@@ -3,14 +3,14 @@
 //!
 //! The limit must be a plain number, and the query must not group or remove duplicates.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{column, equated, free_columns, peel};
 use sqlparser::ast::{BinaryOperator, Expr, InTarget};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::per_group::{First, read_first};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{sorts, walks_index, when};
-use crate::rewrite::syntax::{column, equated, free_columns, peel};
 
 pub(super) const RULE: Rule = Rule {
     name: "limit_per_key",

@@ -4,14 +4,14 @@
 //!
 //! The order is the same, so there is no condition.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{call, column, parse_expr};
 use afs_core::TypeCategory::{Date, Decimal, Integer};
 
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::plain_keys;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{walks_index, when};
-use crate::rewrite::syntax::{call, column, parse_expr};
 
 pub(super) const RULE: Rule = Rule {
     name: "limit_without_index_walk",

@@ -2,13 +2,13 @@
 //!
 //! The configuration is the one that the application's session uses by default.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{call, parse_expr, replace_here};
 use afs_core::quote_literal;
 use sqlparser::ast::{BinaryOperator, Expr};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{call, parse_expr, replace_here};
 
 pub(super) const RULE: Rule = Rule {
     name: "name_text_search_config",

@@ -2,14 +2,14 @@
 //!
 //! A literal must be spelled exactly as the column's type prints it, and a default must fail the comparison.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, call, column, comparisons, integer, list, memberships, string};
 use afs_core::TypeCategory::{Enum, Integer, Text, Uuid};
 use sqlparser::ast::Expr;
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{ColumnRef, Op, call, column, comparisons, integer, list, memberships, string};
 
 pub(super) const RULE: Rule = Rule {
     name: "needless_cast",

@@ -3,13 +3,13 @@
 //! The distinct columns must identify a row of every table, through unique keys that are `NOT NULL` and not
 //! deferrable, and through the join's equalities. Statistics that merely look unique count for nothing.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, call, column, equated, free_columns, push_new};
 use sqlparser::ast::{Expr, FunctionArguments};
 
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{ColumnRef, call, column, equated, free_columns, push_new};
 
 pub(super) const RULE: Rule = Rule {
     name: "needless_distinct",

@@ -4,11 +4,12 @@
 //! The foreign key must be validated and not deferrable, with no row-level security on the parent. If it can be
 //! NULL, `IS NOT NULL` takes the join's place.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, Op, column, comparisons, mentions, parse_expr, substitute};
+
 use crate::rewrite::block::{Block, Join};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{joins, when};
-use crate::rewrite::syntax::{ColumnRef, Op, column, comparisons, mentions, parse_expr, substitute};
 
 pub(super) const RULE: Rule = Rule {
     name: "needless_join",

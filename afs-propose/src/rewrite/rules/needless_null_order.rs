@@ -2,12 +2,13 @@
 //!
 //! The column must never be NULL in the rows that are sorted.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::column;
+
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::{is_descending, plain_keys};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{sorts, when};
-use crate::rewrite::syntax::column;
 
 pub(super) const RULE: Rule = Rule {
     name: "needless_null_order",

@@ -3,14 +3,14 @@
 //!
 //! The columns must be `NOT NULL` and the subquery must have no other condition, so that it sees the row itself.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{Op, column, comparisons, negated, parse_expr};
 use afs_core::TypeCategory::{Decimal, Float, Integer};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{joins, when};
-use crate::rewrite::syntax::{Op, column, comparisons, negated, parse_expr};
 
 pub(super) const RULE: Rule = Rule {
     name: "no_later_row_to_max",

@@ -3,17 +3,17 @@
 //! That is exact where neither side can be NULL. Otherwise, in a `WHERE` or `ON` and for one column, tests are
 //! added that keep `NOT IN`'s answer: nothing passes a list with a NULL, and a NULL passes only an empty list.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, atom, column, conjuncts, free_columns, has_subquery, list, negated, parse_expr, peel,
+};
 use afs_core::TypeCategory;
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, Query};
 
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{runs_subplan, when};
-use crate::rewrite::syntax::{
-    ColumnRef, atom, column, conjuncts, free_columns, has_subquery, list, negated, parse_expr, peel,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "not_in_to_not_exists",
@@ -127,7 +127,7 @@ fn listing(query: &Query, facts: &Facts) -> Option<(Block, Vec<Listed>)> {
         return None;
     }
     let alias = facts.fresh("listed");
-    let names = crate::rewrite::names::output_names(&query.body)?;
+    let names = afs_sql::binder::output_names(&query.body)?;
     let listed = names.iter().enumerate().map(|(at, name)| Listed {
         column: ColumnRef::new(&alias, name),
         not_null: block.as_ref().is_some_and(|block| not_null(block, at)),

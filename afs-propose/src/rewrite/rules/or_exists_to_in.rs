@@ -4,13 +4,13 @@
 //! Each subquery must depend on the outer row only by one equality, with the same column, and be unable to fail.
 //! `IN` gives NULL where `EXISTS` gave false, so this is only for `WHERE` and `ON`, and not under `NOT`.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{disjuncts, list};
 use sqlparser::ast::Expr;
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::membership::{existence, listed};
 use crate::rewrite::rule::{Finds, Rule, Site, Step};
 use crate::rewrite::symptoms::{runs_subplan, when};
-use crate::rewrite::syntax::{disjuncts, list};
 
 pub(super) const RULE: Rule = Rule {
     name: "or_exists_to_in",

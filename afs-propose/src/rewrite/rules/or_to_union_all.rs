@@ -3,17 +3,17 @@
 //! Each branch leaves out what the earlier ones found, so duplicates and NULLs come out as before. The tables
 //! are read once for each branch, so they must give the same rows each time.
 
-use sqlparser::ast::Expr;
-
-use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
-use crate::rewrite::needs::Need;
-use crate::rewrite::rule::{Finds, Rule, Step};
-use crate::rewrite::symptoms::{discards_rows, when};
-use crate::rewrite::syntax::{
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
     any_of, column, comparisons, conjuncts, disjuncts, free_columns, has_subquery, list, memberships,
     parse_expr, push_new,
 };
+use sqlparser::ast::Expr;
+
+use crate::rewrite::block::{Block, Source};
+use crate::rewrite::needs::Need;
+use crate::rewrite::rule::{Finds, Rule, Step};
+use crate::rewrite::symptoms::{discards_rows, when};
 
 pub(super) const RULE: Rule = Rule {
     name: "or_to_union_all",

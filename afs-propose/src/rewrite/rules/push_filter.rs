@@ -5,14 +5,14 @@
 //! The column must be a key of every grouping, window and `DISTINCT ON` inside, so that whole groups go and
 //! none changes. There must be no `LIMIT` inside.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{ColumnRef, column, equated, free_columns, same, substitute};
 use sqlparser::ast::{Expr, Query};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::patterns::feed::{Feed, is_copyable, joined_filter};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, stores_cte, when};
-use crate::rewrite::syntax::{ColumnRef, column, equated, free_columns, same, substitute};
 
 pub(super) const RULE: Rule = Rule {
     name: "push_filter",

@@ -3,10 +3,10 @@
 //!
 //! Each aggregate must be a `count`, `sum`, `avg`, `min` or `max`. Equal keys must be identical.
 
+use afs_sql::binder::facts::Facts;
 use sqlparser::ast::{Query, TableFactor};
 
 use crate::rewrite::block::Block;
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::partial::group_early;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};

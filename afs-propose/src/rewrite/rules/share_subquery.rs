@@ -5,15 +5,15 @@
 
 use std::ops::ControlFlow;
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{GO_ON, same};
 use afs_sql::walk;
 use sqlparser::ast::{Query, TableFactor, Visitor, VisitorMut};
 
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::cte::{define_first, is_movable};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{GO_ON, same};
 
 pub(super) const RULE: Rule = Rule {
     name: "share_subquery",

@@ -3,20 +3,20 @@
 //!
 //! They must aggregate the same `FROM` without grouping, use no outer column, and be unable to fail.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, GO_ON, all_of, any_of, any_query, has_subquery, parse_expr, push_new,
+};
 use afs_sql::walk;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Query, VisitorMut};
 
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::cte::{define_first, is_movable};
 use crate::rewrite::patterns::shared_scan::{add_aggregates, aligned, shared};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{
-    ColumnRef, GO_ON, all_of, any_of, any_query, has_subquery, parse_expr, push_new,
-};
 
 pub(super) const RULE: Rule = Rule {
     name: "single_pass_filter",

@@ -3,13 +3,14 @@
 //!
 //! The query must not care how often a value comes, and equal values must be identical. NULL is kept.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{call, column};
+
 use crate::rewrite::block::{Block, Source};
-use crate::rewrite::facts::Facts;
 use crate::rewrite::needs::Need;
 use crate::rewrite::patterns::distinct_values::distinct_values;
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{call, column};
 
 pub(super) const RULE: Rule = Rule {
     name: "skip_scan",

@@ -3,14 +3,14 @@
 //!
 //! It must be the query's only window, and its reader must keep only low numbers. `rank()` keeps its ties.
 
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{Op, call, column, comparisons, integer, parse_expr, peel};
 use sqlparser::ast::{Expr, Query, WindowType};
 
-use crate::rewrite::facts::Facts;
 use crate::rewrite::patterns::feed::Feed;
 use crate::rewrite::patterns::per_group::{First, read_first};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
-use crate::rewrite::syntax::{Op, call, column, comparisons, integer, parse_expr, peel};
 
 pub(super) const RULE: Rule = Rule {
     name: "top_rows_lateral",

@@ -16,19 +16,19 @@ fn split(expr: &Expr, joint: &BinaryOperator, terms: &mut Vec<Expr>) {
     }
 }
 
-pub(in crate::rewrite) fn conjuncts(expr: &Expr) -> Vec<Expr> {
+pub fn conjuncts(expr: &Expr) -> Vec<Expr> {
     let mut terms = Vec::new();
     split(expr, &BinaryOperator::And, &mut terms);
     terms
 }
 
-pub(in crate::rewrite) fn disjuncts(expr: &Expr) -> Vec<Expr> {
+pub fn disjuncts(expr: &Expr) -> Vec<Expr> {
     let mut terms = Vec::new();
     split(expr, &BinaryOperator::Or, &mut terms);
     terms
 }
 
-pub(in crate::rewrite) fn all_of<'a>(terms: impl IntoIterator<Item = &'a Expr>) -> String {
+pub fn all_of<'a>(terms: impl IntoIterator<Item = &'a Expr>) -> String {
     let term = |term: &Expr| match term {
         Expr::BinaryOp { op: BinaryOperator::Or, .. } => format!("({term})"),
         _ => term.to_string(),
@@ -36,7 +36,7 @@ pub(in crate::rewrite) fn all_of<'a>(terms: impl IntoIterator<Item = &'a Expr>) 
     list(terms.into_iter().map(term), " AND ")
 }
 
-pub(in crate::rewrite) fn any_of(terms: &[Expr]) -> String {
+pub fn any_of(terms: &[Expr]) -> String {
     let term = |term: &Expr| match term {
         Expr::BinaryOp { op: BinaryOperator::And, .. } => format!("({term})"),
         _ => term.to_string(),
@@ -46,7 +46,7 @@ pub(in crate::rewrite) fn any_of(terms: &[Expr]) -> String {
 
 /// An ordering or equality operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::rewrite) enum Op {
+pub enum Op {
     Eq,
     NotEq,
     Lt,
@@ -75,7 +75,7 @@ impl fmt::Display for Op {
 }
 
 /// A comparison read in both directions; nothing for any other expression.
-pub(in crate::rewrite) fn comparisons(expr: &Expr) -> Vec<(&Expr, Op, &Expr)> {
+pub fn comparisons(expr: &Expr) -> Vec<(&Expr, Op, &Expr)> {
     let Expr::BinaryOp { left, op, right } = peel(expr) else { return Vec::new() };
     let op = match op {
         BinaryOperator::Eq => Op::Eq,
@@ -90,7 +90,7 @@ pub(in crate::rewrite) fn comparisons(expr: &Expr) -> Vec<(&Expr, Op, &Expr)> {
 }
 
 /// The two sides of `x = v`, `x IN (v, w)` or `x = ANY (ARRAY[v, w])`, in each way that it can be read.
-pub(in crate::rewrite) fn memberships(expr: &Expr) -> Vec<(&Expr, Vec<&Expr>)> {
+pub fn memberships(expr: &Expr) -> Vec<(&Expr, Vec<&Expr>)> {
     match peel(expr) {
         Expr::In { expr, target: InTarget::List(values), negated: false, .. } => {
             vec![(peel(expr), values.iter().map(peel).collect())]
@@ -108,7 +108,7 @@ pub(in crate::rewrite) fn memberships(expr: &Expr) -> Vec<(&Expr, Vec<&Expr>)> {
 }
 
 /// What a `NOT` applies to.
-pub(in crate::rewrite) fn negated(expr: &Expr) -> Option<&Expr> {
+pub fn negated(expr: &Expr) -> Option<&Expr> {
     match peel(expr) {
         Expr::UnaryOp { op: UnaryOperator::Not, expr } => Some(peel(expr)),
         _ => None,
@@ -116,7 +116,7 @@ pub(in crate::rewrite) fn negated(expr: &Expr) -> Option<&Expr> {
 }
 
 /// For `alias.column = other`, where the other side has nothing from `alias`, those two.
-pub(in crate::rewrite) fn equated<'a>(condition: &'a Expr, alias: &str) -> Option<(ColumnRef, &'a Expr)> {
+pub fn equated<'a>(condition: &'a Expr, alias: &str) -> Option<(ColumnRef, &'a Expr)> {
     comparisons(condition).into_iter().find_map(|(left, op, right)| {
         let own = column(left).filter(|own| own.alias == alias)?;
         (op == Op::Eq && !mentions(right, alias)).then_some((own, right))

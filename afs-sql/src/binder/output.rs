@@ -2,14 +2,14 @@
 
 use sqlparser::ast::{AccessExpr, Expr, SelectItem, SetExpr, TrimWhereField};
 
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{base_name, column, fold, parts};
-use crate::rewrite::types::internal_name;
+use super::facts::Facts;
+use super::syntax::{base_name, column, fold, parts};
+use super::types::internal_name;
 
-pub(in crate::rewrite) const NAMELESS: &str = "?column?";
+pub const NAMELESS: &str = "?column?";
 
 /// What a column with no `AS` is called.
-pub(in crate::rewrite) fn output_name(expr: &Expr) -> String {
+pub fn output_name(expr: &Expr) -> String {
     firm_name(expr).or_else(|| fallback_name(expr)).unwrap_or_else(|| NAMELESS.to_owned())
 }
 
@@ -66,7 +66,7 @@ fn fallback_name(expr: &Expr) -> Option<String> {
 }
 
 /// The names of a query's columns, unless it has a `*` or is a list of values.
-pub(in crate::rewrite) fn output_names(body: &SetExpr) -> Option<Vec<String>> {
+pub fn output_names(body: &SetExpr) -> Option<Vec<String>> {
     let name = |item: &SelectItem| match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(fold(alias)),
         SelectItem::UnnamedExpr(expr) => Some(output_name(expr)),

@@ -4,12 +4,12 @@ use afs_core::Engine;
 use sqlparser::ast::{Expr, Ident, OrderByExpr, OrderByOptions, Value};
 
 /// A name that is quoted only where it has to be.
-pub(crate) fn spelled(name: &str, engine: Engine) -> Ident {
+pub fn spelled(name: &str, engine: Engine) -> Ident {
     if engine.quote_ident(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
 }
 
 /// `ORDER BY ALL` spelled out, for a query with so many columns.
-pub(crate) fn by_position(columns: usize, options: &OrderByOptions) -> Vec<OrderByExpr> {
+pub fn by_position(columns: usize, options: &OrderByOptions) -> Vec<OrderByExpr> {
     let position = |at: usize| OrderByExpr {
         expr: Expr::value(Value::Number(at.to_string(), false)),
         options: options.clone(),

@@ -5,26 +5,32 @@
 //! Whatever is not understood, and any volatile function, makes binding fail, and so no rule applies.
 
 mod aliases;
+pub mod duckdb;
 mod expressions;
+pub mod facts;
+mod failures;
 mod from;
 mod output;
 mod print;
 mod query;
 mod repeats;
+pub mod spelling;
+pub mod syntax;
+pub mod types;
 
 use std::collections::{HashMap, HashSet};
 
-use afs_core::{Catalog, TableName};
+use afs_core::{Catalog, Column, Table, TableName};
 use sqlparser::ast::{Ident, Statement};
 
-pub(super) use self::from::{join_conditions, own_aliases};
-pub(super) use self::output::{NAMELESS, output_name, output_names};
-pub(super) use self::print::print;
-use super::facts::{Facts, Relation};
-use super::syntax::{ColumnRef, fold};
+pub use self::from::{join_conditions, own_aliases};
+pub use self::output::{NAMELESS, output_name, output_names};
+pub use self::print::print;
+use self::facts::{Facts, Relation};
+use self::syntax::{ColumnRef, fold};
 
 /// A statement with its names resolved.
-pub(super) struct Bound<'a> {
+pub struct Bound<'a> {
     pub statement: Statement,
     pub facts: Facts<'a>,
     pub style: Style,
@@ -32,7 +38,7 @@ pub(super) struct Bound<'a> {
 
 /// How the user writes, so that a rewrite differs from the original only where it has to.
 #[derive(Clone, Default)]
-pub(super) struct Style {
+pub struct Style {
     spellings: HashMap<String, Ident>,
     unqualified: HashSet<String>,
     /// The relation and name of each column that is written unqualified.
@@ -46,22 +52,22 @@ pub(super) struct Style {
     /// For DuckDB: the names that are given with `AS`.
     aliased: HashSet<String>,
     /// For DuckDB: how quoted names were written before they were lowered.
-    pub cases: super::duckdb::Cases,
+    pub cases: duckdb::Cases,
     /// For DuckDB, which names a result column by its expression's text: the original's names.
     pub shown: Vec<String>,
 }
 
-pub(super) fn bind(mut statement: Statement, catalog: &Catalog) -> Option<Bound<'_>> {
-    let mut binder = Binder {
-        facts: Facts::new(catalog),
-        style: Style::default(),
-        scopes: Vec::new(),
-        ctes: Vec::new(),
-        views: Vec::new(),
-    };
+pub fn bind(mut statement: Statement, catalog: &Catalog) -> Option<Bound<'_>> {
+    let mut binder = Binder::new(catalog);
     binder.statement(&mut statement)?;
     binder.facts.read_as_sets = repeats::read_as_sets(&statement);
     Some(Bound { statement, facts: binder.facts, style: binder.style })
+}
+
+/// The stored column that each column of a query's result passes on.
+pub fn origins<'a>(sql: &str, catalog: &'a Catalog) -> Option<Vec<Option<(&'a Table, &'a Column)>>> {
+    let fields = Binder::new(catalog).query(&mut syntax::parse_query(sql)?)?;
+    Some(fields.into_iter().map(|field| field.origin).collect())
 }
 
 struct Binder<'a> {
@@ -110,7 +116,12 @@ impl Scope {
     }
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    fn new(catalog: &'a Catalog) -> Self {
+        let (style, scopes, ctes, views) = Default::default();
+        Self { facts: Facts::new(catalog), style, scopes, ctes, views }
+    }
+
     fn is_duckdb(&self) -> bool {
         self.facts.is_duckdb()
     }

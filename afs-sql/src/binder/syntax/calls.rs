@@ -5,17 +5,17 @@ use sqlparser::ast::{
 };
 
 use super::{all_of, parse_expr, parts, peel};
-use crate::rewrite::types::internal_name;
+use crate::binder::types::internal_name;
 
 /// A call with unnamed arguments and no inner `ORDER BY`. `count(*)` has no arguments.
-pub(in crate::rewrite) struct Call<'a> {
+pub struct Call<'a> {
     pub name: String,
     pub args: Vec<&'a Expr>,
     pub distinct: bool,
     pub function: &'a Function,
 }
 
-pub(in crate::rewrite) fn call(expr: &Expr) -> Option<Call<'_>> {
+pub fn call(expr: &Expr) -> Option<Call<'_>> {
     let Expr::Function(function) = peel(expr) else { return None };
     let name = match parts(&function.name).as_slice() {
         [name] => name.clone(),
@@ -40,12 +40,12 @@ pub(in crate::rewrite) fn call(expr: &Expr) -> Option<Call<'_>> {
     Some(call)
 }
 
-pub(in crate::rewrite) fn is_window(expr: &Expr) -> bool {
+pub fn is_window(expr: &Expr) -> bool {
     matches!(expr, Expr::Function(function) if function.over.is_some())
 }
 
 /// The aggregate, counting only the rows that also meet these conditions.
-pub(in crate::rewrite) fn filtered(aggregate: &Expr, conditions: &[Expr]) -> Option<Expr> {
+pub fn filtered(aggregate: &Expr, conditions: &[Expr]) -> Option<Expr> {
     let Expr::Function(mut function) = aggregate.clone() else { return None };
     if !conditions.is_empty() {
         let all = all_of(conditions.iter().chain(function.filter.as_deref()));
@@ -55,7 +55,7 @@ pub(in crate::rewrite) fn filtered(aggregate: &Expr, conditions: &[Expr]) -> Opt
 }
 
 /// The text of a plain string literal.
-pub(in crate::rewrite) fn string(expr: &Expr) -> Option<&str> {
+pub fn string(expr: &Expr) -> Option<&str> {
     match peel(expr) {
         Expr::Value(literal) => match &literal.value {
             Value::SingleQuotedString(text) => Some(text),
@@ -69,7 +69,7 @@ pub(in crate::rewrite) fn string(expr: &Expr) -> Option<&str> {
 }
 
 /// A whole number, perhaps quoted or cast as drivers send it.
-pub(in crate::rewrite) fn integer(expr: &Expr) -> Option<i64> {
+pub fn integer(expr: &Expr) -> Option<i64> {
     const WHOLE: &[&str] = &["int2", "int4", "int8", "numeric"];
     match peel(expr) {
         Expr::Value(literal) => match &literal.value {

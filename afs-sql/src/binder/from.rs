@@ -6,9 +6,9 @@ use sqlparser::ast::{
 };
 
 use super::{Binder, Entry, Scope, only};
-use crate::rewrite::facts::{Field, Relation};
-use crate::rewrite::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
-use crate::spelling::spelled;
+use super::facts::{Field, Relation};
+use super::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
+use super::spelling::spelled;
 
 /// Views within views can multiply, so both their depth and the number of relations are bounded.
 const MAX_VIEW_DEPTH: usize = 4;
@@ -17,7 +17,7 @@ const MAX_RELATIONS: usize = 400;
 const ONE_COLUMN: &[&str] = &["generate_series", "unnest", "regexp_split_to_table"];
 
 /// The relations that a `FROM` itself lists.
-pub(in crate::rewrite) fn own_aliases(from: &[TableWithJoins]) -> Vec<String> {
+pub fn own_aliases(from: &[TableWithJoins]) -> Vec<String> {
     let factors = from
         .iter()
         .flat_map(|tree| [&tree.relation].into_iter().chain(tree.joins.iter().map(|join| &join.relation)));
@@ -30,7 +30,7 @@ pub(in crate::rewrite) fn own_aliases(from: &[TableWithJoins]) -> Vec<String> {
     factors.flat_map(aliases).collect()
 }
 
-pub(in crate::rewrite) fn join_conditions(from: &mut [TableWithJoins]) -> impl Iterator<Item = &mut Expr> {
+pub fn join_conditions(from: &mut [TableWithJoins]) -> impl Iterator<Item = &mut Expr> {
     from.iter_mut().flat_map(|tree| &mut tree.joins).filter_map(|join| {
         match sides(&mut join.join_operator)? {
             (JoinConstraint::On(condition), ..) => Some(condition),

@@ -1,6 +1,6 @@
 //! Turns a bound statement back into SQL that reads as the user's did.
 
-use afs_sql::walk;
+use crate::walk;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
@@ -13,16 +13,16 @@ use sqlparser::ast::{
 use super::output::{NAMELESS, natural_name};
 use super::query::is_bare;
 use super::{Bound, Style, bind, only, own_aliases};
-use crate::rewrite::facts::Facts;
-use crate::rewrite::syntax::{
+use super::facts::Facts;
+use super::syntax::{
     ColumnRef, GO_ON, alias_slot, any_expr, base_name, column, free_columns, has_subquery, parse_statement,
     parts, same, unused,
 };
-use crate::spelling::spelled;
+use super::spelling::spelled;
 
 /// The text, provided that it binds to the same statement again.
-pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> {
-    let sql = afs_sql::pretty(&unbound(bound, style, None).to_string());
+pub fn print(bound: &Bound, style: &Style) -> Option<String> {
+    let sql = crate::pretty(&unbound(bound, style, None).to_string());
     let again = bind(parse_statement(&sql)?, bound.facts.catalog)?;
     same(&again.statement, &bound.statement).then_some(())?;
     if !bound.facts.is_duckdb() {
@@ -30,7 +30,7 @@ pub(in crate::rewrite) fn print(bound: &Bound, style: &Style) -> Option<String> 
     }
     let Statement::Query(query) = &bound.statement else { return None };
     let first = first_select(&query.body).filter(|first| first.projection.len() == style.shown.len())?;
-    Some(afs_sql::pretty(&unbound(bound, style, Some(first)).to_string()))
+    Some(crate::pretty(&unbound(bound, style, Some(first)).to_string()))
 }
 
 /// With `first`, the `SELECT` that names the result, DuckDB's names are put back too.

@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use afs_sql::walk;
+use crate::walk;
 use sqlparser::ast::{Expr, Ident, Query, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
 
 use super::{ColumnRef, GO_ON, alias_of, any_expr, column, push_new};
 
 /// The columns that it takes from relations outside itself, each once.
-pub(in crate::rewrite) fn free_columns(node: &impl Visit) -> Vec<ColumnRef> {
+pub fn free_columns(node: &impl Visit) -> Vec<ColumnRef> {
     let (own, mut found) = (aliases_within(node), Vec::new());
     let _ = walk::read_expressions(node, |expr| {
         if let Some(column) = column(expr).filter(|column| !own.contains(&column.alias)) {
@@ -19,18 +19,18 @@ pub(in crate::rewrite) fn free_columns(node: &impl Visit) -> Vec<ColumnRef> {
     found
 }
 
-pub(in crate::rewrite) fn mentions(node: &impl Visit, alias: &str) -> bool {
+pub fn mentions(node: &impl Visit, alias: &str) -> bool {
     any_expr(node, |expr| column(expr).is_some_and(|column| column.alias == alias))
 }
 
 /// Whether it takes columns from this relation and from no other.
-pub(in crate::rewrite) fn only_mentions(node: &impl Visit, alias: &str) -> bool {
+pub fn only_mentions(node: &impl Visit, alias: &str) -> bool {
     let columns = free_columns(node);
     !columns.is_empty() && columns.iter().all(|column| column.alias == alias)
 }
 
 /// Every relation that it brings in, at any depth.
-pub(in crate::rewrite) fn aliases_within(node: &impl Visit) -> Vec<String> {
+pub fn aliases_within(node: &impl Visit) -> Vec<String> {
     struct Aliases(Vec<String>);
     impl Visitor for Aliases {
         type Break = ();
@@ -44,7 +44,7 @@ pub(in crate::rewrite) fn aliases_within(node: &impl Visit) -> Vec<String> {
     aliases.0
 }
 
-pub(in crate::rewrite) fn any_query(node: &impl Visit, test: impl FnMut(&Query) -> bool) -> bool {
+pub fn any_query(node: &impl Visit, test: impl FnMut(&Query) -> bool) -> bool {
     struct Queries<F>(F);
     impl<F: FnMut(&Query) -> bool> Visitor for Queries<F> {
         type Break = ();
@@ -55,12 +55,12 @@ pub(in crate::rewrite) fn any_query(node: &impl Visit, test: impl FnMut(&Query) 
     walk::read(node, &mut Queries(test)).is_break()
 }
 
-pub(in crate::rewrite) fn has_subquery(node: &impl Visit) -> bool {
+pub fn has_subquery(node: &impl Visit) -> bool {
     any_query(node, |_| true)
 }
 
 /// Gives each relation in `from` the name at the same place in `to`.
-pub(in crate::rewrite) fn rename(node: &mut impl VisitMut, from: &[String], to: &[String]) {
+pub fn rename(node: &mut impl VisitMut, from: &[String], to: &[String]) {
     struct Rename<'a>(&'a [String], &'a [String]);
     impl VisitorMut for Rename<'_> {
         type Break = ();
@@ -75,7 +75,7 @@ pub(in crate::rewrite) fn rename(node: &mut impl VisitMut, from: &[String], to: 
 }
 
 /// Whether they differ only in what they call their own relations.
-pub(in crate::rewrite) fn same<T: Visit + VisitMut + Clone + PartialEq>(a: &T, b: &T) -> bool {
+pub fn same<T: Visit + VisitMut + Clone + PartialEq>(a: &T, b: &T) -> bool {
     let (ours, theirs) = (aliases_within(a), aliases_within(b));
     if ours.is_empty() || ours.len() != theirs.len() {
         return a == b;
@@ -86,7 +86,7 @@ pub(in crate::rewrite) fn same<T: Visit + VisitMut + Clone + PartialEq>(a: &T, b
 }
 
 /// Replaces columns at any depth.
-pub(in crate::rewrite) fn substitute(node: &mut impl VisitMut, new: impl Fn(&ColumnRef) -> Option<Expr>) {
+pub fn substitute(node: &mut impl VisitMut, new: impl Fn(&ColumnRef) -> Option<Expr>) {
     let _ = walk::edit_expressions(node, |expr| {
         if !matches!(expr, Expr::Nested(_))
             && let Some(new) = column(expr).as_ref().and_then(&new)
@@ -98,7 +98,7 @@ pub(in crate::rewrite) fn substitute(node: &mut impl VisitMut, new: impl Fn(&Col
 }
 
 /// Replaces expressions of this query level, innermost first. Subqueries are offered but not entered.
-pub(in crate::rewrite) fn replace_here(node: &mut impl VisitMut, new: impl FnMut(&Expr) -> Option<Expr>) {
+pub fn replace_here(node: &mut impl VisitMut, new: impl FnMut(&Expr) -> Option<Expr>) {
     struct Here<F>(usize, F);
     impl<F: FnMut(&Expr) -> Option<Expr>> VisitorMut for Here<F> {
         type Break = ();
@@ -121,7 +121,7 @@ pub(in crate::rewrite) fn replace_here(node: &mut impl VisitMut, new: impl FnMut
 }
 
 /// The expressions of this query level that pass a test, each once.
-pub(in crate::rewrite) fn find_here<T: VisitMut + Clone>(
+pub fn find_here<T: VisitMut + Clone>(
     node: &T,
     test: impl Fn(&Expr) -> bool,
 ) -> Vec<Expr> {

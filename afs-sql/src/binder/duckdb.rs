@@ -8,14 +8,14 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, Table, TableKind, TypeCategory, Volatility};
-use afs_sql::walk;
+use crate::walk;
 use sqlparser::ast::{
     Expr, GroupByExpr, Ident, OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, SetQuantifier,
     Statement, TableAlias, TableFactor, VisitorMut, WildcardAdditionalOptions,
 };
 
 use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, any_expr, call, parse_statement};
-use crate::spelling::by_position;
+use super::spelling::by_position;
 
 /// Words that start a clause in DuckDB, and that the parser may take for a table's alias.
 const CLAUSE_WORDS: &[&str] = &["anti", "asof", "at", "pivot", "positional", "qualify", "semi", "unpivot"];
@@ -26,12 +26,12 @@ const DISGUISED: &str = "generate_subscripts geomean geometric_mean json_group_a
 const SYNTAX: &[&str] = &["grouping_id", "if", "ifnull"];
 
 /// The quoted names that were lowered, each with its first spelling.
-pub(super) type Cases = HashMap<String, String>;
+pub type Cases = HashMap<String, String>;
 
 /// A query, if it means in DuckDB what its tree means to the rules.
-pub(super) fn read(sql: &str) -> Option<(Statement, Cases)> {
-    let [mut statement] = afs_sql::parse(sql, Engine::DuckDb).ok()?.try_into().ok()?;
-    if !matches!(statement, Statement::Query(_)) || !afs_sql::says_the_same(sql, &statement.to_string()) {
+pub fn read(sql: &str) -> Option<(Statement, Cases)> {
+    let [mut statement] = crate::parse(sql, Engine::DuckDb).ok()?.try_into().ok()?;
+    if !matches!(statement, Statement::Query(_)) || !crate::says_the_same(sql, &statement.to_string()) {
         return None;
     }
     let mut plain = Plain::default();
@@ -132,7 +132,7 @@ fn matches_by_position(body: &SetExpr) -> bool {
 }
 
 /// The catalog as rules read it. Another engine's is left as it is.
-pub(super) fn readable(catalog: &Catalog) -> Cow<'_, Catalog> {
+pub fn readable(catalog: &Catalog) -> Cow<'_, Catalog> {
     if catalog.engine != Engine::DuckDb {
         return Cow::Borrowed(catalog);
     }
@@ -175,7 +175,7 @@ fn may_vary(definition: &str, catalog: &Catalog) -> bool {
 
 /// Whether text compares by its bytes throughout. A collation there follows a value through casts and calls,
 /// which the rules' types do not track.
-pub(super) fn compares_bytes(bound: &super::names::Bound) -> bool {
+pub fn compares_bytes(bound: &super::Bound) -> bool {
     let mut fields = bound.facts.relations.values().flat_map(|relation| &relation.fields);
     let default = bound.facts.catalog.settings.get("default_collation");
     default.is_none_or(|name| name.is_empty() || name.eq_ignore_ascii_case("binary"))

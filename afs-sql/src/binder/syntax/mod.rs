@@ -1,4 +1,4 @@
-//! Reading and building pieces of a statement whose names are [bound](super::names).
+//! Reading and building pieces of a statement whose names are [bound](super).
 
 mod calls;
 mod conditions;
@@ -8,23 +8,23 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 use afs_core::Engine;
-use afs_sql::tree::folded;
-pub(super) use afs_sql::tree::{any_expr, peel};
+use crate::tree::folded;
+pub use crate::tree::{any_expr, peel};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement, TableAlias, TableFactor};
 
-pub(super) use self::calls::*;
-pub(super) use self::conditions::*;
-pub(super) use self::walks::*;
+pub use self::calls::*;
+pub use self::conditions::*;
+pub use self::walks::*;
 
 /// Parts a relation's name from the number that makes it unique in the statement.
-pub(super) const MARK: char = '\u{1}';
+pub const MARK: char = '\u{1}';
 /// PostgreSQL cuts longer names short.
-pub(super) const LONGEST_NAME: usize = 63;
-pub(super) const GO_ON: ControlFlow<()> = ControlFlow::Continue(());
+pub const LONGEST_NAME: usize = 63;
+pub const GO_ON: ControlFlow<()> = ControlFlow::Continue(());
 
 /// A column of one relation. With an empty name, the relation's whole row.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct ColumnRef {
+pub struct ColumnRef {
     pub alias: String,
     pub name: String,
 }
@@ -48,12 +48,12 @@ impl fmt::Display for ColumnRef {
     }
 }
 
-pub(super) fn quoted(name: &str) -> Ident {
+pub fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
 /// A name as the catalog stores it, cut short as the server would.
-pub(super) fn fold(ident: &Ident) -> String {
+pub fn fold(ident: &Ident) -> String {
     let mut name = folded(ident);
     if !name.contains(MARK) {
         name.truncate(name.floor_char_boundary(LONGEST_NAME));
@@ -61,32 +61,32 @@ pub(super) fn fold(ident: &Ident) -> String {
     name
 }
 
-pub(super) fn parts(name: &ObjectName) -> Vec<String> {
+pub fn parts(name: &ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| part.as_ident().map(fold)).collect()
 }
 
 /// A relation's name without its number.
-pub(super) fn base_name(alias: &str) -> &str {
+pub fn base_name(alias: &str) -> &str {
     alias.split(MARK).next().unwrap_or(alias)
 }
 
-pub(super) fn parse_expr(sql: &str) -> Option<Expr> {
-    afs_sql::parse_expr(sql, Engine::PostgreSql).ok()
+pub fn parse_expr(sql: &str) -> Option<Expr> {
+    crate::parse_expr(sql, Engine::PostgreSql).ok()
 }
 
-pub(super) fn parse_statement(sql: &str) -> Option<Statement> {
-    let [statement] = afs_sql::parse(sql, Engine::PostgreSql).ok()?.try_into().ok()?;
+pub fn parse_statement(sql: &str) -> Option<Statement> {
+    let [statement] = crate::parse(sql, Engine::PostgreSql).ok()?.try_into().ok()?;
     Some(statement)
 }
 
-pub(super) fn parse_query(sql: &str) -> Option<Query> {
+pub fn parse_query(sql: &str) -> Option<Query> {
     match parse_statement(sql)? {
         Statement::Query(query) => Some(*query),
         _ => None,
     }
 }
 
-pub(super) fn column(expr: &Expr) -> Option<ColumnRef> {
+pub fn column(expr: &Expr) -> Option<ColumnRef> {
     match peel(expr) {
         Expr::CompoundIdentifier(parts) if parts.len() == 2 && parts[0].value.contains(MARK) => {
             Some(ColumnRef::new(&parts[0].value, &parts[1].value))
@@ -96,14 +96,14 @@ pub(super) fn column(expr: &Expr) -> Option<ColumnRef> {
     }
 }
 
-pub(super) fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
     list.iter().position(|known| *known == item).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1
     })
 }
 
-pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
+pub fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
     match factor {
         TableFactor::Table { alias, .. }
         | TableFactor::Derived { alias, .. }
@@ -113,7 +113,7 @@ pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
     }
 }
 
-pub(super) fn alias_slot(factor: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
+pub fn alias_slot(factor: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
     match factor {
         TableFactor::Table { alias, .. }
         | TableFactor::Derived { alias, .. }
@@ -123,12 +123,12 @@ pub(super) fn alias_slot(factor: &mut TableFactor) -> Option<&mut Option<TableAl
     }
 }
 
-pub(super) fn list<T: ToString>(items: impl IntoIterator<Item = T>, between: &str) -> String {
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>, between: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
 }
 
 /// The expression in a form that can stand beside any operator.
-pub(super) fn atom(expr: &Expr) -> Expr {
+pub fn atom(expr: &Expr) -> Expr {
     match peel(expr) {
         plain @ (Expr::Identifier(_)
         | Expr::CompoundIdentifier(_)
@@ -144,7 +144,7 @@ pub(super) fn atom(expr: &Expr) -> Expr {
 }
 
 /// A name like `wanted` that is not taken.
-pub(super) fn unused(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
+pub fn unused(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
     let stem = &wanted[..wanted.floor_char_boundary(56)];
     let numbered = (2_u32..).map(|n| format!("{stem}_{n}"));
     std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !taken(name)).unwrap_or_default()

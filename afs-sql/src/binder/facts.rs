@@ -1,6 +1,6 @@
 //! What is known about each relation of a statement, and what follows for its expressions.
 
-use afs_sql::walk;
+use crate::walk;
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -17,7 +17,7 @@ use super::types::Type;
 
 /// A column as a query sees it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Field<'a> {
+pub struct Field<'a> {
     pub name: String,
     pub ty: Option<Type>,
     pub not_null: bool,
@@ -27,7 +27,7 @@ pub(super) struct Field<'a> {
 
 /// A table, view, CTE, subquery or function in a `FROM`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Relation<'a> {
+pub struct Relation<'a> {
     pub fields: Vec<Field<'a>>,
     /// Set where it reads this table's stored rows, under the table's own column names.
     pub table: Option<&'a Table>,
@@ -63,7 +63,7 @@ impl<'a> Relation<'a> {
 }
 
 #[derive(Debug)]
-pub(super) struct Facts<'a> {
+pub struct Facts<'a> {
     pub catalog: &'a Catalog,
     pub relations: HashMap<String, Relation<'a>>,
     pub cte_names: BTreeSet<String>,

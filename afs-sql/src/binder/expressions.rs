@@ -1,6 +1,6 @@
 //! Binds the columns, functions and subqueries in expressions.
 
-use afs_sql::walk;
+use crate::walk;
 use std::ops::ControlFlow;
 
 use afs_core::Volatility;
@@ -10,7 +10,7 @@ use sqlparser::ast::{
 };
 
 use super::{Binder, only};
-use crate::rewrite::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
+use super::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
 
 /// Parts of the grammar that look like calls, and that the catalog does not list.
 const SYNTAX: &str = "array coalesce current_catalog current_date current_role current_schema current_time \

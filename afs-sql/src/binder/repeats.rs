@@ -3,11 +3,11 @@
 
 use std::collections::HashSet;
 
-use afs_sql::walk;
+use crate::walk;
 use sqlparser::ast::{Expr, InTarget, Query, SetExpr, SetOperator, SetQuantifier, Statement};
 
 use super::own_aliases;
-use crate::rewrite::syntax::{GO_ON, any_query};
+use super::syntax::{GO_ON, any_query};
 
 /// The relations that such queries list.
 pub(super) fn read_as_sets(statement: &Statement) -> HashSet<String> {

@@ -8,8 +8,8 @@ use sqlparser::ast::{
 
 use super::output::natural_name;
 use super::{Binder, Scope, join_conditions, only};
-use crate::rewrite::facts::{Field, Relation};
-use crate::rewrite::syntax::{
+use super::facts::{Field, Relation};
+use super::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
     same,
 };

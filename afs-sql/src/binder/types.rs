@@ -7,7 +7,7 @@ use super::facts::Facts;
 use super::syntax::{call, column, parts, peel};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Type {
+pub struct Type {
     /// The server's short name, such as `int4`.
     pub name: String,
     pub category: Category,
@@ -46,7 +46,7 @@ fn short_name(sql: &str) -> String {
 }
 
 /// The name that the server gives a cast to this type.
-pub(super) fn internal_name(data_type: &DataType) -> String {
+pub fn internal_name(data_type: &DataType) -> String {
     match data_type {
         DataType::Custom(name, _) => parts(name).pop().unwrap_or_default(),
         other => short_name(other.to_string().trim_end_matches("[]")),
@@ -86,7 +86,7 @@ impl Type {
 }
 
 /// Whether it is a quoted literal or a parameter, which takes its type from what it is compared with.
-pub(super) fn is_untyped(expr: &Expr) -> bool {
+pub fn is_untyped(expr: &Expr) -> bool {
     matches!(peel(expr), Expr::Value(literal) if matches!(literal.value, Value::SingleQuotedString(_) | Value::Placeholder(_)))
 }
 

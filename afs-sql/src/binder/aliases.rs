@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, GroupByExpr, OrderByExpr, Select, SelectItem, Visit, VisitMut};
 
 use super::{Binder, Scope, only};
-use crate::rewrite::syntax::{
+use super::syntax::{
     any_expr, atom, find_here, fold, free_columns, has_subquery, is_window, parse_expr, peel, replace_here,
 };
 
