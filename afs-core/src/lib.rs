@@ -10,6 +10,7 @@ mod discretion;
 mod draft_json;
 mod error;
 mod executor;
+mod footprint;
 mod fork;
 mod json_depth;
 mod llm;
@@ -46,6 +47,7 @@ pub use executor::{
     Database, DatabaseInfo, Description, Engine, Object, ObjectKind, QueryExecutor, Reach, ResultColumn,
     RowSink, Rows, Timing,
 };
+pub use footprint::{Fidelity, Footprint};
 pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
 pub use json_depth::within_json_depth;
 pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};
@@ -64,7 +66,7 @@ pub use shared::Shared;
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{
-    AdvisedChange, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort, StatementStatus,
+    AdvisedChange, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort, StatementStatus,
     StoragePoint, TunedStatement, Tuning, WritePrice,
 };
 pub use workload::{Case, Outcome, Samples, State, WorkloadStatement};

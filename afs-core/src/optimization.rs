@@ -46,6 +46,9 @@ pub struct Optimization {
     pub statement: Statement,
     /// The sets of values that it is judged on, the main one first.
     pub parameter_sets: Vec<crate::ParameterSet>,
+    /// What runs inside its functions and triggers, the slowest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inner: Vec<crate::InnerStatement>,
     /// Who it ran as.
     pub application: Application,
     /// A digest of each of the statement's tables' definitions at the source, by quoted name.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Application, Change, DatabaseInfo, Error, ForkInfo, Kind, Measurement, Settings, Statement, TableName,
+    Application, Change, DatabaseInfo, Error, Fidelity, ForkInfo, Kind, Measurement, Settings, Statement, TableName,
     Verdict,
 };
 
@@ -101,6 +101,19 @@ pub struct WritePrice {
     pub hot_at_source: Option<f64>,
 }
 
+/// A statement in a function or trigger that another one calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct InnerStatement {
+    /// The function that holds it.
+    pub function: String,
+    /// Its text, with a parameter for each variable.
+    pub sql: String,
+    /// The time of one run by itself, on drawn values and with no change; absent where it was only planned.
+    pub ms: Option<f64>,
+}
+
 /// One statement of the workload, before and after.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -120,6 +133,12 @@ pub struct TunedStatement {
     pub calls: f64,
     /// Its time over all those calls, as the source recorded it.
     pub source_ms: Option<f64>,
+    /// Its calls on the fork beside the recorded ones, where there is a record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
+    /// What runs inside its functions and triggers, the slowest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inner: Vec<InnerStatement>,
     /// Text to run in its place.
     pub query: Option<String>,
     /// Settings to run it under.

@@ -30,9 +30,15 @@ pub struct StatisticsRow {
     pub total_ms: Option<f64>,
     /// The rows that it returned or changed over all calls.
     pub rows: Option<f64>,
+    /// The shared pages that it looked at over all calls.
+    pub pages: Option<f64>,
+    /// The part of its time that is planning.
+    pub planning_ms: Option<f64>,
+    /// Whether it ran inside a function or a trigger.
+    pub is_nested: bool,
 }
 
-/// What `pg_stat_statements` holds of the statements that clients sent to one database.
+/// What `pg_stat_statements` holds of one database.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -56,11 +62,12 @@ pub async fn read_statistics(session: &dyn QueryExecutor) -> Result<Statistics> 
     // As JSON, because the columns differ between the extension's versions.
     let sql = format!(
         "SELECT j->>'query', r.rolname, j->>'calls', coalesce(j->>'total_exec_time', j->>'total_time')::float8 \
-           + coalesce(j->>'total_plan_time', '0')::float8 AS ms, j->>'rows' \
+           + coalesce(j->>'total_plan_time', '0')::float8 AS ms, j->>'rows', s.shared_blks_hit + s.shared_blks_read, \
+           j->>'total_plan_time', j->>'toplevel' \
          FROM {}.pg_stat_statements s CROSS JOIN pg_catalog.to_jsonb(s) j \
            LEFT JOIN pg_catalog.pg_roles r ON r.oid = s.userid \
          WHERE s.dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()) \
-           AND j->>'toplevel' IS DISTINCT FROM 'false' ORDER BY ms DESC",
+         ORDER BY ms DESC",
         quote_ident(schema)
     );
     let rows = session.query(&sql, LIMIT).await.map_err(|error| match error.sqlstate() {
@@ -75,6 +82,9 @@ pub async fn read_statistics(session: &dyn QueryExecutor) -> Result<Statistics> 
         calls: number(&row[2]).unwrap_or(0.0),
         total_ms: number(&row[3]),
         rows: number(&row[4]),
+        pages: number(&row[5]),
+        planning_ms: number(&row[6]),
+        is_nested: row[7].as_deref() == Some("false"),
     };
     let mut statistics = Statistics { rows: rows.into_iter().map(row).collect(), ..Statistics::default() };
     if let Some(info) = info {
@@ -108,7 +118,7 @@ impl Collector {
                 statistics.evictions
             ));
         }
-        let hidden = statistics.rows.iter().filter(|row| row.sql.is_none()).count();
+        let hidden = statistics.rows.iter().filter(|row| row.sql.is_none() && !row.is_nested).count();
         if hidden > 0 {
             self.capture.warnings.push(format!(
                 "{hidden} entries of other roles have hidden text. Grant pg_read_all_stats to see them."
@@ -116,7 +126,7 @@ impl Collector {
         }
         let (mut cursors, mut fetches) = (HashMap::new(), Vec::new());
         // A statement that was planned and never finished has an entry with no calls.
-        for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0) {
+        for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0 && !row.is_nested) {
             let mut application = Application::default();
             application.role.clone_from(&row.role);
             let sighting = |statement| Sighting {
@@ -189,6 +199,7 @@ impl Collector {
                 calls,
                 total_ms: number(&["total_exec_time", "total_time"])?.or(mean).map(|ms| ms + planning),
                 rows: number(&["rows"])?,
+                ..StatisticsRow::default()
             });
         }
         self.add_statistics(statistics);
