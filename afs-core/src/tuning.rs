@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Application, Change, DatabaseInfo, Error, Fidelity, ForkInfo, Kind, Measurement, Settings, Statement, TableName,
-    Verdict,
+    Application, Change, DatabaseInfo, Error, Fidelity, ForkInfo, Kind, Measurement, Settings, Statement,
+    TableName, Verdict,
 };
 
 /// What makes one set of changes better than another.

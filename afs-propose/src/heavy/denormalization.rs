@@ -10,11 +10,11 @@
 
 use std::ops::ControlFlow;
 
-use afs_sql::binder::spelling::spelled;
 use afs_core::{
     Catalog, Column, Draft, Engine, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident,
 };
 use afs_sql::Denormalization;
+use afs_sql::binder::spelling::spelled;
 use afs_sql::tree::{any_expr, folded, output};
 use afs_sql::walk;
 use sqlparser::ast::{

@@ -11,8 +11,8 @@
 
 use std::ops::ControlFlow;
 
-use afs_sql::binder::spelling::{by_position, spelled};
 use afs_core::{Catalog, Draft, Engine, Evidence, Table, TableKind, TableName, Volatility};
+use afs_sql::binder::spelling::{by_position, spelled};
 use afs_sql::printed;
 use afs_sql::tree::{any_expr, folded, function_name, output};
 use afs_sql::walk;

@@ -1,8 +1,8 @@
 //! A statement with some rules applied, and the drafts that it makes.
 
 use afs_sql::binder::duckdb;
-use afs_sql::binder::{Bound, Style, bind, print};
 use afs_sql::binder::syntax::{MARK, parse_statement, push_new};
+use afs_sql::binder::{Bound, Style, bind, print};
 use afs_sql::walk;
 use std::rc::Rc;
 

@@ -11,8 +11,8 @@ mod rule;
 mod rules;
 mod symptoms;
 
-use afs_sql::binder::duckdb;
 use afs_core::{Catalog, Draft, Evidence, Kind, Proposer, Result, Trial, async_trait};
+use afs_sql::binder::duckdb;
 
 use self::chain::Chain;
 use self::rule::Rule;

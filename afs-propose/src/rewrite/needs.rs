@@ -1,8 +1,8 @@
 //! The index that a rewrite is written for.
 
+use afs_core::{Catalog, Index, IndexKey, Kind, TableName, quote_ident};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{ColumnRef, column, list, push_new};
-use afs_core::{Catalog, Index, IndexKey, Kind, TableName, quote_ident};
 use sqlparser::ast::{Expr, OrderByExpr, OrderBySort};
 
 use super::block::Block;

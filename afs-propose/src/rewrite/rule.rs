@@ -1,10 +1,10 @@
 //! What a rule is, and how it is applied throughout a statement.
 
 use afs_sql::binder::facts::Facts;
-use afs_sql::binder::{Bound, bind, join_conditions, own_aliases};
 use afs_sql::binder::syntax::{
     GO_ON, all_of, any_of, atom, conjuncts, disjuncts, free_columns, parse_expr, parse_query, peel,
 };
+use afs_sql::binder::{Bound, bind, join_conditions, own_aliases};
 use afs_sql::walk;
 use std::ops::ControlFlow;
 

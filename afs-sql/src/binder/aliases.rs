@@ -2,10 +2,10 @@
 
 use sqlparser::ast::{Expr, GroupByExpr, OrderByExpr, Select, SelectItem, Visit, VisitMut};
 
-use super::{Binder, Scope, only};
 use super::syntax::{
     any_expr, atom, find_here, fold, free_columns, has_subquery, is_window, parse_expr, peel, replace_here,
 };
+use super::{Binder, Scope, only};
 
 /// Names that are built from names can double in size at each step.
 const MAX_BYTES: usize = 4 << 10;

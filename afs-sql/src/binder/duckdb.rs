@@ -7,15 +7,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use afs_core::{Catalog, Engine, Table, TableKind, TypeCategory, Volatility};
 use crate::walk;
+use afs_core::{Catalog, Engine, Table, TableKind, TypeCategory, Volatility};
 use sqlparser::ast::{
     Expr, GroupByExpr, Ident, OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, SetQuantifier,
     Statement, TableAlias, TableFactor, VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, any_expr, call, parse_statement};
 use super::spelling::by_position;
+use super::syntax::{GO_ON, LONGEST_NAME, alias_of, alias_slot, any_expr, call, parse_statement};
 
 /// Words that start a clause in DuckDB, and that the parser may take for a table's alias.
 const CLAUSE_WORDS: &[&str] = &["anti", "asof", "at", "pivot", "positional", "qualify", "semi", "unpivot"];

@@ -9,8 +9,8 @@ use sqlparser::ast::{
     InTarget, Query, VisitMut, VisitorMut,
 };
 
-use super::{Binder, only};
 use super::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
+use super::{Binder, only};
 
 /// Parts of the grammar that look like calls, and that the catalog does not list.
 const SYNTAX: &str = "array coalesce current_catalog current_date current_role current_schema current_time \

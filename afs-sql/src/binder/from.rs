@@ -5,10 +5,10 @@ use sqlparser::ast::{
     Expr, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
 };
 
-use super::{Binder, Entry, Scope, only};
 use super::facts::{Field, Relation};
-use super::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
 use super::spelling::spelled;
+use super::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
+use super::{Binder, Entry, Scope, only};
 
 /// Views within views can multiply, so both their depth and the number of relations are bounded.
 const MAX_VIEW_DEPTH: usize = 4;

@@ -23,10 +23,10 @@ use std::collections::{HashMap, HashSet};
 use afs_core::{Catalog, Column, Table, TableName};
 use sqlparser::ast::{Ident, Statement};
 
+use self::facts::{Facts, Relation};
 pub use self::from::{join_conditions, own_aliases};
 pub use self::output::{NAMELESS, output_name, output_names};
 pub use self::print::print;
-use self::facts::{Facts, Relation};
 use self::syntax::{ColumnRef, fold};
 
 /// A statement with its names resolved.

@@ -10,15 +10,15 @@ use sqlparser::ast::{
     VisitorMut, WildcardAdditionalOptions,
 };
 
+use super::facts::Facts;
 use super::output::{NAMELESS, natural_name};
 use super::query::is_bare;
-use super::{Bound, Style, bind, only, own_aliases};
-use super::facts::Facts;
+use super::spelling::spelled;
 use super::syntax::{
     ColumnRef, GO_ON, alias_slot, any_expr, base_name, column, free_columns, has_subquery, parse_statement,
     parts, same, unused,
 };
-use super::spelling::spelled;
+use super::{Bound, Style, bind, only, own_aliases};
 
 /// The text, provided that it binds to the same statement again.
 pub fn print(bound: &Bound, style: &Style) -> Option<String> {

@@ -6,13 +6,13 @@ use sqlparser::ast::{
     With,
 };
 
-use super::output::natural_name;
-use super::{Binder, Scope, join_conditions, only};
 use super::facts::{Field, Relation};
+use super::output::natural_name;
 use super::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
     same,
 };
+use super::{Binder, Scope, join_conditions, only};
 
 type Fields<'a> = Vec<Field<'a>>;
 type Outputs = Vec<(Expr, String)>;

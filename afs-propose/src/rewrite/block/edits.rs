@@ -1,10 +1,10 @@
 //! The changes that rules make to a block.
 
 use afs_sql::binder::facts::Facts;
-use afs_sql::binder::{NAMELESS, output_name};
 use afs_sql::binder::syntax::{
     ColumnRef, atom, call, column, free_columns, push_new, replace_here, substitute, unused,
 };
+use afs_sql::binder::{NAMELESS, output_name};
 use sqlparser::ast::{Expr, Value};
 
 use super::{Block, Join, Source};

@@ -16,7 +16,6 @@ use sqlparser::ast::{
     Query, SelectItem, TableAlias, TableFactor, With,
 };
 
-
 #[derive(Clone, Debug, Default)]
 pub(super) struct Block {
     pub with: Option<With>,

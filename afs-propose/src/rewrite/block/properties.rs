@@ -1,7 +1,9 @@
 //! What is true of a block's rows, which decides whether a rule holds.
 
 use afs_sql::binder::facts::Facts;
-use afs_sql::binder::syntax::{ColumnRef, call, column, equated, find_here, free_columns, integer, is_window};
+use afs_sql::binder::syntax::{
+    ColumnRef, call, column, equated, find_here, free_columns, integer, is_window,
+};
 use sqlparser::ast::{Expr, LimitClause, WindowType};
 
 use super::Block;

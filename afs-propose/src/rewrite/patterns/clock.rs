@@ -1,9 +1,9 @@
 //! A date or time column as a condition reads it: moved between time zones, and cut to a unit.
 
+use afs_core::TypeCategory::{self, Date, Timestamp, TimestampTz};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{ColumnRef, call, column, peel, string};
 use afs_sql::binder::types::Type;
-use afs_core::TypeCategory::{self, Date, Timestamp, TimestampTz};
 use jiff::ToSpan;
 use jiff::civil::{self, DateTime, Time};
 use sqlparser::ast::{Expr, Value};

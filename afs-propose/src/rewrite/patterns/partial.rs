@@ -1,11 +1,11 @@
 //! Grouping in two steps: some of a query's tables first, and their partial totals afterwards.
 
+use afs_core::TypeCategory::{Decimal, Integer};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{
     ColumnRef, call, column, filtered, free_columns, has_subquery, mentions, only_mentions, parse_expr, peel,
     push_new,
 };
-use afs_core::TypeCategory::{Decimal, Integer};
 use sqlparser::ast::{Expr, Value};
 
 use crate::rewrite::block::{Block, Join, Source};

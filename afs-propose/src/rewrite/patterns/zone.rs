@@ -1,11 +1,10 @@
 //! Time zones, and how far their changes of offset can move a boundary.
 
-use afs_sql::binder::syntax::{atom, free_columns, string};
 use afs_core::Catalog;
+use afs_sql::binder::syntax::{atom, free_columns, string};
 use jiff::civil::{self, Time};
 use jiff::tz::TimeZone;
 use sqlparser::ast::Expr;
-
 
 /// No zone has ever moved its clocks by more than a day.
 const LARGEST_CHANGE_HOURS: i64 = 24;

@@ -2,10 +2,10 @@
 //!
 //! The value must be a literal or a parameter that the element type holds unchanged.
 
+use afs_core::TypeCategory::{Array, Enum, Integer, Text, Uuid};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{column, integer, peel, string};
 use afs_sql::binder::types::{Type, is_untyped};
-use afs_core::TypeCategory::{Array, Enum, Integer, Text, Uuid};
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::rewrite::rule::{Finds, Rule, Site, Step};

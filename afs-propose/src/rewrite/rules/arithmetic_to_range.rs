@@ -3,10 +3,10 @@
 //!
 //! The arithmetic must be exact: no floats, no months, and no days where a time zone can change their length.
 
+use afs_core::TypeCategory::{Date, Decimal, Integer, Timestamp, TimestampTz};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{ColumnRef, Op, atom, column, comparisons, integer, list, peel, string};
 use afs_sql::binder::types::{Type, internal_name, is_untyped};
-use afs_core::TypeCategory::{Date, Decimal, Integer, Timestamp, TimestampTz};
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::rewrite::needs::Need;

@@ -4,13 +4,13 @@
 //! The other side must be the same for every row. Where a time zone's clocks change across a boundary, the range
 //! is widened by that much and the original condition stays.
 
+use afs_core::TypeCategory::{self, Date, Timestamp, TimestampTz};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{
     Op, any_expr, atom, call, column, comparisons, free_columns, has_subquery, integer, list, memberships,
     peel, string,
 };
 use afs_sql::binder::types::{Type, internal_name, is_untyped};
-use afs_core::TypeCategory::{self, Date, Timestamp, TimestampTz};
 use jiff::ToSpan;
 use jiff::civil::{self, DateTime};
 use sqlparser::ast::Expr;

@@ -4,11 +4,11 @@
 //!
 //! The table must be used only in equalities and that one comparison, of whole numbers, decimals or times.
 
+use afs_core::TypeCategory::{Decimal, Integer};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{
     ColumnRef, Op, atom, column, comparisons, equated, mentions, only_mentions, parse_expr, push_new,
 };
-use afs_core::TypeCategory::{Decimal, Integer};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::{Block, Join, Source};

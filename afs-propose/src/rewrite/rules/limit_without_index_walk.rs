@@ -4,9 +4,9 @@
 //!
 //! The order is the same, so there is no condition.
 
+use afs_core::TypeCategory::{Date, Decimal, Integer};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{call, column, parse_expr};
-use afs_core::TypeCategory::{Date, Decimal, Integer};
 
 use crate::rewrite::block::{Block, Source};
 use crate::rewrite::needs::plain_keys;

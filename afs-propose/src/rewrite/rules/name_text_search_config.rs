@@ -2,9 +2,9 @@
 //!
 //! The configuration is the one that the application's session uses by default.
 
+use afs_core::quote_literal;
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{call, parse_expr, replace_here};
-use afs_core::quote_literal;
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::rewrite::rule::{Finds, Rule, Site, Step};

@@ -2,9 +2,9 @@
 //!
 //! A literal must be spelled exactly as the column's type prints it, and a default must fail the comparison.
 
+use afs_core::TypeCategory::{Enum, Integer, Text, Uuid};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{ColumnRef, Op, call, column, comparisons, integer, list, memberships, string};
-use afs_core::TypeCategory::{Enum, Integer, Text, Uuid};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::needs::Need;

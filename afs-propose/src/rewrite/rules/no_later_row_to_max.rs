@@ -3,9 +3,9 @@
 //!
 //! The columns must be `NOT NULL` and the subquery must have no other condition, so that it sees the row itself.
 
+use afs_core::TypeCategory::{Decimal, Float, Integer};
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{Op, column, comparisons, negated, parse_expr};
-use afs_core::TypeCategory::{Decimal, Float, Integer};
 use sqlparser::ast::Expr;
 
 use crate::rewrite::block::Block;

@@ -3,11 +3,11 @@
 //! That is exact where neither side can be NULL. Otherwise, in a `WHERE` or `ON` and for one column, tests are
 //! added that keep `NOT IN`'s answer: nothing passes a list with a NULL, and a NULL passes only an empty list.
 
+use afs_core::TypeCategory;
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{
     ColumnRef, atom, column, conjuncts, free_columns, has_subquery, list, negated, parse_expr, peel,
 };
-use afs_core::TypeCategory;
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, Query};
 
 use crate::rewrite::block::{Block, Source};

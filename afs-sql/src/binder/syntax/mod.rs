@@ -7,9 +7,9 @@ mod walks;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use afs_core::Engine;
 use crate::tree::folded;
 pub use crate::tree::{any_expr, peel};
+use afs_core::Engine;
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement, TableAlias, TableFactor};
 
 pub use self::calls::*;

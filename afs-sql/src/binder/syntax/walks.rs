@@ -121,10 +121,7 @@ pub fn replace_here(node: &mut impl VisitMut, new: impl FnMut(&Expr) -> Option<E
 }
 
 /// The expressions of this query level that pass a test, each once.
-pub fn find_here<T: VisitMut + Clone>(
-    node: &T,
-    test: impl Fn(&Expr) -> bool,
-) -> Vec<Expr> {
+pub fn find_here<T: VisitMut + Clone>(node: &T, test: impl Fn(&Expr) -> bool) -> Vec<Expr> {
     let mut found = Vec::new();
     replace_here(&mut node.clone(), |expr| {
         if !matches!(expr, Expr::Nested(_)) && test(expr) {
