@@ -52,7 +52,7 @@ struct Terms<'a> {
     evidence: &'a Evidence,
     deadline: Instant,
     reserve_ms: AtomicU64,
-    /// It is one of many statements, so it is screened more cheaply and runs no suite.
+    /// It is one of many statements, so it is screened more cheaply, has other time for its finalists, and runs no suite.
     skims: bool,
 }
 
@@ -64,17 +64,19 @@ impl<'a> Search<'a> {
 
     #[cfg(feature = "postgres")]
     pub fn skimming(mut self) -> Self {
-        self.terms.skims = true;
+        (self.terms.skims, self.terms.reserve_ms) = (true, 0.into());
         self
     }
 
     /// There is at least one runner; the first also takes the finalists.
     pub async fn run(&mut self, runners: &mut [Runner<'_>]) -> Result<Decision> {
+        self.screen(runners).await?;
+        self.settle(&mut runners[0]).await
+    }
+
+    /// The rounds of cheap trials.
+    pub async fn screen(&mut self, runners: &mut [Runner<'_>]) -> Result<()> {
         let mut evidence = self.terms.evidence.clone();
-        runners[0].evidence = Some(evidence.clone());
-        if evidence.fixed_values {
-            runners[0].other_values = Some(Default::default());
-        }
         let has_models = !self.terms.options.squad.is_empty();
         // An agent may sit a round out, and still have its say in the next.
         let least_rounds = if has_models { Squad::ROUNDS } else { 2 };
@@ -101,8 +103,17 @@ impl<'a> Search<'a> {
             }
             self.check_leading_rewrites(&mut runners[0]).await?;
         }
-        self.settle_finalists(&mut runners[0]).await?;
-        self.score(Outlook::Final, &runners[0])
+        Ok(())
+    }
+
+    /// Checks the leaders until one holds.
+    pub async fn settle(&mut self, runner: &mut Runner<'_>) -> Result<Decision> {
+        runner.evidence = Some(self.terms.evidence.clone());
+        if self.terms.evidence.fixed_values {
+            runner.other_values = Some(Default::default());
+        }
+        self.settle_finalists(runner).await?;
+        self.score(Outlook::Final, runner)
     }
 
     /// The place of the trial that would win, if all that is unchecked held.
@@ -300,7 +311,7 @@ impl Terms<'_> {
                 Ok(outcome) => outcome?,
                 Err(_) => give_up(runner, trial).await?,
             }
-            if let (Some(gain), Some(build_ms)) = (trial.gain(), trial.build_ms) {
+            if let (Some(gain), Some(build_ms), false) = (trial.gain(), trial.build_ms, self.skims) {
                 let needed_ms = RESERVE.0 + 2.0 * build_ms + CONFIRMING.1 * gain.before_ms;
                 self.reserve_ms.fetch_max(needed_ms as u64, Ordering::Relaxed);
             }

@@ -39,7 +39,7 @@ const SURVEY: f64 = 0.33;
 const BASELINES: (f64, f64, f64) = (0.3, 0.35, 0.88);
 const STATISTICS: f64 = 0.04;
 /// Of what is then left, this is for rewrites and settings, with the last check that follows them.
-const REWRITES: (f64, f64) = (0.3, 0.08);
+const REWRITES: (f64, f64) = (0.38, 0.05);
 /// With no rewrites, this is for the last check, of the writes, of what each index earns and of what that changes.
 const WRITES: f64 = 0.04;
 /// For trying the chosen set on other values.

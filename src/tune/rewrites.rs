@@ -7,7 +7,9 @@ use afs_bench::{Effort, is_statements_fault};
 use afs_consensus::Policy;
 use afs_consensus::search::{Model, Search, Set, Testbed};
 use afs_core::units::duration;
-use afs_core::{Case, Change, Gain, Kind, Outcome, Proposal, Result, State, Trial, WorkloadStatement};
+use afs_core::{
+    Case, Change, Evidence, Gain, Kind, Outcome, Proposal, Result, State, Trial, WorkloadStatement,
+};
 
 use super::tuner::Tuner;
 use crate::OptimizeOptions;
@@ -15,10 +17,16 @@ use crate::optimize::{Field, Runner, Search as StatementSearch, Subject};
 
 /// A statement that is quicker, or has under this share of the mean weight, is not worth a change to the application.
 const WORTH_A_CHANGE: (f64, f64) = (1.0, 0.05);
-/// A search needs about this many runs of its statement, and this many milliseconds besides.
-const LEAST_SEARCH: (f64, f64) = (16.0, 1000.0);
-/// A statement gets this many times its even share of the time, since most leave some of theirs.
-const SHARE: f64 = 1.5;
+/// Screening needs about this many runs of a statement, and this many milliseconds besides.
+const LEAST_SCREENING: (f64, f64) = (8.0, 200.0);
+/// A finalist needs about this many, with those on other values.
+const LEAST_SETTLING: (f64, f64) = (16.0, 1000.0);
+/// The share of the time that is for screening.
+const SCREENING: f64 = 0.55;
+/// A statement gets this many times its even share of that, since most leave some of theirs.
+const SHARE: f64 = 2.0;
+/// Changing an application is worth it only for this much.
+const LEAST_SPEEDUP: f64 = 1.15;
 const ALLOWANCE: Duration = Duration::from_millis(500);
 
 /// Other text or settings for one statement.
@@ -30,6 +38,18 @@ pub(super) struct Rewrite {
     pub uses: Set,
     /// Each case as it is today, against the same with all of the advice.
     pub outcomes: Vec<Outcome>,
+}
+
+/// A statement whose proposals have been screened.
+struct Screened {
+    at: usize,
+    /// The candidates that were in place.
+    advised: Set,
+    subject: Subject,
+    evidence: Evidence,
+    field: Field,
+    /// The best gain that they showed.
+    speedup: f64,
 }
 
 /// An index alone has been searched for already. New statistics could not be hidden from the other statements.
@@ -48,6 +68,7 @@ fn unmeasured(statement: &WorkloadStatement) -> WorkloadStatement {
 }
 
 impl Tuner<'_> {
+    /// Screens every statement's proposals before any is checked, so that the time goes to those that promise most.
     /// Returns the ids of the statements that there was no time for.
     pub async fn try_rewrites(&mut self, model: &mut Model, until: f64) -> Result<Vec<String>> {
         let chosen = model.chosen.clone();
@@ -60,31 +81,64 @@ impl Tuner<'_> {
         });
         // Under the geometric mean, a quick statement has as much to give and takes less time to try.
         queue.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.1.total_cmp(&b.0.1)));
-        let mut unreached = Vec::new();
-        for (position, ((at, ms), _)) in queue.iter().copied().enumerate() {
-            let (left, least) = (self.left(until), duration(LEAST_SEARCH.0 * ms + LEAST_SEARCH.1));
-            if least > left || self.is_stopped() {
+        let (mut unreached, mut hopeful) = (Vec::new(), Vec::new());
+        let screened_by = self.now_ms() + SCREENING * (until - self.now_ms());
+        for (position, ((at, ms), weight)) in queue.iter().copied().enumerate() {
+            let least = duration(LEAST_SCREENING.0 * ms + LEAST_SCREENING.1);
+            if 3 * least > self.left(until) || self.is_stopped() {
                 unreached.push(model.statements[at].id.clone());
                 continue;
             }
             self.step(format!("Trying rewrites and settings for {}", model.statements[at].id));
-            let budget = left.mul_f64(SHARE / (queue.len() - position) as f64).clamp(least, left);
-            match self.search_one(model, at, budget).await {
-                Ok(Some(trial)) => self.adopt(model, at, trial).await?,
-                Err(error) if is_statements_fault(&error) => self.bench.recover().await?,
-                outcome => drop(outcome?),
+            // Slower statements need more of the time.
+            let waiting_ms: f64 = queue[position..].iter().map(|((_, ms), _)| ms + LEAST_SCREENING.1).sum();
+            let share = (SHARE * (ms + LEAST_SCREENING.1) / waiting_ms).min(1.0);
+            let screened = self.screen_one(model, at, self.left(screened_by).mul_f64(share).max(least)).await;
+            if let Some(screened) = self.survive(screened).await?.filter(|it| it.speedup >= LEAST_SPEEDUP) {
+                let least = duration(LEAST_SETTLING.0 * ms + LEAST_SETTLING.1);
+                hopeful.push((weight * screened.speedup.ln() / least.as_secs_f64().sqrt(), least, screened));
+            }
+        }
+        hopeful.sort_by(|a, b| a.0.total_cmp(&b.0));
+        while let Some((_, least, screened)) = hopeful.pop() {
+            let (at, left) = (screened.at, self.left(until));
+            if least > left || self.is_stopped() {
+                unreached.push(model.statements[at].id.clone());
+                continue;
+            }
+            self.step(format!("Checking a rewrite or setting for {}", model.statements[at].id));
+            let winner =
+                self.settle_one(model, screened, (left / (hopeful.len() + 1) as u32).max(least)).await;
+            if let Some(trial) = self.survive(winner).await?.flatten() {
+                self.adopt(model, at, trial).await?;
             }
         }
         Ok(unreached)
     }
 
-    async fn search_one(&mut self, model: &Model, at: usize, budget: Duration) -> Result<Option<Trial>> {
-        let (started, advised, measured) = (Instant::now(), model.advised(), &self.statements[at]);
+    /// Goes on past a failure that is one statement's own.
+    async fn survive<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if is_statements_fault(&error) => self.bench.recover().await.map(|()| None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn under(&self, set: &Set) -> State {
+        State::hiding((0..self.candidates.len()).filter(|at| !set.contains(at)).collect())
+    }
+
+    fn options_for_one(&self, model: &Model, budget: Duration) -> OptimizeOptions {
         let kinds =
             self.options.kinds.iter().copied().filter(|kind| !kind.is_heavy() && *kind != Kind::Statistics);
-        let policy = Policy::default().storage_budget(model.room(&advised).unwrap_or(0));
-        let options = OptimizeOptions::default().kinds(kinds).time_budget(budget).policy(policy);
-        let base = State::hiding((0..self.candidates.len()).filter(|at| !advised.contains(at)).collect());
+        let policy = Policy::default().storage_budget(model.room(&model.advised()).unwrap_or(0));
+        OptimizeOptions::default().kinds(kinds).time_budget(budget).policy(policy)
+    }
+
+    async fn screen_one(&mut self, model: &Model, at: usize, budget: Duration) -> Result<Screened> {
+        let (advised, measured, options) =
+            (model.advised(), &self.statements[at], self.options_for_one(model, budget));
+        let base = self.under(&advised);
         let subject = Subject::measure(&mut self.bench, unmeasured(&measured.statement), base).await?;
         let mut evidence = measured.evidence.clone();
         evidence.plan = subject.baseline.plan.clone();
@@ -96,8 +150,31 @@ impl Tuner<'_> {
             table.into_iter().for_each(|table| table.indexes.push(index.clone()));
         }
         let field = Field::new(&options, &[]).only(is_for_one_statement);
-        let mut search = StatementSearch::new(field, &options, &evidence, started).skimming();
-        let decision = search.run(&mut [Runner::new(&mut self.bench, subject, &evidence.catalog)]).await?;
+        let mut search = StatementSearch::new(field, &options, &evidence, Instant::now()).skimming();
+        search.screen(&mut [Runner::new(&mut self.bench, subject.clone(), &evidence.catalog)]).await?;
+        let field = search.field;
+        let sound =
+            field.trials.iter().filter(|trial| trial.verdict.is_none_or(|verdict| verdict.keeps_answer()));
+        let speedups = sound.filter_map(|trial| trial.measurement.as_ref().filter(|it| it.is_promising()));
+        let speedup = speedups.map(|it| it.speedup).fold(1.0, f64::max);
+        Ok(Screened { at, advised, subject, evidence, field, speedup })
+    }
+
+    async fn settle_one(
+        &mut self,
+        model: &Model,
+        screened: Screened,
+        budget: Duration,
+    ) -> Result<Option<Trial>> {
+        let (Screened { advised, mut subject, evidence, field, .. }, options) =
+            (screened, self.options_for_one(model, budget));
+        // Other statements' rewrites may have brought indexes since.
+        let base = self.under(&model.advised());
+        if (&base, &model.advised()) != (&subject.base, &advised) {
+            subject = Subject::measure(&mut self.bench, unmeasured(&subject.statement), base).await?;
+        }
+        let mut search = StatementSearch::new(field, &options, &evidence, Instant::now()).skimming();
+        let decision = search.settle(&mut Runner::new(&mut self.bench, subject, &evidence.catalog)).await?;
         Ok(search.field.winner(&decision).cloned())
     }
 
