@@ -1,101 +1,112 @@
-"""Runs a help desk that talks as an ORM does, tunes it from pg_stat_statements alone, and replays it."""
+"""Runs applications, tunes each from pg_stat_statements alone, and replays it under that advice and an expert's."""
 
-import random
-import time
-from typing import Any
+import argparse
+import json
+import subprocess
+from pathlib import Path
 
-import psycopg
-from harness import Server, afs, server
+from harness import Server, afs, program, server
 
-REQUESTS = 300
+TRANSACTIONS = 2000
 ROUNDS = 3
-SCHEMA = """
-CREATE EXTENSION pg_stat_statements;
-CREATE TABLE desk_user (id serial PRIMARY KEY, email varchar(80) NOT NULL UNIQUE, prefs jsonb NOT NULL,
-    seen_at timestamptz NOT NULL);
-CREATE TABLE desk_ticket (id serial PRIMARY KEY,
-    owner_id int NOT NULL REFERENCES desk_user DEFERRABLE INITIALLY DEFERRED,
-    status varchar(12) NOT NULL, subject text NOT NULL, created_at timestamptz NOT NULL, views int NOT NULL);
-CREATE TABLE desk_note (id serial PRIMARY KEY,
-    ticket_id int NOT NULL REFERENCES desk_ticket DEFERRABLE INITIALLY DEFERRED,
-    body text NOT NULL, created_at timestamptz NOT NULL);
-INSERT INTO desk_user (email, prefs, seen_at) SELECT 'user' || n || '@example.org',
-    jsonb_build_object('token', md5(n::text), 'theme', 'dark'), now() FROM generate_series(1, 20000) n;
-INSERT INTO desk_ticket (owner_id, status, subject, created_at, views) SELECT n::int8 * 7919 % 20000 + 1,
-    CASE WHEN n % 100 = 0 THEN 'open' ELSE 'closed' END, 'About ' || md5(n::text),
-    now() - (80000 - n) * interval '5 minutes', 0 FROM generate_series(1, 80000) n;
-INSERT INTO desk_note (ticket_id, body, created_at) SELECT n::int8 * 104729 % 80000 + 1, md5(n::text), now()
-    FROM generate_series(1, 160000) n;
-VACUUM ANALYZE;
+# Each statement's calls, and the server's milliseconds for running and for planning them.
+Times = dict[str, tuple[int, float, float]]
+RECORDED = """
+SELECT json_object_agg(query, json_build_array(calls, total_exec_time, total_plan_time)) FROM pg_stat_statements
+WHERE toplevel AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND query !~ 'pg_stat'
 """
-USER = 'SELECT "desk_user"."id", "desk_user"."email", "desk_user"."prefs" FROM "desk_user"'
-TICKET = 'SELECT "desk_ticket"."id", "desk_ticket"."status", "desk_ticket"."subject" FROM "desk_ticket"'
-NOTE = 'SELECT "desk_note"."id", "desk_note"."ticket_id", "desk_note"."body" FROM "desk_note"'
+INDEXES = "SELECT count(*), sum(pg_relation_size(indexrelid)) FROM pg_stat_user_indexes"
 
 
-def request(db: psycopg.Connection[Any], rng: random.Random) -> None:
-    def ask(sql: str, *values: object) -> list[Any]:
-        cursor = db.execute(sql.encode(), values)
-        return cursor.fetchall() if cursor.description else []
+def play(postgres: Server, app: Path, database: str, seed: int) -> None:
+    weights = [line.split() for line in (app / "weights.txt").read_text().splitlines()]
+    scripts = [f"--file={app / 'scripts' / name}@{weight}" for name, weight in weights]
+    options = [
+        "--no-vacuum",
+        "--protocol=extended",
+        f"--random-seed={seed}",
+        f"--transactions={TRANSACTIONS}",
+    ]
+    postgres.psql(database, "SELECT pg_stat_statements_reset()")
+    subprocess.run(
+        [program("pgbench"), *options, *scripts, postgres.url(database)], check=True, capture_output=True
+    )
 
-    user, dice = rng.randint(1, 20000), rng.random()
-    ask(f'{USER} WHERE UPPER("desk_user"."email"::text) = UPPER(%s) LIMIT 21', f"User{user}@example.org")
-    mine = ask(f'{TICKET} WHERE "desk_ticket"."owner_id" = %s ORDER BY "created_at" DESC LIMIT 20', user)
-    ids = [row[0] for row in mine[: rng.randint(1, 5)]]
-    ask(f'{NOTE} WHERE "desk_note"."ticket_id" IN ({", ".join(["%s"] * len(ids))})', *ids)
-    with db.transaction(), db.transaction():
-        ask('UPDATE "desk_ticket" SET "views" = ("desk_ticket"."views" + %s) WHERE "id" = %s', 1, ids[0])
-        ask('UPDATE "desk_user" SET "seen_at" = now() WHERE "desk_user"."id" = %s', user)
-    if dice < 0.3:
-        ask(
-            'INSERT INTO "desk_note" ("ticket_id", "body", "created_at") VALUES (%s, %s, now())',
-            ids[0],
-            "Hello",
+
+def replay(postgres: Server, app: Path, setups: dict[str, str]) -> dict[str, Times]:
+    """The same calls under each setup in turn. Each statement counts with its best round."""
+    best: dict[str, Times] = {name: {} for name in setups}
+    for _ in range(ROUNDS):
+        for name, setup in setups.items():
+            postgres.create(
+                name, setup + ";ALTER DATABASE :DBNAME SET pg_stat_statements.track_planning = on", "loaded"
+            )
+            play(postgres, app, name, seed=99)
+            for query, times in json.loads(postgres.psql(name, RECORDED)).items():
+                best[name][query] = min(best[name].get(query, tuple(times)), tuple(times))
+            postgres.drop(name)
+    return best
+
+
+def indexes(postgres: Server, setup: str) -> str:
+    postgres.create("sized", setup, "loaded")
+    megabytes = int(postgres.psql("sized", INDEXES).split("|")[1]) / 2**20
+    postgres.drop("sized")
+    return f"{setup.upper().count('CREATE INDEX')} new, {megabytes:.0f} MB in all"
+
+
+def run(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> None:
+    postgres.create("source", template="loaded")
+    play(postgres, app, "source", seed)
+    result = afs(
+        "tune", "--db", postgres.url("source"), "--kinds", given.kinds, "--time-budget", given.time_budget
+    )
+    postgres.drop("source")
+    setups = {
+        "plain": "",
+        "advised": ";\n".join(result["setup"]),
+        "expert": (app / "reference.sql").read_text(),
+    }
+    times = replay(postgres, app, setups)
+    running = {name: sum(ms for _, ms, _ in times[name].values()) for name in setups}
+    whole = {name: running[name] + sum(ms for _, _, ms in times[name].values()) for name in setups}
+    print(f"\n{app.name}, run {seed}: {result['elapsed_ms'] / 1000:.0f} s", *result["setup"], sep="\n  ")
+    print(f"Claimed: {result['setup_speedup']:.1f}x")
+    for name in ("advised", "expert"):
+        speedups = f"{whole['plain'] / whole[name]:.1f}x, or {running['plain'] / running[name]:.1f}x without planning"
+        print(f"Replayed, {name}: {speedups}; indexes: {indexes(postgres, setups[name])}")
+    ratios = whole["advised"] / whole["expert"], running["advised"] / running["expert"]
+    print("Time against the expert's: {:.2f}, or {:.2f} without planning".format(*ratios))
+    for query, (calls, *before) in times["plain"].items():
+        old, new, experts = (
+            sum(it) / calls for it in (before, *(times[name][query][1:] for name in ("advised", "expert")))
         )
-        ask('SELECT COUNT(*) AS "__count" FROM "desk_ticket" WHERE "desk_ticket"."status" = %s', "open")
-    elif dice < 0.5:
-        ask(f'{USER} WHERE ("desk_user"."prefs" ->> %s) = %s LIMIT 21', "token", f"{user:032x}")
-        ask('SELECT 1 AS "a" FROM "desk_note" WHERE "desk_note"."ticket_id" = %s LIMIT 1', ids[0])
-    elif dice < 0.6:
-        days = "SELECT DATE_TRUNC('day', created_at) AS day, COUNT(id) FROM desk_ticket"
-        ask(f"{days} WHERE created_at >= now() - interval '7 days' GROUP BY 1 ORDER BY 1")
-    elif dice < 0.65:
-        with db.transaction():
-            cursor = f"_cursor_{rng.getrandbits(32)}"
-            ask(f'DECLARE "{cursor}" NO SCROLL CURSOR FOR {TICKET} WHERE "desk_ticket"."status" = %s', "open")
-            while ask(f'FETCH FORWARD 500 FROM "{cursor}"'):
-                pass
-    elif dice < 0.7:
-        columns = '("owner_id", "status", "subject", "created_at", "views")'
-        new = f'INSERT INTO "desk_ticket" {columns} VALUES (%s, %s, %s, now(), %s) RETURNING "id"'
-        ask(
-            'DELETE FROM "desk_ticket" WHERE "desk_ticket"."id" IN (%s)',
-            ask(new, user, "open", "Oops", 0)[0][0],
-        )
-
-
-def play(postgres: Server, database: str, seed: int) -> float:
-    with psycopg.connect(postgres.url(database), autocommit=True, cursor_factory=psycopg.ClientCursor) as db:
-        rng, started = random.Random(seed), time.perf_counter()
-        for _ in range(REQUESTS):
-            request(db, rng)
-        return time.perf_counter() - started
+        if new > max(1.1 * old, old + 1) or given.verbose:
+            print(
+                f"  {old:7.3f} to {new:7.3f} ms ({experts:.3f} for the expert), {calls:4} calls: {query[-90:]!r}"
+            )
 
 
 def main() -> None:
-    with server(shared_preload_libraries="pg_stat_statements") as postgres:
-        postgres.create("desk", SCHEMA + "SELECT pg_stat_statements_reset();")
-        play(postgres, "desk", 0)
-        result = afs("tune", "--db", postgres.url("desk"), "--time-budget", "90s")
-        postgres.create("tuned", ";\n".join(result["setup"]), template="desk")
-        rounds = [[play(postgres, name, seed) for name in ("desk", "tuned")] for seed in range(1, ROUNDS + 1)]
-    before, after = (min(times) for times in zip(*rounds, strict=True))
-    for statement in result["statements"]:
-        print(statement["status"], statement["speedup"] or statement["reason"], statement["statement"]["sql"])
-    print("\n".join(result["setup"]))
-    print(f"Measured: {result['measured_share']:.1%} of the recorded time")
-    print(f"Reported: {result['setup_speedup']:.1f}x in the statements' total time")
-    print(f"Replayed: {before:.2f} s before and {after:.2f} s after, {before / after:.1f}x")
+    parser = argparse.ArgumentParser(description=__doc__)
+    own = sorted((Path(__file__).parent / "apps").iterdir())
+    parser.add_argument(
+        "apps", type=Path, nargs="*", default=own, help="folders that are laid out as those in apps/"
+    )
+    parser.add_argument("--kinds", default="index,drop_index")
+    parser.add_argument("--time-budget", default="3m")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument(
+        "--verbose", action="store_true", help="list every statement, and not only the slowed"
+    )
+    given = parser.parse_args()
+    for app in given.apps:
+        with server(shared_preload_libraries="pg_stat_statements", synchronous_commit="off") as postgres:
+            postgres.create(
+                "loaded", "CREATE EXTENSION pg_stat_statements;" + (app / "setup.sql").read_text()
+            )
+            for seed in range(1, given.runs + 1):
+                run(postgres, app, given, seed)
 
 
 if __name__ == "__main__":

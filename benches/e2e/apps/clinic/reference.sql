@@ -1,0 +1,13 @@
+CREATE INDEX patient_email_upper ON care_patient (upper(email::text));
+CREATE INDEX patient_surname ON care_patient (practice_id, upper(surname::text) text_pattern_ops);
+CREATE INDEX visit_agenda ON care_visit (doctor_id, starts_at);
+CREATE INDEX visit_practice_time ON care_visit (practice_id, starts_at);
+CREATE INDEX invoice_open ON care_invoice (practice_id, status, issued_on);
+CREATE INDEX invoice_payer ON care_invoice (payer_ref) WHERE status = 'unpaid';
+CREATE INDEX reminder_due ON care_reminder (send_at) WHERE state = 'pending';
+CREATE INDEX audit_object ON care_audit (model, object_id, at);
+DROP INDEX care_patient_email_like;
+DROP INDEX care_patient_practice_id;
+DROP INDEX care_visit_doctor_id;
+DROP INDEX care_visit_practice_id;
+DROP INDEX care_invoice_practice_id;
