@@ -14,6 +14,7 @@ mod bounds;
 mod demo;
 mod empty_tables;
 mod forks;
+mod inner;
 mod memory;
 mod off_thread;
 mod optimize;

@@ -43,6 +43,7 @@ pub(crate) async fn main_case(
     if !given.is_empty() {
         return form.given(given).map(Some);
     }
-    let catalog = session.catalog(Some(&session.reach(&form.stand_in()?).await?.tables)).await?;
-    Ok(form.draw(&*session, &catalog, None, false).await?.into_iter().next())
+    let reach = session.reach(&form.stand_in()?).await?;
+    let catalog = session.catalog(Some(&reach.tables)).await?;
+    Ok(form.following(&reach, &catalog).draw(&*session, &catalog, None, false).await?.into_iter().next())
 }

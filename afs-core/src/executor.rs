@@ -116,6 +116,19 @@ pub struct Reach {
     pub reads_system: bool,
     /// The functions that it calls which may look a value up: the user's, and those that read the system.
     pub lookup_functions: Vec<String>,
+    /// The user's functions that it calls or that its triggers run, at any depth.
+    pub bodies: Vec<FunctionBody>,
+}
+
+/// A function in SQL or PL/pgSQL.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FunctionBody {
+    /// Its name, without the schema.
+    pub name: String,
+    /// The names of what it takes, in order.
+    pub arguments: Vec<String>,
+    /// What it runs.
+    pub text: String,
 }
 
 impl Reach {
@@ -222,6 +235,16 @@ pub trait QueryExecutor: Send + Sync {
 
     /// Runs the statement, and returns its plan with real rows, times and pages.
     async fn analyze(&self, call: &Call) -> Result<Plan>;
+
+    /// Runs the statement, and returns its work as the server would record it.
+    async fn footprint(&self, call: &Call) -> Result<crate::Footprint> {
+        let Timing { elapsed, rows } = self.time(call).await?;
+        Ok(crate::Footprint {
+            rows: Some(rows as f64),
+            pages: None,
+            ms: Some(crate::units::milliseconds(elapsed)),
+        })
+    }
 
     /// Runs the statement and throws its rows away.
     async fn time(&self, call: &Call) -> Result<Timing>;

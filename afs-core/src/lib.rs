@@ -44,8 +44,8 @@ pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, In
 pub use discretion::Discretion;
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{
-    Database, DatabaseInfo, Description, Engine, Object, ObjectKind, QueryExecutor, Reach, ResultColumn,
-    RowSink, Rows, Timing,
+    Database, DatabaseInfo, Description, Engine, FunctionBody, Object, ObjectKind, QueryExecutor, Reach,
+    ResultColumn, RowSink, Rows, Timing,
 };
 pub use footprint::{Fidelity, Footprint};
 pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
@@ -69,4 +69,4 @@ pub use tuning::{
     AdvisedChange, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort,
     StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
 };
-pub use workload::{Case, Outcome, Samples, State, WorkloadStatement};
+pub use workload::{Case, Inner, Outcome, Samples, State, WorkloadStatement};

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Background, Catalog, Draft, Engine, Kind, Plan, Result, Statement, Trial};
+use crate::{Background, Catalog, Draft, Engine, Inner, Kind, Plan, Result, Statement, Trial};
 
 /// What an earlier run learned on a like statement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,9 @@ pub struct Evidence {
     pub catalog: Catalog,
     /// Its plan. Real rows and times are missing when it timed out, or when there is no fork.
     pub plan: Plan,
+    /// What runs inside its functions and triggers, the slowest first.
+    #[serde(skip)]
+    pub inner: Vec<Inner>,
     /// What the blackboard remembers.
     pub lessons: Vec<Lesson>,
     /// What it knows of other statements. This is gathered only for language models.
@@ -45,6 +48,22 @@ pub struct Evidence {
     pub fixed_values: bool,
     /// The round, from 0.
     pub round: u32,
+}
+
+impl Evidence {
+    /// The same for each inner statement, with its share of their time.
+    pub fn of_inner(&self) -> impl Iterator<Item = (f64, Self)> {
+        let weight = |inner: &Inner| inner.plan.execution_ms.unwrap_or(f64::MIN_POSITIVE);
+        let all: f64 = self.inner.iter().map(weight).sum();
+        self.inner.iter().map(move |inner| {
+            let (statement, plan, catalog) =
+                (inner.call.statement.clone(), inner.plan.clone(), self.catalog.clone());
+            (
+                weight(inner) / all,
+                Self { statement, plan, catalog, kinds: self.kinds.clone(), ..Self::default() },
+            )
+        })
+    }
 }
 
 /// A source of ideas. It is called once a round, until a round brings nothing new.

@@ -54,8 +54,8 @@ impl FromStr for Objective {
 #[serde(default)]
 #[non_exhaustive]
 pub struct ParameterSet {
-    /// Where the values come from: `given`, `logged`, or `typical`, `common`, `rare`, `early` and `late` for those
-    /// drawn from a table's rows. `generic` is the first set again under the generic plan.
+    /// Where the values come from: `given`, `logged`, `observed` in a running session, or `typical`, `common`, `rare`,
+    /// `early`, `late` and `unmatched` for those that AFS drew. `generic` is the first set again under the generic plan.
     pub origin: String,
     /// The values of `$1`, `$2` and so on as text, or of the literals that vary; `None` is NULL.
     pub values: Vec<Option<String>>,

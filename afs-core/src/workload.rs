@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Application, Call, Change, Error, ErrorKind, Measurement, ParameterSet, Proposal, Reach, Result, Settings,
+    Application, Call, Change, Error, ErrorKind, Fidelity, InnerStatement, Measurement, ParameterSet, Plan,
+    Proposal, Reach, Result, Settings,
 };
 
 /// The setting under which a prepared statement has one plan for all values.
@@ -59,6 +60,25 @@ impl Case {
     }
 }
 
+/// A statement in a function or trigger, with drawn values. Only its caller is ever timed, so this is for its plan.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inner {
+    /// The function that holds it.
+    pub function: String,
+    /// What runs.
+    pub call: Call,
+    /// With real rows and times, where it could be run.
+    pub plan: Plan,
+}
+
+impl Inner {
+    /// What a result says of it.
+    pub fn shown(&self) -> InnerStatement {
+        let (function, sql) = (self.function.clone(), self.call.statement.sql.clone());
+        InnerStatement { function, sql, ms: self.plan.execution_ms }
+    }
+}
+
 /// One statement of a workload, ready to be measured.
 #[derive(Clone, Debug, Default)]
 pub struct WorkloadStatement {
@@ -68,6 +88,8 @@ pub struct WorkloadStatement {
     pub reach: Reach,
     /// The calls on which it is judged, the main one first.
     pub cases: Vec<Case>,
+    /// How like the recorded calls those are.
+    pub fidelity: Option<Fidelity>,
 }
 
 impl WorkloadStatement {

@@ -5,6 +5,7 @@
 
 #[doc(hidden)]
 pub mod binder;
+mod body;
 mod captured;
 mod cursor;
 mod denormalize;
@@ -33,6 +34,7 @@ mod trigger;
 pub mod walk;
 mod writes;
 
+pub use body::statements_in;
 pub use captured::{Captured, names_in, read_captured};
 pub use denormalize::Denormalization;
 pub use emit::{Framework, MigrationFile, emit};

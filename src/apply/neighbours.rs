@@ -64,7 +64,7 @@ impl Validator<'_> {
         {
             let drawn = async {
                 let session = self.source.connect(&one.application()).await?;
-                let cases = one.with_values(&*session, None, LIMIT, false, &mut Vec::new()).await?.cases;
+                let cases = one.with_values(&*session, None, LIMIT, None, &mut Vec::new()).await?.cases;
                 let others = OtherValues::draw(&*session, &cases, &one.catalog).await?.cases(&[]);
                 Ok([cases, others].concat())
             };

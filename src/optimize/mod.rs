@@ -20,8 +20,8 @@ use std::time::Instant;
 
 use afs_bench::Bench;
 use afs_core::{
-    Application, Call, Case, FORMAT_VERSION, ForkRequest, Optimization, Result, TableName, TrialStatus,
-    WorkloadStatement,
+    Application, Call, Case, FORMAT_VERSION, ForkRequest, Inner, Optimization, Result, TableName,
+    TrialStatus, WorkloadStatement,
 };
 
 use futures_util::future::try_join_all;
@@ -34,6 +34,7 @@ pub(crate) use self::search::Search;
 use self::survey::Survey;
 use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
+use crate::inner::inner_statements;
 use crate::{StateDir, Target, bounds, request};
 
 /// Looks for a way to make one statement faster, and returns the evidence.
@@ -127,6 +128,7 @@ async fn measure(
         application: result.application.clone(),
         reach: survey.reach.clone(),
         cases: vec![main],
+        fidelity: None,
     };
     let mut request = ForkRequest::default();
     if survey.reach.complete && options.proposers.is_empty() {
@@ -153,6 +155,11 @@ async fn measure(
     result.warnings.extend(benches[0].fork().warnings.iter().cloned());
     result.warnings.extend(survey.differences(&result.baseline.plan));
     survey.evidence.plan = result.baseline.plan.clone();
+    let session = benches[0].enter(&result.application, &subjects[0].base).await?;
+    let ms = result.baseline.ms.unwrap_or_default();
+    survey.evidence.inner =
+        inner_statements(session, &call, ms, &survey.reach, &survey.evidence.catalog).await?;
+    result.inner = survey.evidence.inner.iter().map(Inner::shown).collect();
     let empty = empty_tables(benches[0].release().await?, &[(&survey.evidence, &survey.reach)]).await?;
 
     let runner = |(bench, subject)| Runner::new(bench, subject, &survey.evidence.catalog);

@@ -13,8 +13,8 @@ use afs_postgres::workload::{WriteTrace, make_room_on_pages, trace_write};
 
 use super::OptimizeOptions;
 use super::runner::Runner;
-use crate::parameters::{Form, OtherValues};
-use crate::workload::{Admitted, NO_TABLE, NOT_REACHED, Survey, is_bulk, naming, row};
+use crate::parameters::{Form, OtherValues, is_bulk};
+use crate::workload::{Admitted, NO_TABLE, NOT_REACHED, Survey, naming, row};
 
 /// The share of the budget for reading the neighbours at the source, and again for drawing their values.
 const PREPARING: f64 = 0.12;
@@ -211,9 +211,12 @@ impl Runner<'_> {
                 let mean_ms = entry.total_ms.map(|ms| ms / entry.calls.max(1.0));
                 let timeout = mean_ms.map_or(Duration::MAX, |ms| duration(PATIENCE.0 * ms).max(PATIENCE.1));
                 let session = self.bench.enter(&admitted.application(), &State::default()).await?;
+                let is_quick = mean_ms.is_some_and(|ms| duration(PATIENCE.0 * ms) < neighbours.allowance);
+                let fitting = (is_write || is_quick)
+                    .then(|| neighbours.allowance / (neighbours.waiting.len() + 1) as u32);
                 let drawn = async {
                     let mut found = admitted
-                        .with_values(session, None, timeout.min(neighbours.timeout), is_write, &mut notes)
+                        .with_values(session, None, timeout.min(neighbours.timeout), fitting, &mut notes)
                         .await?;
                     let others =
                         OtherValues::draw(session, &found.cases, &admitted.catalog).await?.cases(&[]);

@@ -1,34 +1,32 @@
 //! Values for a statement's parameters, drawn from real rows.
 
+mod fidelity;
+mod fit;
+mod habits;
 mod others;
+mod pool;
 mod values;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use afs_bench::{Arm, Runs, is_statements_fault, or_nothing};
 use afs_core::{
-    Call, Case, Catalog, Engine, Error, QueryExecutor, Reach, Result, RowSink, Rows, StatementKind,
+    Call, Case, Catalog, Engine, Error, Operator, Plan, QueryExecutor, Reach, Result, StatementKind,
     TypeCategory,
 };
 use afs_sql::parameters::{Slot, Template, Use};
 
+pub(crate) use self::fidelity::fidelity;
+pub(crate) use self::fit::{Record, footprint};
 pub(crate) use self::others::OtherValues;
-use self::values::Attempt;
+use self::pool::Pool;
+use self::values::{Attempt, Pick, Values};
 
-/// How many rows a sampler looks at, and how many of them it returns.
-const SCANNED_ROWS: usize = 200_000;
-const SAMPLED_ROWS: usize = 400;
-/// Rows that are only copied into a new one may be any.
-const COPIED_ROWS: usize = 2000;
-/// Other values are drawn for many statements, and their ends are looked for apart, so fewer rows will do.
-const SCANNED_FOR_OTHERS: usize = 40_000;
-/// A table's least and greatest values are looked for only where that is quick.
-const ENDS_LIMIT: Duration = Duration::from_millis(300);
 /// The name of a sampler's rows, by which its statements are told from the application's.
 pub(crate) const SAMPLE: &str = "afs_sample";
-/// An order of rows that looks random, is the same each time, and is arithmetic that every engine has.
-const SHUFFLED: &str = "row_number() OVER () * row_number() OVER () % 4294967291 * 1103515245 % 4294967291";
-const SAMPLING_LIMIT: Duration = Duration::from_secs(2);
+/// A write of more rows changes how other statements read its table, even when it is rolled back.
+const BULK_ROWS: f64 = 500.0;
 const SETS: usize = 3;
 const ATTEMPTS: usize = 12;
 /// After this long, a statement is not run again just for better values.
@@ -62,19 +60,38 @@ pub(crate) fn refuse_server_wide(reach: &Reach) -> Result<()> {
     }
 }
 
+pub(crate) fn is_bulk(plan: &Plan) -> bool {
+    let writes = plan.nodes().filter(|node| node.operator() == Operator::ModifyTable);
+    writes.filter_map(|node| node.children.last()).any(|input| input.estimated_rows > BULK_ROWS)
+}
+
+/// Whether an `UPDATE` sets only values that are in place already, so that its triggers may do nothing.
+pub(crate) async fn is_idle(session: &dyn QueryExecutor, call: &Call) -> Result<bool> {
+    let is_update = call.statement.kind == StatementKind::Update;
+    let Some(sql) = is_update.then(|| afs_sql::parameters::pending_change(&call.statement.sql)).flatten()
+    else {
+        return Ok(false);
+    };
+    let mut query = call.clone();
+    (query.statement.sql, query.statement.kind) = (sql, StatementKind::Select);
+    Ok(or_nothing(session.time(&query).await)?.is_some_and(|timing| timing.rows == 0))
+}
+
 /// A statement in a form that the server takes, with a stand-in for each value.
 pub(crate) struct Form {
     template: Template,
     call: Call,
     /// Each parameter's type, with its family.
     types: Vec<(String, TypeCategory)>,
+    /// The values of a real call that can no longer be made. Drawn calls keep its flags and states.
+    pub like: Values,
 }
 
 impl Form {
     pub async fn new(session: &dyn QueryExecutor, call: &Call) -> Result<Self> {
         let template = Template::new(&call.statement.sql)?;
-        let mut form =
-            Self { types: vec![Default::default(); template.slots.len()], template, call: call.clone() };
+        let types = vec![Default::default(); template.slots.len()];
+        let mut form = Self { types, template, call: call.clone(), like: Vec::new() };
         let described = match session.describe(&form.stand_in()?).await {
             // No operator or function fits, or two parameters have to be the same for a GROUP BY.
             Err(error)
@@ -94,6 +111,18 @@ impl Form {
         Ok(form)
     }
 
+    /// Has what it passes to functions drawn from the columns that those compare it with.
+    #[must_use]
+    pub fn following(mut self, reach: &Reach, catalog: &Catalog) -> Self {
+        for body in &reach.bodies {
+            let inner = afs_sql::statements_in(body, catalog)
+                .into_iter()
+                .filter_map(|it| Template::new(&it.sql).ok());
+            inner.for_each(|inner| self.template.follow(body, &inner));
+        }
+        self
+    }
+
     /// A call that can be described, though its values come from no row.
     pub fn stand_in(&self) -> Result<Call> {
         self.with_values(&self.template.sql, values::stand_ins(self, &Attempt::new(0, None)))
@@ -107,7 +136,16 @@ impl Form {
                 "the statement needs {needed} parameter values, and got {count}"
             )));
         }
-        Ok(Case::new(self.with_values(&self.template.sql, values.to_vec())?, "given"))
+        let value = |(at, value): (usize, &Option<String>)| match value {
+            Some(one) if self.usage(at) == Some(&Use::List) && !one.starts_with(['{', '[']) => {
+                Some(values::array([one.clone()]))
+            }
+            _ => value.clone(),
+        };
+        Ok(Case::new(
+            self.with_values(&self.template.sql, values.iter().enumerate().map(value).collect())?,
+            "given",
+        ))
     }
 
     fn with_values(&self, sql: &str, values: Vec<Option<String>>) -> Result<Call> {
@@ -125,13 +163,21 @@ impl Form {
         usual_rows: Option<f64>,
         may_run: bool,
     ) -> Result<Vec<Case>> {
-        let samples = self.samples(session, catalog, None).await?;
-        let has_range = self.uses().any(|usage| matches!(usage, Use::Lower | Use::Upper | Use::Age));
+        let pool = Pool::sample(self, session, catalog, None).await?;
+        let has_range = (0..self.types.len())
+            .any(|at| matches!(self.usage(at), Some(Use::Lower | Use::Upper | Use::Age)));
+        let is_state = |at: &usize| pool.keys.get(*at) == Some(&None) && !pool.states(self, *at).is_empty();
+        let states =
+            (0..self.like.len()).filter(is_state).filter_map(|at| Some((at, self.like[at].clone()?)));
+        let states = BTreeMap::from_iter(states);
         let distance = |rows: f64| usual_rows.map_or(0.0, |usual| ((rows + 1.0) / (usual + 1.0)).ln().abs());
         let (mut tried, mut failure) = (Vec::<(Case, f64)>::new(), None);
         let started = Instant::now();
         for number in 0..=ATTEMPTS {
-            let attempt = Attempt::new(number, usual_rows);
+            let mut attempt = Attempt::new(number, usual_rows);
+            if number < ATTEMPTS / 2 || tried.iter().any(|(_, rows)| *rows > 0.0) {
+                attempt.fixed.clone_from(&states);
+            }
             let good = tried.iter().filter(|(_, rows)| *rows > 0.0);
             let is_close = !has_range || good.clone().any(|(_, rows)| distance(*rows) < 1.0);
             let is_late = started.elapsed() > PATIENCE * if number < SETS { 4 } else { 1 };
@@ -139,12 +185,13 @@ impl Form {
                 break;
             }
             // Where every real row breaks a constraint, values that match no row still show the search.
-            let rows = if number == ATTEMPTS { &[] } else { &samples[..] };
-            let call = self.with_values(&self.template.sql, values::draw(self, catalog, rows, &attempt))?;
+            attempt.pick = if number == ATTEMPTS { Pick::Unmatched } else { attempt.pick };
+            let call = self.with_values(&self.template.sql, values::draw(self, &pool, &attempt))?;
             if tried.iter().any(|(known, _)| known.call == call) {
                 continue;
             }
             let rows = match may_run {
+                true if is_idle(session, &call).await? => Ok(Some(0.0)),
                 true => Arm::new(session, call.clone())
                     .sample(Runs::ONCE)
                     .await
@@ -152,8 +199,8 @@ impl Form {
                 false => session.explain(&call).await.map(|plan| Some(plan.root.estimated_rows.max(1.0))),
             };
             match rows {
-                Ok(Some(rows)) => tried.push((self.case(call, &attempt, &samples, rows), rows)),
-                Ok(None) if tried.is_empty() => return Ok(vec![self.case(call, &attempt, &samples, 0.0)]),
+                Ok(Some(rows)) => tried.push((self.case(call, &attempt, &pool, rows), rows)),
+                Ok(None) if tried.is_empty() => return Ok(vec![self.case(call, &attempt, &pool, 0.0)]),
                 Ok(None) => break,
                 Err(error) if is_statements_fault(&error) => failure = failure.or(Some(error)),
                 Err(error) => return Err(error),
@@ -171,19 +218,28 @@ impl Form {
         }
     }
 
-    fn uses(&self) -> impl Iterator<Item = &Use> {
-        self.template.slots.iter().filter_map(|slot| match slot {
+    fn usage(&self, position: usize) -> Option<&Use> {
+        match &self.template.slots[position] {
             Slot::Column { usage, .. } => Some(usage),
             _ => None,
-        })
+        }
     }
 
-    fn case(&self, call: Call, attempt: &Attempt, samples: &[Rows], rows: f64) -> Case {
+    /// The position, column and use of each parameter that goes with a sampler.
+    fn uses_of(&self, at: usize) -> Vec<(usize, usize, &Use)> {
+        let uses = self.template.slots.iter().enumerate().filter_map(|(position, slot)| match slot {
+            Slot::Column { sampler, column, usage } if *sampler == at => Some((position, *column, usage)),
+            _ => None,
+        });
+        uses.collect()
+    }
+
+    fn case(&self, call: Call, attempt: &Attempt, pool: &Pool, rows: f64) -> Case {
         let mut case = Case::new(call, attempt.pick.name());
         let is_guess = |(slot, value): (&Slot, &Option<String>)| match slot {
             Slot::Column { usage: Use::Stored(_), .. } | Slot::Shown | Slot::Offset => false,
             Slot::Column { usage: Use::Key(_) | Use::Pattern | Use::Word | Use::Part, .. } => true,
-            Slot::Column { sampler, .. } => samples[*sampler].is_empty(),
+            Slot::Column { sampler, .. } => pool.rows[*sampler].is_empty(),
             // A limit that is not reached changes nothing.
             Slot::Limit => {
                 value.as_ref().and_then(|limit| limit.parse().ok()).is_none_or(|limit: f64| rows >= limit)
@@ -191,93 +247,8 @@ impl Form {
             _ => true,
         };
         let slots = (1..).zip(self.template.slots.iter().zip(&case.set.values));
+        let slots = slots.filter(|(number, _)| !attempt.fixed.contains_key(&(number - 1)));
         case.set.guessed = slots.filter(|(_, slot)| is_guess(*slot)).map(|(number, _)| number).collect();
         case
-    }
-
-    /// Each sampler's rows. Those for a call that has its `own` values end with their least and their greatest.
-    async fn samples(
-        &self,
-        session: &dyn QueryExecutor,
-        catalog: &Catalog,
-        own: Option<&Vec<Option<String>>>,
-    ) -> Result<Vec<Rows>> {
-        let mut samples = Vec::new();
-        for (at, sampler) in self.template.samplers.iter().enumerate() {
-            let uses = Vec::from_iter(self.template.slots.iter().filter_map(|slot| match slot {
-                Slot::Column { sampler, column, usage } if *sampler == at => Some((usage, *column)),
-                _ => None,
-            }));
-            let values =
-                own.cloned().unwrap_or_else(|| values::draw(self, catalog, &samples, &Attempt::new(0, None)));
-            let rows = |sql: String, limit| self.rows(session, sql, values.clone(), limit);
-            let columns =
-                Vec::from_iter(sampler.columns.iter().zip(0..).map(|(sql, at)| format!("{sql} AS c{at}")))
-                    .join(", ");
-            let most = match own {
-                _ if uses.iter().all(|(usage, _)| matches!(usage, Use::Stored(_))) => COPIED_ROWS,
-                Some(_) => SCANNED_FOR_OTHERS,
-                None => SCANNED_ROWS,
-            };
-            let is_needed = own.is_none() || uses.iter().any(|(usage, _)| usage.picks_rows());
-            let mut sample = Rows::new();
-            // A sampler that fails is tried on fewer rows, and then with fewer of the statement's conditions.
-            for ((with, rest), scanned) in
-                sampler.sources.iter().flat_map(|it| [(it, most), (it, SAMPLED_ROWS)]).filter(|_| is_needed)
-            {
-                let from =
-                    |limit: &str| format!("{with} SELECT * FROM (SELECT {columns} {rest} {limit}) {SAMPLE}");
-                sample = rows(
-                    format!("{} ORDER BY {SHUFFLED} LIMIT {SAMPLED_ROWS}", from(&format!("LIMIT {scanned}"))),
-                    SAMPLING_LIMIT,
-                )
-                .await?;
-                if sample.is_empty() {
-                    continue;
-                }
-                let range = uses.iter().find(|(usage, _)| matches!(usage, Use::Lower | Use::Upper));
-                let key = range
-                    .or(uses.iter().find(|(usage, _)| usage.picks_rows()))
-                    .map_or(0, |(_, column)| *column);
-                for direction in ["", "DESC"].into_iter().filter(|_| own.is_some() && scanned == most) {
-                    let end =
-                        format!("{} WHERE c{key} IS NOT NULL ORDER BY c{key} {direction} LIMIT 1", from(""));
-                    let row = rows(end, ENDS_LIMIT).await?;
-                    if row.is_empty() {
-                        break;
-                    }
-                    sample.extend(row);
-                }
-                break;
-            }
-            samples.push(sample);
-        }
-        Ok(samples)
-    }
-
-    /// None where the query fails.
-    async fn rows(
-        &self,
-        session: &dyn QueryExecutor,
-        sql: String,
-        values: Vec<Option<String>>,
-        limit: Duration,
-    ) -> Result<Rows> {
-        let (mut call, mut rows) = (self.with_values(&sql, values)?.with_timeout(limit), Kept::default());
-        call.statement.kind = StatementKind::Select;
-        Ok(or_nothing(session.answer(&call, &[], &mut rows).await)?.map(|_| rows.0).unwrap_or_default())
-    }
-}
-
-#[derive(Default)]
-struct Kept(Rows);
-
-impl RowSink for Kept {
-    fn row(&mut self, _: usize, values: &[Option<&str>]) -> Result<()> {
-        const MAX_VALUE_BYTES: usize = 32 << 10;
-        let kept =
-            |value: &Option<&str>| value.filter(|text| text.len() <= MAX_VALUE_BYTES).map(str::to_owned);
-        self.0.push(values.iter().map(kept).collect());
-        Ok(())
     }
 }

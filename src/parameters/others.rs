@@ -4,6 +4,7 @@ use afs_bench::or_nothing;
 use afs_core::{Case, Catalog, Change, QueryExecutor, Result};
 use afs_sql::parameters::{Literals, Slot};
 
+use super::pool::Pool;
 use super::values::{self, Attempt, Pick};
 use super::{Form, generic};
 
@@ -31,13 +32,14 @@ impl OtherValues {
         let Some(form) = form else { return Ok(Self::default()) };
         let picks_rows = |slot: &Slot| matches!(slot, Slot::Column { usage, .. } if usage.picks_rows());
         let own = &open.statement.params;
-        let samples = form.samples(session, catalog, Some(own)).await?;
+        let pool = Pool::sample(&form, session, catalog, Some(own)).await?;
         for pick in [Pick::Common, Pick::Rare, Pick::Early, Pick::Late, Pick::Any] {
             let is_prefix = !own.iter().flatten().any(|value| value.starts_with('%'));
-            let drawn = values::draw(&form, catalog, &samples, &Attempt::picking(pick, is_prefix));
+            let drawn = values::draw(&form, &pool, &Attempt::picking(pick, is_prefix));
             let mut values = own.clone();
             for ((value, drawn), slot) in values.iter_mut().zip(drawn).zip(&form.template.slots) {
-                let has_rows = matches!(slot, Slot::Column { sampler, .. } if !samples[*sampler].is_empty());
+                let has_rows =
+                    matches!(slot, Slot::Column { sampler, .. } if !pool.rows[*sampler].is_empty());
                 *value = drawn.filter(|_| picks_rows(slot) && has_rows).or(value.take());
             }
             let mut case = Case { weight: 0.0, ..Case::new(main.call.clone(), pick.name()) };

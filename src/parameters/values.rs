@@ -2,18 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use afs_core::{Catalog, Column, Rows, StatementKind, Table, TypeCategory};
+use afs_core::{Column, Rows, StatementKind, Table, TypeCategory};
 use afs_sql::parameters::{Slot, Use};
 use serde_json::Value;
 
 use super::Form;
+use super::pool::Pool;
 
-type Values = Vec<Option<String>>;
+pub(super) type Values = Vec<Option<String>>;
 
 /// The share of the rows that a range takes in, from one attempt to the next.
 const WIDTHS: [f64; 5] = [0.02, 0.08, 0.005, 0.0, 0.4];
 const INTERVALS: [&str; 5] = ["7 days", "1 day", "30 days", "1 year", "20 years"];
 const PAGE_ROWS: f64 = 20.0;
+/// The length of a list that nothing tells, and of one that is meant to be long.
+const LIST_LENGTHS: (usize, usize) = (5, 50);
+/// Draws start this far apart among the even keys, so that their lists differ.
+const STRIDE: usize = 101;
 /// An `UPDATE` that sets this many columns saves a whole object, in which most values stay as they are.
 const WHOLE_OBJECT: usize = 4;
 
@@ -27,12 +32,17 @@ pub(super) enum Pick {
     Early,
     /// The last row, which then has the greatest.
     Late,
+    /// Any row, with keys that are drawn evenly from the tables that they belong to.
+    Even,
+    /// None.
+    Unmatched,
 }
 
 impl Pick {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Any => "typical",
+            Self::Any | Self::Even => "typical",
+            Self::Unmatched => "unmatched",
             Self::Common => "common",
             Self::Rare => "rare",
             Self::Early => "early",
@@ -42,22 +52,29 @@ impl Pick {
 }
 
 pub(super) struct Attempt {
-    number: usize,
+    pub number: usize,
     pub pick: Pick,
-    usual_rows: Option<f64>,
+    pub usual_rows: Option<f64>,
     /// Whether a pattern is anchored at its start.
-    is_prefix: bool,
+    pub is_prefix: bool,
+    /// The share of the rows that a range takes in, where that is settled.
+    pub width: Option<f64>,
+    /// How many values an array holds.
+    pub length: usize,
+    /// The parameters whose values are settled.
+    pub fixed: BTreeMap<usize, String>,
 }
 
 impl Attempt {
     pub fn new(number: usize, usual_rows: Option<f64>) -> Self {
         let pick = [Pick::Any, Pick::Common, Pick::Rare].get(number).copied().unwrap_or(Pick::Any);
         // Whether the application anchors its patterns is not known, so both forms are tried.
-        Self { number, pick, usual_rows, is_prefix: number % 2 == 1 }
+        Self { number, usual_rows, ..Self::picking(pick, number % 2 == 1) }
     }
 
     pub fn picking(pick: Pick, is_prefix: bool) -> Self {
-        Self { number: 0, pick, usual_rows: None, is_prefix }
+        let length = if pick == Pick::Common { LIST_LENGTHS.1 } else { LIST_LENGTHS.0 };
+        Self { number: 0, pick, usual_rows: None, is_prefix, width: None, length, fixed: BTreeMap::new() }
     }
 }
 
@@ -89,53 +106,51 @@ pub(super) fn stand_ins(form: &Form, attempt: &Attempt) -> Values {
 }
 
 /// Values from the samples that there are so far, and stand-ins for the rest.
-pub(super) fn draw(form: &Form, catalog: &Catalog, samples: &[Rows], attempt: &Attempt) -> Values {
+pub(super) fn draw(form: &Form, pool: &Pool, attempt: &Attempt) -> Values {
     let mut values = stand_ins(form, attempt);
-    // An owner's or a tenant's id is the same wherever a statement asks for it.
-    let mut ids: HashMap<String, String> = HashMap::new();
-    for (at, rows) in samples.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
-        let uses = form.template.slots.iter().enumerate().filter_map(|(position, slot)| match slot {
-            Slot::Column { sampler, column, usage } if *sampler == at => Some((position, *column, usage)),
-            _ => None,
+    // A user's or a tenant's id is the same wherever a statement asks for it.
+    let mut shared: HashMap<usize, String> = HashMap::new();
+    for (at, rows) in
+        pool.rows.iter().enumerate().filter(|(_, rows)| !rows.is_empty() && attempt.pick != Pick::Unmatched)
+    {
+        let is_write = form.call.statement.kind.is_write();
+        let mut draw = Draw { rows, attempt, anchor: 0, uses: form.uses_of(at), is_write };
+        let known = draw.uses.iter().filter_map(|&(position, column, usage)| {
+            let value = attempt.fixed.get(&position).or_else(|| shared.get(&pool.keys[position]?))?;
+            matches!(usage, Use::Equal | Use::Other | Use::Stored(_)).then(|| (column, usage, value.clone()))
         });
-        let id_name = |column: usize| {
-            let name = form.template.samplers[at].columns[column]
-                .rsplit('.')
-                .next()?
-                .trim_matches('"')
-                .to_lowercase();
-            name.ends_with("_id").then_some(name)
-        };
-        let mut draw = Draw {
-            rows,
-            attempt,
-            anchor: 0,
-            uses: uses.collect(),
-            is_write: form.call.statement.kind.is_write(),
-        };
-        let equal = draw.uses.iter().filter(|(.., usage)| **usage == Use::Equal);
-        let known: Vec<_> = equal
-            .filter_map(|(_, column, _)| Some((*column, ids.get(&id_name(*column)?)?.clone())))
-            .collect();
-        draw.anchor = draw.anchor(&known);
-        let mut repeats = HashMap::new();
+        draw.anchor = draw.anchor(&Vec::from_iter(known));
+        let (mut repeats, mut first_columns) = (HashMap::new(), HashMap::new());
         for &(position, column, usage) in &draw.uses {
             let repeat = *repeats.entry((column, usage)).and_modify(|count| *count += 1).or_insert(0);
-            values[position] = match usage {
-                Use::Stored(name) => draw.stored(form, catalog, name, column, repeat),
-                _ => draw.value(column, usage, repeat, form.types[position].1).or(values[position].take()),
+            let value = &mut values[position];
+            *value = match usage {
+                Use::Stored(name) => draw.stored(form, pool, name, (position, column), repeat),
+                _ => draw.value(column, usage, repeat, form.types[position].1).or(value.take()),
             };
-            if let (Use::Equal, 0, Some(name), Some(value)) =
-                (usage, repeat, id_name(column), &mut values[position])
+            let Some(key) = pool.keys[position] else { continue };
+            if let Some(all) =
+                pool.even.get(&key).filter(|_| attempt.pick == Pick::Even && *usage != Use::Other)
             {
-                let is_shared = known.iter().any(|(found, _)| *found == column);
-                let id = ids.entry(name).or_insert_with(|| value.clone());
-                if is_shared {
-                    value.clone_from(id);
+                let mut even =
+                    all.iter().cycle().skip(attempt.number * STRIDE + position).take(all.len()).cloned();
+                *value =
+                    if *usage == Use::List { Some(array(even.take(attempt.length))) } else { even.next() };
+            }
+            // Two columns of one row, such as a sender and a receiver, differ unless either will do.
+            let is_same = match usage {
+                Use::Equal => {
+                    *first_columns.entry(key).or_insert(column) == column
+                        || form.template.alternatives.contains(&position)
                 }
+                _ => *usage == Use::Other && !draw.has(column, &Use::Equal) && shared.contains_key(&key),
+            };
+            if let Some(value) = value.as_mut().filter(|_| is_same && repeat == 0) {
+                value.clone_from(shared.entry(key).or_insert(value.clone()));
             }
         }
     }
+    attempt.fixed.iter().for_each(|(position, value)| values[*position] = Some(value.clone()));
     values
 }
 
@@ -154,28 +169,29 @@ impl Draw<'_> {
         self.uses.iter().any(|(_, found, how)| (*found, *how) == (column, usage))
     }
 
-    fn anchor(&self, known: &[(usize, String)]) -> usize {
+    fn anchor(&self, known: &[(usize, &Use, String)]) -> usize {
         let rows = self.rows;
         let columns = 0..rows[0].len();
         let equal: Vec<_> =
             columns.clone().filter(|at| self.has(*at, &Use::Equal) || self.has(*at, &Use::List)).collect();
         let key = |row: usize| equal.iter().map(|at| &rows[row][*at]).collect::<Vec<_>>();
-        let fits = |row: &usize| {
-            self.uses
-                .iter()
-                .all(|(_, at, usage)| rows[*row][*at].is_some() || matches!(usage, Use::Stored(_)))
-                && known.iter().all(|(at, id)| rows[*row][*at].as_ref() == Some(id))
+        let fit = |row: &usize| {
+            let has_value = |(_, at, usage): &(_, usize, &Use)| {
+                rows[*row][*at].is_some() || matches!(usage, Use::Stored(_))
+            };
+            let agrees = |(at, usage, value): &&(usize, &Use, String)| {
+                (rows[*row][*at].as_ref() == Some(value)) == (**usage == Use::Equal)
+            };
+            (self.uses.iter().all(has_value), known.iter().filter(agrees).count())
         };
-        let mut open: Vec<_> = (0..rows.len()).filter(fits).collect();
-        if open.is_empty() {
-            open.extend(0..rows.len());
-        }
+        let best = (0..rows.len()).map(|row| fit(&row)).max();
+        let mut open: Vec<_> = (0..rows.len()).filter(|row| Some(fit(row)) == best).collect();
         let turn = self.attempt.number % open.len();
         open.rotate_left(turn);
         let mut counts = HashMap::new();
         open.iter().for_each(|row| *counts.entry(key(*row)).or_insert(0_i32) += 1);
         let sign = match self.attempt.pick {
-            Pick::Any => 0,
+            Pick::Any | Pick::Even | Pick::Unmatched => 0,
             Pick::Common => -1,
             Pick::Rare => 1,
             Pick::Early => return rows.len().saturating_sub(2),
@@ -208,7 +224,7 @@ impl Draw<'_> {
         let json = || serde_json::from_str::<Value>(own).ok();
         match usage {
             Use::Other => nth(repeat + 1),
-            Use::List => Some(array(self.distinct(column).take(5).cloned())),
+            Use::List => Some(array(self.distinct(column).take(self.attempt.length).cloned())),
             Use::Lower | Use::Upper => self.bound(column, *usage == Use::Lower),
             Use::Age => {
                 let seconds = self.bound(column, false)?.parse::<f64>().ok()?.max(0.0).ceil() + 60.0;
@@ -254,7 +270,8 @@ impl Draw<'_> {
         }
         let own = self.distinct(column).next()?;
         let width = if self.is_write { 0.0 } else { WIDTHS[self.attempt.number % WIDTHS.len()] };
-        let at = sorted.iter().position(|value| value == own)?;
+        let (width, at) =
+            (self.attempt.width.unwrap_or(width), sorted.iter().position(|value| value == own)?);
         Some(sorted[at.saturating_sub(1 + (width * sorted.len() as f64) as usize)].to_owned())
     }
 
@@ -289,16 +306,16 @@ impl Draw<'_> {
     fn stored(
         &self,
         form: &Form,
-        catalog: &Catalog,
+        pool: &Pool,
         name: &str,
-        column: usize,
+        (position, column): (usize, usize),
         repeat: usize,
     ) -> Option<String> {
         let row = |offset: usize| self.rows[(self.anchor + offset) % self.rows.len()][column].clone();
-        let table = form.template.written.as_ref().and_then(|name| catalog.table(name));
-        let position = name.strip_prefix('#').and_then(|position| position.parse::<usize>().ok());
+        let table = form.template.written.as_ref().and_then(|name| pool.catalog.table(name));
+        let place = name.strip_prefix('#').and_then(|position| position.parse::<usize>().ok());
         let found = table.and_then(|table| {
-            Some((table, position.map_or_else(|| table.column(name), |at| table.columns.get(at))?))
+            Some((table, place.map_or_else(|| table.column(name), |at| table.columns.get(at))?))
         });
         let Some((table, definition)) = found else { return row(repeat) };
         let holds = |index: &&afs_core::Index| {
@@ -312,7 +329,8 @@ impl Draw<'_> {
                 return row(0);
             }
             if !is_unique {
-                return self.distinct(column).take(2).last().cloned();
+                let others = self.distinct(column).take(2).cloned().chain(pool.states(form, position));
+                return others.into_iter().find(|value| Some(value) != row(0).as_ref()).or_else(|| row(0));
             }
         }
         let serial = self.attempt.number * 1000 + repeat;
@@ -359,7 +377,7 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn array(items: impl IntoIterator<Item = String>) -> String {
+pub(super) fn array(items: impl IntoIterator<Item = String>) -> String {
     let quoted = |item: String| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
     format!("{{{}}}", items.into_iter().map(quoted).collect::<Vec<_>>().join(","))
 }

@@ -36,7 +36,10 @@ impl Query {
         let session = source.connect(&application).await?;
         let reach = session.reach(&main.call).await?;
         let catalog = session.catalog(reach.complete.then_some(reach.tables.as_slice())).await?;
-        Ok(Self { statement: WorkloadStatement { application, reach, cases: vec![main] }, catalog })
+        Ok(Self {
+            statement: WorkloadStatement { application, reach, cases: vec![main], fidelity: None },
+            catalog,
+        })
     }
 }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 use afs_bench::{Effort, Runs, is_statements_fault, or_nothing, within_limit};
 use afs_consensus::search::{CasePlans, KnownPlan, Model, Set, StatementPlans, Testbed, Time};
 use afs_core::units::{duration, milliseconds};
-use afs_core::{Case, Evidence, Gain, Operator, Outcome, QueryExecutor, Result, State};
+use afs_core::{Case, Evidence, Inner, Operator, Outcome, QueryExecutor, Result, State};
 
 use super::candidates::ANALYSED_BELOW_MS;
 use super::pace::Pace;
 use super::tuner::{Measured, Tuner};
-use crate::workload::{Admitted, NOT_REACHED, is_bulk, row};
+use crate::inner::inner_statements;
+use crate::parameters::is_bulk;
+use crate::workload::{Admitted, NOT_REACHED, row};
 
 /// A statement's limit is this many times its even share of the time that is left, and at most this share of that.
 const LIMIT_SHARES: (f64, f64) = (4.0, 0.5);
@@ -23,7 +25,8 @@ const PROLONGED: f64 = 1.5;
 const COSTLIEST: usize = 200;
 /// A statement this quick gives the search little to do.
 const QUICK_MS: f64 = 1.0;
-const DRAWN: [&str; 3] = ["typical", "common", "rare"];
+/// The search for a statement's values gets this many times its even share of the time that is left, and at most this long.
+const FITTING: (f64, Duration) = (2.0, Duration::from_secs(6));
 const BASELINE: Runs = Runs { most: 4, allowance_ms: 100.0, once_from_ms: 500.0 };
 
 impl Measured<'_> {
@@ -68,7 +71,8 @@ impl<'a> Tuner<'a> {
             if expected_ms > HOPELESS * milliseconds(timeout) && self.options.statement_timeout.is_none() {
                 timeout = timeout.div_f64(HOPELESS).max(LEAST_LIMIT);
             }
-            match self.take_baseline(admitted, timeout).await {
+            let fitting = self.left(shared).mul_f64(FITTING.0 / (queue.len() - at + 2) as f64).min(FITTING.1);
+            match self.take_baseline(admitted, timeout, fitting).await {
                 Ok((measured, plans)) => {
                     if let KnownPlan { time: Time::Run(ms, _), cost, .. } = plans.cases[0].plans[0] {
                         least_ms_per_cost = Some((ms / cost).min(least_ms_per_cost.unwrap_or(f64::MAX)));
@@ -91,11 +95,12 @@ impl<'a> Tuner<'a> {
         &mut self,
         admitted: &'a Admitted,
         timeout: Duration,
+        fitting: Duration,
     ) -> Result<(Measured<'a>, StatementPlans)> {
         let (entry, mut notes) = (&admitted.entry, admitted.notes.clone());
         let session = self.bench.enter(&admitted.application(), &State::default()).await?;
         let given = self.options.params.get(&entry.id);
-        let mut statement = admitted.with_values(session, given, timeout, true, &mut notes).await?;
+        let mut statement = admitted.with_values(session, given, timeout, Some(fitting), &mut notes).await?;
         let mut evidence = Evidence::default();
         evidence.plan = session.explain(&statement.cases[0].call).await?;
         let (is_bulk, mut cases) = (is_bulk(&evidence.plan), Vec::<CasePlans>::new());
@@ -114,14 +119,7 @@ impl<'a> Tuner<'a> {
                 },
             };
             match today {
-                Ok(mut today) => {
-                    // Drawn values that take ten times the recorded mean can be no more than a tenth of the calls.
-                    if let Some(ms) =
-                        entry.total_ms.filter(|_| !is_bulk && DRAWN.contains(&&*case.set.origin))
-                    {
-                        today.weight =
-                            ((ms / entry.calls.max(1.0) + Gain::MIN_MS) / today.base_ms()).min(1.0);
-                    }
+                Ok(today) => {
                     cases.push(today);
                     statement.cases.push(case);
                 }
@@ -132,13 +130,25 @@ impl<'a> Tuner<'a> {
         if !is_bulk && cases[0].base_ms() < ANALYSED_BELOW_MS.min(milliseconds(timeout) / 2.0) {
             evidence.plan = within_limit(session.analyze(call).await)?.unwrap_or(evidence.plan);
         }
+        if !is_bulk {
+            let ms = cases.iter().map(CasePlans::base_ms).fold(0.0, f64::max);
+            evidence.inner = inner_statements(session, call, ms, &admitted.reach, &admitted.catalog).await?;
+        }
+        for plan in cases.iter_mut().map(|case| &mut case.plans[0]) {
+            *plan = evidence.inner.iter().map(|inner| &inner.plan).fold(plan.clone(), KnownPlan::around);
+        }
+        // Calls that do ten times the recorded work can stand for no more than a tenth of the real ones.
+        let excess = statement.fidelity.and_then(|it| Some(it.on_fork.pages? / it.recorded.pages?.max(1.0)));
         (evidence.statement, evidence.catalog) = (call.statement.clone(), admitted.catalog.clone());
         (evidence.kinds, evidence.fixed_values) =
             (self.options.kinds.clone(), self.options.only_these_values);
         let measured = Measured {
             admitted,
             columns: afs_propose::columns_read(&evidence),
-            indexes_today: evidence.plan.nodes().filter_map(|node| node.index.clone()).collect(),
+            inner: evidence.inner.iter().map(Inner::shown).collect(),
+            indexes_today: (evidence.inner.iter().map(|inner| &inner.plan).chain([&evidence.plan]))
+                .flat_map(|plan| plan.nodes().filter_map(|node| node.index.clone()))
+                .collect(),
             analysed: cases[0].plans[0].shape,
             statement,
             evidence,
@@ -154,7 +164,7 @@ impl<'a> Tuner<'a> {
             (entry.id.clone(), measured.changes_rows(), admitted.reach.hides_plans);
         let plans = StatementPlans {
             id,
-            calls: entry.calls,
+            calls: entry.calls / excess.unwrap_or(1.0).max(1.0),
             is_write,
             is_bulk,
             hides_plans,

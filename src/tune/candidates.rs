@@ -29,7 +29,7 @@ impl Tuner<'_> {
         allowance_ms: f64,
         limit: Duration,
     ) -> Result<()> {
-        let mut statements = Vec::new();
+        let (mut statements, mut callers) = (Vec::new(), Vec::new());
         let until = self.now_ms() + 2.0 * allowance_ms;
         let mut found = Vec::new();
         for one in &focus {
@@ -46,7 +46,9 @@ impl Tuner<'_> {
             let varies = |value: &String| alike.iter().any(|constants| !constants.contains(value));
             let literals = afs_sql::parameters::literals(&evidence.statement.sql);
             evidence.statement.params.extend(literals.into_iter().filter(varies).map(Some));
+            statements.extend(evidence.of_inner().map(|(share, inner)| (one.weight * share, inner)));
             statements.push((one.weight, evidence));
+            callers.resize(statements.len(), one.statement);
         }
         let (tried, budget) = (self.tried.clone(), self.options.storage_budget);
         let design =
@@ -56,7 +58,7 @@ impl Tuner<'_> {
             Vec::new()
         });
         offers.retain(|offer| offer.draft.promise > LEAST_PROMISE);
-        offers.iter_mut().for_each(|offer| offer.statement = focus[offer.statement].statement);
+        offers.iter_mut().for_each(|offer| offer.statement = callers[offer.statement]);
         self.screen(&mut offers, self.now_ms() + SCREENING.0 * allowance_ms).await?;
         offers.sort_by(|a, b| b.draft.promise.total_cmp(&a.draft.promise));
         offers.reverse();
@@ -74,6 +76,9 @@ impl Tuner<'_> {
             let may_run =
                 matches!(focus.plan.time, Time::Run(..ANALYSED_BELOW_MS, _)) && !measured.is_bulk && !is_late;
             let analysed = if may_run { within_limit(session.analyze(call).await)? } else { None };
+            for inner in evidence.inner.iter_mut().filter(|it| may_run && it.plan.execution_ms.is_some()) {
+                inner.plan = within_limit(session.analyze(&inner.call).await)?.unwrap_or(inner.plan.clone());
+            }
             evidence.statement.clone_from(&call.statement);
             evidence.plan = match analysed {
                 Some(plan) => plan,

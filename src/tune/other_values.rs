@@ -64,7 +64,10 @@ impl Tuner<'_> {
                     continue;
                 }
                 let session = self.bench.enter(&planned.application, &states[0]).await?;
-                if let Some(today) = or_nothing(today(session, &mut self.pace, &mut case, false).await)? {
+                if let Some(mut today) = or_nothing(today(session, &mut self.pace, &mut case, false).await)? {
+                    for inner in &measured.evidence.inner {
+                        today.plans[0] = today.plans[0].clone().around(&session.explain(&inner.call).await?);
+                    }
                     plans.cases.push(today);
                     (plans.seen, plans.checked, found) = (Default::default(), None, true);
                     measured.statement.cases.push(case);

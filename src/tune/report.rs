@@ -17,6 +17,22 @@ use crate::workload::{BEYOND_TOP, NO_TABLE, NOT_REACHED, naming, row};
 /// A generic plan is pointed out where it does not gain, and the statement's other plans are this many times faster.
 const GENERIC_LAG: f64 = 2.0;
 
+const FAR_OFF: &str =
+    "No values were found with which these do what the record shows, so they add nothing to the speedup";
+const LOG_VALUES: &str = "To log real ones, set log_min_duration_sample = 0, log_statement_sample_rate = 0.01 and \
+    log_parameter_max_length = -1, and give that log as the workload.";
+
+fn is_far_off(row: &TunedStatement) -> bool {
+    row.fidelity.is_some_and(|it| it.far_off)
+}
+
+/// The mean call at the source, which is the better weight where it holds only the statement's own work, or where the
+/// fork's calls are unlike it. A log's times hold the waits for commits too.
+fn recorded_ms(row: &TunedStatement) -> Option<f64> {
+    let is_better = row.fidelity.is_some_and(|it| it.far_off || it.recorded.pages.is_some());
+    row.source_ms.filter(|ms| is_better && *ms > 0.0 && row.before_ms.is_some()).map(|ms| ms / row.calls)
+}
+
 /// Says which statements should have been measured and were not.
 pub(super) fn account_for_unmeasured(result: &mut Tuning) {
     let skipped = || result.statements.iter().filter(|row| row.status == StatementStatus::Skipped);
@@ -96,22 +112,31 @@ impl Tuner<'_> {
                 row.status != StatementStatus::Unchanged || !row.uses.is_empty() || row.write.is_some()
             };
             let times = rows.iter().filter_map(|row| {
+                let ms = recorded_ms(row).unwrap_or(row.before_ms?);
                 Some((
                     row.calls,
-                    row.before_ms?,
-                    row.before_ms? / of(row).filter(|_| is_reached(row)).unwrap_or(1.0),
+                    ms,
+                    ms / of(row).filter(|_| is_reached(row) && !is_far_off(row)).unwrap_or(1.0),
                 ))
             });
-            objective.speedup(times)
+            // What the statistics hold and was not measured stays as slow as it is.
+            let counted_ms: f64 = rows.iter().filter_map(|row| row.before_ms.and(row.source_ms)).sum();
+            let rest_ms = (self.survey.recorded_ms - counted_ms).max(0.0);
+            let has_rest =
+                objective == Objective::TotalTime && rows.iter().any(|row| recorded_ms(row).is_some());
+            objective.speedup(times.chain(has_rest.then_some((1.0, rest_ms, rest_ms))))
         };
         result.total_time_speedup = speedup(Objective::TotalTime, |row| row.speedup);
         result.geometric_mean_speedup = speedup(Objective::GeometricMean, |row| row.speedup);
         result.speedup = speedup(model.objective, |row| row.speedup);
         result.setup_speedup = speedup(model.objective, |row| row.setup_speedup);
-        let measured = rows.iter().filter(|row| row.status != StatementStatus::Skipped);
-        let (measured_ms, recorded_ms) =
+        let measured = rows.iter().filter(|row| row.status != StatementStatus::Skipped && !is_far_off(row));
+        let (measured_ms, all_ms) =
             (measured.filter_map(|row| row.source_ms).sum::<f64>(), self.survey.recorded_ms);
-        result.measured_share = (recorded_ms > 0.0).then(|| (measured_ms / recorded_ms).clamp(0.0, 1.0));
+        result.measured_share = (all_ms > 0.0).then(|| (measured_ms / all_ms).clamp(0.0, 1.0));
+        let far_off =
+            naming(&Vec::from_iter(rows.iter().filter(|row| is_far_off(row)).map(|row| &row.id)), FAR_OFF);
+        result.warnings.extend(far_off.map(|warning| format!("{warning} {LOG_VALUES}")));
         result.statements.extend(rows.into_iter().chain(self.skipped.iter().cloned()));
         let order: BTreeMap<_, _> =
             self.survey.admitted.iter().map(|admitted| &admitted.entry.id).zip(0..).collect();
@@ -212,8 +237,11 @@ fn advice<'a>(
     let script = afs_sql::script(&proposal.changes, Mode::Online);
     (advice.setup, advice.undo, advice.changes) = (script.setup, script.undo, proposal.changes.clone());
     (advice.bytes, advice.build_ms, advice.warnings) = (built.bytes, built.ms, proposal.warnings.clone());
-    advice.guessed =
-        !served.is_empty() && served.iter().all(|it| !it.statement.cases[0].set.guessed.is_empty());
+    advice.guessed = !served.is_empty()
+        && served
+            .iter()
+            .map(|it| &it.statement)
+            .all(|it| !it.cases[0].set.guessed.is_empty() || it.fidelity.is_some_and(|it| it.far_off));
     advice.serves = served.into_iter().map(|it| it.admitted.entry.id.clone()).collect();
     advice
 }
@@ -264,6 +292,7 @@ impl Measured<'_> {
     fn row(&self, plans: &StatementPlans, advice: &[AdvisedChange]) -> TunedStatement {
         let mut row = row(&self.admitted.entry, None);
         (row.statement, row.notes) = (self.evidence.statement.clone(), self.notes.clone());
+        (row.fidelity, row.inner) = (self.statement.fidelity, self.inner.clone());
         let Some(checked) = &plans.checked else { return row };
         let under_setup = self.sets(&checked.outcomes);
         let mut under_all = under_setup.clone();

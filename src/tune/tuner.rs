@@ -7,8 +7,8 @@ use afs_bench::{Bench, Built, Effort, Runs, or_nothing};
 use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time};
 use afs_core::units::{duration, milliseconds};
 use afs_core::{
-    Evidence, Index, Outcome, ParameterSet, Proposal, QueryExecutor, Result, State, StatementKind, TableName,
-    TunedStatement, WorkloadStatement, WritePrice, async_trait,
+    Evidence, Index, InnerStatement, Outcome, ParameterSet, Proposal, QueryExecutor, Result, State,
+    StatementKind, TableName, TunedStatement, WorkloadStatement, WritePrice, async_trait,
 };
 use afs_propose::SharedIndex;
 
@@ -43,6 +43,8 @@ pub(super) struct Measured<'a> {
     /// The indexes that its first plan scanned.
     pub indexes_today: BTreeSet<String>,
     pub is_bulk: bool,
+    /// Its inner statements as they run today.
+    pub inner: Vec<InnerStatement>,
     pub price: Option<WritePrice>,
     pub rewrite: Option<Rewrite>,
     /// Its other values, once they are drawn.
@@ -138,10 +140,18 @@ impl Testbed for Tuner<'_> {
         let session = Self::enter(&mut self.bench, measured, hidden).await?;
         let unseen: Vec<_> =
             visible.iter().filter(|it| measured.serves_checks(&self.candidates[**it].index)).collect();
+        let mut inner = Vec::new();
+        for call in measured.evidence.inner.iter().map(|inner| &inner.call) {
+            inner.push(session.explain(&call.clone().with_timeout(PLANNING_LIMIT)).await?);
+        }
         for call in measured.statement.cases.iter().map(|case| &case.call) {
             let plan = session.explain(&call.clone().with_timeout(call.timeout.max(PLANNING_LIMIT))).await?;
-            let is_used = |it: &&usize| unseen.contains(it) || self.candidates[**it].index.is_used_by(&plan);
-            let mut known = KnownPlan::new(&plan, visible.iter().filter(is_used).copied().collect());
+            let is_used = |it: &&usize| {
+                unseen.contains(it)
+                    || inner.iter().chain([&plan]).any(|plan| self.candidates[**it].index.is_used_by(plan))
+            };
+            let known = KnownPlan::new(&plan, visible.iter().filter(is_used).copied().collect());
+            let mut known = inner.iter().fold(known, KnownPlan::around);
             known.cost *= CHECK_DISCOUNT.powi(unseen.len() as i32);
             plans.push(known);
         }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use afs_bench::is_statements_fault;
 use afs_core::{
-    Application, Call, Catalog, Database, DatabaseInfo, Engine, Error, Object, ObjectKind, Progress,
-    QueryExecutor, Reach, Result, Stop, TableName, TunedStatement, quote_ident,
+    Application, Call, Catalog, Database, DatabaseInfo, Engine, Error, FunctionBody, Object, ObjectKind,
+    Progress, QueryExecutor, Reach, Result, Stop, TableName, TunedStatement, quote_ident,
 };
 use afs_postgres::workload::{
-    Capture, Collector, Entry, TableActivity, names_leading_to, read_activity, read_statistics,
+    Capture, Collector, Entry, TableActivity, names_leading_to, read_activity, read_running, read_statistics,
 };
 
 use super::Workload;
@@ -22,6 +22,8 @@ const TOP_CAPTURED: usize = 200;
 /// Captured statements past the top are listed up to this many, and then only counted.
 const MAX_LISTED: usize = 500;
 const MAX_SCHEMAS: usize = 4;
+/// How many nested statements are taken for those of a function that hides its own, the costliest.
+const MAX_NESTED: usize = 20;
 pub(crate) const NOT_REACHED: &str = "the run ended before it was reached";
 pub(crate) const NO_TABLE: &str = "it uses no table of this database";
 pub(crate) const BEYOND_TOP: &str = "it is not among the costliest statements (--top)";
@@ -87,7 +89,7 @@ impl Survey {
         options.progress.step("Reading the workload");
         // So that a database that cannot be reached is known before a long log is read.
         let session = source.connect(options.application).await?;
-        let Capture { mut entries, ignored, ignored_ms, warnings, .. } =
+        let Capture { mut entries, ignored, ignored_ms, warnings, nested, .. } =
             capture(&*session, workload.clone()).await?;
         let is_postgres = session.database().engine == Engine::PostgreSql;
         if let Some(tables) = options.only.filter(|_| is_postgres && !entries.is_empty()) {
@@ -113,7 +115,7 @@ impl Survey {
         }
         drop(session);
         let is_captured = entries.iter().any(|entry| entry.counted);
-        let mut reader = Reader { source, session: None };
+        let mut reader = Reader { source, session: None, nested };
         let (mut taken, top) = (0, options.top.unwrap_or(TOP_CAPTURED));
         let mut written = BTreeSet::new();
         options.progress.step("Planning the statements at the source");
@@ -349,6 +351,7 @@ async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capt
             return Err(Error::input("this engine keeps no record of its statements"));
         }
         collector.add_statistics(read_statistics(session).await?);
+        collector.observe(read_running(session).await?);
     }
     let read = tokio::task::spawn_blocking(move || {
         workload.paths.iter().try_for_each(|path| collector.add_path(path))?;
@@ -361,6 +364,8 @@ async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capt
 struct Reader<'a> {
     source: &'a dyn Database,
     session: Option<(Application, Box<dyn QueryExecutor>)>,
+    /// What the statistics show to run inside functions.
+    nested: Vec<String>,
 }
 
 impl Reader<'_> {
@@ -379,12 +384,28 @@ impl Reader<'_> {
         if !has_values {
             call = Form::new(session, &call).await?.stand_in()?;
         }
-        let reach = session.reach(&call).await?;
+        let mut reach = session.reach(&call).await?;
+        let cost = if has_values { session.explain(&call).await?.root.total_cost } else { 0.0 };
+        // SQL that a function puts together as it runs shows only in the statistics, which do not say whose it is.
+        let is_check = |sql: &&String| sql.contains("OPERATOR(pg_catalog.=)");
+        let function = reach.bodies.last().map(|body| &body.name).or(reach.lookup_functions.last());
+        if let Some(name) = function.filter(|_| !reach.complete).cloned() {
+            for sql in self.nested.iter().filter(|sql| !is_check(sql)).take(MAX_NESTED) {
+                let names = afs_sql::names_in(sql).unwrap_or_default();
+                let is_new =
+                    |table: &&TableName| names.contains(&table.name) && !reach.tables.contains(table);
+                reach.tables.extend(Vec::from_iter(relations.iter().filter(is_new).cloned()));
+                reach.bodies.push(FunctionBody {
+                    name: name.clone(),
+                    arguments: Vec::new(),
+                    text: sql.clone(),
+                });
+            }
+        }
         if !reach.tables.iter().any(|name| relations.contains(name)) {
             return Err(Error::input(NO_TABLE));
         }
         parameters::refuse_server_wide(&reach)?;
-        let cost = if has_values { session.explain(&call).await?.root.total_cost } else { 0.0 };
         let (form, catalog) = (afs_sql::fingerprint(&entry.samples[0].sql), Catalog::default());
         Ok(Admitted {
             entry: entry.clone(),

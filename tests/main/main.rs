@@ -1,5 +1,6 @@
 //! The pipelines against real servers.
 
+mod application;
 mod apply;
 mod connections;
 mod duckdb;

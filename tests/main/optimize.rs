@@ -205,7 +205,7 @@ async fn bad_proposals_and_proposers_do_not_end_the_run() {
     assert!(result.proposals[1].detail.as_ref().unwrap().contains("division by zero"));
     assert_eq!(result.proposals[2].verdict, Some(Verdict::Different));
     assert_eq!(winner(&result).proposal.id, "p4");
-    assert_eq!(result.warnings.last().unwrap(), "The proposer broken failed: out of ideas");
+    assert_eq!(result.warnings[0], "The proposer broken failed: out of ideas");
 }
 
 #[tokio::test]

@@ -53,6 +53,14 @@ impl KnownPlan {
         let cost = plan.root.total_cost.max(0.01);
         Self { shape: plan.digest(), outline: outline(plan), needs, cost, ..Self::default() }
     }
+
+    /// The same with the plan of a statement that runs inside it.
+    #[must_use]
+    pub fn around(self, inner: &Plan) -> Self {
+        let (shape, outline) =
+            (self.shape.rotate_left(1) ^ inner.digest(), self.outline.rotate_left(1) ^ outline(inner));
+        Self { shape, outline, cost: self.cost + inner.root.total_cost, ..self }
+    }
 }
 
 /// The plans of one call.

@@ -9,7 +9,7 @@ mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use afs_core::{Call, Reach, Result, TableName};
+use afs_core::{Call, FunctionBody, Reach, Result, TableName};
 use serde::Deserialize;
 
 pub(crate) use self::guard::{Exit, Guard};
@@ -77,6 +77,7 @@ struct Function {
     is_trigger: bool,
     volatile: bool,
     built_in: bool,
+    arguments: Vec<String>,
     body: Option<String>,
 }
 
@@ -324,7 +325,14 @@ impl Search {
             match function.body {
                 _ if RUN_TEXT.iter().any(|start| function.name.starts_with(start)) => self.give_up(),
                 _ if function.built_in || !is_new => {}
-                Some(body) => drop(self.pending_texts.insert((Origin::Body, body))),
+                Some(text) => {
+                    self.pending_texts.insert((Origin::Body, text.clone()));
+                    self.reach.bodies.push(FunctionBody {
+                        name: function.name,
+                        arguments: function.arguments,
+                        text,
+                    });
+                }
                 None => self.give_up(),
             }
         }

@@ -13,6 +13,8 @@ SELECT json_build_object(
             'built_in', p.pronamespace = 'pg_catalog'::regnamespace OR l.lanname = 'internal'
                         OR l.lanname = 'c' AND EXISTS (
                             SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e'),
+            'arguments', ARRAY(SELECT name FROM unnest(p.proargnames, p.proargmodes) argument (name, mode)
+                               WHERE name IS NOT NULL AND coalesce(mode, 'i') IN ('i', 'b', 'v')),
             'body', CASE WHEN l.lanname IN ('sql', 'plpgsql')
                          THEN concat_ws(E'\n', pg_get_expr(p.proargdefaults, 0),
                                         coalesce(pg_get_function_sqlbody(p.oid), p.prosrc)) END)

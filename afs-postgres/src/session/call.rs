@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::PoisonError;
 use std::time::Instant;
 
-use afs_core::{Call, Error, Plan, Result, RowSink, Timing, quote_literal};
+use afs_core::{Call, Error, Footprint, Operator, Plan, Result, RowSink, Timing, quote_literal};
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use futures_util::future::join;
@@ -161,6 +161,33 @@ pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Resul
         Ok(plan)
     };
     scope.run(2, work).await
+}
+
+/// With no clock on each step, which would slow those that pass many rows.
+pub(super) async fn footprint(session: &Session, call: &Call) -> Result<Footprint> {
+    const PREFIX: &str = "EXPLAIN (ANALYZE, BUFFERS, TIMING OFF, FORMAT JSON) ";
+    /// A plan leaves out the pages of the triggers that fire after it, and the transaction's counters do not.
+    const FETCHED: &str =
+        "SELECT pg_catalog.to_json(coalesce(sum(pg_catalog.pg_stat_get_xact_blocks_fetched(oid)), 0))
+        FROM pg_catalog.pg_class WHERE oid >= 16384";
+    let (values, sql) = (session.signature(call).await?.bind(call)?, &call.statement.sql);
+    let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
+    let work = async {
+        let before: f64 = if call.statement.kind.is_write() { scope.json(FETCHED).await? } else { 0.0 };
+        let row = scope.client().query_typed_one(&format!("{PREFIX}{sql}"), &as_parameters(&values)).await;
+        let row = row.map_err(|error| failed_in(error, PREFIX, sql))?;
+        let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
+        let Plan { root, triggers, execution_ms: ms, .. } = crate::plan::parse(json.0.unwrap_or_default())?;
+        let pages = match triggers.is_empty() {
+            true => root.buffers.map(|buffers| buffers.pages() as f64),
+            false => Some(scope.json::<f64>(FETCHED).await? - before),
+        };
+        let input = root.children.iter().find(|child| child.relationship.as_deref() == Some("Outer"));
+        let rows = input.filter(|_| root.operator() == Operator::ModifyTable).unwrap_or(&root).actual_rows;
+        scope.check_deferred(call).await?;
+        Ok(Footprint { rows, pages, ms })
+    };
+    scope.run(4, work).await
 }
 
 pub(super) async fn time(session: &Session, call: &Call) -> Result<Timing> {

@@ -372,6 +372,10 @@ impl QueryExecutor for Session {
         self.giving_way(|| call::plan(self, call, true)).await
     }
 
+    async fn footprint(&self, call: &Call) -> Result<afs_core::Footprint> {
+        self.giving_way(|| call::footprint(self, call)).await
+    }
+
     async fn time(&self, call: &Call) -> Result<Timing> {
         self.giving_way(|| call::time(self, call)).await
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use afs_core::{Application, Statement};
+use afs_core::{Application, Footprint, Statement};
 
 use super::{Capture, Entry};
 
@@ -105,6 +105,8 @@ impl Group {
             }
         }
         self.entry.shares = shares;
+        self.entry.recorded.ms =
+            self.entry.recorded.ms.or(self.entry.total_ms.map(|ms| ms / self.entry.calls.max(1.0)));
         self.entry
     }
 }
@@ -158,6 +160,25 @@ impl Collector {
             self.let_go();
         }
         key
+    }
+
+    /// Says what the mean call of a group's first text takes.
+    pub(super) fn record(&mut self, key: &Key, footprint: Footprint) {
+        if let Some(group) = self.groups.get_mut(key).filter(|it| it.entry.recorded == Footprint::default()) {
+            group.entry.recorded = footprint;
+        }
+    }
+
+    /// Adds texts that sessions were running, each to the statements that it is a call of.
+    pub fn observe(&mut self, texts: impl IntoIterator<Item = String>) {
+        let mut by_form: HashMap<_, Vec<_>> = HashMap::new();
+        texts.into_iter().for_each(|sql| by_form.entry(afs_sql::fingerprint(&sql)).or_default().push(sql));
+        for (key, group) in &mut self.groups {
+            group
+                .entry
+                .observed
+                .extend(by_form.get(&key.fingerprint).into_iter().flatten().take(SAMPLES).cloned());
+        }
     }
 
     /// Adds time that is no call of its own, such as a fetch.

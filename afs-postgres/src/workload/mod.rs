@@ -14,12 +14,12 @@ mod writes;
 
 use std::collections::BTreeMap;
 
-use afs_core::{Application, Statement};
+use afs_core::{Application, Footprint, Statement};
 
 pub use self::around::names_leading_to;
 pub use self::group::Collector;
 pub use self::hypothetical::Hypothetical;
-pub use self::statistics::{Statistics, StatisticsRow, read_statistics};
+pub use self::statistics::{Statistics, StatisticsRow, read_running, read_statistics};
 pub use self::writes::{TableActivity, WriteTrace, make_room_on_pages, read_activity, trace_write};
 
 /// Like statements that one role ran under one search path.
@@ -44,6 +44,10 @@ pub struct Entry {
     pub total_ms: Option<f64>,
     /// Its rows over all calls, where they were recorded.
     pub rows: Option<f64>,
+    /// The mean call of its first sample's text, as far as that was recorded.
+    pub recorded: Footprint,
+    /// Calls of it with their literals, which sessions were seen to run.
+    pub observed: Vec<String>,
     /// Whether the statistics hold its text twice for one role, as they do for tables of one name in two schemas.
     pub has_twin: bool,
     /// Why it cannot be tuned.
@@ -56,6 +60,8 @@ pub struct Entry {
 pub struct Capture {
     /// The statements: those of files in their order, then the others, the costliest first.
     pub entries: Vec<Entry>,
+    /// What the statistics show of the statements inside functions and triggers, the costliest first.
+    pub nested: Vec<String>,
     /// How many records gave no entry, by the reason.
     pub ignored: BTreeMap<String, u64>,
     /// The time of the records that held work for this database and gave no entry.

@@ -1,10 +1,10 @@
 //! `pg_stat_statements`, live or exported.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::time::Duration;
 
-use afs_core::{Application, Error, QueryExecutor, Result, quote_ident};
+use afs_core::{Application, Error, Footprint, QueryExecutor, Result, quote_ident};
 use afs_sql::Captured;
 
 use super::group::{self, Collector, Sighting};
@@ -97,6 +97,24 @@ pub async fn read_statistics(session: &dyn QueryExecutor) -> Result<Statistics> 
     Ok(statistics)
 }
 
+/// What the database's other sessions are running, or ran last. Drivers that write values into the text show them here.
+pub async fn read_running(session: &dyn QueryExecutor) -> Result<BTreeSet<String>> {
+    /// A busy server is looked at this often, with this pause.
+    const LOOKS: (usize, Duration) = (20, Duration::from_millis(15));
+    const RUNNING: &str = "SELECT query FROM pg_catalog.pg_stat_activity WHERE datname = pg_catalog.current_database() \
+        AND backend_type = 'client backend' AND pid <> pg_catalog.pg_backend_pid() AND application_name <> 'afs'";
+    let mut texts = BTreeSet::new();
+    for _ in 0..LOOKS.0 {
+        let known = texts.len();
+        texts.extend(session.query(RUNNING, LIMIT).await?.into_iter().flatten().flatten());
+        if texts.len() == known {
+            break;
+        }
+        tokio::time::sleep(LOOKS.1).await;
+    }
+    Ok(texts)
+}
+
 /// The character between the columns of an export's header, if `line` is one.
 pub(super) fn export_delimiter(line: &str) -> Option<u8> {
     let names = |delimiter: u8| line.split(char::from(delimiter)).map(column_name).collect::<Vec<_>>();
@@ -126,7 +144,11 @@ impl Collector {
         }
         let (mut cursors, mut fetches) = (HashMap::new(), Vec::new());
         // A statement that was planned and never finished has an entry with no calls.
-        for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0 && !row.is_nested) {
+        for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0) {
+            if row.is_nested {
+                self.capture.nested.extend(row.sql);
+                continue;
+            }
             let mut application = Application::default();
             application.role.clone_from(&row.role);
             let sighting = |statement| Sighting {
@@ -141,7 +163,10 @@ impl Collector {
             match row.sql.as_ref().map(|sql| afs_sql::read_captured(sql, &[]).pop()) {
                 None => self.ignore(group::HIDDEN, row.total_ms),
                 Some(Some(Captured::Work(statement) | Captured::Prepare(_, statement))) => {
-                    self.add(sighting(statement));
+                    let key = self.add(sighting(statement));
+                    let ms = row.total_ms.map(|ms| ms - row.planning_ms.unwrap_or(0.0));
+                    let [rows, pages, ms] = [row.rows, row.pages, ms].map(|all| Some(all? / row.calls));
+                    self.record(&key, Footprint { rows, pages, ms });
                 }
                 Some(Some(Captured::Declare(name, query))) => {
                     cursors.entry((row.role.clone(), name)).or_insert(self.add(sighting(query)));

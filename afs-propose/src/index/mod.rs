@@ -242,8 +242,17 @@ fn ranked(evidence: &Evidence, plan: &Plan, changes: &[Change]) -> Vec<Candidate
     }
     groups
         .extend(references::candidates(plan, catalog, &updated).into_iter().map(|candidate| vec![candidate]));
+    for (share, inner) in evidence.of_inner() {
+        let (reading, updated) =
+            (Reading::new(&inner.plan, catalog), afs_sql::updated_columns(&inner.statement.sql));
+        for access in &reading.accesses {
+            let mut designs = for_access(&inner, &reading, access, &updated);
+            designs.iter_mut().for_each(|design| design.share *= share);
+            groups.push(designs);
+        }
+    }
     // One group, so that these guesses are tried in turn and not all built together.
-    groups.push(references::behind_triggers(plan, catalog));
+    groups.extend(evidence.inner.is_empty().then(|| references::behind_triggers(plan, catalog)));
 
     let is_new =
         |part: &Part| !catalog.table(&part.index.table).is_some_and(|table| part.exists(catalog, table));

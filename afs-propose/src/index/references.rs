@@ -57,7 +57,7 @@ pub(super) fn candidates(plan: &Plan, catalog: &Catalog, updated: &[String]) -> 
     candidates
 }
 
-/// For a write whose time goes to the user's own triggers. What those search by is not known, but it is
+/// For a write whose time goes to the user's own triggers, where their statements could not be read. What they search by is
 /// usually a foreign key, as when a parent's total is counted again. The largest tables go first.
 pub(super) fn behind_triggers(plan: &Plan, catalog: &Catalog) -> Vec<Candidate> {
     let own = plan.triggers.iter().filter(|trigger| trigger.constraint.is_none());

@@ -30,6 +30,8 @@ class TunedStatement(Record):
     speedup: float | None
     parameter_sets: list[Record]
     write: Record | None
+    fidelity: Record | None
+    inner: list[Record] | None
 
 
 class Tuning(Reportable):

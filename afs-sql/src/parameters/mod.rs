@@ -6,10 +6,14 @@
 mod literals;
 mod places;
 mod samplers;
+mod updates;
 
-use afs_core::{Result, TableName, quote_literal};
+use std::collections::BTreeSet;
+
+use afs_core::{FunctionBody, Result, TableName, quote_literal};
 
 pub use self::literals::{Literals, carry_over};
+pub use self::updates::{idle_update, pending_change};
 use crate::lexer::{TokenKind, tokenize};
 
 /// How a column's value bears on a parameter's.
@@ -103,17 +107,21 @@ pub struct Template {
     pub samplers: Vec<Sampler>,
     /// The table that it inserts into or updates.
     pub written: Option<TableName>,
+    /// The positions of the parameters that stand in one arm of an `OR`.
+    pub alternatives: BTreeSet<usize>,
     /// Which parameters are written into the text.
     literal: Vec<bool>,
+    /// Those that are passed to a function.
+    arguments: Vec<places::Argument>,
 }
 
 impl Template {
     /// Reads a statement. Where its grammar is beyond the parser, parameters are known by their neighbours alone.
     pub fn new(sql: &str) -> Result<Self> {
-        let sql = places::cast_typed_literals(sql)?;
-        let slots = places::slots(&tokenize(&sql)?)?;
+        let sql = places::lists_as_arrays(&places::cast_typed_literals(sql)?)?;
+        let (slots, arguments) = places::slots(&tokenize(&sql)?)?;
         let literal = slots.iter().map(|slot| matches!(slot, Slot::Word(_) | Slot::Number)).collect();
-        let mut template = Self { sql, slots, literal, ..Self::default() };
+        let mut template = Self { sql, slots, literal, arguments, ..Self::default() };
         let words = template.slots.iter().map(|slot| match slot {
             Slot::Word(word) => Some((*word).to_owned()),
             _ => Some("1".to_owned()),
@@ -121,6 +129,27 @@ impl Template {
         let parsable = template.render(&template.sql, &words.collect::<Vec<_>>())?;
         samplers::find(&parsable, &mut template);
         Ok(template)
+    }
+
+    /// Has what is passed to a function go with the column that it meets in one of that function's
+    /// [statements](crate::statements_in).
+    pub fn follow(&mut self, function: &FunctionBody, inner: &Self) {
+        let first = self.samplers.len();
+        for argument in self.arguments.iter().filter(|argument| argument.function == function.name) {
+            let named = |name| function.arguments.iter().position(|known| known == name);
+            let position = argument.name.as_ref().map_or(Some(argument.position), named);
+            if let Some(Slot::Column { sampler, column, usage }) = position.and_then(|at| inner.slots.get(at))
+                && matches!(self.slots[argument.slot], Slot::Free | Slot::Shown)
+                && usage.picks_rows()
+                && !inner.samplers[*sampler].columns.concat().contains('$')
+            {
+                let sampler = &inner.samplers[*sampler];
+                let known = (first..self.samplers.len()).find(|at| self.samplers[*at] == *sampler);
+                self.samplers.extend(known.is_none().then(|| sampler.clone()));
+                let sampler = known.unwrap_or(self.samplers.len() - 1);
+                self.slots[argument.slot] = Slot::Column { sampler, column: *column, usage: usage.clone() };
+            }
+        }
     }
 
     /// Has every parameter that goes with no column written as a literal, for a server that cannot type them.
@@ -172,19 +201,28 @@ pub fn without_literals(sql: &str) -> Result<String> {
     Ok(text + &sql[copied..])
 }
 
-/// An `UPDATE` of the same rows that changes no value.
-pub fn idle_update(sql: &str) -> Option<String> {
-    use sqlparser::ast::{AssignmentTarget, Expr, Statement, TableFactor};
-    let mut statement = crate::parse(sql, afs_core::Engine::PostgreSql).ok()?.pop()?;
-    let Statement::Update(update) = &mut statement else { return None };
-    let TableFactor::Table { name, alias, .. } = &update.table.relation else { return None };
-    let table = alias.as_ref().map(|alias| &alias.name).or(name.0.last()?.as_ident())?.clone();
-    update.returning = None;
-    update.assignments.truncate(1);
-    let first = update.assignments.first_mut()?;
-    let AssignmentTarget::ColumnName(column) = &first.target else { return None };
-    first.value = Expr::CompoundIdentifier(vec![table, column.0.first()?.as_ident()?.clone()]);
-    Some(statement.to_string())
+/// The values that a call with literals has where its form has parameters. `None` where the two do not line up.
+pub fn values_in(form: &str, call: &str) -> Option<Vec<Option<String>>> {
+    let (form, call) = (tokenize(form).ok()?, tokenize(call).ok()?);
+    let (mut values, mut real) = (Vec::new(), call.iter());
+    for token in &form {
+        let next = real.next()?;
+        let Some(number) = token.parameter().filter(|number| (1..=form.len()).contains(number)) else {
+            (token.text.eq_ignore_ascii_case(next.text)
+                || token.name().is_some_and(|name| next.name() == Some(name)))
+            .then_some(())?;
+            continue;
+        };
+        values.resize(values.len().max(number), None);
+        values[number - 1] = match next.kind {
+            TokenKind::String => Some(next.string()?),
+            TokenKind::Number => Some(next.text.to_owned()),
+            _ if next.is("-") => Some(format!("-{}", real.next()?.text)),
+            _ if next.is_any(&["true", "false"]) => Some(next.text[..1].to_ascii_lowercase()),
+            _ => next.is("null").then_some(None)?,
+        };
+    }
+    Some(values)
 }
 
 #[cfg(test)]
@@ -254,10 +292,34 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_update_keeps_its_rows() {
+    fn an_outer_join_is_sampled_by_itself() {
+        let template =
+            Template::new("SELECT 1 FROM a LEFT JOIN b ON b.a = a.id AND b.k = $1 WHERE a.n = $2").unwrap();
+        let first = |sampler: &Sampler| sampler.sources[0].1.clone();
         assert_eq!(
-            idle_update("UPDATE s.a SET n = $1, m = 2 WHERE id = $2").unwrap(),
-            "UPDATE s.a SET n = a.n WHERE id = $2"
+            Vec::from_iter(template.samplers.iter().map(first)),
+            ["FROM a LEFT JOIN b ON false WHERE true", "FROM b"]
         );
+    }
+
+    #[test]
+    fn a_list_of_unknown_length_is_an_array() {
+        let sql = "SELECT 1 FROM a WHERE k IN ($1 /*, ... */) AND m NOT IN ( $2 /*, ... */ ) AND n = ANY(ARRAY[$3 /*, ... */]) AND o IN ($4)";
+        assert_eq!(
+            Template::new(sql).unwrap().sql,
+            "SELECT 1 FROM a WHERE k = ANY ($1) AND m <> ALL ($2) AND n = ANY($3) AND o IN ($4)"
+        );
+    }
+
+    #[test]
+    fn a_real_call_gives_its_values() {
+        let form = "SELECT $4 FROM a WHERE b = $1 AND c > $2 AND d = $3";
+        let values =
+            values_in(form, "select NULL from a where b = 'it''s' and c > -2 and d = FALSE;").unwrap();
+        assert_eq!(
+            Vec::from_iter(values.iter().map(Option::as_deref)),
+            [Some("it's"), Some("-2"), Some("f"), None]
+        );
+        assert_eq!(values_in("SELECT 1 WHERE a IN ($1)", "SELECT 1 WHERE a IN (1, 2)"), None);
     }
 }

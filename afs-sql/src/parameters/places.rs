@@ -64,6 +64,35 @@ pub(super) fn cast_typed_literals(sql: &str) -> Result<String> {
     Ok(text + &sql[copied..])
 }
 
+/// From version 18, `pg_stat_statements` shows a list of any length as `IN ($1 /*, ... */)`. This has `= ANY ($1)`.
+pub(super) fn lists_as_arrays(sql: &str) -> Result<String> {
+    let tokens = tokenize(sql)?;
+    let (mut text, mut copied) = (String::new(), 0);
+    for window in tokens.windows(5) {
+        let [before, word, _, parameter, closing] = window else { continue };
+        if parameter.parameter().is_some() && sql[parameter.end()..closing.start].trim() == "/*, ... */" {
+            let (start, new) = match (before.is("not"), word.is("in")) {
+                (true, true) => (before.start, format!("<> ALL ({})", parameter.text)),
+                (_, true) => (word.start, format!("= ANY ({})", parameter.text)),
+                _ if word.is("array") => (word.start, parameter.text.to_owned()),
+                _ => continue,
+            };
+            text.extend([&sql[copied..start], &new]);
+            copied = closing.end();
+        }
+    }
+    Ok(text + &sql[copied..])
+}
+
+/// A parameter that is passed to a function, by position or by name.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Argument {
+    pub slot: usize,
+    pub function: String,
+    pub position: usize,
+    pub name: Option<String>,
+}
+
 /// One pair of brackets.
 #[derive(Clone, Default)]
 struct Level {
@@ -72,13 +101,13 @@ struct Level {
     picks_rows: bool,
 }
 
-pub(super) fn slots(tokens: &[Token]) -> Result<Vec<Slot>> {
+pub(super) fn slots(tokens: &[Token]) -> Result<(Vec<Slot>, Vec<Argument>)> {
     let count = tokens.iter().filter_map(Token::parameter).max().unwrap_or(0);
     if count > MAX_PARAMETERS {
         return Err(Error::input(format!("a statement takes at most {MAX_PARAMETERS} parameters")));
     }
     let mut slots = vec![Slot::Shown; count];
-    let mut levels = vec![Level::default()];
+    let (mut levels, mut arguments) = (vec![Level::default()], Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         let near = |offset: isize| at.checked_add_signed(offset).and_then(|at| tokens.get(at));
         let is = |offset, words: &[&str]| near(offset).is_some_and(|token| token.is_any(words));
@@ -93,8 +122,14 @@ pub(super) fn slots(tokens: &[Token]) -> Result<Vec<Slot>> {
             level.argument += 1;
         } else if token.is_any(CLAUSES) {
             level.picks_rows = !token.is_any(&CLAUSES[..4]);
-        } else if let Some(slot) = token.parameter().and_then(|number| slots.get_mut(number.checked_sub(1)?))
-        {
+        } else if let Some(position) = token.parameter().and_then(|number| number.checked_sub(1)) {
+            let (slot, is_named) = (&mut slots[position], is(-1, &["=>", ":="]));
+            arguments.extend((is_named || is(-1, &["(", ","])).then(|| Argument {
+                slot: position,
+                function: level.function.clone(),
+                position: level.argument,
+                name: near(-2).filter(|_| is_named).and_then(Token::name),
+            }));
             let word = WORDS
                 .iter()
                 .find(|(name, argument, _)| (*name, *argument) == (&level.function, level.argument));
@@ -119,5 +154,5 @@ pub(super) fn slots(tokens: &[Token]) -> Result<Vec<Slot>> {
             };
         }
     }
-    Ok(slots)
+    Ok((slots, arguments))
 }

@@ -102,6 +102,11 @@ impl Visitor for Finder<'_> {
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
         match expr {
+            Expr::BinaryOp { left, op: Op::Or, right } => {
+                let is_arm = |side: &&Expr| !matches!(bare(side), Expr::BinaryOp { op: Op::Or, .. });
+                let arms = [&**left, &**right].into_iter().filter(is_arm);
+                self.template.alternatives.extend(arms.flat_map(parameters_in));
+            }
             Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
             Expr::IsNotDistinctFrom(left, right) => self.binary(left, &Op::Eq, right),
             Expr::IsDistinctFrom(left, right) => self.binary(left, &Op::NotEq, right),
@@ -261,14 +266,32 @@ impl Finder<'_> {
         }
     }
 
-    /// Keys come first and one at a time, since the other columns are reached through them.
+    /// Keys come first and one at a time, since the other columns are reached through them. What an outer join asks
+    /// for comes last, from that join's own table: it picks none of the block's rows, and most would have no value.
     fn emit(&mut self, block: &Block) {
-        let (mut keys, others): (Vec<_>, Vec<_>) =
+        let (mut keys, mut others): (Vec<_>, Vec<_>) =
             block.uses.iter().partition(|(.., usage)| matches!(usage, Use::Key(_)));
         keys.sort_by_key(|(at, ..)| *at);
-        for uses in keys.chunks(1).chain([&others[..]]) {
+        let mut joined = Vec::new();
+        for join in block.from.iter().flat_map(|table| &table.joins) {
+            let asked = left_condition(&mut join.join_operator.clone())
+                .map(|it| parameters_in(it))
+                .unwrap_or_default();
+            let name = match &join.relation {
+                TableFactor::Table { alias: Some(alias), .. } => Some(alias.name.to_string()),
+                TableFactor::Table { name, .. } => Some(name.to_string()),
+                _ => None,
+            };
+            let is_its =
+                |sql: &str| !asked.is_empty() && name.iter().any(|name| sql.starts_with(&format!("{name}.")));
+            let own: Vec<_> =
+                others.extract_if(.., |(at, sql, _)| asked.contains(at) || is_its(sql)).collect();
+            joined.push((own, Some(&join.relation)));
+        }
+        let groups = keys.chunks(1).chain([&others[..]]).map(|uses| (uses.to_vec(), None));
+        for (uses, relation) in groups.chain(joined) {
             let mut sampler = Sampler::default();
-            for (at, sql, usage) in uses.iter().copied() {
+            for (at, sql, usage) in uses {
                 if matches!(self.template.slots[*at], Slot::Column { .. } | Slot::Word(_)) {
                     continue;
                 }
@@ -279,19 +302,25 @@ impl Finder<'_> {
                     Slot::Column { sampler: self.template.samplers.len(), column, usage: usage.clone() };
             }
             if !sampler.columns.is_empty() {
-                sampler.sources = self.sources(block);
+                sampler.sources = self.sources(block, relation);
                 self.template.samplers.push(sampler);
             }
         }
     }
 
-    fn sources(&self, block: &Block) -> Vec<(String, String)> {
+    fn sources(&self, block: &Block, joined: Option<&TableFactor>) -> Vec<(String, String)> {
         let source = |blocks: &[&Block], with_conditions: bool| {
             let mut from: Vec<_> = blocks.iter().flat_map(|block| block.from.clone()).collect();
-            from.iter_mut()
-                .flat_map(|table| &mut table.joins)
-                .filter_map(|join| condition(&mut join.join_operator))
-                .for_each(loosen);
+            for join in from.iter_mut().flat_map(|table| &mut table.joins).map(|join| &mut join.join_operator)
+            {
+                // Loosened, it would repeat each row for every value that it could ask for.
+                let asks =
+                    left_condition(join).filter(|it| joined.is_none() && !parameters_in(it).is_empty());
+                match asks {
+                    Some(condition) => *condition = Expr::value(Value::Boolean(false)),
+                    None => condition(join).into_iter().for_each(loosen),
+                }
+            }
             let from: Vec<_> = from.iter().map(ToString::to_string).collect();
             let mut conditions: Vec<_> = blocks
                 .iter()
@@ -322,6 +351,8 @@ impl Finder<'_> {
         let around: Vec<_> =
             self.blocks.iter().chain([block]).filter(|block| !block.from.is_empty()).collect();
         let mut sources = vec![source(&[block], true), source(&around, true), source(&[block], false)];
+        let alone = joined.map(|relation| (sources[0].0.clone(), format!("FROM {relation}")));
+        sources.splice(..0, alone);
         sources.dedup();
         sources
     }
@@ -338,6 +369,11 @@ fn condition(join: &mut JoinOperator) -> Option<&mut Expr> {
         }
         _ => None,
     }
+}
+
+fn left_condition(join: &mut JoinOperator) -> Option<&mut Expr> {
+    let is_left = matches!(join, JoinOperator::Left(_) | JoinOperator::LeftOuter(_));
+    condition(join).filter(|_| is_left)
 }
 
 /// Makes each of the conditions that hold a parameter true.

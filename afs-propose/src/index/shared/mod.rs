@@ -30,14 +30,15 @@ pub struct SharedIndex {
     pub statement: usize,
 }
 
-/// The columns that a statement's plan reads, which are those that an index for it could start with.
+/// The columns that a statement's plan or an inner one's reads, which are those that an index for it could start with.
 pub fn columns_read(evidence: &Evidence) -> BTreeSet<(TableName, String)> {
     let reading = Reading::new(&evidence.plan, &evidence.catalog);
     let columns = |access: &Access| {
         let names = reading.needed_columns(access);
         names.into_iter().map(|name| (access.table.name.clone(), name)).collect::<Vec<_>>()
     };
-    reading.accesses.iter().flat_map(columns).collect()
+    let inner = evidence.of_inner().flat_map(|(_, inner)| columns_read(&inner));
+    reading.accesses.iter().flat_map(columns).chain(inner).collect()
 }
 
 /// Candidates for statements that each come with their weight in the objective, in the order in which they are
