@@ -29,12 +29,20 @@ pub struct Arm<'a> {
     /// Runs before each call, untimed, and is rolled back after it.
     pub(crate) prelude: String,
     pub(crate) call: Call,
+    /// Calls that run after it, and count toward its time.
+    pub(crate) further: Vec<Call>,
 }
 
 impl<'a> Arm<'a> {
     /// A call in a session as it is.
     pub fn new(session: &'a dyn QueryExecutor, call: Call) -> Self {
-        Self { session, prelude: String::new(), call }
+        Self { session, prelude: String::new(), call, further: Vec::new() }
+    }
+
+    /// The same with more calls, one after another, as an application's loop sends them.
+    #[must_use]
+    pub fn followed_by(self, further: Vec<Call>) -> Self {
+        Self { further, ..self }
     }
 
     /// The same under another time limit.
@@ -144,7 +152,12 @@ impl<'a> Arm<'a> {
             if rewarm {
                 self.session.time(&self.call).await?;
             }
-            self.session.time(&self.call).await
+            let mut timing = self.session.time(&self.call).await?;
+            for call in &self.further {
+                let Timing { elapsed, rows, .. } = self.session.time(call).await?;
+                timing = Timing::new(timing.elapsed + elapsed, timing.rows + rows);
+            }
+            Ok(timing)
         };
         self.after_prelude(work).await
     }

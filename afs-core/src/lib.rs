@@ -66,7 +66,7 @@ pub use shared::Shared;
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{
-    AdvisedChange, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort,
+    AdvisedChange, Batching, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort,
     StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
 };
 pub use workload::{Case, Inner, Outcome, Samples, State, WorkloadStatement};

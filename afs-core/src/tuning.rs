@@ -162,10 +162,32 @@ pub struct TunedStatement {
     /// The same with its own text and settings too, where it has any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rewrite_sets: Vec<ParameterSet>,
+    /// Its batched form, where it is a cheap lookup that makes up much of the calls.
+    pub batching: Option<Batching>,
     /// What it pays as a write.
     pub write: Option<WritePrice>,
     /// What else its user should know.
     pub notes: Vec<String>,
+}
+
+/// A lookup that is sent in a loop (N+1), and one statement that does the loop's work. It is for the application to
+/// adopt, and is in no speedup of the workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Batching {
+    /// The table and column that it looks rows up by.
+    pub key: String,
+    /// The lookup's share of all calls.
+    pub share_of_calls: f64,
+    /// Takes an array of different keys, and returns each key's rows with the key.
+    pub query: String,
+    /// How many keys it was tried on.
+    pub keys: usize,
+    /// The rows that it returned for them, which are those of the lookups.
+    pub rows: usize,
+    /// Those lookups one by one, against the one statement. Both ran under the setup.
+    pub measurement: Measurement,
 }
 
 /// One change to the database.

@@ -5,6 +5,7 @@ mod connection;
 mod error;
 mod fork;
 pub mod online;
+mod own;
 mod plan;
 mod reach;
 mod sandbox;

@@ -12,6 +12,7 @@ pub fn masked_optimization(result: &Optimization) -> Optimization {
     let (mut masked, mut mask) = (result.clone(), Mask::new(false));
     views::optimize::learn(result, &mut mask);
     masked.statement.sql = mask.sql(&result.statement.sql);
+    edit(masked.inner.iter_mut().map(|inner| &mut inner.sql), |sql| mask.observed(sql));
     masked.rationale = mask.rationale(result);
     edit(&mut masked.warnings, |text| mask.prose(text));
     masked.proposals.iter_mut().chain(&mut masked.winner).for_each(|trial| mask_trial(trial, &mask));
@@ -38,6 +39,11 @@ pub fn masked_tuning(result: &Tuning) -> Tuning {
     edit(masked.setup.iter_mut().chain(&mut masked.undo), |sql| mask.sql(sql));
     for row in &mut masked.statements {
         row.query = row.query.as_ref().map(|query| views::statements::text(row, query, &mask));
+        if let Some(mut batching) = row.batching.take() {
+            batching.query = views::statements::text(row, &batching.query, &mask);
+            row.batching = Some(batching);
+        }
+        edit(row.inner.iter_mut().map(|inner| &mut inner.sql), |sql| mask.observed(sql));
     }
     let advice = masked.advice.iter_mut().flat_map(|it| it.warnings.iter_mut().chain([&mut it.title]));
     edit(advice.chain(&mut masked.warnings), |text| mask.prose(text));

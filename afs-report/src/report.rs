@@ -246,6 +246,58 @@ mod tests {
     }
 
     #[test]
+    fn a_statement_has_its_share_its_fidelity_and_its_inner_statements() {
+        let inner =
+            json!([{"function": "recount", "sql": "SELECT 1 FROM reply WHERE mood = 'zq1'", "ms": 4}]);
+        let drawn = json!([{"origin": "fitted", "values": ["zq2"]}]);
+        let tuning = json!({
+            "format_version": 1, "command": "tune", "measured_share": 0.5,
+            "statements": [{
+                "id": "0a1b2c3d", "status": "unchanged", "before_ms": 5, "after_ms": 5, "source_ms": 80, "inner": inner,
+                "statement": {"sql": "INSERT INTO reply VALUES ($1)", "kind": "insert"}, "parameter_sets": drawn,
+                "fidelity": {"recorded": {"pages": 4200, "rows": 1}, "on_fork": {"pages": 7, "rows": 1}, "far_off": true}
+            }]
+        });
+        let text = markdown(&tuning);
+        for part in ["50% of the time", "drawn values · far off", "| 4,200 | 7.0 | 1.0 | 1.0 |", "| ↳ SELECT"]
+        {
+            assert!(text.contains(part), "{part}: {text}");
+        }
+        let estimate =
+            json!({"format_version": 1, "command": "optimize", "inner": inner, "parameter_sets": drawn});
+        assert!(markdown(&estimate).contains("drawn values (fitted)"));
+        for result in [tuning, estimate] {
+            let (shared, own) = (markdown(&result), crate::text::from_json(&result.to_string()).unwrap());
+            assert!(shared.contains("inside recount()") && !shared.contains("zq"), "{shared}");
+            assert!(own.contains("drawn (fitted) $1 = 'zq2'") && own.contains("zq1"), "{own}");
+        }
+    }
+
+    #[test]
+    fn markdown_fits_a_comment_and_says_what_it_left_out() {
+        let statement = |n: usize| {
+            let sql = format!("SELECT {}a FROM t{n}", "b, ".repeat(100));
+            json!({"id": format!("q{n}"), "status": "unchanged", "before_ms": 1, "after_ms": 1,
+                   "statement": {"sql": sql, "kind": "select"}})
+        };
+        let mut result = json!({
+            "format_version": 1, "command": "tune", "setup": ["CREATE INDEX ON t1 (a)"],
+            "statements": Vec::from_iter((0..2000).map(statement))
+        });
+        let text = markdown(&result);
+        assert!(text.len() < 65_536 && text.contains("CREATE INDEX ON t1 (a);"), "{}", text.len());
+        assert!(text.contains("Left out: the last 1870 of 1970 rows"), "{text}");
+
+        result["setup"] = json!(vec!["CREATE INDEX ON t1 (a)"; 4000]);
+        result["warnings"] = json!(vec!["@".repeat(9000); 40]);
+        let text = markdown(&result);
+        assert!(
+            text.len() < 65_536 && text.contains("characters of sql") && !text.contains("CREATE"),
+            "{text}"
+        );
+    }
+
+    #[test]
     fn a_models_reason_is_marked_and_its_tokens_are_counted_and_no_prompt_is_shown() {
         let text = markdown(&json!({
             "format_version": 1, "command": "optimize",

@@ -1,6 +1,7 @@
 //! Tuning a workload: the set of changes that helps most within a storage budget, and slows nothing.
 
 mod baseline;
+mod batching;
 mod candidates;
 mod options;
 mod other_values;
@@ -18,8 +19,8 @@ use afs_bench::Bench;
 use afs_consensus::search::{Ending, Model, Search, Testbed};
 use afs_core::units::milliseconds;
 pub use afs_core::{
-    AdvisedChange, Needless, NeedlessIndex, SearchEffort, StatementStatus, StoragePoint, TunedStatement,
-    WritePrice,
+    AdvisedChange, Batching, Needless, NeedlessIndex, SearchEffort, StatementStatus, StoragePoint,
+    TunedStatement, WritePrice,
 };
 use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuning};
 
@@ -188,6 +189,7 @@ impl<'a> Tuner<'a> {
         self.lost.extend(self.unchecked_values(model));
         let ending = if self.lost.is_empty() { ending } else { Ending::TimeBudget };
         self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, result);
+        self.batch_lookups(model, result).await?;
         if result.has_advice() {
             result.warnings.extend(self.lost.iter().cloned());
         } else {

@@ -2,6 +2,7 @@
 
 mod application;
 mod apply;
+mod batching;
 mod connections;
 mod duckdb;
 mod fixtures;
@@ -10,6 +11,7 @@ mod fuzz;
 mod heavy;
 mod judging;
 mod optimize;
+mod own_statements;
 mod proposers;
 mod recommend;
 mod replay;

@@ -52,8 +52,10 @@ pub(super) fn tuning(result: &Tuning) -> Value {
     let mut answer =
         pick(result, "format_version objective speedup bytes setup undo guessed ignored warnings saved_to");
     let advice = result.advice.iter().map(|advice| pick(advice, "id title bytes serves guessed warnings"));
-    let statements =
-        result.statements.iter().map(|it| pick(it, "id status query settings before_ms after_ms speedup"));
+    let statements = result
+        .statements
+        .iter()
+        .map(|it| pick(it, "id status query settings before_ms after_ms speedup batching"));
     // The reason for skipping a statement can be a server's message.
     answer.insert("note".into(), "The file in saved_to says why a statement was skipped.".into());
     answer.extend([("advice".into(), advice.collect()), ("statements".into(), statements.collect())]);

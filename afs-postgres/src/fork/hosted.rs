@@ -122,6 +122,10 @@ impl Hosted {
             quote_literal(&comment)
         ))
         .await?;
+        if !link.turn().untracked().is_empty() {
+            // The fork shares its server's statistics, where its entries would crowd out the application's.
+            link.run(&format!("ALTER DATABASE {name} SET pg_stat_statements.track = 'none'")).await?;
+        }
         // Held from anywhere else, the lease would keep that database from being a template.
         self.lease = self.token.hold(&self.database()).await?;
         Ok(())

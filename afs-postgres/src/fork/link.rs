@@ -46,32 +46,35 @@ impl Link {
 
     /// Like [`reading`](Self::reading), with locks that are taken before the snapshot is.
     pub(super) async fn reading_after(database: &Postgres, locks: &str) -> Result<Self> {
-        Self::open(
-            database,
-            &format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {locks} {}", set(READING, true)),
-        )
-        .await
+        Self::begin(database, "REPEATABLE READ", &format!("{locks} {}", set(READING, true))).await
     }
 
     /// Like [`reading`](Self::reading), for holding a lock: between statements it keeps no snapshot.
     pub(super) async fn holding(database: &Postgres) -> Result<Self> {
-        Self::open(
-            database,
-            &format!("BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; {}", set(HOLDING, true)),
-        )
-        .await
+        Self::begin(database, "READ COMMITTED", &set(HOLDING, true)).await
+    }
+
+    async fn begin(database: &Postgres, isolation: &str, sql: &str) -> Result<Self> {
+        let link = Self { turn: database.unpooled().await?, preamble: String::new() };
+        link.run(&format!("BEGIN ISOLATION LEVEL {isolation}, READ ONLY; {} {sql}", link.turn.untracked()))
+            .await?;
+        Ok(link)
     }
 
     /// A session that may write, with no time limit. Its settings last, so it must be its server process's only
     /// client: see [`refuse_pooler`].
     pub(super) async fn writing(database: &Postgres) -> Result<Self> {
-        Self::open(database, &set(WRITING, false)).await
+        let link = Self::open(database, &set(WRITING, false)).await?;
+        link.run(&link.turn.untracked().replace(" LOCAL", "")).await?;
+        Ok(link)
     }
 
     /// Like [`writing`](Self::writing), and safe behind a pooler: each piece of SQL is a transaction.
     pub(super) async fn sharing(database: &Postgres) -> Result<Self> {
-        let preamble = format!("SET LOCAL transaction_read_only = off; {}", set(WRITING, true));
-        Ok(Self { turn: database.unpooled().await?, preamble })
+        let turn = database.unpooled().await?;
+        let preamble =
+            format!("SET LOCAL transaction_read_only = off; {} {}", turn.untracked(), set(WRITING, true));
+        Ok(Self { turn, preamble })
     }
 
     async fn open(database: &Postgres, sql: &str) -> Result<Self> {

@@ -26,7 +26,8 @@ const STORED: &str = "
     WHERE s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
     ORDER BY s.setdatabase";
 
-/// These would stop AFS from working on the fork, or name things that only the source's server has.
+/// These would stop AFS from working on the fork, fill the server's statistics, or name things that only the source's
+/// server has.
 const LEFT_BEHIND: &[&str] = &[
     "default_transaction_read_only",
     "idle_in_transaction_session_timeout",
@@ -35,6 +36,7 @@ const LEFT_BEHIND: &[&str] = &[
     "statement_timeout",
     "transaction_timeout",
     "role",
+    "pg_stat_statements.track",
 ];
 const LEFT_ON_SERVER: &[&str] =
     &["default_tablespace", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];

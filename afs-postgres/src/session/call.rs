@@ -5,6 +5,7 @@
 
 use std::pin::pin;
 use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use afs_core::{Call, Error, Footprint, Operator, Plan, Result, RowSink, Timing, quote_literal};
@@ -16,6 +17,7 @@ use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked
 
 use super::{Acting, CATALOG_LIMIT, Scope, Session};
 use crate::error::{failed, failed_in, unreadable};
+use crate::own::as_call;
 
 type BoxedError = Box<dyn std::error::Error + Sync + Send>;
 
@@ -93,7 +95,7 @@ fn untyped_parameter(error: &Error) -> Option<usize> {
 impl Scope {
     /// Prepares the statement until the scope ends, and returns its name.
     pub(crate) async fn prepare(&self, call: &Call, signature: &Signature) -> Result<String> {
-        let name = format!("afs_{}", uuid::Uuid::new_v4().simple());
+        let name = self.statement_name(self.prepared.fetch_add(1, Ordering::Relaxed));
         let types: Vec<_> = signature.0.iter().map(Type::name).collect();
         let types = if types.is_empty() { String::new() } else { format!("({})", types.join(", ")) };
         let (prefix, sql) = (format!("PREPARE {name}{types} AS "), &call.statement.sql);
@@ -110,7 +112,7 @@ impl Scope {
         failed: impl Fn(tokio_postgres::Error) -> Error,
         mut take: impl FnMut(&tokio_postgres::SimpleQueryRow) -> Result<()>,
     ) -> Result<u64> {
-        let mut messages = pin!(self.client().simple_query_raw(sql).await.map_err(&failed)?);
+        let mut messages = pin!(self.client().simple_query_raw(&as_call(sql)).await.map_err(&failed)?);
         let mut count = 0;
         while let Some(message) = messages.try_next().await.map_err(&failed)? {
             match message {
@@ -200,7 +202,7 @@ pub(super) async fn time(session: &Session, call: &Call) -> Result<Timing> {
         if call.statement.params.is_empty() {
             scope.stream(sql, failed, |_| Ok(())).await
         } else {
-            scope.client().execute_typed(sql, &parameters).await.map_err(failed)
+            scope.client().execute_typed(&as_call(sql), &parameters).await.map_err(failed)
         }
     };
     let work = async {

@@ -85,7 +85,8 @@ impl Mark {
         let watch = async {
             let turn = database.unpooled().await?;
             // A transaction keeps its place in a pooler, which those who queue behind the DDL will fill.
-            turn.batch("BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; SET LOCAL jit = off").await?;
+            let begin = "BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; SET LOCAL jit = off;";
+            turn.batch(&[begin, turn.untracked()].concat()).await?;
             self.until_awaited(&turn, sees).await.map(|()| turn)
         };
         match watch.await {

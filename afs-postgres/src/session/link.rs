@@ -1,7 +1,7 @@
 //! One connection, which is put back in order however a piece of work on it ends.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::connection::Canceller;
 use crate::error::{blame_sql_ascii, failed, unreadable};
+use crate::own;
 
 /// How long a statement has to end by itself before it is cancelled, and a stray cancel to land afterwards.
 const MOMENT: Duration = Duration::from_millis(25);
@@ -43,6 +44,10 @@ struct Connection {
     reusable: AtomicBool,
     lost: AtomicBool,
     sql_ascii: AtomicBool,
+    may_stop_tracking: AtomicBool,
+    /// What its prepared statements are named after. Each new name is new entries in `pg_stat_statements`, so it
+    /// changes only where a statement may have been left behind.
+    stem: AtomicU32,
     /// A state of the catalog, and the answers to questions that were asked in it.
     answers: Mutex<(String, HashMap<String, String>)>,
 }
@@ -55,6 +60,8 @@ impl Link {
             reusable: true.into(),
             lost: false.into(),
             sql_ascii: false.into(),
+            may_stop_tracking: false.into(),
+            stem: uuid::Uuid::new_v4().as_fields().0.into(),
             answers: Mutex::default(),
         };
         Self { connection: Arc::new(connection), turn: Arc::default() }
@@ -68,6 +75,16 @@ impl Link {
     /// Says whether the database stores text as bytes of no known encoding.
     pub fn set_sql_ascii(&self, sql_ascii: bool) {
         self.connection.sql_ascii.store(sql_ascii, Ordering::Relaxed);
+    }
+
+    /// Says whether `pg_stat_statements` counts this login's statements, and the login may turn that off.
+    pub fn set_may_stop_tracking(&self, may: bool) {
+        self.connection.may_stop_tracking.store(may, Ordering::Relaxed);
+    }
+
+    /// SQL that keeps the rest of a transaction out of `pg_stat_statements`, or nothing.
+    pub fn untracked(&self) -> &'static str {
+        self.connection.untracked()
     }
 
     /// Waits until earlier work, finished or abandoned, is out of the way.
@@ -87,8 +104,14 @@ impl Connection {
         self.pooled.as_ref().expect("the connection is taken only when it is dropped")
     }
 
+    fn untracked(&self) -> &'static str {
+        let may = self.may_stop_tracking.load(Ordering::Relaxed);
+        if may { "SET LOCAL pg_stat_statements.track = 'none';" } else { "" }
+    }
+
     /// Cancels whatever still runs, then cleans up.
     async fn settle(&self, cleanup: &[String]) {
+        self.stem.fetch_add(1, Ordering::Relaxed);
         let client = self.client();
         let work = async {
             let mut patience = MOMENT;
@@ -124,6 +147,7 @@ impl Connection {
             }
             if let Err(error) = result {
                 self.reusable.store(false, Ordering::Relaxed);
+                self.stem.fetch_add(1, Ordering::Relaxed);
                 outcome = outcome.and(Err(failed(error)));
             }
         }
@@ -151,6 +175,16 @@ pub(crate) struct Turn {
 impl Turn {
     pub fn client(&self) -> &Client {
         self.connection.client()
+    }
+
+    /// As [`Link::untracked`].
+    pub fn untracked(&self) -> &'static str {
+        self.connection.untracked()
+    }
+
+    /// A name for the `nth` statement that this turn prepares.
+    pub fn statement_name(&self, nth: usize) -> String {
+        format!("{}_{:x}_{nth}", own::CALL, self.connection.stem.load(Ordering::Relaxed))
     }
 
     /// Sets the SQL that follows the work, however the work ends.
@@ -182,12 +216,12 @@ impl Turn {
     }
 
     pub async fn batch(&self, sql: &str) -> Result<()> {
-        self.client().batch_execute(sql).await.map_err(failed)
+        self.client().batch_execute(&own::signed(sql)).await.map_err(failed)
     }
 
     /// The rows of all the statements in `sql`.
     pub async fn rows(&self, sql: &str) -> Result<Rows> {
-        let messages = self.client().simple_query(sql).await.map_err(failed)?;
+        let messages = self.client().simple_query(&own::signed(sql)).await.map_err(failed)?;
         let text = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => Some(
                 (0..row.len()).map(|at| Ok(row.try_get(at).map_err(failed)?.map(str::to_owned))).collect(),

@@ -68,6 +68,8 @@ pub(crate) struct Scope {
     entry: String,
     nested: bool,
     limit: Duration,
+    /// How many statements it has prepared.
+    prepared: AtomicUsize,
 }
 
 impl std::ops::Deref for Scope {
@@ -100,8 +102,12 @@ impl Scope {
 }
 
 fn set_time_limit(limit: Duration) -> String {
+    format!("SET LOCAL statement_timeout = {};", timeout_ms(limit))
+}
+
+fn timeout_ms(limit: Duration) -> u128 {
     // Zero would mean no limit at all.
-    format!("SET LOCAL statement_timeout = {};", limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128))
+    limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128)
 }
 
 /// A statement that makes these calls and returns no row.
@@ -187,7 +193,14 @@ impl Session {
 
     /// What each transaction starts with.
     fn preamble(&self) -> String {
-        perform(self.mark.map(Mark::take).into_iter().chain(assignments(&self.settings, true)))
+        let calls = self.mark.map(Mark::take).into_iter().chain(assignments(&self.settings, true));
+        self.link.untracked().to_owned() + &perform(calls)
+    }
+
+    /// For a limit that varies. `pg_stat_statements` would keep an entry for each `SET`, and keeps one for all calls.
+    fn time_limit(&self, limit: Duration) -> String {
+        let call = format!("pg_catalog.set_config('statement_timeout', '{}', true)", timeout_ms(limit));
+        if self.server.is_tracked { perform([call].into_iter()) } else { set_time_limit(limit) }
     }
 
     /// `None` where a read of the source was cut short because somebody waited for it.
@@ -228,8 +241,8 @@ impl Session {
             Acting::Login => "SET LOCAL jit = off;".to_owned(),
             Acting::Application(settings) => self.persona.sql(settings),
         };
-        let entry = format!("{start} SAVEPOINT afs_call; {settings} {}", set_time_limit(limit));
-        Ok(Scope { turn, entry, nested, limit })
+        let entry = format!("{start} SAVEPOINT afs_call; {} {settings}", self.time_limit(limit));
+        Ok(Scope { turn, entry, nested, limit, prepared: 0.into() })
     }
 
     /// Runs AFS's own SQL as the login role.
@@ -251,7 +264,7 @@ impl Session {
             if !nested {
                 turn.finally(vec!["ROLLBACK".into()]);
             }
-            turn.batch(&(start + &set_time_limit(limit))).await?;
+            turn.batch(&(start + &self.time_limit(limit))).await?;
             let rows = turn.rows(sql).await?;
             if nested && limit < CATALOG_LIMIT {
                 // Or a short limit would also strike the statements that manage the transaction.

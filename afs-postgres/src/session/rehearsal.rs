@@ -8,6 +8,7 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryStream};
 
 use super::{Acting, Session, set_time_limit};
 use crate::error::{failed, unreadable};
+use crate::own::as_call;
 
 const AS_LOGIN: &str = "SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT";
 
@@ -72,7 +73,8 @@ pub(super) async fn rehearse(
             }
             let mut streams = Vec::new();
             for (sql, yields) in requests {
-                streams.push((scope.client().simple_query_raw(&sql).await.map_err(failed)?, yields));
+                streams
+                    .push((scope.client().simple_query_raw(&as_call(&sql)).await.map_err(failed)?, yields));
             }
             sent.push(streams);
         }

@@ -16,8 +16,13 @@ const FACTS: &str = "SELECT pg_catalog.json_build_object(
     'version', pg_catalog.current_setting('server_version_num')::int,
     'read_only', pg_catalog.current_setting('transaction_read_only')::bool,
     'sql_ascii', pg_catalog.getdatabaseencoding() = 'SQL_ASCII',
+    'is_tracked', coalesce(pg_catalog.current_setting('pg_stat_statements.track', true) <> 'none', false),
+    'superuser', pg_catalog.current_setting('is_superuser')::bool,
     'linux', pg_catalog.version() ILIKE '%linux%')
 FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database()";
+
+const MAY_STOP_TRACKING: &str =
+    "SELECT pg_catalog.to_json(pg_catalog.has_parameter_privilege('pg_stat_statements.track', 'SET'))";
 
 #[derive(Deserialize)]
 pub(crate) struct Server {
@@ -27,6 +32,9 @@ pub(crate) struct Server {
     pub read_only: bool,
     /// Whether the server can notice, in the middle of a statement, that its client has gone.
     pub linux: bool,
+    /// Whether `pg_stat_statements` counts what this login sends, and cannot be told not to.
+    pub is_tracked: bool,
+    superuser: bool,
     sql_ascii: bool,
 }
 
@@ -43,7 +51,7 @@ impl Server {
                 answer => answer,
             }
         };
-        let server = turn.run(CATALOG_LIMIT, ask).await?;
+        let mut server = turn.run(CATALOG_LIMIT, ask).await?;
         if server.version < OLDEST_VERSION {
             let message = format!("the server runs PostgreSQL {}", server.info.version);
             return Err(
@@ -51,6 +59,13 @@ impl Server {
             );
         }
         link.set_sql_ascii(server.sql_ascii);
+        // From 15, the right to set it can be granted.
+        let may_stop = server.is_tracked
+            && (server.superuser
+                || server.version >= 150_000
+                    && turn.run(CATALOG_LIMIT, turn.json(MAY_STOP_TRACKING)).await?);
+        link.set_may_stop_tracking(may_stop);
+        server.is_tracked &= !may_stop;
         Ok(server)
     }
 }

@@ -6,6 +6,7 @@ use afs_core::{Application, Settings, Statement};
 use afs_sql::Captured;
 
 use super::group::{self, Collector, Key, Sighting};
+use crate::own;
 
 /// A log does not always say when a client leaves, so past this much, those not heard from lately are forgotten.
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;
@@ -146,6 +147,13 @@ impl<'c> Log<'c> {
     }
 
     fn run(&mut self, message: &Message, client: &mut Client, sql: &str, calls: f64, ms: Option<f64>) {
+        if [sql, message.detail.strip_prefix("prepare: ").unwrap_or_default()]
+            .iter()
+            .any(|it| own::is_own(it, None))
+        {
+            client.running = None;
+            return self.collector.count(own::REASON, 1);
+        }
         let values = parameters(message.detail).unwrap_or_default();
         let all = afs_sql::read_captured(sql, &values);
         let does_work = |captured: &&Captured| {

@@ -145,7 +145,10 @@ impl Collector {
         let (mut cursors, mut fetches) = (HashMap::new(), Vec::new());
         // A statement that was planned and never finished has an entry with no calls.
         for row in statistics.rows.into_iter().filter(|row| row.calls > 0.0) {
-            if row.is_nested {
+            if row.sql.as_ref().is_some_and(|sql| crate::own::is_own(sql, Some(row.calls))) {
+                self.count(crate::own::REASON, 1);
+                continue;
+            } else if row.is_nested {
                 self.capture.nested.extend(row.sql);
                 continue;
             }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use afs_core::{
-    Engine, Optimization, Plan, StatementStatus, Trial, TrialStatus, TunedStatement, Verdict, units,
+    Engine, Optimization, ParameterSet, Plan, StatementStatus, Trial, TrialStatus, TunedStatement, Verdict,
+    units,
 };
 
 use super::{
@@ -27,7 +28,7 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
     let values = result
         .parameter_sets
         .first()
-        .filter(|_| winner.is_none())
+        .filter(|set| winner.is_none_or(|it| it.measurement.is_none()) || timing::is_drawn(set))
         .map(|set| format!("Main parameters: {}.", timing::parameters(set, mask)));
     let role = result.application.role.as_ref().map(|role| format!("It ran as the role {role}."));
     let statement = change::statement(&result.statement.sql, &|sql| mask.sql(sql));
@@ -37,6 +38,10 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
             Block::background([statement, Block::Text(role.unwrap_or_default())]),
             Block::Text(values.unwrap_or_default()),
         ],
+    );
+    page.section(
+        "Inside its functions and triggers, the slowest first",
+        statements::inner(&result.inner, mask),
     );
     page.section("The change", winner.into_iter().flat_map(|winner| proposals::advice(winner, result, mask)));
     page.section("Measurements", winner.into_iter().flat_map(|winner| measurements(winner, result, mask)));
@@ -90,6 +95,7 @@ pub(crate) fn learn(result: &Optimization, mask: &mut Mask) {
         }
     }
     mask.learn_parameters(statement, &result.parameter_sets);
+    result.inner.iter().for_each(|inner| mask.learn_captured(&inner.sql));
     let conditions =
         result.baseline.plan.nodes().flat_map(|node| [&node.filter, &node.index_condition]).flatten();
     let planned: BTreeSet<_> = conditions.flat_map(|sql| literals(sql)).collect();
@@ -173,11 +179,16 @@ fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 4] {
     let kept =
         (kept > 0).then(|| format!("The plan stays as it is for {}.", count(kept as f64, "neighbour")));
     [
-        statements::times(&rows, if mask.hides_nothing() { mask } else { &redacting }),
+        statements::plot(statements::times(
+            &rows,
+            None,
+            if mask.hides_nothing() { mask } else { &redacting },
+        )),
         statements::prices(&rows),
         Block::Text(kept.unwrap_or_default()),
         statements::skipped(
             &Vec::from_iter(all.iter().filter(|row| row.status == StatementStatus::Skipped)),
+            None,
             mask,
         ),
     ]
@@ -186,7 +197,10 @@ fn neighbours(all: &[TunedStatement], mask: &Mask) -> [Block; 4] {
 fn measurements(winner: &Trial, result: &Optimization, mask: &Mask) -> Vec<Block> {
     let Some(measured) = &winner.measurement else { return Vec::new() };
     let main = result.parameter_sets.first().map(|set| (set, measured));
-    let kept = winner.parameter_sets.iter().filter(|set| set.same_plan).map(|set| set.origin.as_str());
+    let origin = |set: &ParameterSet| {
+        if timing::is_drawn(set) { format!("drawn ({})", set.origin) } else { set.origin.clone() }
+    };
+    let kept = winner.parameter_sets.iter().filter(|set| set.same_plan).map(origin);
     let kept = Some(Vec::from_iter(kept).join(", ")).filter(|origins| !origins.is_empty());
     let others = winner.parameter_sets.iter().filter_map(|set| Some((set, set.measurement.as_ref()?)));
     let variations = winner.suite.iter().flat_map(|suite| &suite.tests).map(|test| {

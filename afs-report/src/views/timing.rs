@@ -2,7 +2,7 @@
 
 use afs_core::{Gain, Measurement, ParameterSet, quote_literal, units};
 
-use super::{count, joined, some_of};
+use super::{count, joined};
 use crate::layout::shortened;
 use crate::mask::Mask;
 use crate::page::{Axis, Block, Ink, Mark, Plot, PlotRow};
@@ -11,6 +11,8 @@ use crate::page::{Axis, Block, Ink, Mark, Plot, PlotRow};
 pub(super) const NOTICEABLE: f64 = 1.0 + Gain::MIN_PERCENT / 100.0;
 /// The most characters shown of a value that was drawn from a table or a log.
 const DRAWN_VALUE_CHARS: usize = 56;
+/// A statement with more values has a long list among them.
+const DRAWN_VALUES: usize = 16;
 
 /// What the time before over the time after amounts to. `is_clear` says whether the samples showed a difference,
 /// and `cut_off` that the time before was at least that long.
@@ -111,6 +113,11 @@ pub(super) fn parameter_sets<'a>(
     speedups("Parameters", sets.map(row).collect())
 }
 
+/// Whether AFS picked these values itself, so that the application may never send them.
+pub(super) fn is_drawn(set: &ParameterSet) -> bool {
+    !matches!(set.origin.as_str(), "given" | "logged" | "observed" | "generic")
+}
+
 /// Where a set of values comes from. A report shows only those that the user gave.
 pub(super) fn parameters(set: &ParameterSet, mask: &Mask) -> String {
     let guessed = if set.guessed.is_empty() { "" } else { ", in part guessed" };
@@ -118,9 +125,13 @@ pub(super) fn parameters(set: &ParameterSet, mask: &Mask) -> String {
         "given" if set.values.is_empty() => "as written".to_owned(),
         "given" => values(&set.values, mask),
         "generic" => "under the generic plan".to_owned(),
-        origin if mask.hides_nothing() => format!("{origin} {}", drawn_values(set)),
+        origin if mask.hides_nothing() && !set.values.is_empty() => match is_drawn(set) {
+            true => format!("drawn ({origin}) {}", drawn_values(set)),
+            false => format!("{origin} {}", drawn_values(set)),
+        },
         "logged" => "values from the log".to_owned(),
-        drawn => format!("{drawn} values{guessed}"),
+        "observed" => "values that a session was seen to run".to_owned(),
+        origin => format!("drawn values ({origin}{guessed})"),
     }
 }
 
@@ -130,7 +141,9 @@ fn drawn_values(set: &ParameterSet) -> String {
         let guessed = if set.guessed.contains(&number) { " (a guess)" } else { "" };
         format!("${number} = {}{guessed}", literal.as_deref().unwrap_or("NULL"))
     };
-    some_of(&Vec::from_iter((1..).zip(&set.values).map(value)))
+    let more = set.values.len().saturating_sub(DRAWN_VALUES);
+    let shown = Vec::from_iter((1..).zip(&set.values).take(DRAWN_VALUES).map(value)).join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
 }
 
 pub(super) fn values(values: &[Option<String>], mask: &Mask) -> String {

@@ -17,7 +17,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     let (mask, engine) = (&mask, result.database.engine);
     let (skipped, mut measured): (Vec<_>, Vec<_>) =
         result.statements.iter().partition(|row| row.status == StatementStatus::Skipped);
-    let cost = |row: &TunedStatement| row.calls * row.before_ms.unwrap_or(0.0);
+    let cost = |row: &TunedStatement| row.source_ms.unwrap_or(row.calls * row.before_ms.unwrap_or(0.0));
     measured.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
 
     let mut page = Page { command: "tune", subject: database(&result.database), ..Page::default() };
@@ -35,18 +35,30 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         "Changes to the application",
         measured.iter().map(|row| statements::for_application(row, engine, mask)),
     );
-    let (first, rest) = measured.split_at(measured.len().min(PLOTTED));
+    page.section(
+        "N+1 lookups (not counted in the speedup)",
+        measured.iter().filter_map(|row| statements::batching(row, mask)),
+    );
+    let total = |rows: &[&TunedStatement]| rows.iter().filter_map(|row| row.source_ms).sum::<f64>();
+    // The coverage also counts the records that are not listed.
+    let recorded_ms = Some(match result.measured_share.filter(|share| *share > 0.0) {
+        Some(share) => total(&measured) / share,
+        None => total(&measured) + total(&skipped),
+    });
+    let mut first = statements::times(&measured, recorded_ms, mask);
+    let rest = first.split_off(first.len().min(PLOTTED));
     page.section(
         "Statements, the costliest first",
         [
-            statements::times(first, mask),
-            Block::long(format!("{} more", rest.len()), [statements::times(rest, mask)]),
+            statements::plot(first),
+            Block::long(format!("{} more", rest.len()), [statements::plot(rest)]),
             Block::folded(
                 "The text and the measurements of each",
                 measured.iter().map(|row| statements::details(row, mask)),
             ),
         ],
     );
+    page.section("One call, as recorded and on the fork", [statements::fidelity(&measured)]);
     page.section("What each write pays, as measured", [statements::prices(&measured)]);
     if mask.hides_nothing() {
         page.section("Parameter values (--params gives others)", [statements::values(&measured, mask)]);
@@ -64,7 +76,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         [
             Block::long(
                 format!("{} skipped", count(skipped.len() as f64, "statement")),
-                [statements::skipped(&skipped, mask)],
+                [statements::skipped(&skipped, recorded_ms, mask)],
             ),
             Block::List(ignored.collect()),
         ],
@@ -82,6 +94,7 @@ pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
     for row in &result.statements {
         mask.learn_parameters(&row.statement.sql, &row.parameter_sets);
         row.query.iter().for_each(|query| mask.learn_advised(query));
+        row.inner.iter().for_each(|inner| mask.learn_captured(&inner.sql));
     }
     result.setup.iter().for_each(|sql| mask.learn_advised(sql));
     // Only AFS's own rules propose here, and they take their constants from the plan.
@@ -129,6 +142,11 @@ fn announce(page: &mut Page, result: &Tuning, measured: &[&TunedStatement], skip
     }
     let others = format!("{} slower · {skipped} skipped", with(StatementStatus::Slower));
     page.figure("Statements improved", format!("{improved} of {}", measured.len()), others);
+    let looped: Vec<_> =
+        measured.iter().filter(|row| row.batching.is_some()).map(|row| row.id.clone()).collect();
+    if !looped.is_empty() {
+        page.figure("N+1", count(looped.len() as f64, "lookup"), some_of(&looped));
+    }
     if let Some(share) = result.measured_share {
         page.figure("Coverage", format!("{:.1}%", 100.0 * share), "of the recorded time");
     }

@@ -37,7 +37,8 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
         .map(|(reason, count)| format!("Left out of the workload: {count} ({reason})."));
     input.collection_notes.extend(ignored);
 
-    let mut plans = 0;
+    // One name for all, since `pg_stat_statements` keeps an entry for each.
+    let (mut plans, name) = (0, format!("afs_call_{}", uuid::Uuid::new_v4().simple()));
     for entry in capture.entries.iter().filter(|entry| entry.calls > 0.0) {
         let Some(statement) = entry.samples.first() else { continue };
         let mut query = Query::default();
@@ -48,7 +49,7 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
         query.avg_rows = entry.rows.map(|rows| rows / entry.calls);
         if plans < MOST_PLANS && statement.kind == StatementKind::Select {
             plans += 1;
-            let plan = generic_plan(session, statement).await;
+            let plan = generic_plan(session, statement, &name).await;
             query.plan =
                 plan.inspect_err(|error| tracing::debug!(id = entry.id, %error, "no plan")).ok().flatten();
         }
@@ -57,7 +58,7 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
     Ok(())
 }
 
-/// Leaves out monitoring and AFS's own questions to the catalog, which would each be listed for its unknown tables.
+/// Leaves out monitoring, which would each be listed for its unknown tables.
 pub(super) fn drop_catalog_queries(input: &mut Input) {
     let tables = input.schema.tables.iter().map(|table| table.name.as_str());
     let own: HashSet<&str> = tables.chain(input.schema.views.iter().map(|view| view.name.as_str())).collect();
@@ -77,13 +78,16 @@ pub(super) fn drop_catalog_queries(input: &mut Input) {
 }
 
 /// The plan for no particular parameters, if it has a join. The statement does not run.
-async fn generic_plan(session: &dyn QueryExecutor, statement: &Statement) -> Result<Option<Value>> {
+async fn generic_plan(
+    session: &dyn QueryExecutor,
+    statement: &Statement,
+    name: &str,
+) -> Result<Option<Value>> {
     // Any role can put text in the statistics. The server describes only what is a single statement.
     let parameters = session.describe(&Call::new(statement.clone(), LIMIT)).await?.parameters;
     let list =
         |items: Vec<&str>| if items.is_empty() { String::new() } else { format!("({})", items.join(", ")) };
     let types = list(parameters.iter().map(|parameter| parameter.type_name.as_str()).collect());
-    let name = format!("afs_{}", uuid::Uuid::new_v4().simple());
     let script = format!(
         "SET LOCAL plan_cache_mode = force_generic_plan; PREPARE {name}{types} AS {}\n;\
          EXPLAIN (FORMAT JSON) EXECUTE {name}{}; DEALLOCATE {name}",
