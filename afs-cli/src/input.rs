@@ -11,13 +11,12 @@ pub(crate) const SQL_LIMIT: u64 = afs_sql::MAX_SQL_BYTES as u64;
 /// The most that is read of a result or of an input for recommendations.
 pub(crate) const JSON_LIMIT: u64 = 128 << 20;
 
-/// Reads a file of UTF-8 text, or standard input for `-`, refusing more than `limit` bytes.
+/// Reads a file of text, or standard input for `-`, refusing more than `limit` bytes.
 pub(crate) async fn read_text(path: &Path, limit: u64) -> Result<String> {
     let owned = path.to_owned();
     // Off the command's thread, so that Ctrl-C is heard while standard input is awaited.
     let read = tokio::task::spawn_blocking(move || read_within(&owned, limit));
-    let text = read.await.map_err(io::Error::other).flatten().map_err(|cause| unreadable(path, &cause))?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    read.await.map_err(io::Error::other).flatten().map_err(|cause| unreadable(path, &cause))
 }
 
 fn read_within(path: &Path, limit: u64) -> io::Result<String> {
@@ -32,9 +31,9 @@ fn read_within(path: &Path, limit: u64) -> io::Result<String> {
         admit(file.metadata()?.len())?;
         Box::new(file)
     };
-    // A pipe does not tell its length.
+    // Neither a pipe nor gzip tells its length.
     let mut bytes = Vec::new();
-    admit(source.take(limit + 1).read_to_end(&mut bytes)? as u64)?;
+    admit(afs_sql::decoded(source)?.take(limit + 1).read_to_end(&mut bytes)? as u64)?;
     String::from_utf8(bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 

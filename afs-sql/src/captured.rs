@@ -5,6 +5,7 @@ use afs_core::{Result, Statement};
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
 use crate::limits::check_length;
+use crate::logged::Unwrapped;
 use crate::pasted::kind_of;
 use crate::pieces::{Piece, pieces};
 use crate::text::statements;
@@ -51,16 +52,45 @@ const COMMANDS: &str = "abort alter analyse analyze begin call checkpoint close 
     notify prepare reassign refresh reindex release reset revoke rollback savepoint security select set show \
     start truncate unlisten vacuum";
 
-/// Tells apart the statements in some text. `values` are those of its parameters, where they were logged.
+/// Whether a statement can start with this word.
+pub(crate) fn is_command(word: &str) -> bool {
+    let queries = "delete from insert merge pivot table unpivot update values with";
+    COMMANDS.split(' ').chain(queries.split(' ')).any(|command| command.eq_ignore_ascii_case(word))
+}
+
+/// Tells apart the statements that a server was sent. `values` are those of their parameters, where they were logged.
 pub fn read_captured(text: &str, values: &[Option<String>]) -> Vec<Captured> {
-    let Ok(mut tokens) = tokenize(text) else {
-        let is_cut = check_length(text).is_ok() && pieces(text).any(|(piece, _)| piece == Piece::Unclosed);
-        return vec![if is_cut { Captured::Truncated } else { Captured::OverLimit }];
-    };
+    match tokenize(text) {
+        // No server takes a backslash there. Something escaped the text, and what comes before is only a part.
+        Ok(tokens) if tokens.iter().any(|token| token.kind == TokenKind::Command) => {
+            vec![Captured::Unparsable]
+        }
+        Ok(tokens) => statements(&tokens).into_iter().map(|tokens| classify(text, tokens, values)).collect(),
+        Err(_) => vec![unreadable(text)],
+    }
+}
+
+/// Tells apart the statements of a script for psql, or of a log of Rails or Diesel, with the values that it gives.
+pub fn read_script(text: &str) -> Vec<Captured> {
+    let script = Unwrapped::new(text);
+    let Ok(mut tokens) = tokenize(&script.text) else { return vec![unreadable(&script.text)] };
     for token in tokens.iter_mut().filter(|token| token.kind == TokenKind::Command) {
         (token.kind, token.text) = (TokenKind::Symbol, ";");
     }
-    statements(&tokens).into_iter().map(|tokens| classify(text, tokens, values)).collect()
+    let read = |tokens| {
+        let params = script.values(tokens);
+        let mut captured = classify(&script.text, tokens, &params);
+        if let Captured::Work(statement) = &mut captured {
+            statement.params = params;
+        }
+        captured
+    };
+    statements(&tokens).into_iter().map(read).collect()
+}
+
+fn unreadable(text: &str) -> Captured {
+    let is_cut = check_length(text).is_ok() && pieces(text).any(|(piece, _)| piece == Piece::Unclosed);
+    if is_cut { Captured::Truncated } else { Captured::OverLimit }
 }
 
 /// The names in a statement, unquoted.
@@ -133,7 +163,7 @@ fn setting(mut words: Cursor, values: &[Option<String>]) -> Option<Captured> {
 }
 
 /// The value of a literal or a parameter, perhaps cast; the inner `None` is NULL.
-fn literal(mut item: Cursor, values: &[Option<String>]) -> Option<Option<String>> {
+pub(crate) fn literal(mut item: Cursor, values: &[Option<String>]) -> Option<Option<String>> {
     match item.until(&["::"]).0 {
         [token] if token.is("null") => Some(None),
         [token] if token.is_any(&["true", "false"]) => Some(token.name()),
@@ -179,6 +209,7 @@ mod tests {
             ("select a from t where b in (1, 2", Captured::Truncated),
             ("select 'abc", Captured::Truncated),
             ("selec 1", Captured::Unparsable),
+            (r"delete from t\n\twhere a", Captured::Unparsable),
             ("(".repeat(2000).as_str(), Captured::OverLimit),
         ] {
             assert_eq!(read_captured(text, &[Some("7".into())]), [expected], "{text}");

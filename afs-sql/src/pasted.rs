@@ -2,14 +2,18 @@
 
 use afs_core::{Error, Result, Settings, Statement, StatementKind};
 
+use crate::captured::literal;
 use crate::cursor::Cursor;
 use crate::lexer::{Token, TokenKind, span, tokenize};
 use crate::limits::check_length;
-use crate::text::statements;
+use crate::logged::Unwrapped;
+use crate::text::{bind, statements};
 use crate::writes::writes;
 
-/// psql commands that only change how results are shown.
-const DISPLAY_COMMANDS: &[&str] = &["\\timing", "\\x", "\\pset", "\\a", "\\t", "\\g", "\\gx", "\\echo"];
+/// psql commands that only set variables, or change how results are shown.
+const HARMLESS_COMMANDS: &[&str] =
+    &["\\set", "\\unset", "\\gset", "\\timing", "\\x", "\\pset", "\\a", "\\t", "\\g", "\\gx", "\\echo"];
+const AROUND: &[&str] = &["begin", "start", "commit", "rollback", "end", "set", "reset", "deallocate"];
 const WRITES: &[(&str, StatementKind)] = &[
     ("insert", StatementKind::Insert),
     ("update", StatementKind::Update),
@@ -23,8 +27,10 @@ const MAX_PARAMETERS: usize = 65_535;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Pasted {
-    /// The statement as typed, with no parameter values yet.
+    /// The statement as typed, with the values that were pasted with it, if all were.
     pub statement: Statement,
+    /// Its text with casts to the types that its `PREPARE` declares.
+    pub with_types: Option<String>,
     /// What the `SET` statements before it set.
     pub settings: Settings,
     /// The role of a `SET ROLE` before it.
@@ -35,8 +41,8 @@ pub struct Pasted {
     offset: (usize, usize),
 }
 
-/// Finds the one statement in pasted text, past comments, a byte-order mark, `SET`s, `EXPLAIN` and a
-/// surrounding transaction. Its grammar is left for the server to judge.
+/// Finds the one statement in pasted text, past comments, a byte-order mark, `SET`s, `EXPLAIN`, `PREPARE`, a
+/// surrounding transaction, and what Rails and Diesel log with it. Its grammar is left for the server to judge.
 pub fn read_statement(text: &str) -> Result<Pasted> {
     check_length(text)?;
     if text.contains('\0') {
@@ -44,18 +50,19 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
             Error::input("the SQL holds a NUL character").with_hint("save the file as UTF-8, not UTF-16")
         );
     }
-    let text = text.replace("\r\n", "\n");
-    let mut tokens = tokenize(&text)?;
-    tokens.iter().try_for_each(|token| check_typed(&text, token))?;
+    let script = Unwrapped::new(text);
+    let text = script.text.as_str();
+    let mut tokens = tokenize(text)?;
+    tokens.iter().try_for_each(|token| check_typed(text, token))?;
     for token in tokens.iter_mut().filter(|token| token.kind == TokenKind::Command) {
         (token.kind, token.text) = (TokenKind::Symbol, ";");
     }
     let all = statements(&tokens);
     let mut pasted = Pasted::default();
-    let mut found = Vec::new();
+    let (mut found, mut prepared, mut arguments) = (Vec::new(), None, None);
     for (at, tokens) in all.iter().enumerate() {
         let mut words = Cursor(tokens);
-        let setting = if !found.is_empty() {
+        let setting = if !found.is_empty() && (prepared.is_none() || arguments.is_some()) {
             None
         } else if words.eat("reset") {
             if words.eat("all") {
@@ -64,7 +71,7 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
             words.reset()
         } else if words.eat("set") && !words.eat("transaction") {
             Some(words.setting().ok_or_else(|| {
-                Error::input(format!("could not read `{}`", excerpt(span(&text, tokens))))
+                Error::input(format!("could not read `{}`", excerpt(span(text, tokens))))
                     .with_hint("write it as SET name = 'value', or use --role and --set")
             })?)
         } else {
@@ -76,8 +83,27 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
             }
             Some((name, value)) if value == "default" => drop(pasted.settings.remove(&name)),
             Some((name, value)) => drop(pasted.settings.insert(name, value)),
-            None if tokens[0].is_any(&["begin", "start", "commit", "rollback", "end", "set", "reset"]) => {}
-            None => found.push(without_explain(Cursor(tokens)).0),
+            None if tokens[0].is_any(AROUND) => {}
+            None => {
+                let mut words = without_explain(Cursor(tokens));
+                if words.eat("execute") {
+                    if words
+                        .name()
+                        .is_none_or(|name| prepared.as_ref().is_none_or(|(known, _)| *known != name))
+                    {
+                        return Err(
+                            Error::input("an EXECUTE has no PREPARE before it").with_hint("paste both")
+                        );
+                    }
+                    arguments = Some(items(words.group()));
+                    continue;
+                }
+                if words.eat("prepare") {
+                    prepared = words.name().map(|name| (name, items(words.group())));
+                    words.eat("as");
+                }
+                found.push(words.0);
+            }
         }
     }
     let tokens = match found[..] {
@@ -91,14 +117,51 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
                 .with_hint("put each statement in a file of its own"));
         }
     };
-    pasted.statement = Statement::new(span(&text, tokens), kind_of(tokens)?);
+    pasted.statement = Statement::new(span(text, tokens), kind_of(tokens)?);
     let before = text[..tokens[0].start].trim_start_matches('\u{feff}');
     pasted.offset = (before.matches('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count());
     pasted.parameters = tokens.iter().filter_map(Token::parameter).max().unwrap_or(0);
     if pasted.parameters > MAX_PARAMETERS {
         return Err(Error::input(format!("a statement takes at most {MAX_PARAMETERS} parameters")));
     }
+    pasted.statement.params = script.values(tokens);
+    if let Some((_, types)) = prepared {
+        pasted.execute(&types, arguments.as_deref())?;
+    }
     Ok(pasted)
+}
+
+impl Pasted {
+    /// Takes the types of a `PREPARE`, and the arguments of its `EXECUTE`.
+    fn execute(&mut self, types: &[Cursor], arguments: Option<&[Cursor]>) -> Result<()> {
+        let (statement, count) = (&mut self.statement, self.parameters);
+        let typed = |at: usize, value: String| match types.get(at) {
+            Some(name) => format!("CAST({value} AS {})", name.text()),
+            None => value,
+        };
+        let arguments = match arguments.map(|all| all.get(..count).ok_or(all.len())) {
+            Some(Err(given)) => {
+                return Err(Error::input(format!(
+                    "the statement needs {count} values, and EXECUTE gives {given}"
+                )));
+            }
+            all => all.and_then(|all| all.ok()).unwrap_or_default(),
+        };
+        if let Some(values) = arguments.iter().map(|argument| literal(*argument, &[])).collect() {
+            let casts = Vec::from_iter((0..count).map(|at| typed(at, format!("${}", at + 1))));
+            self.with_types = Some(bind(&statement.sql, &casts)?).filter(|sql| *sql != statement.sql);
+            statement.params = values;
+        } else {
+            // Only the server can tell the value of an expression.
+            let written = arguments.iter().enumerate().map(|(at, it)| typed(at, format!("({})", it.text())));
+            (statement.sql, self.parameters) = (bind(&statement.sql, &Vec::from_iter(written))?, 0);
+        }
+        Ok(())
+    }
+}
+
+fn items<'t, 'a>(list: Option<Cursor<'t, 'a>>) -> Vec<Cursor<'t, 'a>> {
+    list.into_iter().flat_map(Cursor::items).collect()
 }
 
 /// Makes the `(line 2, column 7)` in a server's complaint about a statement count from the start of `text`,
@@ -141,7 +204,7 @@ pub(crate) fn excerpt(sql: &str) -> String {
 fn check_typed(text: &str, token: &Token) -> Result<()> {
     let line = || text[..token.start].matches('\n').count() + 1;
     let command = token.text.split_whitespace().next().unwrap_or_default();
-    if token.kind == TokenKind::Command && !DISPLAY_COMMANDS.contains(&command) {
+    if token.kind == TokenKind::Command && !HARMLESS_COMMANDS.contains(&command) {
         return Err(Error::input(format!("line {} holds the psql command {}", line(), excerpt(command)))
             .with_hint("leave only SQL in the file"));
     }
@@ -250,6 +313,27 @@ mod tests {
     }
 
     #[test]
+    fn psql_s_variables_are_written_in() {
+        let text = "\\set n 8\n\\set m :n\n\\set s 'it''s'\n\\set t Big\n\\set r random(1, 9)\n\
+            SELECT :m, :'s', ':n', a::n, :r, :other FROM :\"t\" \\gx";
+        let sql = read_statement(text).unwrap().statement.sql;
+        assert_eq!(sql, "SELECT 8, 'it''s', ':n', a::n, :r, :other FROM \"Big\"");
+    }
+
+    #[test]
+    fn execute_gives_its_values_to_the_prepared_statement() {
+        let read =
+            |rest: &str| read_statement(&format!("PREPARE p(numeric) AS SELECT $1, $2; {rest}")).unwrap();
+        let pasted =
+            read("SET jit = off; EXECUTE p(1, 2); EXPLAIN ANALYZE EXECUTE P(-8, NULL); DEALLOCATE p");
+        assert_eq!((&*pasted.statement.sql, pasted.settings.len()), ("SELECT $1, $2", 1));
+        assert_eq!(pasted.statement.params, [Some("-8".to_owned()), None]);
+        assert_eq!(pasted.with_types.unwrap(), "SELECT CAST($1 AS numeric), $2");
+        assert!(read("").statement.params.is_empty());
+        assert_eq!(read("EXECUTE p(1, now())").statement.sql, "SELECT CAST((1) AS numeric), (now())");
+    }
+
+    #[test]
     fn leading_settings_are_kept() {
         let pasted = read_statement(
             "SET search_path TO \"Back Office\", Public; set local role App; SET TIME ZONE 'Asia/Tokyo';
@@ -328,6 +412,8 @@ mod tests {
             ("explain", "no statement"),
             ("select 1; select 2", "2 statements"),
             ("drop table t", "starts with DROP"),
+            ("prepare p as select 1; execute q", "no PREPARE"),
+            ("prepare p as select $2; execute p(1)", "EXECUTE gives 1"),
             ("selec 1", "starts with SELEC"),
             ("select * into u from t", "SELECT INTO"),
             ("\\c other\nselect 1", "psql command \\c"),

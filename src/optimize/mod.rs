@@ -47,7 +47,8 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     (result.format_version, result.command) = (FORMAT_VERSION, "optimize".to_owned());
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
     result.weights = afs_consensus::decide(&[], &options.policy)?.weights;
-    (result.statement, result.application) = request::read(sql, &options.application, &options.params)?;
+    (result.statement, result.application) =
+        request::read(sql, target, &options.application, &options.params, &mut result.warnings).await?;
     options.memory.check()?;
 
     options.progress.step("Reading the source's plan and catalog");

@@ -28,7 +28,8 @@ pub(super) struct Query {
 impl Query {
     pub(super) async fn read(sql: &str, target: &Target, options: &ReplayOptions) -> Result<Self> {
         let (source, timeout) = (target.source()?, options.call_timeout());
-        let (statement, application) = request::read(sql, &options.application, &[])?;
+        let (statement, application) =
+            request::read(sql, target, &options.application, &[], &mut Vec::new()).await?;
         let call = Call::new(statement, timeout);
         let main = request::main_case(&*source, &application, call.clone())
             .await?

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 pub use afs_core::verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row, Verification};
 use afs_core::{
-    Application, Call, Database, Error, ErrorKind, ForkRequest, Progress, Result, Settings, Statement,
-    TableName,
+    Application, Call, Database, Error, ErrorKind, ForkRequest, Progress, Result, Settings, TableName,
 };
+use afs_sql::{Names, Pasted};
 use afs_verify::Check;
 
-use crate::{Target, bounds, forks};
+use crate::{Target, bounds, forks, request};
 
 /// How to verify a rewrite.
 #[derive(Clone, Debug)]
@@ -94,7 +94,8 @@ pub async fn verify(
     target: &Target,
     options: &VerifyOptions,
 ) -> Result<Verification> {
-    let pair = Pair::read(original, rewrite, options)?;
+    let mut pair = Pair::read(original, rewrite, options)?;
+    pair.settle(&*target.source()?, options).await?;
     let mut request = ForkRequest::default();
     request.tables =
         pair.tables(&*target.source()?).await.map_err(|error| afs_sql::place_in(original, error))?;
@@ -121,16 +122,17 @@ pub async fn verify_on_schema(
 ) -> Result<Verification> {
     use afs_postgres::{Postgres, PrivateServer, ServerOptions};
 
-    let pair = Pair::read(original, rewrite, options)?;
+    let mut pair = Pair::read(original, rewrite, options)?;
     let statements = schema::statements(schema)?;
     options.progress.step("Starting a private server");
     let server = PrivateServer::start(ServerOptions::default()).await?;
     let database = Postgres::new(Some(&server.url("postgres")))?.writable();
     options.progress.step("Loading the schema");
     let warnings = schema::load(&database, &statements).await?;
+    pair.settle(&database, options).await?;
     let finding = pair.check(&database, options).await.map_err(|error| afs_sql::place_in(original, error))?;
     let mut result = pair.result(finding);
-    result.warnings = warnings;
+    result.warnings.extend(warnings);
     Ok(result)
 }
 
@@ -139,20 +141,16 @@ struct Pair {
     original: Call,
     rewrite: Call,
     application: Application,
+    pasted: [Pasted; 2],
+    warnings: Vec<String>,
     started: Instant,
 }
 
 impl Pair {
     fn read(original: &str, rewrite: &str, options: &VerifyOptions) -> Result<Self> {
-        let ours = afs_sql::read_statement(original).map_err(|error| error.context("the original"))?;
-        let theirs = afs_sql::read_statement(rewrite).map_err(|error| error.context("the rewrite"))?;
-        let (needed, given) = (ours.parameters, options.params.len());
-        if given != 0 && given != needed {
-            return Err(Error::input(format!(
-                "the original takes {needed} parameter values, and got {given}"
-            ))
-            .with_hint("give one value (--param) for each of $1, $2 and so on, or none at all"));
-        }
+        let ours = request::paste(original).map_err(|error| error.context("the original"))?;
+        let theirs = request::paste(rewrite).map_err(|error| error.context("the rewrite"))?;
+        let pasted = [ours.clone(), theirs.clone()];
         let mut application = options.application.clone();
         application.role = application.role.or(ours.role);
         application.settings = ours.settings.into_iter().chain(application.settings).collect();
@@ -164,12 +162,27 @@ impl Pair {
             !options.application.settings.contains_key(name) && application.settings.get(name) != Some(value)
         };
         let settings: Settings = theirs.settings.into_iter().filter(own).collect();
-        let call = |mut statement: Statement| {
-            statement.params.clone_from(&options.params);
-            Call::new(statement, options.timeout)
-        };
+        let call = |statement| Call::new(statement, options.timeout);
         let (original, rewrite) = (call(ours.statement), call(theirs.statement).with_settings(settings));
-        Ok(Self { original, rewrite, application, started: Instant::now() })
+        Ok(Self { original, rewrite, application, pasted, warnings: Vec::new(), started: Instant::now() })
+    }
+
+    /// Gives both the same parameters, with the original's values.
+    async fn settle(&mut self, database: &dyn Database, options: &VerifyOptions) -> Result<()> {
+        if self.pasted.iter().any(request::is_open) {
+            let (session, names) = (database.connect(&self.application).await?, &mut Names::new());
+            let ([ours, theirs], warnings) = (&self.pasted, &mut self.warnings);
+            self.original.statement =
+                request::settle(&*session, ours, names, warnings).await.map_err(original_failed)?;
+            // Whatever is wrong with the rewrite will be found again.
+            let rewrite = afs_bench::or_nothing(request::settle(&*session, theirs, names, warnings).await)?;
+            self.rewrite.statement = rewrite.unwrap_or_else(|| theirs.statement.clone());
+            warnings.dedup();
+        }
+        self.original.statement = request::with_params(self.original.statement.clone(), &options.params)
+            .map_err(original_failed)?;
+        self.rewrite.statement.params.clone_from(&self.original.statement.params);
+        Ok(())
     }
 
     /// The tables whose rows a fork needs; `None` for all.
@@ -200,7 +213,10 @@ impl Pair {
 
     fn result(&self, finding: Finding) -> Verification {
         let (original, rewrite) = (self.original.statement.clone(), self.rewrite.statement.clone());
-        Verification::new(original, rewrite, finding, afs_core::units::milliseconds(self.started.elapsed()))
+        let elapsed_ms = afs_core::units::milliseconds(self.started.elapsed());
+        let mut result = Verification::new(original, rewrite, finding, elapsed_ms);
+        result.warnings.clone_from(&self.warnings);
+        result
     }
 }
 

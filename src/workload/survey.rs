@@ -14,6 +14,7 @@ use afs_postgres::workload::{
 
 use super::Workload;
 use crate::parameters::{self, Form, SAMPLE};
+use crate::request;
 
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
 /// However short the budget, this is enough for a few statements on a busy machine.
@@ -275,7 +276,7 @@ impl Survey {
         match read {
             Ok(admitted) => {
                 self.recorded_ms += entry.total_ms.unwrap_or(0.0);
-                self.admitted.push(Admitted { notes, ..admitted });
+                self.admitted.push(Admitted { notes: [notes, admitted.notes].concat(), ..admitted });
             }
             Err(error) if !is_statements_fault(&error) => return Err(error),
             Err(error) => self.skip(
@@ -356,7 +357,17 @@ async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capt
     let read = tokio::task::spawn_blocking(move || {
         workload.paths.iter().try_for_each(|path| collector.add_path(path))?;
         workload.texts.iter().try_for_each(|(name, text)| collector.add_sql(name, text))?;
-        Ok(collector.finish(&database))
+        let capture = collector.finish(&database);
+        if capture.entries.is_empty() && !workload.is_empty() {
+            let passed =
+                capture.ignored.iter().map(|(reason, count)| format!("; {count} left out ({reason})"));
+            return Err(Error::input(format!(
+                "the workload holds no statement{}",
+                String::from_iter(passed)
+            ))
+            .with_hint("a server logs them with log_min_duration_statement, log_statement or auto_explain"));
+        }
+        Ok(capture)
     });
     read.await.map_err(|cause| Error::io("read the workload", cause))?
 }
@@ -379,6 +390,11 @@ impl Reader<'_> {
 
     async fn read(&mut self, entry: &Entry, relations: &BTreeSet<TableName>) -> Result<Admitted> {
         let session = self.session(&entry.application).await?;
+        let (mut entry, mut notes) = (entry.clone(), Vec::new());
+        for sample in &mut entry.samples {
+            *sample =
+                request::number_placeholders(session, sample, &mut Default::default(), &mut notes).await?;
+        }
         let mut call = Call::new(entry.samples[0].clone(), PLANNING_LIMIT);
         let has_values = parameters::count(&call.statement.sql) <= call.statement.params.len();
         if !has_values {
@@ -407,15 +423,6 @@ impl Reader<'_> {
         }
         parameters::refuse_server_wide(&reach)?;
         let (form, catalog) = (afs_sql::fingerprint(&entry.samples[0].sql), Catalog::default());
-        Ok(Admitted {
-            entry: entry.clone(),
-            call,
-            form,
-            reach,
-            catalog,
-            cost,
-            as_login: false,
-            notes: Vec::new(),
-        })
+        Ok(Admitted { entry, call, form, reach, catalog, cost, as_login: false, notes })
     }
 }

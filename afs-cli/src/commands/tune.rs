@@ -13,7 +13,7 @@ use crate::target::TargetArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// SQL files, folders, server logs, or a CSV export of pg_stat_statements; - is standard input
+    /// SQL files, folders, server logs, or an export of pg_stat_statements; - is standard input
     /// [default: the database's pg_stat_statements]
     #[arg(value_name = "WORKLOAD")]
     sources: Vec<PathBuf>,

@@ -203,6 +203,8 @@ impl Tools {
 fn admit(sql: &str) -> Result<()> {
     afs_sql::check_stays_on_fork(sql)?;
     let pasted = afs_sql::read_statement(sql)?;
+    // psql's variables can spell what the text does not show.
+    afs_sql::check_stays_on_fork(pasted.with_types.as_ref().unwrap_or(&pasted.statement.sql))?;
     if pasted.role.is_some() || !pasted.settings.is_empty() {
         return Err(Error::refused("SET is not allowed here: the role and settings were fixed at the start")
             .with_hint("to try a planner setting, give it to optimize as a proposal"));
@@ -228,5 +230,11 @@ mod tests {
             assert!(admit(sql).unwrap_err().message().contains("SET is not allowed"), "{sql}");
         }
         admit("UPDATE ride SET dock = 1").unwrap();
+    }
+
+    #[test]
+    fn a_variable_hides_no_function() {
+        let error = admit("\\set f dblink_exec\nSELECT :f('a', 'b')").unwrap_err();
+        assert!(error.message().contains("dblink_exec is not allowed"), "{error}");
     }
 }

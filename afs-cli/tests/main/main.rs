@@ -6,6 +6,7 @@ mod duckdb;
 mod forks;
 mod limits;
 mod optimize;
+mod pasted;
 mod recommend;
 mod report;
 mod shell;

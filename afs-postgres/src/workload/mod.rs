@@ -1,13 +1,19 @@
 //! What an application runs, from `pg_stat_statements`, server logs and SQL files.
 
 mod around;
+mod auto_explain;
+mod download;
+mod export;
 mod format;
 mod group;
 mod hypothetical;
 mod log;
 mod records;
 mod script;
+#[cfg(test)]
+mod shapes;
 mod statistics;
+mod stderr;
 #[cfg(test)]
 mod tests;
 mod writes;
@@ -17,6 +23,7 @@ use std::collections::BTreeMap;
 use afs_core::{Application, Footprint, Statement};
 
 pub use self::around::names_leading_to;
+pub use self::format::read_pasted_log;
 pub use self::group::Collector;
 pub use self::hypothetical::Hypothetical;
 pub use self::statistics::{Statistics, StatisticsRow, read_running, read_statistics};

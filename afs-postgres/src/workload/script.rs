@@ -1,5 +1,7 @@
 //! Files of SQL.
 
+use std::collections::{HashMap, HashSet};
+
 use afs_core::{Application, Result, Statement};
 use afs_sql::Captured;
 
@@ -25,8 +27,11 @@ impl Collector {
             Err(error) if text.len() > afs_sql::MAX_SQL_BYTES => return Err(error),
             Err(error) => error,
         };
+        if let Some(read) = self.add_if_log(text) {
+            return read;
+        }
         let text = text.replace("\r\n", "\n");
-        let all = afs_sql::read_captured(&text, &[]);
+        let all = afs_sql::read_script(&text);
         match &all[..] {
             [Captured::OverLimit] => return Err(error),
             [] | [_] => self.skip(name.to_owned(), &text, error.message()),
@@ -43,7 +48,11 @@ impl Collector {
 
     fn add_several(&mut self, file: &str, name: &str, all: Vec<Captured>) {
         let mut client = Client::default();
-        let mut number = 0;
+        let (mut number, mut prepared) = (0, HashMap::new());
+        let executed = HashSet::<_>::from_iter(all.iter().filter_map(|captured| match captured {
+            Captured::Execute(name, _) => Some(name.clone()),
+            _ => None,
+        }));
         for captured in all {
             client.follow(&captured);
             let mut next_id = || {
@@ -51,6 +60,16 @@ impl Collector {
                 format!("{name}:{number}")
             };
             match captured {
+                Captured::Prepare(name, work)
+                    if executed.contains(&name) && !client.uses_temporary(&work.sql) =>
+                {
+                    prepared.insert(name, (work, next_id()));
+                }
+                Captured::Execute(name, values) if prepared.contains_key(&name) => {
+                    let (mut work, id) = prepared[&name].clone();
+                    work.params = values;
+                    self.add_typed(work, &client.application(None), (file, id));
+                }
                 Captured::Work(work) | Captured::Declare(_, work) | Captured::Prepare(_, work) => {
                     if client.uses_temporary(&work.sql) {
                         self.skip(next_id(), &work.sql, group::TEMPORARY);

@@ -1,7 +1,6 @@
 //! `pg_stat_statements`, live or exported.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::Read;
 use std::time::Duration;
 
 use afs_core::{Application, Error, Footprint, QueryExecutor, Result, quote_ident};
@@ -10,7 +9,7 @@ use afs_sql::Captured;
 use super::group::{self, Collector, Sighting};
 
 const LIMIT: Duration = Duration::from_secs(60);
-const HIDDEN_TEXT: &str = "<insufficient privilege>";
+pub(super) const HIDDEN_TEXT: &str = "<insufficient privilege>";
 const INSTALL: &str = "add pg_stat_statements to shared_preload_libraries, restart, and run CREATE EXTENSION \
     pg_stat_statements; or give a server log or SQL files";
 
@@ -115,17 +114,6 @@ pub async fn read_running(session: &dyn QueryExecutor) -> Result<BTreeSet<String
     Ok(texts)
 }
 
-/// The character between the columns of an export's header, if `line` is one.
-pub(super) fn export_delimiter(line: &str) -> Option<u8> {
-    let names = |delimiter: u8| line.split(char::from(delimiter)).map(column_name).collect::<Vec<_>>();
-    let has = |delimiter: &u8, name: &str| names(*delimiter).iter().any(|found| found == name);
-    b",;\t|".iter().copied().find(|delimiter| has(delimiter, "query") && has(delimiter, "calls"))
-}
-
-fn column_name(text: &str) -> String {
-    text.trim().trim_matches('"').trim().to_lowercase().replace([' ', '-'], "_")
-}
-
 impl Collector {
     /// Adds what [`read_statistics`] gave.
     pub fn add_statistics(&mut self, statistics: Statistics) {
@@ -188,57 +176,4 @@ impl Collector {
             }
         }
     }
-
-    /// `lines_before` is how many lines stood above the header.
-    pub(super) fn add_export(&mut self, input: impl Read, delimiter: u8, lines_before: u64) -> Result<()> {
-        let unreadable =
-            |cause: csv::Error| Error::input(cause.to_string()).with_hint("save it as UTF-8 CSV");
-        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(input);
-        let header: Vec<_> = reader.headers().map_err(unreadable)?.iter().map(column_name).collect();
-        let mut statistics = Statistics::default();
-        for record in reader.records() {
-            let record = record.map_err(unreadable)?;
-            let text = |names: &[&str]| {
-                let at = names.iter().find_map(|name| header.iter().position(|found| found == name))?;
-                record.get(at).map(str::trim).filter(|text| !text.is_empty())
-            };
-            let line = lines_before + record.position().map_or(0, csv::Position::line);
-            let number = |names: &[&str]| text(names).map(|text| export_number(text, line)).transpose();
-            if record.len() > header.len() && record.iter().skip(header.len()).any(|extra| !extra.is_empty())
-            {
-                return Err(Error::input(format!("line {line} has more columns than the header"))
-                    .with_hint("export it with \\copy ... CSV HEADER, which quotes the query"));
-            }
-            if record.iter().all(|field| field.trim().is_empty())
-                || text(&["toplevel"]).is_some_and(|top| top.to_lowercase().starts_with('f'))
-            {
-                continue;
-            }
-            let Some(calls) = number(&["calls"])? else {
-                self.ignore(group::TRUNCATED, None);
-                continue;
-            };
-            let mean = number(&["mean_exec_time", "mean_time"])?.map(|ms| ms * calls);
-            let planning = number(&["total_plan_time"])?.unwrap_or(0.0);
-            statistics.rows.push(StatisticsRow {
-                sql: text(&["query"]).filter(|sql| *sql != HIDDEN_TEXT).map(str::to_owned),
-                role: text(&["rolname", "usename", "role"]).map(str::to_owned),
-                database: text(&["datname", "database"]).map(str::to_owned),
-                calls,
-                total_ms: number(&["total_exec_time", "total_time"])?.or(mean).map(|ms| ms + planning),
-                rows: number(&["rows"])?,
-                ..StatisticsRow::default()
-            });
-        }
-        self.add_statistics(statistics);
-        Ok(())
-    }
-}
-
-fn export_number(text: &str, line: u64) -> Result<f64> {
-    text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or_else(|| {
-        let shown: String = text.chars().take(40).collect();
-        Error::input(format!("line {line} has {shown:?} where a count or a time belongs"))
-            .with_hint("write numbers as the server does, such as 1234.5")
-    })
 }

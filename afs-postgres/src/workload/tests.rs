@@ -6,7 +6,7 @@ use super::*;
 use crate::Postgres;
 use crate::testing::{self, TestDatabase};
 
-fn read(name: &str, text: impl AsRef<[u8]>) -> afs_core::Result<Capture> {
+pub(super) fn read(name: &str, text: impl AsRef<[u8]>) -> afs_core::Result<Capture> {
     let mut collector = Collector::default();
     collector.add_file(text.as_ref(), Path::new(name))?;
     Ok(collector.finish("shop"))
@@ -160,13 +160,19 @@ fn exports_are_read_as_spreadsheets_save_them() {
         read("s.csv", "Top statements\r\n\r\nQuery;Calls;Mean exec time\r\n\"SELECT $1; \";4;2.5\r\n;;\r\n")
             .unwrap();
     assert_eq!((capture.entries[0].calls, capture.entries[0].total_ms), (4.0, Some(10.0)));
-    let error = read("s.csv", "query;calls;total_time\nSELECT 1;4;2,5\n").unwrap_err();
-    assert!(error.message().contains("line 2 has \"2,5\""), "{error}");
+    let error = read("s.csv", "query;calls;total_time\nSELECT 1;4;2,5,1\n").unwrap_err();
+    assert!(error.message().contains("line 2 has \"2,5,1\""), "{error}");
 }
 
 #[test]
 fn an_unknown_format_is_refused_with_the_known_ones() {
-    for text in [&b"# Time: 2025\n# Query_time: 1.2\nselect 1;"[..], b"\x1f\x8b\x08\0", b"", b"a,b\n1,2\n"] {
+    for text in [
+        &b"# Time: 2025\n# Query_time: 1.2\nselect 1;"[..],
+        b"PK\x03\x04\0",
+        b"{\"a\": 1}",
+        b"",
+        b"a,b\n1,2\n",
+    ] {
         let error = read("slow.log", text).unwrap_err();
         assert_eq!(error.message(), "slow.log: it is in no known format");
         assert!(error.hint().unwrap().contains("csvlog or jsonlog"));

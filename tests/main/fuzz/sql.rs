@@ -9,6 +9,12 @@ use super::{Mutator, fuzz, samples};
 const PASTED: &str = "\\timing\nBEGIN; SET LOCAL search_path TO a, \"B\"; SET TIME ZONE 'UTC'; RESET ROLE;\n\
     SELECT set_config('a.b', 'c', true); EXPLAIN (ANALYZE) WITH d AS (DELETE FROM t WHERE a IN ($1, -2) RETURNING *)\n\
     SELECT E'a\\'', $x$;$x$, ARRAY[1.5e3] /* why */ FROM d LIMIT $2; -- end";
+const WRAPPED: &[&str] = &[
+    "\\set a 'é'\nSELECT :a, :'b', c[:d], ? ?? ?2, %(e)s %% %s, f<@g FROM t WHERE h IN @i",
+    "PREPARE p(int, text) AS SELECT $1, $2; EXECUTE p(-1, 'é'); EXECUTE p(1 + 1, NULL)",
+    "  T Load (0.3ms)  SELECT $1, $2  [[\"a\", \"é\\n\"], [nil, 1]]\n  ↳ a.rb:1",
+    "SELECT $1, $2 -- binds: [Some(Id(1)), [\"é\", None]]",
+];
 const SETUPS: &[&str] = &[
     "CREATE INDEX i ON ride USING btree (dock DESC, lower(note) text_pattern_ops) INCLUDE (id) \
      WITH (fillfactor=90) WHERE dock > 3",
@@ -28,6 +34,14 @@ const WORKLOADS: &[&str] = &[
     "2025-01-02 03:04:05.678 UTC,\"app\",\"shop\",7,\"[local]\",6.7,1,\"SELECT\",,3/4,0,LOG,00000,\
      \"duration: 1 ms  statement: SELECT \"\"a\"\"\nFROM t\",,,,,,,,,\"psql\"\n",
     r#"{"error_severity":"LOG","dbname":"shop","session_id":"6.7","message":"duration: 1 ms  statement: SELECT 1"}"#,
+    "Jun  1 10:00:00 h postgres[7]: [3-1] LOG:  duration: 1 ms  plan:\n\
+     Jun  1 10:00:00 h postgres[7]: [3-2] #011Query Text: SELECT 'é'\n\
+     Jun  1 10:00:01 h postgres[7]: [3-3] #011Result  (cost=0.00..0.01 rows=1 width=4)\n\
+     db-1  | [8] LOG:  statement: SELECT a\nweb-1 | é\ndb-1  | \tFROM t\n",
+    r#"[{"textPayload":"[7] LOG:  statement: SELECT a\nFROM t","timestamp":"2025-01-02T03:04:05Z"}]"#,
+    "timestamp,message\n1,\"[7] LOG:  statement: SELECT a\n\tFROM t\"\n",
+    "  query   | calls\n----------+------\n SELECT é+| 1.000\n FROM t   |\n(1 row)\n",
+    "-[ RECORD 1 ]----\nquery | SELECT é+\n      | FROM t\ncalls | 4\n",
     "Top\nquery,calls,total_exec_time,rows\nSELECT a FROM t WHERE b = $1,12,34.5,10\n\"SELECT a, b\",4,9,4\n",
     PASTED,
 ];
@@ -35,6 +49,7 @@ const WORKLOADS: &[&str] = &[
 fn statements() -> Vec<String> {
     let mut seeds = samples("tests/fixtures/cases", "query.sql");
     seeds.extend(vec![PASTED.to_owned(); 10]);
+    seeds.extend(WRAPPED.iter().cycle().take(20).map(|text| (*text).to_owned()));
     seeds
 }
 
@@ -71,11 +86,13 @@ fn sql_is_cut_and_laid_out_without_loss() {
 fn sql_is_read_or_refused() {
     fuzz(&statements(), Mutator::text, |text| {
         if let Ok(pasted) = afs_sql::read_statement(text) {
-            assert!(text.replace("\r\n", "\n").contains(&pasted.statement.sql));
+            let is_rewritten = ["\\set", "ms)", "EXECUTE"].iter().any(|mark| text.contains(mark));
+            assert!(is_rewritten || text.replace("\r\n", "\n").contains(&pasted.statement.sql));
             let _ = afs_sql::parameters::Template::new(&pasted.statement.sql);
         }
         let _ = afs_sql::bind(text, &["-1".to_owned(), "'$1'".to_owned()]);
-        let _ = afs_sql::read_captured(text, &[None]);
+        let _ = (afs_sql::read_captured(text, &[None]), afs_sql::read_script(text));
+        let _ = afs_sql::numbered(text, &afs_sql::Names::new());
         let _ = afs_sql::parameters::without_literals(text);
         let _ = afs_sql::printed::conditions(text);
         let _ = afs_sql::updated_columns(text);
