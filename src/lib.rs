@@ -36,15 +36,15 @@ pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::{
     Application, Authorship, Background, Baseline, BenchmarkResult, Buffers, Call, Catalog, Change, Column,
     ColumnStatistics, Confirm, Contender, Database, DatabaseInfo, Description, Discretion, Draft, Engine,
-    Error, ErrorKind, Event, Evidence, Example, ExtendedStatistics, FORMAT_VERSION, ForeignKey, Fork,
-    ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition, IndexSpread,
-    Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind, Objective,
-    Operator, Optimization, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode, PlanSummary,
-    Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply, Result,
-    ResultColumn, Risk, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings, Shared, Standing, Statement,
-    StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind, TableName, Timing, Trial, TrialStatus,
-    TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility, Weights, async_trait, quote_literal,
-    units,
+    Error, ErrorKind, Event, Evidence, Example, ExistingIndex, ExtendedStatistics, FORMAT_VERSION,
+    ForeignKey, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition,
+    IndexSpread, Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind,
+    Objective, Operator, Optimization, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode,
+    PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply,
+    Result, ResultColumn, Risk, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings, Shared, Standing,
+    Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind, TableName, Timing, Trial,
+    TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility, Weights, async_trait,
+    quote_literal, units,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use afs_core::units::milliseconds;
 use afs_core::{
-    Application, Call, Change, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest, Kind,
-    QueryExecutor, Result, State,
+    Application, Call, Change, Error, ErrorKind, ExistingIndex, Fork, ForkInfo, ForkProvider, ForkRequest,
+    Kind, QueryExecutor, Result, State,
 };
 use afs_sql::{Mode, script};
 
@@ -82,6 +82,8 @@ pub struct Bench {
     request: ForkRequest,
     /// What drops each committed index; nothing once it is gone.
     drops: Vec<String>,
+    /// Those that the bench built. The others are the user's.
+    built: Vec<usize>,
     /// What each open savepoint has dropped.
     layers: Vec<Vec<usize>>,
     stage: Option<Stage>,
@@ -98,9 +100,21 @@ impl Bench {
     pub async fn open(provider: Arc<dyn ForkProvider>, request: ForkRequest) -> Result<Self> {
         let mut site = Site::open(&*provider, &request).await?;
         site.turn_to(&request.application).await?;
-        let (spare, drops, layers, stage, is_apart, sentinel) = Default::default();
+        let (spare, drops, built, layers, stage, is_apart, sentinel) = Default::default();
         let build_limit = DROP_LIMIT;
-        Ok(Self { site, spare, provider, request, drops, layers, stage, is_apart, sentinel, build_limit })
+        Ok(Self {
+            site,
+            spare,
+            provider,
+            request,
+            drops,
+            built,
+            layers,
+            stage,
+            is_apart,
+            sentinel,
+            build_limit,
+        })
     }
 
     /// The fork in use.
@@ -273,11 +287,18 @@ impl Bench {
     pub async fn add(&mut self, index: &Change, limit: Duration) -> Result<Built> {
         let changes = std::slice::from_ref(index);
         let built = self.commit(changes, limit).await?;
+        self.built.push(self.drops.len());
         self.drops.push(script(changes, Mode::Transaction).undo.join(";") + ";");
         Ok(built)
     }
 
-    /// Drops such indexes for good.
+    /// Lets a state hide one of the user's indexes too, and returns its number among those that were added.
+    pub fn adopt(&mut self, index: &ExistingIndex) -> usize {
+        self.drops.push(script(&[Change::DropIndex(index.clone())], Mode::Transaction).setup.concat() + ";");
+        self.drops.len() - 1
+    }
+
+    /// Drops added indexes for good.
     pub async fn discard(&mut self, indexes: &[usize]) -> Result<()> {
         let sql = self.dropping(indexes);
         indexes.iter().for_each(|at| self.drops[*at].clear());
@@ -286,7 +307,7 @@ impl Bench {
 
     /// Drops what was added, since a fork that the user supplied lives on, and deletes the forks.
     pub async fn close(mut self) -> Result<()> {
-        let discarded = self.discard(&Vec::from_iter(0..self.drops.len())).await;
+        let discarded = self.discard(&self.built.clone()).await;
         let closed = self.site.close().await.and(discarded);
         match self.spare {
             Some(spare) => spare.close().await.and(closed),

@@ -25,6 +25,8 @@ pub enum Kind {
     PartialIndex,
     /// Other text with the same answer.
     QueryRewrite,
+    /// Dropping an index of the user's. Only `tune` does that, and only when asked by this name.
+    DropIndex,
     /// A stored result that has to be refreshed.
     MaterializedView,
     /// The table split by a key.
@@ -34,7 +36,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Every kind, the light ones first.
+    /// Every kind that a proposal can have, the light ones first.
     pub const ALL: &[Self] = &[
         Self::Index,
         Self::PartialIndex,
@@ -56,6 +58,7 @@ impl Kind {
             Self::CompositeIndex => "composite_index",
             Self::PartialIndex => "partial_index",
             Self::QueryRewrite => "query_rewrite",
+            Self::DropIndex => "drop_index",
             Self::MaterializedView => "materialized_view",
             Self::Partitioning => "partitioning",
             Self::Denormalization => "denormalization",
@@ -93,8 +96,9 @@ impl FromStr for Kind {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let name = text.trim().to_lowercase().replace('-', "_");
-        Self::ALL.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|kind| kind.name()).collect();
+        let all = || Self::ALL.iter().copied().chain([Self::DropIndex]);
+        all().find(|kind| kind.name() == name).ok_or_else(|| {
+            let names: Vec<_> = all().map(Self::name).collect();
             Error::input(format!("unknown kind {text:?}")).with_hint(format!("use {}", names.join(", ")))
         })
     }
@@ -206,6 +210,43 @@ impl Index {
     }
 }
 
+/// An index of the user's, with all that it takes to make it again. Its SQL is the server's, with every name qualified.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ExistingIndex {
+    /// Its unquoted name. It lives in its table's schema.
+    pub name: String,
+    /// Its table.
+    pub table: TableName,
+    /// Its method, keys and storage parameters, from `USING` on.
+    pub definition: String,
+    /// Its unquoted tablespace, where `CREATE INDEX` would choose another.
+    pub tablespace: Option<String>,
+    /// A partial index's condition.
+    pub predicate: Option<String>,
+    /// Its comment.
+    pub comment: Option<String>,
+    /// Whether `CLUSTER` orders the table by it.
+    pub clustered: bool,
+    /// The position and the statistics target of each key that is an expression; -1 is the default target.
+    pub expressions: Vec<(i32, i32)>,
+    /// Its parts, where the table is partitioned.
+    pub partitions: Option<Vec<ExistingIndex>>,
+}
+
+impl ExistingIndex {
+    /// Its name with its schema.
+    pub fn full_name(&self) -> TableName {
+        TableName::new(&self.table.schema, &self.name)
+    }
+
+    /// Itself and its parts at any depth.
+    pub fn tree(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.partitions.iter().flatten().flat_map(Self::tree)).collect()
+    }
+}
+
 /// Statistics over several columns or an expression.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -228,6 +269,8 @@ pub struct ExtendedStatistics {
 pub enum Change {
     /// A new index.
     Index(Index),
+    /// An index of the user's, dropped. The gate lets no proposal do this.
+    DropIndex(ExistingIndex),
     /// An extension that is not yet installed, and that an index needs.
     Extension {
         /// Its name.
@@ -298,6 +341,7 @@ impl Change {
             Self::Index(index) if index.predicate.is_some() => Kind::PartialIndex,
             Self::Index(index) if index.keys.len() > 1 => Kind::CompositeIndex,
             Self::Index(_) => Kind::Index,
+            Self::DropIndex(_) => Kind::DropIndex,
             Self::Extension { .. } => return None,
             Self::Analyze { .. } | Self::StatisticsTarget { .. } | Self::ExtendedStatistics(_) => {
                 Kind::Statistics
@@ -312,6 +356,7 @@ impl Change {
     pub fn table(&self) -> Option<&TableName> {
         match self {
             Self::Index(Index { table, .. })
+            | Self::DropIndex(ExistingIndex { table, .. })
             | Self::ExtendedStatistics(ExtendedStatistics { table, .. })
             | Self::Analyze { table }
             | Self::StatisticsTarget { table, .. }

@@ -40,7 +40,9 @@ pub use catalog::{
     Catalog, Column, ColumnStatistics, ForeignKey, Partitioning, ReferentialAction, Table, TableKind,
     TypeCategory, UniqueKey, Volatility,
 };
-pub use change::{Change, ExtendedStatistics, Index, IndexKey, IndexPartition, IndexSpread, Kind, Risk};
+pub use change::{
+    Change, ExistingIndex, ExtendedStatistics, Index, IndexKey, IndexPartition, IndexSpread, Kind, Risk,
+};
 pub use discretion::Discretion;
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{
@@ -66,7 +68,7 @@ pub use shared::Shared;
 pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{
-    AdvisedChange, Batching, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet, SearchEffort,
-    StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
+    AdvisedChange, Batching, CounterAge, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet,
+    SearchEffort, StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
 };
 pub use workload::{Case, Inner, Outcome, Samples, State, WorkloadStatement};

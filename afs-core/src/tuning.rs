@@ -243,12 +243,14 @@ pub enum Needless {
     Duplicate,
     /// Another index does all that it does.
     Redundant,
+    /// The workload accounts for all its scans, and with the advice no plan uses it.
+    Replaced,
     /// The source's counters show no scan of it, and no measured plan uses it.
     #[default]
     Unused,
 }
 
-/// An index that exists and may be needless. AFS never drops it.
+/// An index that exists and may be needless.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -263,6 +265,37 @@ pub struct NeedlessIndex {
     pub covered_by: Option<String>,
     /// Its size.
     pub bytes: Option<u64>,
+    /// Whether the setup drops it. This and the rest are known only with the kind `drop_index`.
+    pub dropped: bool,
+    /// Why it stays all the same.
+    pub kept_because: Option<String>,
+    /// Its scans, on all servers whose counters were read.
+    pub scans: Option<u64>,
+    /// The rows that were written to its table, but for heap-only updates. Each needs an entry, unless it is partial.
+    pub writes: Option<u64>,
+}
+
+/// How far back one server's counters of index scans go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CounterAge {
+    /// `the source`, or `replica 1` and so on in the order given.
+    pub server: String,
+    /// The seconds since they began.
+    pub seconds: f64,
+    /// The database's were never reset, so that is the age of the server's, and the database may be younger.
+    pub upper_bound: bool,
+}
+
+impl CounterAge {
+    /// The age in words, such as `at most 3 days`.
+    pub fn in_words(&self) -> String {
+        let units = [("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0)];
+        let (unit, length) =
+            units.into_iter().find(|it| self.seconds >= 2.0 * it.1).unwrap_or(("seconds", 1.0));
+        format!("{}{:.0} {unit}", if self.upper_bound { "at most " } else { "" }, self.seconds / length)
+    }
 }
 
 /// How much a search did.
@@ -337,6 +370,10 @@ pub struct Tuning {
     pub ignored: BTreeMap<String, u64>,
     /// Indexes that exist and may be needless.
     pub needless_indexes: Vec<NeedlessIndex>,
+    /// The size of those that the setup drops.
+    pub freed_bytes: u64,
+    /// The counters by which those were judged.
+    pub counters: Vec<CounterAge>,
     /// How much the search did.
     pub search: SearchEffort,
     /// With no advice, why that may not mean that there is none to give. These are among the warnings too.

@@ -4,6 +4,7 @@ mod catalog;
 mod connection;
 mod error;
 mod fork;
+pub mod indexes;
 pub mod online;
 mod own;
 mod plan;

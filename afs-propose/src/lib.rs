@@ -13,7 +13,8 @@ mod varying;
 
 use afs_core::{Kind, Proposer};
 pub use heavy::heavy_hint;
-pub use index::covered::covered_indexes;
+pub use index::covered::{cover_of, covered_indexes};
+pub use index::drops::{Hold, choose_drops};
 pub use index::index_exists;
 pub use index::shared::{SharedIndex, columns_read, shared_indexes};
 pub use rewrite::RewriteProposer;

@@ -19,6 +19,7 @@ pub(crate) struct TargetOptions {
     fork_db: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<String>,
+    replicas: Vec<String>,
     yes: bool,
     role: Option<String>,
     settings: Settings,
@@ -33,6 +34,7 @@ impl TargetOptions {
             target = target.fork(method.parse().map_err(raise)?);
         }
         target = self.fork_server.iter().fold(target, Target::fork_server);
+        target = self.replicas.iter().fold(target, Target::replica);
         target = self.fork_db.iter().fold(target, Target::fork_db);
         target = self.fork_from.iter().fold(target, Target::fork_from);
         Ok(duration("fork_timeout", self.fork_timeout.as_deref())?

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use afs_core::{Change, Index, IndexKey, IndexPartition, IndexSpread, TableName, quote_ident, quote_literal};
 
 use crate::cursor::Cursor;
+use crate::existing;
 use crate::lexer::tokenize;
 use crate::trigger::dollar_quote;
 
@@ -41,6 +42,7 @@ fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
     let pair = |setup, undo| (vec![setup], vec![undo]);
     match change {
         Change::Index(index) => index_statements(index, mode),
+        Change::DropIndex(index) => (vec![existing::drop(index, mode)], existing::rebuild(index, mode)),
         Change::Extension { name } => {
             let name = quote_ident(name);
             pair(format!("CREATE EXTENSION IF NOT EXISTS {name}"), format!("DROP EXTENSION IF EXISTS {name}"))
@@ -177,7 +179,7 @@ END
     format!("DO {}", dollar_quote(&block))
 }
 
-fn concurrently(mode: Mode, partitioned: bool) -> &'static str {
+pub(crate) fn concurrently(mode: Mode, partitioned: bool) -> &'static str {
     if mode == Mode::Online && !partitioned { "CONCURRENTLY " } else { "" }
 }
 
@@ -257,6 +259,7 @@ pub fn describe(change: &Change) -> String {
     let table = change.table().map(|table| quote_ident(&table.name)).unwrap_or_default();
     match change {
         Change::Index(index) => format!("{table} {}", index_definition(index)),
+        Change::DropIndex(index) => format!("drop {} of {table}", quote_ident(&index.name)),
         Change::Extension { name } => format!("extension {name}"),
         Change::Analyze { .. } => format!("ANALYZE {table}"),
         Change::StatisticsTarget { column, target, .. } => {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use afs_core::{
-    Application, Catalog, Change, DatabaseInfo, Draft, Error, FORMAT_VERSION, Optimization, Result, Settings,
-    Statement, StatementKind, StatementStatus, TunedStatement, Tuning,
+    Application, Catalog, Change, DatabaseInfo, Draft, Error, ExistingIndex, FORMAT_VERSION, Needless,
+    Optimization, Result, Settings, Statement, StatementKind, StatementStatus, TunedStatement, Tuning,
 };
 use afs_sql::{Mode, gate, script};
 use serde::Deserialize;
@@ -20,6 +20,8 @@ pub struct Advice {
     pub(super) table_digests: BTreeMap<String, String>,
     pub(super) changes: Vec<Change>,
     pub(super) setup: Vec<String>,
+    /// The last of the changes, each one statement of the setup, with why the index is needless.
+    pub(super) drops: Vec<(ExistingIndex, Needless)>,
     pub(super) statements: Vec<Beneficiary>,
     /// The other reads that were measured under the changes.
     pub(super) neighbours: Vec<Neighbour>,
@@ -94,6 +96,7 @@ impl Advice {
             table_digests: result.table_digests.clone(),
             changes: proposal.changes.clone(),
             setup: proposal.setup.clone(),
+            drops: Vec::new(),
             statements: vec![beneficiary],
             neighbours: neighbours(&winner.neighbours, &proposal.changes),
             warnings: proposal.warnings.clone(),
@@ -120,6 +123,16 @@ impl Advice {
         if result.setup.is_empty() && statements.is_empty() {
             return Err(Error::input("the result has no advice, so there is nothing to apply"));
         }
+        let mut drops = Vec::new();
+        for change in result.changes.iter().rev() {
+            let Change::DropIndex(index) = change else { break };
+            afs_sql::check_rebuild(index)?;
+            let listed = result
+                .needless_indexes
+                .iter()
+                .find(|it| (&it.table, &it.name) == (&index.table, &index.name));
+            drops.insert(0, (index.clone(), listed.map_or(Needless::Unused, |it| it.finding)));
+        }
         let hazards = result.advice.iter().flat_map(|advice| advice.warnings.clone());
         let guessed = "Some of this advice rests on parameter values that AFS guessed.";
         Ok(Self {
@@ -128,6 +141,7 @@ impl Advice {
             table_digests: result.table_digests.clone(),
             changes: result.changes.clone(),
             setup: result.setup.clone(),
+            drops,
             statements,
             neighbours: neighbours(&result.statements, &result.changes),
             warnings: result.guessed.then(|| guessed.to_owned()).into_iter().chain(hazards).collect(),
@@ -140,8 +154,12 @@ impl Advice {
         self.statements.first().map(|one| one.application.clone()).unwrap_or_default()
     }
 
-    /// The changes as the gate reads them against the target's own catalog. Only these are ever run.
+    /// The changes before the drops, as the gate reads them against the target's own catalog. Only these are ever run.
     pub(super) fn gate(&self, catalog: &Catalog) -> Result<Vec<Change>> {
+        let setup = &self.setup[..self.setup.len() - self.drops.len()];
+        if setup.is_empty() {
+            return Ok(Vec::new());
+        }
         let texts: Vec<_> = self.statements.iter().map(|one| one.statement.sql.as_str()).collect();
         let all = Statement::new(texts.join("\n;\n"), StatementKind::Select);
         let classify = |setup: Vec<String>| {
@@ -153,7 +171,9 @@ impl Advice {
         let relaid = |error| {
             // The gate samples a new view, and the heirs that are left, of its own accord.
             let is_gone = |change: &&Change| matches!(change, Change::Analyze { table } if catalog.table(table).is_none());
-            let kept = self.changes.iter().filter(|change| !is_gone(change));
+            let kept = self.changes[..self.changes.len() - self.drops.len()]
+                .iter()
+                .filter(|change| !is_gone(change));
             let mut changes: Vec<_> = kept.cloned().collect();
             for change in &mut changes {
                 if let Change::Index(index) = change {
@@ -162,7 +182,7 @@ impl Advice {
             }
             classify(script(&changes, Mode::Online).setup).map_err(|_| error)
         };
-        classify(self.setup.clone())
+        classify(setup.to_vec())
             .or_else(relaid)
             .map_err(|error: Error| error.context("the result is refused"))
     }

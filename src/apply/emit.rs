@@ -40,7 +40,18 @@ pub async fn emit(
         _ if advice.changes.is_empty() => Vec::new(),
         Some(target) => {
             let catalog = target.source()?.connect(&advice.application()).await?.catalog(None).await?;
-            advice.gate(&as_before(catalog, &advice.changes))?
+            let mut changes = advice.gate(&as_before(catalog.clone(), &advice.changes))?;
+            for (index, _) in &advice.drops {
+                let mut there = catalog.table(&index.table).into_iter().flat_map(|table| &table.indexes);
+                if there.any(|it| it.name == index.name && it.unique) {
+                    return Err(Error::refused(format!(
+                        "{} cannot be dropped: it enforces uniqueness",
+                        index.full_name()
+                    )));
+                }
+                changes.push(Change::DropIndex(index.clone()));
+            }
+            changes
         }
         None => plain_changes(advice)?,
     };
@@ -110,7 +121,9 @@ fn plain_changes(advice: &Advice) -> Result<Vec<Change>> {
     let heavy = advice.changes.iter().filter_map(Change::kind).any(|kind| kind.is_heavy());
     let single =
         |sql: &String| !sql.contains('\\') && afs_sql::split(sql).is_ok_and(|parts| parts == [sql.as_str()]);
-    if heavy || !advice.setup.iter().all(single) {
+    // Those that were not read as a tuning's drops are the gate's to refuse.
+    let drops = advice.changes.iter().filter(|change| matches!(change, Change::DropIndex(_))).count();
+    if heavy || drops > advice.drops.len() || !advice.setup.iter().all(single) {
         return Err(Error::input("this advice has to be checked against a database before it is emitted")
             .with_hint("give --db"));
     }

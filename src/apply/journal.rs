@@ -125,7 +125,8 @@ impl Shelf {
         }
     }
 
-    /// The journal that has left something in this database.
+    /// The journal that has left most in this database. One that only set about a drop seems to have made it, if a
+    /// later one did.
     pub async fn find(&self, online: &Online) -> Result<Option<Journal>> {
         let entries = match fs::read_dir(self.folder()) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -133,18 +134,21 @@ impl Shelf {
                 entries.map_err(|cause| Error::io(format_args!("read {}", self.folder().display()), cause))?
             }
         };
+        let (mut found, mut most) = (None, 0);
         for entry in entries.flatten() {
             if !entry.file_name().to_string_lossy().starts_with(&self.prefix) {
                 continue;
             }
-            let journal = Journal::read(&entry.path())?;
+            let (journal, mut present) = (Journal::read(&entry.path())?, 0);
             for step in &journal.steps {
-                if matches!(online.presence(step).await?, Presence::Ours | Presence::Begun) {
-                    return Ok(Some(journal));
-                }
+                present +=
+                    usize::from(matches!(online.presence(step).await?, Presence::Ours | Presence::Begun));
+            }
+            if present > most {
+                (found, most) = (Some(journal), present);
             }
         }
-        Ok(None)
+        Ok(found)
     }
 
     /// Takes the database's lock, and returns a file to hold meanwhile. The file names the session that has the

@@ -2,6 +2,7 @@
 
 mod advice;
 mod checks;
+mod drops;
 mod emit;
 mod journal;
 mod neighbours;
@@ -45,6 +46,7 @@ pub async fn rollback(advice: &Advice, target: &Target, options: &ApplyOptions) 
 
 struct Run<'a> {
     advice: &'a Advice,
+    target: &'a Target,
     options: &'a ApplyOptions,
     source: Arc<dyn Database>,
     /// Dropped before the session, so that whoever gets the database's lock next finds this one free.
@@ -58,7 +60,7 @@ impl<'a> Run<'a> {
     async fn open(
         command: &str,
         advice: &'a Advice,
-        target: &Target,
+        target: &'a Target,
         options: &'a ApplyOptions,
     ) -> Result<Self> {
         target.require_postgres(command)?;
@@ -70,7 +72,7 @@ impl<'a> Run<'a> {
         let mut outcome = Applied::default();
         (outcome.format_version, outcome.command) = (FORMAT_VERSION, command.into());
         (outcome.run_id, outcome.database) = (advice.run_id.clone(), online.database().clone());
-        Ok(Self { advice, options, source, _lock: lock, online, shelf, outcome })
+        Ok(Self { advice, target, options, source, _lock: lock, online, shelf, outcome })
     }
 
     fn progress(&self) -> &'a Progress {
@@ -157,9 +159,10 @@ impl<'a> Run<'a> {
                 return Ok(None);
             }
             None => {
-                let changes = advice
+                let mut changes = advice
                     .gate(&survey.catalog)
                     .or_else(|error| survey.same_tables(allowed).and(Err(error)))?;
+                changes.extend(self.plan_drops(&changes, &survey.catalog).await?);
                 self.shelf.draft(changes, |changes, token| online::steps(changes, &survey.catalog, token))
             }
         };
@@ -236,10 +239,21 @@ impl<'a> Run<'a> {
         validator: &Validator<'_>,
     ) -> Result<Option<String>> {
         let mut steps = std::mem::take(&mut journal.steps);
-        let applied = self.online.apply(&mut steps, &|steps| journal.save(steps)).await;
+        let (all, record) = (steps.len(), |steps: &[Step]| journal.save(steps));
+        // Nothing is dropped until all that is new is in place.
+        let first_drop = steps.iter().position(|step| step.drops().is_some()).unwrap_or(all);
+        let work = async {
+            self.online.apply(&mut steps, 0..first_drop, &record).await?;
+            let flaw = self.online.flaw(&steps).await?;
+            if flaw.is_none() {
+                self.check_drops(&steps[first_drop..]).await?;
+                self.online.apply(&mut steps, first_drop..all, &record).await?;
+            }
+            Ok::<_, Error>(flaw)
+        };
+        let flaw = work.await;
         journal.steps = steps;
-        applied?;
-        if let Some(flaw) = self.online.flaw(&journal.steps).await? {
+        if let Some(flaw) = flaw? {
             return Ok(Some(flaw));
         }
         let findings = validator.validate(journal).await?;

@@ -50,6 +50,10 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     (result.statement, result.application) =
         request::read(sql, target, &options.application, &options.params, &mut result.warnings).await?;
     options.memory.check()?;
+    if options.kinds.contains(&afs_core::Kind::DropIndex) {
+        return Err(afs_core::Error::input("one statement cannot show that an index is needless")
+            .with_hint("give --kinds drop_index to `afs tune`"));
+    }
 
     options.progress.step("Reading the source's plan and catalog");
     let call = Call::new(result.statement.clone(), options.call_timeout());

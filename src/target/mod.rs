@@ -54,6 +54,7 @@ pub struct Target {
     fork_db: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<Duration>,
+    replicas: Vec<String>,
     confirm: Confirm,
     state: StateDir,
     custom: Option<Parts>,
@@ -111,6 +112,13 @@ impl Target {
     #[must_use]
     pub fn fork_timeout(self, timeout: Duration) -> Self {
         Self { fork_timeout: Some(timeout), built: OnceLock::new(), ..self }
+    }
+
+    /// Adds a standby of the source, whose scans count before `tune` or `apply` drops an index. It is only read.
+    #[must_use]
+    pub fn replica(mut self, url: impl Into<String>) -> Self {
+        self.replicas.push(url.into());
+        self
     }
 
     /// Who is asked before a copy moves rows between machines, or through a tunnel, a pooler or a container's

@@ -14,6 +14,15 @@ pub(super) struct Parts {
     pub forks: Arc<dyn ForkProvider>,
 }
 
+/// An empty string, such as an unset shell variable, would mean whichever database PG* names.
+#[cfg(feature = "postgres")]
+fn other(flag: &str, url: &str) -> Result<afs_postgres::Postgres> {
+    match url.trim() {
+        "" => Err(Error::input(format!("{flag} is empty"))),
+        url => afs_postgres::Postgres::new(Some(url)).map_err(|error| error.context(flag)),
+    }
+}
+
 impl Target {
     pub(super) fn parts(&self) -> Result<&Parts> {
         if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
@@ -67,11 +76,6 @@ impl Target {
         use afs_postgres::{ForkOptions, LocalForks, Postgres};
 
         let source = Postgres::new(self.db.as_deref())?;
-        // An empty string, such as an unset shell variable, would mean whichever database PG* names.
-        let other = |flag: &str, url: &str| match url.trim() {
-            "" => Err(Error::input(format!("{flag} is empty"))),
-            url => Postgres::new(Some(url)).map_err(|error| error.context(flag)),
-        };
         let local = |options: ForkOptions| -> Arc<dyn ForkProvider> {
             Arc::new(LocalForks::new(source.clone(), options.confirm(self.confirm.clone())))
         };
@@ -98,6 +102,16 @@ impl Target {
             }
         };
         Ok(Parts { writable: Arc::new(source.writable()), source: Arc::new(source), forks })
+    }
+
+    /// The source's indexes, with their scans there and on its replicas.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn index_usage(&self) -> Result<afs_postgres::indexes::IndexUsage> {
+        let mut replicas = Vec::<Arc<dyn Database>>::new();
+        for url in &self.replicas {
+            replicas.push(Arc::new(other("--replica", url)?));
+        }
+        afs_postgres::indexes::IndexUsage::read(&*self.source()?, &replicas).await
     }
 
     #[cfg(not(feature = "postgres"))]

@@ -3,6 +3,8 @@
 mod baseline;
 mod batching;
 mod candidates;
+mod drop_trials;
+mod drops;
 mod options;
 mod other_values;
 mod pace;
@@ -19,11 +21,12 @@ use afs_bench::Bench;
 use afs_consensus::search::{Ending, Model, Search, Testbed};
 use afs_core::units::milliseconds;
 pub use afs_core::{
-    AdvisedChange, Batching, Needless, NeedlessIndex, SearchEffort, StatementStatus, StoragePoint,
-    TunedStatement, WritePrice,
+    AdvisedChange, Batching, CounterAge, Needless, NeedlessIndex, SearchEffort, StatementStatus,
+    StoragePoint, TunedStatement, WritePrice,
 };
 use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuning};
 
+use self::drops::Drops;
 pub use self::options::TuneOptions;
 use self::tuner::Tuner;
 use crate::empty_tables::empty_tables;
@@ -60,7 +63,11 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     let TuneOptions { application, top, stop, progress, .. } = options;
     let (allowance, only) = (options.time_budget.mul_f64(SURVEY), None);
     let limits = Limits { application, top: *top, allowance, only, stop, progress };
-    let survey = Survey::take(&*target.source()?, workload, &limits).await?;
+    let survey = match Survey::take(&*target.source()?, workload, &limits).await {
+        Err(error) => drops::without_statements(error, workload, target, options).await?,
+        Ok(survey) => survey,
+    };
+    let mut drops = Drops::read(&survey, target, options).await?;
     let is_known = |id: &&String| {
         survey.admitted.iter().any(|found| found.entry.id == **id)
             || survey.skipped.iter().any(|row| row.id == **id)
@@ -84,7 +91,7 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     let mut with_statistics = options.kinds.contains(&Kind::Statistics);
     while !survey.admitted.is_empty() {
         let mut tuner = Tuner::open(&survey, target, options, started).await?;
-        let is_sound = tuner.run(with_statistics, &mut result).await?;
+        let is_sound = tuner.run(with_statistics, drops.as_mut(), &mut result).await?;
         let is_only_fork = tuner.bench.fork().method == "existing";
         progress.step("Deleting the fork");
         result.warnings.extend(tuner.bench.close().await.err().map(|error| left_behind(&error)));
@@ -101,6 +108,7 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
             .warnings
             .push("New statistics slowed a statement, so the run began again without any.".to_owned());
     }
+    drops.into_iter().for_each(|drops| drops.advise(&mut result));
     report::account_for_unmeasured(&mut result);
     result.elapsed_ms = milliseconds(started.elapsed());
     if let Some(state) = &options.state {
@@ -144,13 +152,20 @@ impl<'a> Tuner<'a> {
     }
 
     /// Searches, and writes what it found. Returns false where the fork was spoiled.
-    async fn run(&mut self, with_statistics: bool, result: &mut Tuning) -> Result<bool> {
+    async fn run(
+        &mut self,
+        with_statistics: bool,
+        drops: Option<&mut Drops<'_>>,
+        result: &mut Tuning,
+    ) -> Result<bool> {
         let (kinds, budget_ms) = (&self.options.kinds, milliseconds(self.options.time_budget));
         let (objective, storage_budget, data_bytes) =
             (result.objective, result.storage_budget_bytes, self.survey.data_bytes());
         let model = &mut Model { objective, storage_budget, data_bytes, budget_ms, ..Model::default() };
         let (deadline, from_now) =
-            (budget_ms * (1.0 - CLOSING), |at: &Self, share: f64| at.now_ms() + share * budget_ms);
+            (budget_ms * (1.0 - CLOSING - drop_trials::share(self.options)), |at: &Self, share: f64| {
+                at.now_ms() + share * budget_ms
+            });
         self.take_baselines(
             model,
             from_now(self, BASELINES.0),
@@ -186,6 +201,9 @@ impl<'a> Tuner<'a> {
             }
         }
         self.prolong_baselines(model, deadline).await?;
+        if let Some(drops) = drops {
+            self.try_drops(model, drops, deadline).await?;
+        }
         self.lost.extend(self.unchecked_values(model));
         let ending = if self.lost.is_empty() { ending } else { Ending::TimeBudget };
         self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, result);

@@ -86,7 +86,8 @@ impl TuneOptions {
         self
     }
 
-    /// The kinds of change to try; the light ones by default. Heavy kinds are left to `optimize`.
+    /// The kinds of change to try; the light ones by default. Heavy kinds are left to `optimize`. Only
+    /// [`Kind::DropIndex`] drops the indexes that are needless.
     #[must_use]
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
         self.kinds = kinds.into_iter().collect();

@@ -70,6 +70,8 @@ pub(crate) struct Survey {
     pub activity: BTreeMap<TableName, TableActivity>,
     pub admitted: Vec<Admitted>,
     pub skipped: Vec<TunedStatement>,
+    /// The ids and texts of those that were skipped and only counted.
+    pub unlisted: Vec<(String, String)>,
     pub ignored: BTreeMap<String, u64>,
     /// The recorded time of all work on the database's tables.
     pub recorded_ms: f64,
@@ -224,6 +226,8 @@ impl Survey {
             self.recorded_ms += entry.total_ms.unwrap_or(0.0);
         }
         if entry.counted && (reason == NO_TABLE || self.skipped.len() >= MAX_LISTED) {
+            self.unlisted
+                .extend((reason != NO_TABLE).then(|| (entry.id.clone(), entry.samples[0].sql.clone())));
             *self.ignored.entry(reason).or_default() += 1;
         } else {
             self.skipped.push(row(entry, Some(reason)));

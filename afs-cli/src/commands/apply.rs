@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// Cut off one run of the statement after this long
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     statement_timeout: Duration,
+    /// A standby whose scans count before an index is dropped; repeatable
+    #[arg(long, value_name = "URL", conflicts_with = "emit")]
+    replica: Vec<String>,
     /// Change nothing, and print a migration: sql, django, alembic or rails
     #[arg(long, value_name = "FORMAT")]
     emit: Option<Framework>,
@@ -67,7 +70,8 @@ impl Args {
             return Ok(Exit::Done);
         }
         let options = self.common.options(console).statement_timeout(self.statement_timeout);
-        let outcome = afs::apply(&advice, &self.common.target()?, &options).await?;
+        let target = self.replica.iter().fold(self.common.target()?, Target::replica);
+        let outcome = afs::apply(&advice, &target, &options).await?;
         console.result(&outcome, |outcome| text::applied(outcome, &self.common.result.to_string_lossy()))?;
         Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })
     }

@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// [default: the database's pg_stat_statements]
     #[arg(value_name = "WORKLOAD")]
     sources: Vec<PathBuf>,
-    /// What to try: index, query_rewrite, settings, statistics, light (all four) or none
+    /// What to try: index, query_rewrite, settings, statistics, light (all four) or none. With drop_index, needless indexes are dropped
     #[arg(long, value_name = "KIND,...", default_value = "light")]
     kinds: Vec<String>,
     /// The most space that the changes may take together, such as 100MB
@@ -41,6 +41,9 @@ pub(crate) struct Args {
     /// The statements never run with other values, so judge advice on theirs alone
     #[arg(long)]
     only_these_values: bool,
+    /// A standby whose scans count before an index is dropped; repeatable
+    #[arg(long, value_name = "URL")]
+    replica: Vec<String>,
     /// Exit with status 3 when there is advice, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
@@ -67,7 +70,8 @@ impl Args {
             options = options.params_json(&read_text(path, SQL_LIMIT).await?)?;
         }
         let workload = self.sources.into_iter().fold(Workload::default(), Workload::path);
-        let result = afs::tune(&workload, &self.target.target(console), &options).await?;
+        let target = self.replica.iter().fold(self.target.target(console), afs::Target::replica);
+        let result = afs::tune(&workload, &target, &options).await?;
         console.result(&result, afs_report::text::tuning)?;
         Ok(Exit::of_advice(self.fail_on_advice, result.has_advice(), !result.inconclusive.is_empty()))
     }

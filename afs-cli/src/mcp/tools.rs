@@ -67,7 +67,7 @@ struct Tune {
     /// The workload's statements, one to an item; by default those in pg_stat_statements.
     #[serde(default)]
     statements: Vec<String>,
-    /// As for optimize.
+    /// As for optimize; drop_index finds the indexes that can go.
     kinds: Option<String>,
     /// The most space that the changes may take.
     storage_budget_mb: Option<u32>,

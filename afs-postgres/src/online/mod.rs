@@ -3,11 +3,13 @@
 //! A step is known to be done by what the catalog holds, never by a note that it was. So after a crash at any
 //! point, the same steps can be run or undone again.
 
+mod dropped;
 mod lock;
 mod patience;
 mod presence;
 mod step;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use afs_core::apply::{Action, Blocking};
@@ -126,9 +128,9 @@ impl Online {
         Ok(())
     }
 
-    /// Runs the steps that are not yet done, which the caller has recorded.
-    pub async fn apply(&self, steps: &mut [Step], record: Record<'_>) -> Result<()> {
-        for at in 0..steps.len() {
+    /// Runs those of some steps that are not yet done. The caller has recorded them all.
+    pub async fn apply(&self, steps: &mut [Step], some: Range<usize>, record: Record<'_>) -> Result<()> {
+        for at in some {
             if self.is_pending(&steps[at]).await? {
                 let step = steps[at].clone();
                 self.options.progress.step(format!(
@@ -154,9 +156,31 @@ impl Online {
     async fn run(&self, step: &Step, announce: &mut (dyn FnMut(String) -> Result<()> + Send)) -> Result<()> {
         let wait = &mut Wait::up_to(self.options.deadline);
         let work = work(step, &step.action, step.guard());
-        let (Subject::Index { name, draft, build }, Some(table)) = (&step.subject, &step.table) else {
-            return self.transact(&work, wait, announce).await;
-        };
+        match (&step.subject, &step.table) {
+            (Subject::Index { name, draft, build }, Some(table)) => {
+                self.build_draft(step, table, draft, build, wait).await?;
+                let rename = format!("ALTER INDEX {draft} RENAME TO {}", quote_ident(&name.name));
+                self.transact(&Work { sql: &rename, blocking: Blocking::Nothing, ..work }, wait, announce)
+                    .await
+            }
+            (Subject::DroppedIndex { .. }, Some(table)) if work.blocking == Blocking::Nothing => {
+                self.give_way(table, Obstacle::Anyone, wait).await?;
+                // It runs in no transaction of AFS's.
+                announce(String::new())?;
+                self.watched(work.sql, wait).await
+            }
+            _ => self.transact(&work, wait, announce).await,
+        }
+    }
+
+    async fn build_draft(
+        &self,
+        step: &Step,
+        table: &TableName,
+        draft: &TableName,
+        build: &str,
+        wait: &mut Wait,
+    ) -> Result<()> {
         let mut is_built = self.validity(draft).await? == Some(true);
         while !is_built {
             self.drop_draft(step, draft, wait).await?;
@@ -177,8 +201,7 @@ impl Online {
                 built => built?,
             };
         }
-        let rename = format!("ALTER INDEX {draft} RENAME TO {}", quote_ident(&name.name));
-        self.transact(&Work { sql: &rename, blocking: Blocking::Nothing, ..work }, wait, announce).await
+        Ok(())
     }
 
     async fn drop_draft(&self, step: &Step, draft: &TableName, wait: &mut Wait) -> Result<()> {
@@ -194,6 +217,7 @@ impl Online {
     pub async fn planned_undo(&self, step: &Step) -> Result<Option<Action>> {
         Ok(match (&step.subject, self.presence(step).await?) {
             (Subject::Index { draft, .. }, Presence::Begun) => Some(step.drop_draft(draft)),
+            (Subject::DroppedIndex { .. }, Presence::Begun) => step.undo.clone(),
             (Subject::Index { name, .. } | Subject::PartitionedIndex { name }, Presence::Ours) => {
                 // An index that is attached goes with the whole, which is an earlier step.
                 let attached =
@@ -269,6 +293,9 @@ impl Online {
 
     async fn take_back(&self, step: &Step, undo: &Action, guard: String) -> Result<()> {
         let wait = &mut Wait::up_to(self.options.deadline);
+        if let Subject::DroppedIndex { index, draft } = &step.subject {
+            return self.rebuild(step, index, draft).await;
+        }
         let (Subject::Index { .. }, Some(table), Blocking::Nothing) =
             (&step.subject, &step.table, undo.blocking)
         else {

@@ -10,7 +10,7 @@ use super::{LIMIT, Online, value};
 pub enum Presence {
     /// It is not.
     Absent,
-    /// Its index was begun.
+    /// The building or the dropping of its index was begun.
     Begun,
     /// It is there, and this step made it.
     Ours,
@@ -40,6 +40,9 @@ impl Online {
 
     /// Whether the step's work is in the database.
     pub async fn presence(&self, step: &Step) -> Result<Presence> {
+        if let Some(index) = step.drops() {
+            return self.presence_of_drop(step, index).await;
+        }
         let (ours, others) = self.find(step).await?;
         Ok(match &step.subject {
             _ if !ours.is_empty() => Presence::Ours,
@@ -125,6 +128,17 @@ impl Online {
             let (shown, schema) = (quote_literal(&quote_ident(&name.schema)), quote_literal(&name.schema));
             format!("SELECT 'have CREATE on schema ' || {shown} WHERE NOT has_schema_privilege({schema}, 'CREATE')")
         }));
+        // Its undo would need them.
+        for space in
+            step.drops().into_iter().flat_map(|index| index.tree()).filter_map(|it| it.tablespace.as_ref())
+        {
+            lacks.push(format!(
+                "SELECT format('have CREATE on tablespace %I', spcname) FROM pg_tablespace s, pg_database d
+                 WHERE spcname = {} AND datname = current_database() AND s.oid <> dattablespace
+                   AND NOT has_tablespace_privilege(s.oid, 'CREATE')",
+                quote_literal(space)
+            ));
+        }
         if matches!(step.subject, Subject::Extension { .. }) {
             let allowed = "has_database_privilege(current_database(), 'CREATE')";
             lacks.push(format!("SELECT 'have CREATE on the database, for an extension' WHERE NOT {allowed}"));

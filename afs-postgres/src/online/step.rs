@@ -2,7 +2,8 @@
 
 use afs_core::apply::{Action, Blocking};
 use afs_core::{
-    Catalog, Change, Index, IndexPartition, IndexSpread, Table, TableName, quote_ident, quote_literal,
+    Catalog, Change, ExistingIndex, Index, IndexPartition, IndexSpread, Table, TableName, quote_ident,
+    quote_literal,
 };
 use afs_sql::{Mode, adoption_guard, renew_partition_undo, script};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,11 @@ pub(super) enum Subject {
     },
     PartitionedIndex {
         name: TableName,
+    },
+    /// An index of the user's that is dropped. It is built again under names that start with `draft`.
+    DroppedIndex {
+        index: ExistingIndex,
+        draft: String,
     },
     Attachment {
         part: TableName,
@@ -78,6 +84,12 @@ pub fn steps(changes: &[Change], catalog: &Catalog, token: &str) -> Vec<Step> {
                 index_steps(index, token, &mut steps);
                 continue;
             }
+            Change::DropIndex(index) => {
+                let blocking =
+                    if index.partitions.is_some() { Blocking::AllBriefly } else { Blocking::Nothing };
+                let draft = format!("afs_building_{token}_{}", steps.len());
+                (Subject::DroppedIndex { index: index.clone(), draft }, blocking, blocking)
+            }
             Change::Extension { name } => {
                 (Subject::Extension { name: name.clone() }, Blocking::Nothing, Blocking::Nothing)
             }
@@ -94,7 +106,8 @@ pub fn steps(changes: &[Change], catalog: &Catalog, token: &str) -> Vec<Step> {
             Change::Denormalization { .. } => (Subject::Columns, Blocking::Throughout, Blocking::AllBriefly),
             _ => (Subject::PartitionedTable, Blocking::Throughout, Blocking::Throughout),
         };
-        let mut printed = script(std::slice::from_ref(change), Mode::Transaction);
+        let mode = if matches!(change, Change::DropIndex(_)) { Mode::Online } else { Mode::Transaction };
+        let mut printed = script(std::slice::from_ref(change), mode);
         if let Change::StatisticsTarget { table, column, previous, .. } = change {
             restore_partitions(catalog, table, column, *previous, &mut printed.undo);
         }
@@ -208,6 +221,11 @@ impl Step {
         }
     }
 
+    /// The index of the user's that it drops, if it drops one.
+    pub fn drops(&self) -> Option<&ExistingIndex> {
+        if let Subject::DroppedIndex { index, .. } = &self.subject { Some(index) } else { None }
+    }
+
     /// Whether it only takes fresh statistics, which nothing can take back.
     pub fn is_analyze(&self) -> bool {
         self.subject == Subject::Sample
@@ -294,7 +312,7 @@ impl Step {
                 ("concat(attstattarget, xmin)", format!("{columns} AND attname = {}", quote_literal(column)))
             }
             Subject::Columns => ("concat(attrelid, ' ', attnum)", columns),
-            Subject::Sample => return None,
+            Subject::Sample | Subject::DroppedIndex { .. } => return None,
         };
         Some(format!("SELECT {identity}, xmin FROM pg_catalog.{source}"))
     }

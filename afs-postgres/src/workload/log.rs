@@ -173,7 +173,10 @@ impl<'c> Log<'c> {
             }
             "parse" => client.preparing_ms = ms.unwrap_or(0.0),
             "bind" => client.preparing_ms += ms.unwrap_or(0.0),
-            "statement" | "execute" if own::is_own(sql, None) || message.detail.strip_prefix("prepare: ").is_some_and(|it| own::is_own(it, None)) => {
+            "statement" | "execute"
+                if own::is_own(sql, None)
+                    || message.detail.strip_prefix("prepare: ").is_some_and(|it| own::is_own(it, None)) =>
+            {
                 (client.running, client.preparing_ms) = (None, 0.0);
                 self.collector.count(own::REASON, 1);
             }

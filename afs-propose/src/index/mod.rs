@@ -5,6 +5,7 @@
 
 pub(crate) mod covered;
 mod design;
+pub(crate) mod drops;
 mod keys;
 mod references;
 pub(crate) mod shared;

@@ -1,12 +1,12 @@
 """Applying a result to the live database, and taking it back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from afs import _afs
 from afs._errors import InputError
 from afs._files import document
-from afs._record import Record, StrPath, load
+from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
 from afs._target import Duration, duration, target
 
@@ -29,6 +29,8 @@ class ApplyOptions(TypedDict, total=False):
     deadline: Duration | None
     lock_timeout: Duration | None
     statement_timeout: Duration | None
+    replicas: str | Iterable[str] | None
+    """The URLs of standbys whose scans count before an index is dropped."""
     state_dir: StrPath | None
     """Where the journal is kept, in place of `.afs` in the working folder."""
     progress: Callable[[str], object] | None
@@ -95,7 +97,10 @@ def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: boo
     request = {
         "undo": undo,
         "result": document(result, "the result"),
-        "target": target(db, {"state_dir": options.get("state_dir")}),
+        "target": {
+            **target(db, {"state_dir": options.get("state_dir")}),
+            "replicas": listed(options.get("replicas")),
+        },
         **{flag: given.get(flag, False) for flag in _FLAGS},
         **dict(zip(_TIMES, map(duration, times), strict=True)),
     }

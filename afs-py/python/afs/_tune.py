@@ -51,6 +51,8 @@ class Tuning(Reportable):
     statements: list[TunedStatement]
     ignored: dict[str, int]
     needless_indexes: list[Record]
+    freed_bytes: int
+    counters: list[Record]
     inconclusive: list[str]
     warnings: list[str]
     saved_to: str | None
@@ -76,6 +78,7 @@ def tune(
     top: int | None = None,
     params: Mapping[str, Iterable[Iterable[object]]] | None = None,
     only_these_values: bool = False,
+    replicas: str | Iterable[str] | None = None,
     progress: Callable[[str], object] | None = None,
     **options: "Unpack[TargetOptions]",
 ) -> Tuning:
@@ -85,7 +88,7 @@ def tune(
         workload: SQL text, the path of a file, folder, server log or export, a list of those, or a dict of
             SQL by name. By default the database's `pg_stat_statements`.
         db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
-        kinds: What to try, such as `["index", "settings"]`.
+        kinds: What to try, such as `["index", "settings"]`. With `"drop_index"`, needless indexes are dropped.
         storage_budget: The most that the changes may take together: bytes, or text such as `"100MB"`.
         time_budget: How long the run may take; 10 minutes by default.
         statement_timeout: When to cut off one run of a statement.
@@ -93,13 +96,14 @@ def tune(
         top: Measure only this many statements, the costliest.
         params: Sets of values by statement id, in place of logged or drawn ones.
         only_these_values: The statements never run with other values, so judge advice on theirs alone.
+        replicas: The URLs of standbys whose scans count before an index is dropped.
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
     request = {
         "workload": sources(workload),
         "only_these_values": only_these_values,
-        "target": target(db, options),
+        "target": {**target(db, options), "replicas": listed(replicas)},
         "params": {name: [*map(parameters, sets)] for name, sets in (params or {}).items()},
         "kinds": ",".join(listed(kinds)) or "none",
         "objective": objective,

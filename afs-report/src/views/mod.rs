@@ -2,6 +2,7 @@
 
 pub(crate) mod apply;
 mod change;
+mod drops;
 mod labels;
 pub(crate) mod optimize;
 pub(crate) mod pitr;

@@ -1,8 +1,6 @@
 //! The result of `tune`.
 
-use afs_core::{
-    Needless, NeedlessIndex, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units,
-};
+use afs_core::{Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
 
 use super::statements::{self, is_captured};
 use super::{change, count, database, joined, saved, some_of, timing, took};
@@ -63,10 +61,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     if mask.hides_nothing() {
         page.section("Parameter values (--params gives others)", [statements::values(&measured, mask)]);
     }
-    page.section(
-        "Indexes that may be needless (AFS drops none)",
-        [Block::table(&["index", "table", "size", "why"], result.needless_indexes.iter().map(needless))],
-    );
+    super::drops::add(&mut page, result);
     let ignored = result
         .ignored
         .iter()
@@ -158,7 +153,7 @@ fn changes(result: &Tuning, mask: &Mask) -> [Block; 4] {
         bytes: point.bytes as f64,
         speedup: point.estimated_speedup,
     });
-    let rows = result.advice.iter().map(|advice| {
+    let rows = result.advice.iter().filter(|advice| advice.kind != Some(Kind::DropIndex)).map(|advice| {
         let point = result.storage_curve.iter().find(|point| point.advice == advice.id);
         vec![
             advice.id.clone(),
@@ -174,21 +169,6 @@ fn changes(result: &Tuning, mask: &Mask) -> [Block; 4] {
         Block::table(&["id", "change", "size", "up to here (estimated)", "serves"], rows),
         change::script("Run", &result.setup, sql),
         Block::long("Undo", [change::statements(&result.undo, sql)]),
-    ]
-}
-
-fn needless(index: &NeedlessIndex) -> Vec<String> {
-    let other = index.covered_by.as_deref().unwrap_or_default();
-    let why = match index.finding {
-        Needless::Duplicate => format!("the same as {other}"),
-        Needless::Redundant => format!("{other} does its work"),
-        _ => "never scanned on this server since its counters were reset".to_owned(),
-    };
-    vec![
-        index.name.clone(),
-        index.table.to_string(),
-        index.bytes.map(|bytes| units::size(bytes as f64)).unwrap_or_default(),
-        why,
     ]
 }
 

@@ -14,6 +14,12 @@ pub(super) fn print(steps: &Steps, after: Option<&str>) -> String {
             declaration(index)
         );
     }
+    for index in steps.dropped() {
+        preface += &format!(
+            "\n\nTake {} out of the model for {}, or the next autogenerate builds it again.",
+            index.name, index.table
+        );
+    }
     let parent = after.map_or("None  # Set it to what `alembic heads` prints.".to_owned(), literal);
     format!(
         "\"\"\"{}\"\"\"\n\n{}\nimport sqlalchemy as sa\nfrom alembic import op\n\nrevision = \"afs_{}\"\ndown_revision = {parent}\n\

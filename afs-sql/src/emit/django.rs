@@ -44,6 +44,10 @@ pub(super) fn print(steps: &Steps, after: Option<&str>) -> Result<String> {
             &format!("\n\nIn Meta.indexes of the model for {} it is:\n    {declaration},", index.table);
         state += &format!("    migrations.AddIndex({model}, {declaration}),\n");
     }
+    if steps.dropped().next().is_some() {
+        preface += "\n\nWhere a model declares a dropped index, in Meta.indexes or by db_index, take that out, and move the\n\
+                    operation that makemigrations then writes into state_operations below, so that it is not run.";
+    }
     let mut imports = "from django.db import migrations\n";
     if !state.is_empty() {
         preface += "\n\nDjango leaves an undeclared index alone. If you declare it, uncomment state_operations below too,\n\

@@ -8,7 +8,7 @@ mod tests;
 
 use std::str::FromStr;
 
-use afs_core::{Change, Error, Index, Result};
+use afs_core::{Change, Error, ExistingIndex, Index, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +106,8 @@ pub fn emit(
 
 impl<'a> Steps<'a> {
     fn new(changes: &'a [Change], framework: Framework, notes: &[String]) -> Self {
-        let outside_transaction = changes.iter().any(|change| matches!(change, Change::Index(_)));
+        let outside_transaction =
+            changes.iter().any(|change| matches!(change, Change::Index(_) | Change::DropIndex(_)));
         let printed = script(changes, if outside_transaction { Mode::Online } else { Mode::Transaction });
         let id = digest(&printed.setup.concat());
         let table =
@@ -143,10 +144,23 @@ impl<'a> Steps<'a> {
         if changes.iter().any(|change| matches!(change, Change::Analyze { .. })) {
             preface.push("\nANALYZE has no undo.".into());
         }
+        if changes.iter().any(|change| matches!(change, Change::DropIndex(_))) {
+            preface.push(
+                "\nIt does not look at the counters again: check that what it drops is still needless."
+                    .into(),
+            );
+            preface.push("Of the undo, run only the parts for steps that were done.".into());
+        }
         preface.extend(notes.iter().map(|note| format!("\n{note}")));
         let (setup, undo) =
             (bounded(printed.setup, outside_transaction), bounded(printed.undo, outside_transaction));
         Self { changes, setup, undo, outside_transaction, id, name, preface: preface.join("\n") }
+    }
+
+    fn dropped(&self) -> impl Iterator<Item = &'a ExistingIndex> {
+        self.changes
+            .iter()
+            .filter_map(|it| if let Change::DropIndex(index) = it { Some(index) } else { None })
     }
 
     fn indexes(&self) -> impl Iterator<Item = &'a Index> {

@@ -26,7 +26,7 @@ pub(super) fn print(steps: &Steps) -> String {
 fn lost_in_schema_rb(change: &Change) -> Option<String> {
     let index = match change {
         Change::Index(index) => index,
-        Change::Extension { .. } | Change::Analyze { .. } => return None,
+        Change::DropIndex(_) | Change::Extension { .. } | Change::Analyze { .. } => return None,
         _ => return Some("all of it".to_owned()),
     };
     // Keys are dumped as written if one is an expression. Otherwise a pattern picks out what it knows.

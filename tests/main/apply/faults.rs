@@ -12,7 +12,7 @@ const LOCKS: &str = "SELECT count(*) FROM pg_locks l JOIN pg_database d ON d.oid
 
 /// A way to the test's server that fails at the nth statement that changes something: before that reaches the
 /// server, or after. The server is never told, as when a cable is pulled.
-struct Cable {
+pub(super) struct Cable {
     folder: TempDir,
     /// Two for each statement. It has failed once this is below zero.
     countdown: Arc<AtomicIsize>,
@@ -20,7 +20,7 @@ struct Cable {
 }
 
 impl Cable {
-    fn to(site: &Site, countdown: isize) -> Self {
+    pub(super) fn to(site: &Site, countdown: isize) -> Self {
         let (server, folder) = (site.database.server(), tempfile::tempdir().unwrap());
         let socket = format!(".s.PGSQL.{}", server.port());
         let listener = UnixListener::bind(folder.path().join(&socket)).unwrap();
@@ -71,12 +71,12 @@ impl Cable {
         }
     }
 
-    fn target(&self, site: &Site) -> Target {
+    pub(super) fn target(&self, site: &Site) -> Target {
         let (host, port) = (self.folder.path().display(), site.database.server().port());
         Target::new(Some(&format!("host={host} port={port} user=postgres dbname={}", site.database.name())))
     }
 
-    fn has_failed(&self) -> bool {
+    pub(super) fn has_failed(&self) -> bool {
         self.countdown.load(Ordering::Relaxed) < 0
     }
 }

@@ -1,5 +1,6 @@
 //! Applying advice to real databases, and taking it back.
 
+mod drops;
 mod faults;
 mod inheritance;
 mod kinds;
