@@ -6,6 +6,11 @@
 
 /// What an index has to earn, however small it is.
 pub(crate) const CHARGE_FOR_EACH: f64 = 0.05;
+/// By total time, it has to save this share of the mean statement's time, or this share of all if that is less.
+pub(crate) const CHARGE_BY_TOTAL_TIME: (f64, f64) = (0.35, 0.02);
+/// By total time, a plan counts as this much slower for each index that it needs. The little that a frequent statement
+/// gains from one more adds up to a share of the total, and is still no reason to keep an index.
+pub(crate) const CHARGE_IN_A_PLAN: f64 = 1.15;
 /// What indexes as large as all the tables have to earn, for each statement.
 pub(crate) const CHARGE_FOR_SIZE: f64 = 0.02;
 /// The same where no budget says how much room there is.

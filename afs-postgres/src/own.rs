@@ -49,6 +49,7 @@ pub(crate) fn is_own(text: &str, calls: Option<f64>) -> bool {
         || text.contains(SAMPLE)
         || is_old_sample
         || is_call && calls.is_none_or(|calls| calls <= MOST_CHECK_CALLS)
+        || text.contains("pg_stat_statements")
         || text.contains("pg_") && reads_only_catalog(text)
 }
 

@@ -12,8 +12,10 @@ const FAR: f64 = 3.0;
 const FAR_IN_TIME: (f64, f64) = (10.0, 20.0);
 /// What shares pay for straying from the expected ones, for each nat of their divergence.
 const STRAYING: f64 = 0.15;
-/// Shares go with a call's size to a power of at most this many halves.
-const STEEPEST: i32 = 8;
+/// Shares shift between the smallest call and the largest in at most this many steps, each of this factor.
+const SHIFTS: (i32, f64) = (12, 1.7);
+/// Calls that differ by less than this factor are shifted between only in part, since that may be noise.
+const CLOSE_SIZES: f64 = 4.0;
 
 fn figures(footprint: &Footprint) -> [Option<f64>; 3] {
     [footprint.rows, footprint.pages, footprint.ms]
@@ -45,15 +47,19 @@ pub(super) fn weigh(calls: &mut [(f64, Footprint)], recorded: &Footprint) -> f64
         Some(pages) => pages + SLACK[1],
         None => it.ms.unwrap_or(0.0) + SLACK[2],
     };
+    // Each call's place between the least and the greatest, on a scale of logarithms.
+    let places = |of: &dyn Fn(&Footprint) -> f64| {
+        let logs = || calls.iter().map(|(_, it)| of(it).ln());
+        let (least, most) = (logs().fold(f64::MAX, f64::min), logs().fold(f64::MIN, f64::max));
+        Vec::from_iter(logs().map(|log| (log - least) / (most - least).max(CLOSE_SIZES.ln())))
+    };
+    let (sizes, rows) = (places(&size), places(&|it| it.rows.unwrap_or(0.0) + SLACK[0]));
     let expected: f64 = calls.iter().map(|(share, _)| share).sum();
-    let mut best = (f64::MAX, Vec::new());
-    for (by_size, by_rows) in (-STEEPEST..=STEEPEST).flat_map(|a| (-STEEPEST..=STEEPEST).map(move |b| (a, b)))
-    {
-        let tilt = |it: &Footprint| {
-            (size(it).powi(by_size) * (it.rows.unwrap_or(0.0) + SLACK[0]).powi(by_rows)).sqrt()
-        };
-        let all: f64 = calls.iter().map(|(share, it)| share * tilt(it)).sum();
-        let shifted: Vec<_> = calls.iter().map(|(share, it)| (share * tilt(it) / all, *it)).collect();
+    let (mut best, steps) = ((f64::MAX, Vec::new()), || (-SHIFTS.0..=SHIFTS.0).map(f64::from));
+    for (by_size, by_rows) in steps().flat_map(|a| steps().map(move |b| (a, b))) {
+        let tilted = |at: usize| calls[at].0 * SHIFTS.1.powf(by_size * sizes[at] + by_rows * rows[at]);
+        let all: f64 = (0..calls.len()).map(tilted).sum();
+        let shifted: Vec<_> = (0..calls.len()).map(|at| (tilted(at) / all, calls[at].1)).collect();
         let strays =
             shifted.iter().zip(&*calls).map(|((new, _), (old, _))| new * (new * expected / old).ln());
         let misfit = distance(&mean(&shifted), recorded) + STRAYING * strays.sum::<f64>();

@@ -32,7 +32,9 @@ const PASSES: usize = 2;
 /// A fit this near is not improved on, and a choice that comes this near to the best may as well be the real one.
 const CLOSE: f64 = 0.15;
 /// How many calls are kept of the best choice, and how many other choices beside it.
-const KEPT: (usize, usize) = (3, 2);
+const KEPT: (usize, usize) = (4, 3);
+/// Another choice is kept only where the planner expects this many times more or fewer rows of its scans.
+const UNLIKE: f64 = 1.5;
 /// Among those, a time that is off by this much, as a logarithm, makes a choice about half as likely; none is less
 /// likely than this beside the likeliest.
 const LIKELIHOOD: (f64, f64) = (0.35, 0.05);
@@ -119,6 +121,7 @@ impl Fit<'_> {
             }
         }
         let mut mixtures = Vec::new();
+        rivals.sort_by_key(|(_, choice)| *choice);
         for (at, choice) in rivals {
             let (habit, mut other) = (&self.habits[at], chosen.clone());
             other[at] = choice;
@@ -135,17 +138,42 @@ impl Fit<'_> {
         }
         main.reduce(KEPT.0, &self.record.mean);
         let fidelity = fidelity(&main.calls, self.record.mean);
-        Ok(Some((self.cases(main, mixtures), fidelity)))
+        let rivals = self.most_unlike(&main, mixtures).await?;
+        Ok(Some((self.cases(main, rivals), fidelity)))
     }
 
-    /// The calls of the best choice and of the most unlike ones among its rivals, the one with most of the time first.
-    fn cases(&self, main: Mixture, mut rivals: Vec<Mixture>) -> Vec<Case> {
+    /// Choices that do the same work today differ in how many rows their conditions pick, and so in what serves them.
+    async fn most_unlike(&self, main: &Mixture, rivals: Vec<Mixture>) -> Result<Vec<Mixture>> {
+        let (mut known, mut open, mut kept) = (vec![self.picked(main).await?], Vec::new(), Vec::new());
+        for mut rival in rivals {
+            let picked = self.picked(&rival).await?;
+            rival.reduce(1, &self.record.mean);
+            open.push((picked, rival));
+        }
+        while kept.len() < KEPT.1 {
+            let gap = |picked: f64| known.iter().map(|it| (it - picked).abs()).fold(f64::MAX, f64::min);
+            // The likeliest come first.
+            let Some(at) = open.iter().position(|(picked, _)| gap(*picked) > UNLIKE.ln()) else { break };
+            let (picked, rival) = open.remove(at);
+            known.push(picked);
+            kept.push(rival);
+        }
+        Ok(kept)
+    }
+
+    /// The logarithm of the rows that the scans of a choice's first call are expected to return.
+    async fn picked(&self, mixture: &Mixture) -> Result<f64> {
+        let Some(plan) = or_nothing(self.session.explain(&mixture.cases[0].call).await)? else {
+            return Ok(0.0);
+        };
+        let scans = plan.nodes().filter(|node| node.table.is_some());
+        Ok(scans.map(|node| node.estimated_rows.max(1.0).ln()).sum())
+    }
+
+    /// The calls of the best choice and of its rivals, the one with most of the time first.
+    fn cases(&self, main: Mixture, rivals: Vec<Mixture>) -> Vec<Case> {
         let recorded = self.record.mean;
         let mean = |it: &Mixture| fidelity(&it.calls, recorded).on_fork;
-        let unlike = |it: &Mixture| gaps(&mean(it), &mean(&main)).into_iter().flatten().sum::<f64>();
-        rivals.sort_by(|a, b| unlike(b).total_cmp(&unlike(a)));
-        rivals.truncate(KEPT.1);
-        rivals.iter_mut().for_each(|rival| rival.reduce(1, &recorded));
         let all: Vec<_> = [main].into_iter().chain(rivals).collect();
         let doubt = |it: &Mixture| (gaps(&mean(it), &recorded)[2].unwrap_or(0.0) / LIKELIHOOD.0).powi(2);
         let least = all.iter().map(doubt).fold(f64::MAX, f64::min);

@@ -16,7 +16,7 @@ const DAY: i64 = 24 * 60;
 /// How far back an application looks, in minutes, the likeliest first.
 const SPANS: [i64; 11] =
     [DAY, 7 * DAY, 30 * DAY, 60, 0, 6 * 60, 3 * DAY, 14 * DAY, 90 * DAY, 365 * DAY, 3650 * DAY];
-const PAGE_SIZES: [f64; 7] = [20.0, 1.0, 10.0, 50.0, 100.0, 500.0, 5000.0];
+const PAGE_SIZES: [f64; 9] = [20.0, 1.0, 10.0, 25.0, 30.0, 50.0, 100.0, 500.0, 5000.0];
 const OFFSETS: [f64; 5] = [0.0, 20.0, 200.0, 2000.0, 20_000.0];
 const LENGTHS: [usize; 14] = [5, 1, 2, 3, 10, 15, 20, 30, 50, 75, 100, 200, 400, SAMPLED_KEYS];
 /// The shares of the rows that a range of numbers or text takes in.
@@ -208,9 +208,9 @@ fn times(form: &Form, pool: &Pool, positions: &[usize], now: DateTime) -> Option
     let sampled = pool.rows[sampler].iter().filter_map(|row| row[column].as_ref());
     let known =
         pool.origins[positions[0]].and_then(|(_, column)| column.statistics.as_ref()?.histogram.last());
-    let ages = sampled.chain(known).filter_map(|value| match has(Use::Age) {
-        true => Some(value.parse::<f64>().ok()? as i64 / 60),
-        false => Some(now.duration_since(moment(value)?).as_mins()),
+    let ages = sampled.chain(known).filter_map(|value| match moment(value) {
+        Some(then) => Some(now.duration_since(then).as_mins()),
+        None => Some(value.parse::<f64>().ok().filter(|_| has(Use::Age))? as i64 / 60),
     });
     let ends = [0].into_iter().chain(ages.min().filter(|minutes| *minutes > DAY));
     let mut spans = SPANS;

@@ -121,7 +121,7 @@ impl<'a> Pool<'a> {
         for (at, sampler) in form.template.samplers.iter().enumerate() {
             let bind = |(with, rest): &(String, String)| {
                 afs_sql::binder::origins(
-                    &format!("{with} SELECT {} {rest}", sampler.columns.join(", ")),
+                    &format!("{with} SELECT {} {rest}", sampler.bare_columns().join(", ")),
                     catalog,
                 )
             };

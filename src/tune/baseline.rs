@@ -150,6 +150,7 @@ impl<'a> Tuner<'a> {
                 .flat_map(|plan| plan.nodes().filter_map(|node| node.index.clone()))
                 .collect(),
             analysed: cases[0].plans[0].shape,
+            planning_ms: evidence.plan.planning_ms.unwrap_or(0.0),
             statement,
             evidence,
             is_bulk,

@@ -3,6 +3,7 @@
 mod baseline;
 mod batching;
 mod candidates;
+mod claim;
 mod drop_trials;
 mod drops;
 mod options;
@@ -28,6 +29,7 @@ use afs_core::{Error, FORMAT_VERSION, ForkRequest, Kind, Objective, Result, Tuni
 
 use self::drops::Drops;
 pub use self::options::TuneOptions;
+use self::pace::Pace;
 use self::tuner::Tuner;
 use crate::empty_tables::empty_tables;
 use crate::forks::left_behind;
@@ -206,7 +208,8 @@ impl<'a> Tuner<'a> {
         }
         self.lost.extend(self.unchecked_values(model));
         let ending = if self.lost.is_empty() { ending } else { Ending::TimeBudget };
-        self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, result);
+        let round_trip_ms = Pace::round_trip_ms(self.bench.release().await?).await?;
+        self.report(model, if self.is_stopped() { Ending::Stopped } else { ending }, round_trip_ms, result);
         self.batch_lookups(model, result).await?;
         if result.has_advice() {
             result.warnings.extend(self.lost.iter().cloned());

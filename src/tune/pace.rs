@@ -6,13 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use afs_bench::{Arm, Runs};
+use afs_bench::{Arm, Runs, typical};
 use afs_consensus::search::Time;
 use afs_core::{Call, QueryExecutor, Result, Samples, Statement, StatementKind};
 
 const YARDSTICK: &str =
     "SELECT pg_catalog.sum(n * 1.1) FROM pg_catalog.generate_series(1, 2000) AS n GROUP BY n % 7";
 const READING: Runs = Runs { most: 1, allowance_ms: 0.0, once_from_ms: f64::MAX };
+const ROUND_TRIPS: Runs = Runs { most: 15, allowance_ms: 100.0, ..READING };
 const LIMIT: Duration = Duration::from_secs(10);
 /// A reading holds for this long.
 const FRESH: Duration = Duration::from_millis(40);
@@ -41,6 +42,12 @@ impl Pace {
             (ms / *self.first_ms.get_or_insert(ms)).powf(SENSITIVITY).clamp(BELIEVABLE.0, BELIEVABLE.1);
         self.latest = Some((Instant::now(), slowness));
         Ok(slowness)
+    }
+
+    /// What any call takes on its way to the server and back.
+    pub async fn round_trip_ms(session: &dyn QueryExecutor) -> Result<f64> {
+        let call = Call::new(Statement::new("SELECT", StatementKind::Select), LIMIT);
+        Ok(typical(&Arm::new(session, call).sample(ROUND_TRIPS).await?.ms))
     }
 
     /// A call's samples by the clock, and its best time at the pace of the first reading.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use afs_bench::{Built, typical};
 use afs_consensus::search::{Ending, Model, Set, StatementPlans, Time};
 use afs_core::{
-    AdvisedChange, Case, Catalog, Change, Gain, Measurement, Needless, NeedlessIndex, Objective, Outcome,
-    ParameterSet, Proposal, StatementStatus, StoragePoint, TableName, TunedStatement, Tuning, units,
+    AdvisedChange, Case, Catalog, Change, Gain, Measurement, Needless, NeedlessIndex, Outcome, ParameterSet,
+    Proposal, StatementStatus, StoragePoint, TableName, TunedStatement, Tuning, units,
 };
 use afs_sql::Mode;
 
@@ -16,22 +16,6 @@ use crate::workload::{BEYOND_TOP, NO_TABLE, NOT_REACHED, naming, row};
 
 /// A generic plan is pointed out where it does not gain, and the statement's other plans are this many times faster.
 const GENERIC_LAG: f64 = 2.0;
-
-const FAR_OFF: &str =
-    "No values were found with which these do what the record shows, so they add nothing to the speedup";
-const LOG_VALUES: &str = "To log real ones, set log_min_duration_sample = 0, log_statement_sample_rate = 0.01 and \
-    log_parameter_max_length = -1, and give that log as the workload.";
-
-fn is_far_off(row: &TunedStatement) -> bool {
-    row.fidelity.is_some_and(|it| it.far_off)
-}
-
-/// The mean call at the source, which is the better weight where it holds only the statement's own work, or where the
-/// fork's calls are unlike it. A log's times hold the waits for commits too.
-fn recorded_ms(row: &TunedStatement) -> Option<f64> {
-    let is_better = row.fidelity.is_some_and(|it| it.far_off || it.recorded.pages.is_some());
-    row.source_ms.filter(|ms| is_better && *ms > 0.0 && row.before_ms.is_some()).map(|ms| ms / row.calls)
-}
 
 /// Says which statements should have been measured and were not.
 pub(super) fn account_for_unmeasured(result: &mut Tuning) {
@@ -61,7 +45,7 @@ pub(super) fn account_for_unmeasured(result: &mut Tuning) {
 }
 
 impl Tuner<'_> {
-    pub fn report(&self, model: &Model, ending: Ending, result: &mut Tuning) {
+    pub fn report(&self, model: &Model, ending: Ending, round_trip_ms: f64, result: &mut Tuning) {
         let (advised, both) = (model.advised(), || self.statements.iter().zip(&model.statements));
         let mut curve = model.selection(1.0, None).curve(&model.chosen);
         let last = curve.last().map_or(1.0, |(_, speedup)| *speedup);
@@ -106,37 +90,7 @@ impl Tuner<'_> {
         result.table_digests = table_digests(&self.survey.inventory, &tables);
 
         let rows: Vec<_> = both().map(|(measured, plans)| measured.row(plans, &result.advice)).collect();
-        let speedup = |objective: Objective, of: fn(&TunedStatement) -> Option<f64>| {
-            // A statement that the advice does not reach has only noise to show, which is no gain and no loss.
-            let is_reached = |row: &TunedStatement| {
-                row.status != StatementStatus::Unchanged || !row.uses.is_empty() || row.write.is_some()
-            };
-            let times = rows.iter().filter_map(|row| {
-                let ms = recorded_ms(row).unwrap_or(row.before_ms?);
-                Some((
-                    row.calls,
-                    ms,
-                    ms / of(row).filter(|_| is_reached(row) && !is_far_off(row)).unwrap_or(1.0),
-                ))
-            });
-            // What the statistics hold and was not measured stays as slow as it is.
-            let counted_ms: f64 = rows.iter().filter_map(|row| row.before_ms.and(row.source_ms)).sum();
-            let rest_ms = (self.survey.recorded_ms - counted_ms).max(0.0);
-            let has_rest =
-                objective == Objective::TotalTime && rows.iter().any(|row| recorded_ms(row).is_some());
-            objective.speedup(times.chain(has_rest.then_some((1.0, rest_ms, rest_ms))))
-        };
-        result.total_time_speedup = speedup(Objective::TotalTime, |row| row.speedup);
-        result.geometric_mean_speedup = speedup(Objective::GeometricMean, |row| row.speedup);
-        result.speedup = speedup(model.objective, |row| row.speedup);
-        result.setup_speedup = speedup(model.objective, |row| row.setup_speedup);
-        let measured = rows.iter().filter(|row| row.status != StatementStatus::Skipped && !is_far_off(row));
-        let (measured_ms, all_ms) =
-            (measured.filter_map(|row| row.source_ms).sum::<f64>(), self.survey.recorded_ms);
-        result.measured_share = (all_ms > 0.0).then(|| (measured_ms / all_ms).clamp(0.0, 1.0));
-        let far_off =
-            naming(&Vec::from_iter(rows.iter().filter(|row| is_far_off(row)).map(|row| &row.id)), FAR_OFF);
-        result.warnings.extend(far_off.map(|warning| format!("{warning} {LOG_VALUES}")));
+        self.claim(&rows, round_trip_ms, result);
         result.statements.extend(rows.into_iter().chain(self.skipped.iter().cloned()));
         let order: BTreeMap<_, _> =
             self.survey.admitted.iter().map(|admitted| &admitted.entry.id).zip(0..).collect();

@@ -43,6 +43,8 @@ pub(super) struct Measured<'a> {
     /// The indexes that its first plan scanned.
     pub indexes_today: BTreeSet<String>,
     pub is_bulk: bool,
+    /// The server's time for planning its first case today.
+    pub planning_ms: f64,
     /// Its inner statements as they run today.
     pub inner: Vec<InnerStatement>,
     pub price: Option<WritePrice>,

@@ -2,7 +2,7 @@
 
 use afs_bench::or_nothing;
 use afs_consensus::search::Set;
-use afs_core::{Evidence, Index, Result, State, StatementKind};
+use afs_core::{Evidence, Index, Kind, Result, State, StatementKind};
 use afs_postgres::workload::{make_room_on_pages, trace_write};
 
 use super::tuner::{BuiltIndex, Measured, Tuner};
@@ -12,6 +12,9 @@ const UPKEEP_OVER_BUILD: f64 = 8.0;
 /// The build of a smaller table is mostly overhead.
 const LEAST_ROWS: f64 = 10_000.0;
 const LEAST_ENTRY_MS: f64 = 0.003;
+/// An update that is no longer HOT pays for its entries this many times: to make them, to pass over them while they are
+/// dead, and to vacuum them.
+const LOST_HOT: f64 = 3.0;
 
 impl Tuner<'_> {
     /// The milliseconds that a candidate is likely to add to a write.
@@ -27,14 +30,23 @@ impl Tuner<'_> {
             let names = afs_sql::names_in(&afs_sql::index_definition(index)).unwrap_or_default();
             afs_sql::updated_columns(&statement.sql).iter().any(|column| names.contains(column))
         };
-        let hot = self.survey.activity.get(&table.name).and_then(|seen| seen.hot_share()).unwrap_or(1.0);
+        let activity = self.survey.activity.get(&table.name);
+        // An index that is never scanned may be about to go.
+        let is_idle = |index: &Index| {
+            let scans = activity.and_then(|seen| seen.indexes.get(&index.name)).map(|(scans, _)| *scans);
+            scans == Some(0) && !index.unique && self.options.kinds.contains(&Kind::DropIndex)
+        };
+        let hot = match table.indexes.iter().any(holds_updated) {
+            true => 1.0,
+            false => activity.and_then(|seen| seen.hot_share()).unwrap_or(1.0),
+        };
         // An update that changes no indexed column makes no entry, unless its page is full.
         let entries = match statement.kind {
             _ if !is_written => return None,
             StatementKind::Delete => return None,
-            StatementKind::Update if table.indexes.iter().any(holds_updated) => 1.0,
+            StatementKind::Update if table.indexes.iter().any(|it| holds_updated(it) && !is_idle(it)) => 1.0,
             StatementKind::Update if holds_updated(&candidate.index) => {
-                1.0 + hot * table.indexes.len() as f64
+                1.0 + LOST_HOT * hot * table.indexes.len() as f64
             }
             StatementKind::Update => 1.0 - hot,
             _ => 1.0,

@@ -17,8 +17,8 @@ const SETUP: &str = "
     INSERT INTO book SELECT n, n % 5000, 'b' || n FROM generate_series(1, 40000) n;
     VACUUM ANALYZE book;
     RESET ROLE;
-    SELECT pg_stat_statements_reset();
-    SELECT format('ALTER ROLE %I SET log_min_duration_statement = 0', name) FROM unnest('{owner,postgres}'::text[]) name \\gexec";
+    SELECT format('ALTER ROLE %I SET log_min_duration_statement = 0', name) FROM unnest('{owner,postgres}'::text[]) name \\gexec
+    SELECT pg_stat_statements_reset();";
 const APPLICATION: &str = "SELECT title FROM book WHERE shelf = 7 ORDER BY id LIMIT 5;";
 
 /// Runs each command as `role`, and returns how many entries of the statistics are the forks'.

@@ -193,7 +193,12 @@ impl Model {
                 let novelty = (share < 1.0).then(|| statement.novelty(position));
                 let option = |plan: usize| {
                     let bonus = novelty.as_ref().map_or(0.0, |novelty| OPTIMISM_FOR_NEW * novelty[plan]);
-                    case.option(plan, statement.is_write, share * (1.0 - bonus))
+                    let mut option = case.option(plan, statement.is_write, share * (1.0 - bonus));
+                    if self.objective == Objective::TotalTime {
+                        let charged = option.ms * CHARGE_IN_A_PLAN.powi(option.needs.len() as i32);
+                        option.ms = charged.min(option.ms.max(case.base_ms()));
+                    }
+                    option
                 };
                 (statement.share(position), (0..case.plans.len()).filter(is_open).map(option).collect())
             };

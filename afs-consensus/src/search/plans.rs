@@ -168,8 +168,15 @@ impl CasePlans {
             || ms < RISKY_PLAN.0 * base
             || matches!(plan.time, Time::Run(_, CERTAIN..));
         let is_idle = base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN);
-        // Among plans this quick, the smaller index should win and not the luckier run.
-        let counted = ms.max(if is_idle { base } else { (2.0 * Gain::MIN_MS).min(base / 2.0) });
+        // Among plans this quick, the planner's cost says more than the luckier run.
+        let least = Gain::MIN_MS + Gain::MIN_MS.min(base * plan.cost / self.plans[0].cost);
+        let counted = if is_idle {
+            ms.max(base)
+        } else if ms < 2.0 * Gain::MIN_MS {
+            least.min(base / 2.0).max(ms / 2.0)
+        } else {
+            ms
+        };
         let ms = counted * if is_safe { 1.0 } else { RISKY_PLAN.1 };
         PlanOption { needs: plan.needs.clone(), cost: plan.cost, ms, harmful: self.is_harmful(at, is_write) }
     }

@@ -30,8 +30,13 @@ impl<'a> Configuration<'a> {
     pub fn new(selection: &'a Selection, set: &BTreeSet<usize>) -> Self {
         let count = selection.statements.len();
         let for_size = if selection.budget == u64::MAX { CHARGE_WITHOUT_BUDGET } else { CHARGE_FOR_SIZE };
-        let price =
-            |size: &u64| CHARGE_FOR_EACH + for_size * count as f64 * *size as f64 / selection.data_bytes;
+        let for_each = match selection.objective {
+            Objective::TotalTime => CHARGE_BY_TOTAL_TIME.0.min(CHARGE_BY_TOTAL_TIME.1 * count as f64),
+            _ => 0.0,
+        };
+        let price = |size: &u64| {
+            for_each.max(CHARGE_FOR_EACH) + for_size * count as f64 * *size as f64 / selection.data_bytes
+        };
         let prices: Vec<_> = selection.sizes.iter().map(price).collect();
         let mut state = Self {
             selection,

@@ -91,7 +91,7 @@ fn go_on(cell: &mut String, next: &str) {
         cell.pop();
     }
     if !is_wrapped {
-        cell.truncate(cell.trim_end().trim_end_matches("\\r").len());
+        cell.truncate(cell.trim_end_matches(' ').trim_end_matches("\\r").len());
         cell.push('\n');
     }
     cell.extend(next.chars().skip(1));
@@ -137,7 +137,7 @@ fn psql(mut lines: impl Iterator<Item = (usize, String)>) -> Result<Vec<Row>> {
         } else {
             line.rsplit('|').nth(names.len() - 1 - calls)
         };
-        line.contains('|')
+        line.matches('|').count() >= if calls < query { query } else { 1 }
             && cell.is_some_and(|cell| {
                 number(cell.trim().trim_matches('"'), '.').or(number(cell.trim(), ',')).is_some()
             })

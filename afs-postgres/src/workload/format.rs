@@ -227,7 +227,8 @@ fn detect(head: &str, named_sql: bool) -> Result<Format> {
     };
     let first = head.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
     let is_json = head.trim_start().trim_start_matches('[').trim_start().starts_with('{');
-    let download = download::delimiter(first).filter(|_| stderr::server_line(first).is_none());
+    let is_record = stderr::server_line(first).is_some() || records::starts_csvlog_record(first);
+    let download = download::delimiter(first).filter(|_| !is_record);
     let export = export::layout(head);
     if is_json && !is_jsonlog(first) {
         return Ok(Format::Log(LogFormat::JsonDownload));

@@ -48,8 +48,8 @@ pub(super) struct Client {
     temporary: BTreeSet<String>,
     cursors: HashMap<String, Key>,
     prepared: HashMap<String, Statement>,
-    /// The statement whose duration is yet to be logged.
-    running: Option<Key>,
+    /// The statements whose duration is yet to be logged.
+    running: Vec<Key>,
     /// The time of parsing and binding the statement that is about to run.
     preparing_ms: f64,
     plan: Option<Plan>,
@@ -164,12 +164,11 @@ impl<'c> Log<'c> {
         let (step, sql) = text.split_once(": ").unwrap_or((text, ""));
         match step.split(' ').next().unwrap_or_default() {
             "" => {
-                let running = client.running.take();
-                self.settle_plan(client, None);
-                match running {
-                    Some(key) => self.collector.extend(&key, ms, None),
-                    None => client.preparing_ms = 0.0,
+                if client.running.is_empty() {
+                    client.preparing_ms = 0.0;
                 }
+                self.finish_running(client, ms);
+                self.settle_plan(client, None);
             }
             "parse" => client.preparing_ms = ms.unwrap_or(0.0),
             "bind" => client.preparing_ms += ms.unwrap_or(0.0),
@@ -177,7 +176,7 @@ impl<'c> Log<'c> {
                 if own::is_own(sql, None)
                     || message.detail.strip_prefix("prepare: ").is_some_and(|it| own::is_own(it, None)) =>
             {
-                (client.running, client.preparing_ms) = (None, 0.0);
+                (client.running, client.preparing_ms) = (Vec::new(), 0.0);
                 self.collector.count(own::REASON, 1);
             }
             "statement" | "execute" => {
@@ -195,6 +194,11 @@ impl<'c> Log<'c> {
             }
             _ => {}
         }
+    }
+
+    fn finish_running(&mut self, client: &mut Client, ms: Option<f64>) {
+        let each = ms.map(|ms| ms / client.running.len() as f64);
+        client.running.drain(..).for_each(|key| self.collector.extend(&key, each, None));
     }
 
     fn hold_plan(&mut self, message: &Message, client: &mut Client, plan: &str, ms: Option<f64>) {
@@ -232,9 +236,7 @@ impl<'c> Log<'c> {
             if let Some(at) = client.unplanned.iter().rposition(|known| *known == own) {
                 client.unplanned.remove(at);
                 // No duration followed the statement, so the plan's is the only one.
-                if let Some(key) = client.running.take() {
-                    self.collector.extend(&key, plan.ms, None);
-                }
+                self.finish_running(client, plan.ms);
             } else if logged.take_if(|logged| *logged == own).is_none() {
                 let ran = |captured| match captured {
                     Captured::Prepare(_, statement) => Captured::Work(statement),
@@ -271,7 +273,7 @@ impl<'c> Log<'c> {
         self.statements += 1;
         self.fastest_ms = self.fastest_ms.min(ms.unwrap_or(0.0));
         let ms = ms.map(|ms| ms / all.iter().filter(does_work).count().max(1) as f64);
-        client.running = None;
+        client.running.clear();
         for captured in all {
             client.follow(&captured);
             let (mut statement, values, cursor) = match captured {
@@ -308,7 +310,7 @@ impl<'c> Log<'c> {
                 self.remembered_bytes += CLIENT_BYTES;
                 client.cursors.insert(name, key.clone());
             }
-            client.running = ms.is_none().then_some(key);
+            client.running.extend(ms.is_none().then_some(key));
         }
     }
 
@@ -316,7 +318,7 @@ impl<'c> Log<'c> {
         let reason = match captured {
             Captured::Fetch(name) => match client.cursors.get(&name) {
                 Some(key) => {
-                    client.running = ms.is_none().then(|| key.clone());
+                    client.running.extend(ms.is_none().then(|| key.clone()));
                     return self.collector.extend(key, ms, None);
                 }
                 None => group::NO_QUERY,

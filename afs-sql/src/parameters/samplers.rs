@@ -134,6 +134,19 @@ impl Visitor for Finder<'_> {
     }
 }
 
+/// What stands around a moment and a column, for the seconds between them.
+const AGE: [&str; 3] = ["extract(epoch FROM (", ")::timestamptz - (", ")::timestamptz)"];
+
+impl Sampler {
+    /// Its expressions, with the column itself in place of an age.
+    pub fn bare_columns(&self) -> Vec<&str> {
+        fn aged(sql: &str) -> Option<&str> {
+            Some(sql.strip_prefix(AGE[0])?.strip_suffix(AGE[2])?.split_once(AGE[1])?.1)
+        }
+        self.columns.iter().map(|sql| aged(sql).unwrap_or(sql)).collect()
+    }
+}
+
 impl Finder<'_> {
     fn binary(&mut self, left: &Expr, op: &Op, right: &Expr) {
         let (usage, mirrored) = match op.to_string().as_str() {
@@ -183,7 +196,7 @@ impl Finder<'_> {
                     && !is_sampled(left)
                     && parameters_in(left).is_empty() =>
             {
-                let age = format!("extract(epoch FROM ({left})::timestamptz - ({column})::timestamptz)");
+                let age = format!("{}{left}{}{column}{}", AGE[0], AGE[1], AGE[2]);
                 let is_interval =
                     right.to_string().to_lowercase().contains("interval") || left.to_string().contains('(');
                 if let (Some(at), Some(block), true) = (parameter(right), self.block(), is_interval) {
