@@ -62,6 +62,8 @@ pub(crate) const SMALL_PART: f64 = 0.12;
 pub(crate) const ALIKE_FROM_MS: f64 = 200.0;
 /// A call this quick has little to gain, and loses little by a risky plan.
 pub(crate) const QUICK_MS: f64 = 1.0;
+/// Planning is timed only once, so at least this share of a call is taken to be running.
+pub(crate) const LEAST_RUNNING: f64 = 0.05;
 /// Under this, nothing that counts can be gained.
 pub(crate) const TOO_QUICK_MS: f64 = 0.3;
 /// A plan that has not been run counts at this share of its estimate, so that a choice tries it out.

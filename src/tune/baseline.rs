@@ -169,6 +169,7 @@ impl<'a> Tuner<'a> {
             is_write,
             is_bulk,
             hides_plans,
+            planning_ms: measured.planning_ms,
             cases,
             ..Default::default()
         };

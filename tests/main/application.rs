@@ -72,8 +72,8 @@ async fn one_key_gets_one_value_in_every_join() {
          CREATE TABLE liked AS SELECT n AS book_id, 1001 + n % 9 AS reader_id FROM generate_series(1, 500) n;
          CREATE TABLE hidden AS SELECT 7 AS book_id, 1003 AS reader_id; ANALYZE",
     );
-    let sql = "SELECT b.id FROM book b LEFT JOIN liked l ON l.book_id = b.id AND l.reader_id = $1
-        LEFT JOIN hidden h ON h.book_id = b.id AND h.reader_id = $2 WHERE h.reader_id IS NULL";
+    let sql = "SELECT b.id FROM ((book b LEFT JOIN liked l ON l.book_id = b.id AND l.reader_id = $1)
+        LEFT JOIN hidden h ON h.book_id = b.id AND h.reader_id = $2) WHERE h.reader_id IS NULL";
     let options = OptimizeOptions::default().state_dir(None).estimate_only(true);
     let values =
         afs::optimize(sql, &Target::new(Some(&database.url())), &options).await.unwrap().statement.params;

@@ -56,6 +56,8 @@ pub struct StatementPlans {
     pub is_bulk: bool,
     /// Whether it runs queries that its plan does not show.
     pub hides_plans: bool,
+    /// The part of a call's time that is planning, which no index takes away.
+    pub planning_ms: f64,
     /// The calls on which it is judged.
     pub cases: Vec<CasePlans>,
     /// The candidates on its tables.
@@ -89,6 +91,11 @@ impl StatementPlans {
     /// Its time with these plans.
     pub fn ms(&self, plans: &[usize]) -> f64 {
         self.mean(|case| self.cases[case].ms(plans[case]))
+    }
+
+    /// The part of that which an index might take away.
+    pub(super) fn running_ms(&self, plans: &[usize]) -> f64 {
+        (self.ms(plans) - self.planning_ms).max(self.ms(plans) * LEAST_RUNNING)
     }
 
     /// The candidates that these plans use.
@@ -174,8 +181,11 @@ impl Model {
 
     /// How much of the objective rides on each statement, given its plans; 1 on average.
     pub fn weights(&self, plans: &[Vec<usize>]) -> Vec<f64> {
-        let times =
-            self.statements.iter().zip(plans).map(|(statement, plans)| statement.calls * statement.ms(plans));
+        let times = self
+            .statements
+            .iter()
+            .zip(plans)
+            .map(|(statement, plans)| statement.calls * statement.running_ms(plans));
         let mean = times.clone().sum::<f64>() / plans.len() as f64;
         times.map(|ms| if self.objective == Objective::TotalTime { ms / mean } else { 1.0 }).collect()
     }

@@ -67,7 +67,7 @@ impl Visitor for Finder<'_> {
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
         self.blocks.push(Block {
-            from: select.from.clone(),
+            from: select.from.iter().cloned().map(unnested).collect(),
             selection: select.selection.clone(),
             uses: Vec::new(),
         });
@@ -369,6 +369,14 @@ impl Finder<'_> {
         sources.dedup();
         sources
     }
+}
+
+/// Without the parentheses that some ORMs put around each join.
+fn unnested(mut table: TableWithJoins) -> TableWithJoins {
+    while let TableFactor::NestedJoin { table_with_joins: inner, alias: None } = table.relation {
+        table = TableWithJoins { joins: [inner.joins, table.joins].concat(), relation: inner.relation };
+    }
+    table
 }
 
 fn condition(join: &mut JoinOperator) -> Option<&mut Expr> {
