@@ -7,7 +7,10 @@
 /// What an index has to earn, however small it is.
 pub(crate) const CHARGE_FOR_EACH: f64 = 0.05;
 /// By total time, it has to save this share of the mean statement's time, or this share of all if that is less.
-pub(crate) const CHARGE_BY_TOTAL_TIME: (f64, f64) = (0.35, 0.02);
+pub(crate) const CHARGE_BY_TOTAL_TIME: (f64, f64) = (0.7, 0.025);
+/// By total time, a statement's own speedup counts for this much besides, so that one of thirty times pays for an index;
+/// and for less where the statement has under this share of the time.
+pub(crate) const CREDIT_FOR_OWN_GAIN: (f64, f64) = (0.2, 0.002);
 /// By total time, a plan counts as this much slower for each index that it needs. The little that a frequent statement
 /// gains from one more adds up to a share of the total, and is still no reason to keep an index.
 pub(crate) const CHARGE_IN_A_PLAN: f64 = 1.15;
@@ -140,5 +143,9 @@ pub(crate) const CHECKING_RUNS: f64 = 4.0;
 pub(crate) const SLOW_MS: f64 = 1000.0;
 /// The first pass of the last check takes this share of its time. The rest is for what a repair changes.
 pub(crate) const FIRST_PASS: f64 = 0.6;
+/// A call that looks a little slower is measured again for this share of the time that is left, and at most this long.
+pub(crate) const RETEST: (f64, f64) = (0.03, 1500.0);
+/// A statement's second index has to give this share of its gain, or else this many milliseconds a call.
+pub(crate) const SECOND_INDEX: (f64, f64) = (0.25, 0.5);
 /// After this many repairs, whatever still harms a statement is only dropped.
 pub(crate) const REPAIRS: usize = 4;

@@ -33,6 +33,8 @@ const PASSES: usize = 2;
 const CLOSE: f64 = 0.15;
 /// How many calls are kept of the best choice, and how many other choices beside it.
 const KEPT: (usize, usize) = (4, 3);
+/// Fewer are kept of a statement that takes over this long to plan, since the search plans each again and again.
+const SLOW_TO_PLAN: (f64, (usize, usize)) = (3.0, (2, 1));
 /// Another choice is kept only where the planner expects this many times more or fewer rows of its scans.
 const UNLIKE: f64 = 1.5;
 /// Among those, a time that is off by this much, as a logarithm, makes a choice about half as likely; none is less
@@ -121,42 +123,57 @@ impl Fit<'_> {
             }
         }
         let mut mixtures = Vec::new();
-        rivals.sort_by_key(|(_, choice)| *choice);
-        for (at, choice) in rivals {
-            let (habit, mut other) = (&self.habits[at], chosen.clone());
-            other[at] = choice;
-            if habit.is_telling && habit.choices[choice].is_one_value() && other != chosen {
+        for (at, habit) in self.habits.clone().iter().enumerate().filter(|(_, habit)| habit.is_telling) {
+            let mut choices =
+                Vec::from_iter(rivals.iter().filter(|it| it.0 == at && it.1 != chosen[at]).map(|it| it.1));
+            choices.retain(|choice| habit.choices[*choice].is_one_value());
+            choices.sort_unstable();
+            // Of a state's values the rarest is the likeliest to be looked for, and the hardest to serve.
+            if habit.is_state {
+                choices.reverse();
+            }
+            let mut rank = 0;
+            for choice in choices {
+                let mut other = chosen.clone();
+                other[at] = choice;
                 let rival = self.mixture(&other, draws).await?;
-                mixtures.extend((rival.misfit < best + CLOSE).then_some(rival));
+                if rival.misfit < best + CLOSE {
+                    mixtures.push((rank, rival));
+                    rank += 1;
+                }
             }
         }
+        // Each habit has its turn.
+        mixtures.sort_by_key(|(rank, _)| *rank);
         // The choice is made, and its calls are worth some time past the end.
         self.until = self.until.max(Instant::now() + started.elapsed() / 2);
         let mut main = self.mixture(&chosen, DRAWS.len()).await?;
         if main.cases.is_empty() {
             return Ok(None);
         }
-        main.reduce(KEPT.0, &self.record.mean);
+        let plan = or_nothing(self.session.explain(&main.cases[0].call).await)?;
+        let is_slow = plan.and_then(|plan| plan.planning_ms) > Some(SLOW_TO_PLAN.0);
+        let kept = if is_slow { SLOW_TO_PLAN.1 } else { KEPT };
+        main.reduce(kept.0, &self.record.mean);
         let fidelity = fidelity(&main.calls, self.record.mean);
-        let rivals = self.most_unlike(&main, mixtures).await?;
+        let rivals =
+            self.most_unlike(&main, mixtures.into_iter().map(|(_, it)| it).collect(), kept.1).await?;
         Ok(Some((self.cases(main, rivals), fidelity)))
     }
 
     /// Choices that do the same work today differ in how many rows their conditions pick, and so in what serves them.
-    async fn most_unlike(&self, main: &Mixture, rivals: Vec<Mixture>) -> Result<Vec<Mixture>> {
-        let (mut known, mut open, mut kept) = (vec![self.picked(main).await?], Vec::new(), Vec::new());
+    /// The likeliest come first.
+    async fn most_unlike(&self, main: &Mixture, rivals: Vec<Mixture>, most: usize) -> Result<Vec<Mixture>> {
+        let (mut known, mut kept) = (vec![self.picked(main).await?], Vec::new());
         for mut rival in rivals {
-            let picked = self.picked(&rival).await?;
-            rival.reduce(1, &self.record.mean);
-            open.push((picked, rival));
-        }
-        while kept.len() < KEPT.1 {
-            let gap = |picked: f64| known.iter().map(|it| (it - picked).abs()).fold(f64::MAX, f64::min);
-            // The likeliest come first.
-            let Some(at) = open.iter().position(|(picked, _)| gap(*picked) > UNLIKE.ln()) else { break };
-            let (picked, rival) = open.remove(at);
-            known.push(picked);
-            kept.push(rival);
+            if kept.len() < most
+                && let picked = self.picked(&rival).await?
+                && known.iter().all(|it| (it - picked).abs() > UNLIKE.ln())
+            {
+                rival.reduce(1, &self.record.mean);
+                known.push(picked);
+                kept.push(rival);
+            }
         }
         Ok(kept)
     }

@@ -67,17 +67,20 @@ impl Choice {
 }
 
 /// Choices of which an application has made one.
+#[derive(Clone)]
 pub(super) struct Habit {
     /// The likeliest first.
     pub choices: Vec<Choice>,
     pub price: f64,
     /// Whether choices that do the same work today may need different indexes.
     pub is_telling: bool,
+    /// Whether they are the values of a state, the commonest first.
+    pub is_state: bool,
 }
 
 impl Habit {
     fn new(choices: impl IntoIterator<Item = Choice>, is_telling: bool) -> Self {
-        Self { choices: choices.into_iter().collect(), price: PRICE, is_telling }
+        Self { choices: choices.into_iter().collect(), price: PRICE, is_telling, is_state: false }
     }
 
     /// Puts first what real calls were seen to do.
@@ -154,7 +157,7 @@ pub(super) fn habits(
             }
             Some(Use::Pattern) => [false, true].map(Choice::Prefix).to_vec(),
             None | Some(Use::Equal | Use::List | Use::Other | Use::Stored(_)) if known.len() > 1 => {
-                states.push(state(form, pool, positions, &known));
+                states.push(Habit { is_state: true, ..state(form, pool, positions, &known) });
                 continue;
             }
             _ if positions.iter().any(|at| form.usage(*at) == Some(&Use::List)) => rows

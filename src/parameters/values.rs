@@ -145,7 +145,13 @@ pub(super) fn draw(form: &Form, pool: &Pool, attempt: &Attempt) -> Values {
                 }
                 _ => *usage == Use::Other && !draw.has(column, &Use::Equal) && shared.contains_key(&key),
             };
-            if let Some(value) = value.as_mut().filter(|_| is_same && repeat == 0) {
+            // The items of a list differ, and so do the arms of an `OR`. A join and a `WHERE` ask for the same.
+            let slots = &form.template.slots;
+            let first = slots.iter().position(|slot| *slot == slots[position]).unwrap_or(position);
+            let is_item = repeat > 0
+                && (position > 0 && slots[position - 1] == slots[position]
+                    || form.template.alternatives.contains(&first));
+            if let Some(value) = value.as_mut().filter(|_| is_same && !is_item) {
                 value.clone_from(shared.entry(key).or_insert(value.clone()));
             }
         }
@@ -249,6 +255,15 @@ impl Draw<'_> {
                 Value::Object(fields) => {
                     let key = self.key(column, 0)?;
                     Some(Value::from_iter(fields.into_iter().filter(|(name, _)| *name == key)).to_string())
+                }
+                // A path, a range or a network holds itself.
+                Value::String(text)
+                    if matches!(
+                        family,
+                        TypeCategory::Range | TypeCategory::Network | TypeCategory::Other
+                    ) =>
+                {
+                    Some(text)
                 }
                 _ => None,
             },

@@ -27,6 +27,8 @@ const COSTLIEST: usize = 200;
 const QUICK_MS: f64 = 1.0;
 /// The search for a statement's values gets this many times its even share of the time that is left, and at most this long.
 const FITTING: (f64, Duration) = (2.0, Duration::from_secs(6));
+/// Planning that takes over this long, and over this share of a call, varies by more than a quicker plan gains.
+const SLOW_PLANNING: (f64, f64) = (1.0, 0.1);
 const BASELINE: Runs = Runs { most: 4, allowance_ms: 100.0, once_from_ms: 500.0 };
 
 impl Measured<'_> {
@@ -169,7 +171,6 @@ impl<'a> Tuner<'a> {
             is_write,
             is_bulk,
             hides_plans,
-            planning_ms: measured.planning_ms,
             cases,
             ..Default::default()
         };
@@ -221,10 +222,17 @@ pub(super) async fn today(
     case: &mut Case,
     is_bulk: bool,
 ) -> Result<CasePlans> {
-    let mut plan = KnownPlan::new(&session.explain(&case.call).await?, Vec::new());
+    let explained = session.explain(&case.call).await?;
+    let (mut plan, mut planning_ms) = (KnownPlan::new(&explained, Vec::new()), 0.0);
     if !is_bulk {
         let (samples, time) = pace.look(session, &case.call, BASELINE).await?;
         (case.baseline, plan.time) = (Some((plan.shape, samples)), time);
+        if let (Time::Run(ms, _), Some(planning)) = (time, explained.planning_ms)
+            && planning > SLOW_PLANNING.0.max(SLOW_PLANNING.1 * ms)
+            && let time @ Time::Run(..) = pace.look_past_planning(session, &case.call, planning).await?
+        {
+            (plan.time, planning_ms) = (time, planning);
+        }
     }
-    Ok(CasePlans { weight: case.weight, plans: vec![plan] })
+    Ok(CasePlans { weight: case.weight, planning_ms, plans: vec![plan] })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use afs_bench::{Effort, call_in, or_nothing};
 use afs_consensus::search::{Model, Set, Testbed};
 use afs_core::units::milliseconds;
-use afs_core::{Case, Kind, Outcome, Result, State, TableName};
+use afs_core::{Case, ExistingIndex, Kind, Outcome, Result, State, TableName};
 
 use super::TuneOptions;
 use super::drops::{Drops, Users};
@@ -15,6 +15,7 @@ use crate::parameters::OtherValues;
 
 /// The share of the time budget that is kept for this phase.
 const SHARE: f64 = 0.12;
+const NO_TIME: &str = "there was no time to try the workload without it";
 const ALLOWANCE: Duration = Duration::from_millis(100);
 
 /// The share of the time budget that the other phases have to leave.
@@ -22,10 +23,22 @@ pub(super) fn share(options: &TuneOptions) -> f64 {
     if options.kinds.contains(&Kind::DropIndex) { SHARE } else { 0.0 }
 }
 
+/// Indexes by their numbers on the bench.
+type Going = BTreeMap<usize, ExistingIndex>;
+
+#[derive(Clone)]
+struct Passed {
+    going: Going,
+    /// What each statement has done without, and whether that changed how it runs.
+    by_statement: Vec<(Set, bool)>,
+}
+
 /// A call that has to come to no harm, in the state that the rest of the advice gives it.
 struct Guarded {
     case: Case,
     state: State,
+    /// That of its plan in that state.
+    shape: Option<u64>,
     /// Whether it is one of the workload's own, and was not drawn for this.
     is_known: bool,
 }
@@ -47,40 +60,45 @@ impl Tuner<'_> {
         drops.advised = model.advised().iter().map(|at| self.candidates[*at].index.clone()).collect();
         for at in 0..self.statements.len() {
             let is_late = self.is_past(until);
+            self.count_scans(model, at, drops, &mut users);
             calls.push(if is_late {
                 None
             } else {
-                Some(self.plan_users(model, at, drops, &mut users).await?)
+                Some(self.plan_users(model, at, false, drops, &mut users).await?)
             });
         }
-        drops.choose(users);
-        let mut going =
-            BTreeMap::from_iter(drops.chosen().into_iter().map(|it| (self.bench.adopt(it), it.clone())));
-        // What each statement has done without, and whether that changed how it runs.
-        let mut passed = vec![(Set::new(), false); calls.len()];
-        // An index that stays after all can change the plans that have passed.
-        while let Some((at, mut gone)) = (0..calls.len()).find_map(|at| {
-            let near = going.iter().filter(|(_, index)| self.statements[at].can_touch(&index.table, drops));
-            Some((at, near.map(|(number, _)| *number).collect::<Set>()))
-                .filter(|(_, near)| *near != passed[at].0)
-        }) {
-            self.step(format!("Trying {} without the needless indexes", model.statements[at].id));
-            let mut outcome = self.try_without(at, calls[at].as_deref(), &gone, until).await?;
-            if outcome.is_err() {
-                outcome = Ok(false);
-                for number in std::mem::take(&mut gone) {
-                    gone.insert(number);
-                    match self.try_without(at, calls[at].as_deref(), &gone, until).await? {
-                        Err(why) => {
-                            gone.remove(&number);
-                            drops.kept.extend(going.remove(&number).map(|it| (it.full_name(), Some(why))));
-                        }
-                        harmless => outcome = harmless,
-                    }
+        drops.choose(users.clone());
+        // Other values matter to a statement that loses an index which it scans today.
+        let losing =
+            Vec::from_iter(drops.chosen().into_iter().flat_map(|it| it.tree()).map(|it| it.name.clone()));
+        for (at, calls) in calls.iter_mut().enumerate() {
+            if losing.iter().any(|name| self.statements[at].indexes_today.contains(name)) {
+                match calls.as_mut().filter(|_| !self.is_past(until)) {
+                    Some(calls) => calls.extend(self.plan_users(model, at, true, drops, &mut users).await?),
+                    None => *calls = None,
                 }
             }
-            passed[at] = (gone, outcome == Ok(true));
         }
+        drops.choose(users);
+        let all = Going::from_iter(drops.chosen().into_iter().map(|it| (self.bench.adopt(it), it.clone())));
+        let mut state = Passed { going: Going::new(), by_statement: vec![(Set::new(), false); calls.len()] };
+        // Those that no plan scans go first: few calls have to be timed for them.
+        for is_scanned in [false, true] {
+            let mut next = state.clone();
+            let batch = Vec::from_iter(
+                all.iter().filter(|(_, it)| drops.planned.contains(&it.full_name()) == is_scanned),
+            );
+            next.going.extend(batch.iter().map(|(number, index)| (**number, (*index).clone())));
+            match self.try_batch(model, &calls, &mut next, drops, until).await? {
+                true => state = next,
+                false => {
+                    self.lost.insert("There was no time to try every needless index.".to_owned());
+                    state.going.values().for_each(|it| drop(drops.kept.insert(it.full_name(), None)));
+                    drops.kept.extend(batch.iter().map(|(_, it)| (it.full_name(), Some(NO_TIME.to_owned()))));
+                }
+            }
+        }
+        let Passed { going, by_statement: passed } = state;
         for (at, (gone, is_changed)) in passed.into_iter().enumerate() {
             let is_written =
                 |number| self.statements[at].statement.reach.written.contains(&going[number].table);
@@ -91,50 +109,104 @@ impl Tuner<'_> {
         Ok(())
     }
 
-    /// Notes the indexes that a statement scans, and returns its calls: with other values and its rewrite too.
+    /// Takes out of `state` each index without which a call is slower. Returns false where the time ran out.
+    async fn try_batch(
+        &mut self,
+        model: &Model,
+        calls: &[Option<Vec<Guarded>>],
+        state: &mut Passed,
+        drops: &mut Drops<'_>,
+        until: f64,
+    ) -> Result<bool> {
+        let Passed { going, by_statement } = state;
+        // An index that stays after all can change the plans that have passed.
+        while let Some((at, mut gone)) = (0..calls.len()).find_map(|at| {
+            let near = going.iter().filter(|(_, index)| self.statements[at].can_touch(&index.table, drops));
+            Some((at, near.map(|(number, _)| *number).collect::<Set>()))
+                .filter(|(_, near)| *near != by_statement[at].0)
+        }) {
+            let Some(calls) = calls[at].as_deref().filter(|_| !self.is_past(until)) else { return Ok(false) };
+            self.step(format!("Trying {} without the needless indexes", model.statements[at].id));
+            let mut outcome = self.try_without(at, calls, &gone).await?;
+            // Halves that pass are taken whole, so that one needed index among many costs few trials.
+            let mut open =
+                Vec::from_iter(outcome.is_err().then(|| Vec::from_iter(std::mem::take(&mut gone))));
+            outcome = Ok(outcome.unwrap_or(false));
+            while let Some(mut some) = open.pop() {
+                if self.is_past(until) {
+                    return Ok(false);
+                }
+                let more = gone.iter().chain(&some).copied().collect();
+                match self.try_without(at, calls, &more).await? {
+                    Err(_) if some.len() > 1 => open.extend([some.split_off(some.len() / 2), some]),
+                    Err(why) => {
+                        drops.kept.extend(going.remove(&some[0]).map(|it| (it.full_name(), Some(why))))
+                    }
+                    harmless => (gone, outcome) = (more, harmless),
+                }
+            }
+            by_statement[at] = (gone, outcome == Ok(true));
+        }
+        Ok(true)
+    }
+
+    /// Puts a statement's recorded calls down to the indexes that it scans today.
+    fn count_scans(&self, model: &Model, at: usize, drops: &Drops<'_>, users: &mut Users) {
+        let measured = &self.statements[at];
+        for (name, known) in
+            drops.usage.indexes.iter().filter(|(_, it)| measured.can_touch(&it.index.table, drops))
+        {
+            if known.index.tree().iter().any(|part| measured.indexes_today.contains(&part.name)) {
+                let calls = if measured.admitted.entry.counted { model.statements[at].calls } else { 0.0 };
+                *users.calls_today.entry(name.clone()).or_default() += calls;
+            }
+        }
+    }
+
+    /// Returns a statement's calls, or those on `other_values`, with its rewrite too. Notes the indexes that they scan.
     async fn plan_users(
         &mut self,
         model: &Model,
         at: usize,
+        other_values: bool,
         drops: &Drops<'_>,
         users: &mut Users,
     ) -> Result<Vec<Guarded>> {
         let (measured, plans) = (&mut self.statements[at], &model.statements[at]);
-        let (setup, mut others) = (State::hiding(plans.hidden(&model.advised())), Vec::new());
+        let setup = State::hiding(plans.hidden(&model.advised()));
         let session = Self::enter(&mut self.bench, measured, &setup.hidden).await?;
-        if !measured.is_bulk && !self.options.only_these_values {
+        let mut cases = if other_values { Vec::new() } else { measured.statement.cases.clone() };
+        if other_values && !measured.is_bulk && !self.options.only_these_values {
             if measured.others.is_none() {
                 measured.others = Some(
                     OtherValues::draw(session, &measured.statement.cases, &measured.evidence.catalog).await?,
                 );
             }
-            others.extend(measured.others.iter().flat_map(|it| it.cases(&[])));
-        }
-        let (statement, mut calls) = (&measured.statement, Vec::new());
-        let rewritten =
-            measured.rewrite.iter().map(|it| State { changes: Vec::new(), ..setup.with(&it.trial.proposal) });
-        for state in rewritten.chain([setup.clone()]) {
-            for (position, case) in statement.cases.iter().chain(&others).enumerate() {
-                let (case, is_known) =
-                    (Case { baseline: None, ..case.clone() }, position < statement.cases.len());
-                calls.push(Guarded { case, state: state.clone(), is_known });
-            }
+            cases.extend(measured.others.iter().flat_map(|it| it.cases(&[])));
         }
         let near: Vec<_> =
             drops.usage.indexes.iter().filter(|(_, it)| measured.can_touch(&it.index.table, drops)).collect();
-        for (name, known) in &near {
-            if known.index.tree().iter().any(|part| measured.indexes_today.contains(&part.name)) {
-                let calls = if measured.admitted.entry.counted { plans.calls } else { 0.0 };
-                *users.calls_today.entry((*name).clone()).or_default() += calls;
+        let rewritten =
+            measured.rewrite.iter().map(|it| State { changes: Vec::new(), ..setup.with(&it.trial.proposal) });
+        let mut calls = Vec::new();
+        for state in rewritten.chain([setup.clone()]) {
+            for case in &cases {
+                let plan = match call_in(&measured.statement, case, &state) {
+                    Some(call) => or_nothing(session.explain(&call).await)?,
+                    None => None,
+                };
+                let is_scanned = |index: &ExistingIndex| {
+                    index
+                        .tree()
+                        .iter()
+                        .any(|part| plan.as_ref().is_some_and(|plan| plan.uses_index(&part.name)))
+                };
+                let noted = if state == setup { &mut users.planned } else { &mut users.rewritten };
+                let scanned = near.iter().filter(|(_, it)| is_scanned(&it.index));
+                noted.extend(scanned.map(|(name, _)| ((*name).clone(), plans.id.clone())));
+                let (case, shape) = (Case { baseline: None, ..case.clone() }, plan.map(|plan| plan.digest()));
+                calls.push(Guarded { case, state: state.clone(), shape, is_known: !other_values });
             }
-        }
-        for Guarded { case, state, .. } in &calls {
-            let Some(call) = call_in(statement, case, state) else { continue };
-            let Some(plan) = or_nothing(session.explain(&call).await)? else { continue };
-            let scanned =
-                near.iter().filter(|(_, it)| it.index.tree().iter().any(|part| plan.uses_index(&part.name)));
-            let noted = if *state == setup { &mut users.planned } else { &mut users.rewritten };
-            noted.extend(scanned.map(|(name, _)| ((*name).clone(), plans.id.clone())));
         }
         Ok(calls)
     }
@@ -143,19 +215,23 @@ impl Tuner<'_> {
     async fn try_without(
         &mut self,
         at: usize,
-        calls: Option<&[Guarded]>,
+        calls: &[Guarded],
         gone: &Set,
-        until: f64,
     ) -> Result<Result<bool, String>> {
         let (measured, mut is_timed) = (&self.statements[at], false);
         let id = &measured.admitted.entry.id;
-        let Some(calls) = calls.filter(|_| !self.is_past(until)) else {
-            self.lost
-                .insert("There was no time to try every statement without the needless indexes.".to_owned());
-            return Ok(Err(format!("there was no time to try {id} without it")));
-        };
-        for Guarded { case, state, is_known } in calls {
+        for Guarded { case, state, shape, is_known } in calls {
             let without = State { hidden: &state.hidden | gone, ..state.clone() };
+            // One state serves all the calls that keep their plans, which is far quicker than comparing each.
+            if let Some(call) =
+                call_in(&measured.statement, case, &without).filter(|_| !measured.statement.reach.hides_plans)
+            {
+                let session = Self::enter(&mut self.bench, measured, &without.hidden).await?;
+                if or_nothing(session.explain(&call).await)?.is_some_and(|plan| Some(plan.digest()) == *shape)
+                {
+                    continue;
+                }
+            }
             match self
                 .bench
                 .compare(&measured.statement, case, [state, &without], &Effort::guard(ALLOWANCE))

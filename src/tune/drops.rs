@@ -21,7 +21,7 @@ use crate::workload::{Survey, Workload};
 const LATER_CALLS: f64 = 1.01;
 
 /// What the workload is known to do with indexes, which go by their full names.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Users {
     /// The recorded calls whose plans scan each today.
     pub calls_today: BTreeMap<TableName, f64>,
@@ -45,7 +45,7 @@ pub(super) struct Drops<'a> {
     /// Those that some plan scanned before the advice, and none with it.
     replaced: BTreeSet<TableName>,
     /// Those that some plan scans with the advice.
-    planned: BTreeSet<TableName>,
+    pub planned: BTreeSet<TableName>,
 }
 
 /// In place of a workload that could not be read: which indexes can go is also told by the catalog and the counters.

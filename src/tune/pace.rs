@@ -6,8 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use afs_bench::{Arm, Runs, typical};
+use afs_bench::{Arm, Runs, typical, within_limit};
 use afs_consensus::search::Time;
+use afs_core::units::milliseconds;
 use afs_core::{Call, QueryExecutor, Result, Samples, Statement, StatementKind};
 
 const YARDSTICK: &str =
@@ -15,6 +16,7 @@ const YARDSTICK: &str =
 const READING: Runs = Runs { most: 1, allowance_ms: 0.0, once_from_ms: f64::MAX };
 const ROUND_TRIPS: Runs = Runs { most: 15, allowance_ms: 100.0, ..READING };
 const LIMIT: Duration = Duration::from_secs(10);
+const SMALL_PART: f64 = 0.1;
 /// A reading holds for this long.
 const FRESH: Duration = Duration::from_millis(40);
 /// Real statements also wait for memory, so they slow down less than the yardstick does.
@@ -46,7 +48,8 @@ impl Pace {
 
     /// What any call takes on its way to the server and back.
     pub async fn round_trip_ms(session: &dyn QueryExecutor) -> Result<f64> {
-        let call = Call::new(Statement::new("SELECT", StatementKind::Select), LIMIT);
+        let mut call = Call::new(Statement::new("SELECT $1::int", StatementKind::Select), LIMIT);
+        call.statement.params.push(None);
         Ok(typical(&Arm::new(session, call).sample(ROUND_TRIPS).await?.ms))
     }
 
@@ -64,6 +67,27 @@ impl Pace {
             false => Time::Run(fastest(&samples) / (before * self.slowness(session).await?).sqrt(), 1),
         };
         Ok((samples, time))
+    }
+
+    /// The same for the server's time in running it, with a fixed time in place of its planning.
+    pub async fn look_past_planning(
+        &mut self,
+        session: &dyn QueryExecutor,
+        call: &Call,
+        planning_ms: f64,
+    ) -> Result<Time> {
+        let (before, mut best) = (self.slowness(session).await?, f64::MAX);
+        for _ in 0..2 {
+            match within_limit(session.footprint(call).await)?.and_then(|found| found.ms) {
+                Some(ms) => best = best.min(ms),
+                None => return Ok(Time::AtLeast(milliseconds(call.timeout))),
+            }
+            // What a second run could take off is a small part of the whole.
+            if best < planning_ms * SMALL_PART {
+                break;
+            }
+        }
+        Ok(Time::Run(planning_ms + best / (before * self.slowness(session).await?).sqrt(), 1))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use afs_bench::{Effort, is_statements_fault, or_nothing};
-use afs_consensus::search::{Model, Set, Testbed};
+use afs_consensus::search::{CasePlans, Model, Set, Testbed};
 use afs_core::{Gain, Kind, Outcome, Proposal, Result, State};
 
 use super::baseline::today;
@@ -113,8 +113,10 @@ impl Tuner<'_> {
                 if plan.digest() == known.plans[0].shape {
                     known.plans[0].cost = plan.root.total_cost.max(known.plans[0].cost * f64::EPSILON);
                 } else {
-                    known.plans =
-                        today(session, &mut self.pace, &mut case.clone(), measured.is_bulk).await?.plans;
+                    *known = CasePlans {
+                        weight: known.weight,
+                        ..today(session, &mut self.pace, &mut case.clone(), measured.is_bulk).await?
+                    };
                 }
             }
         }

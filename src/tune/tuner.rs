@@ -160,14 +160,27 @@ impl Testbed for Tuner<'_> {
         Ok(plans)
     }
 
-    async fn time(&mut self, at: usize, case: usize, hidden: &Set, limit_ms: f64) -> Result<Time> {
+    async fn time(
+        &mut self,
+        at: usize,
+        case: usize,
+        hidden: &Set,
+        limit_ms: f64,
+        planning_ms: f64,
+    ) -> Result<Time> {
         let session = Self::enter(&mut self.bench, &self.statements[at], hidden).await?;
         let (call, limit_ms) =
             (&self.statements[at].statement.cases[case].call, limit_ms * SLACK.0 + SLACK.1);
-        let by_the_clock = duration(limit_ms * self.pace.slowness(session).await?).min(call.timeout);
-        Ok(match or_nothing(self.pace.look(session, &call.clone().with_timeout(by_the_clock), LOOK).await)? {
-            Some((_, Time::AtLeast(_))) => Time::AtLeast(limit_ms.min(milliseconds(call.timeout))),
-            Some((_, time)) => time,
+        let by_the_clock =
+            duration((limit_ms + planning_ms) * self.pace.slowness(session).await?).min(call.timeout);
+        let hurried = call.clone().with_timeout(by_the_clock);
+        let look = match planning_ms > 0.0 {
+            true => self.pace.look_past_planning(session, &hurried, planning_ms).await,
+            false => self.pace.look(session, &hurried, LOOK).await.map(|(_, time)| time),
+        };
+        Ok(match or_nothing(look)? {
+            Some(Time::AtLeast(_)) => Time::AtLeast(limit_ms.min(milliseconds(call.timeout))),
+            Some(time) => time,
             None => Time::AtLeast(FAILURE * limit_ms),
         })
     }

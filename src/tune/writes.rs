@@ -12,9 +12,9 @@ const UPKEEP_OVER_BUILD: f64 = 8.0;
 /// The build of a smaller table is mostly overhead.
 const LEAST_ROWS: f64 = 10_000.0;
 const LEAST_ENTRY_MS: f64 = 0.003;
-/// An update that is no longer HOT pays for its entries this many times: to make them, to pass over them while they are
-/// dead, and to vacuum them.
-const LOST_HOT: f64 = 3.0;
+/// An update that is no longer HOT pays for its entries this many times: it also logs whole pages, bloats each index,
+/// and leaves dead entries for scans to pass over and for vacuum to remove.
+const LOST_HOT: f64 = 8.0;
 
 impl Tuner<'_> {
     /// The milliseconds that a candidate is likely to add to a write.

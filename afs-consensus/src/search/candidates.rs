@@ -11,7 +11,7 @@ impl Search<'_> {
     /// set's plans or, if `looks_ahead`, on each statement's fastest.
     pub(super) async fn build(&mut self, looks_ahead: bool, until: f64, limit_ms: f64) -> Result<bool> {
         let (allowance_ms, all) = (self.left(until), self.plan_all(&self.model.chosen.clone()).await?);
-        let has_room = |(at, _): &(usize, f64)| self.model.statements[*at].ms(&all[*at]) > TOO_QUICK_MS;
+        let has_room = |(at, _): &(usize, f64)| self.model.statements[*at].has_room(&all[*at]);
         let mut weights: Vec<_> = self.model.weights(&all).into_iter().enumerate().filter(has_room).collect();
         let ms = |at: usize| self.model.statements[at].ms(&all[at]);
         weights.sort_by(|a, b| b.1.total_cmp(&a.1).then(ms(b.0).total_cmp(&ms(a.0))));

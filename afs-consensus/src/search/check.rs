@@ -20,6 +20,16 @@ impl StatementPlans {
         counted.filter_map(|case| self.measurement(case)).any(|measured| measured.gain == gain)
     }
 
+    /// Whether other plans leave it nearly all that it gains with those that were checked.
+    fn is_served_by(&self, plans: &[usize]) -> bool {
+        let Some(best_ms) = self.checked.as_ref().map(|checked| self.ms(&checked.plans)) else {
+            return false;
+        };
+        let gain_ms = self.mean(|case| self.cases[case].base_ms()) - best_ms;
+        !self.needs(plans).is_empty()
+            && self.ms(plans) - best_ms < SECOND_INDEX.1.min(SECOND_INDEX.0 * gain_ms)
+    }
+
     /// The first case that the set harms. What a write pays to keep indexes up to date is priced instead.
     fn harmed_case(&self) -> Option<usize> {
         let checked = self.checked.as_ref().filter(|checked| !checked.visible.is_empty())?;
@@ -174,9 +184,24 @@ impl Search<'_> {
                     _ => self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?,
                 });
             }
-            let statement = &mut self.model.statements[at];
-            statement.checked = Some(Checked { visible, plans: all[at].clone(), outcomes });
-            statement.learn();
+            self.model.statements[at].checked = Some(Checked { visible, plans: all[at].clone(), outcomes });
+            // Among many calls, a few samples always make some look slower, and each would cost an index.
+            for case in 0..all[at].len() {
+                let statement = &self.model.statements[at];
+                let is_slight = |it: &Measurement| it.speedup * SECOND_OPINIONS.1 > 1.0 && !it.upper_bound;
+                if statement.harmed_case() == Some(case)
+                    && statement.measurement(case).is_some_and(is_slight)
+                    && !self.is_past(until)
+                {
+                    let allowance_ms = (self.left(until) * RETEST.0).min(RETEST.1).max(allowance_ms);
+                    let outcome = self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?;
+                    self.model.statements[at]
+                        .checked
+                        .iter_mut()
+                        .for_each(|it| it.outcomes[case] = outcome.clone());
+                }
+            }
+            self.model.statements[at].learn();
         }
         let is_harmed =
             |(_, it): &(usize, &StatementPlans)| it.is_write == writes && it.harmed_case().is_some();
@@ -200,7 +225,7 @@ impl Search<'_> {
             // Where no plan shows an index at work, only a run can tell which it is.
             let merit = match needs.is_empty() {
                 false => self.score(&rest).await?,
-                true => match self.testbed.time(at, case, &hidden, limit_ms).await? {
+                true => match self.testbed.time(at, case, &hidden, limit_ms, 0.0).await? {
                     Time::Run(ms, _) => -ms,
                     _ => f64::MIN,
                 },
@@ -251,7 +276,7 @@ impl Search<'_> {
         model.advised() != before
     }
 
-    /// Takes out an index that only the search's noisy times spoke for, and returns whether there was one.
+    /// Takes out an index that only the search's noisy times spoke for, or whose work another does, and returns whether there was one.
     async fn drop_idle(&mut self, may_repair: bool) -> Result<bool> {
         'candidates: for candidate in &self.model.chosen - &self.model.pinned {
             let rest = without(&self.model.advised(), candidate);
@@ -263,12 +288,16 @@ impl Search<'_> {
                 });
                 if !is_used {
                     continue;
-                } else if statement.has(Gain::Faster) {
+                }
+                let plans = self.plan(at, &rest).await?;
+                let statement = &self.model.statements[at];
+                let is_spare = may_repair
+                    && self.model.objective == Objective::TotalTime
+                    && statement.is_served_by(&plans);
+                if statement.has(Gain::Faster) && !is_spare {
                     continue 'candidates;
                 }
                 // It may be what keeps this statement off a slower plan through another index.
-                let plans = self.plan(at, &rest).await?;
-                let statement = &self.model.statements[at];
                 let is_safe = |(case, plan): (&super::CasePlans, &usize)| {
                     *plan == 0 || may_repair && !case.is_harmful(*plan, statement.is_write)
                 };

@@ -14,7 +14,7 @@ impl Search<'_> {
         let weights = self.model.weights(&all);
         let has_room = |at: &usize| {
             let statement = &self.model.statements[*at];
-            statement.cases[0].base_ms().max(statement.ms(&all[*at])) > TOO_QUICK_MS
+            (statement.has_room(&vec![0; statement.cases.len()]) || statement.has_room(&all[*at]))
                 && !statement.effects.is_empty()
         };
         let mut order: Vec<_> = (0..all.len()).filter(has_room).collect();

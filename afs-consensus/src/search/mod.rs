@@ -57,8 +57,15 @@ pub trait Testbed: Send {
     /// The plan of each case of a statement that sees `visible`, and none of `hidden`.
     async fn plan(&mut self, statement: usize, visible: &[usize], hidden: &Set) -> Result<Vec<KnownPlan>>;
 
-    /// One look at a call's time, cut off a little past `limit_ms`.
-    async fn time(&mut self, statement: usize, case: usize, hidden: &Set, limit_ms: f64) -> Result<Time>;
+    /// One look at a call's time, cut off a little past `limit_ms`. Its planning counts as `planning_ms`, unless that is 0.
+    async fn time(
+        &mut self,
+        statement: usize,
+        case: usize,
+        hidden: &Set,
+        limit_ms: f64,
+        planning_ms: f64,
+    ) -> Result<Time>;
 
     /// Designs the indexes to build next, in place of any that are still waiting.
     async fn design(&mut self, focus: Vec<Focus>, allowance_ms: f64, limit_ms: f64) -> Result<()>;
@@ -199,7 +206,10 @@ impl<'a> Search<'a> {
     async fn time(&mut self, (at, case, plan): PlanId, set: &Set, limit_ms: f64) -> Result<()> {
         let statement = &mut self.model.statements[at];
         if !statement.is_bulk {
-            let look = self.testbed.time(at, case, &statement.hidden(set), limit_ms).await?;
+            let look = self
+                .testbed
+                .time(at, case, &statement.hidden(set), limit_ms, statement.cases[case].planning_ms)
+                .await?;
             let time = &mut statement.cases[case].plans[plan].time;
             *time = time.and(look);
         }

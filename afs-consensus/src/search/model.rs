@@ -56,8 +56,6 @@ pub struct StatementPlans {
     pub is_bulk: bool,
     /// Whether it runs queries that its plan does not show.
     pub hides_plans: bool,
-    /// The part of a call's time that is planning, which no index takes away.
-    pub planning_ms: f64,
     /// The calls on which it is judged.
     pub cases: Vec<CasePlans>,
     /// The candidates on its tables.
@@ -95,7 +93,13 @@ impl StatementPlans {
 
     /// The part of that which an index might take away.
     pub(super) fn running_ms(&self, plans: &[usize]) -> f64 {
-        (self.ms(plans) - self.planning_ms).max(self.ms(plans) * LEAST_RUNNING)
+        self.mean(|case| self.cases[case].running_ms(plans[case]))
+    }
+
+    /// Whether, with these plans, enough of its time is running for an index to make it faster.
+    pub(super) fn has_room(&self, plans: &[usize]) -> bool {
+        self.ms(plans) > TOO_QUICK_MS
+            && self.running_ms(plans) * CHARGE_IN_A_PLAN > self.ms(plans) * (CHARGE_IN_A_PLAN - 1.0)
     }
 
     /// The candidates that these plans use.

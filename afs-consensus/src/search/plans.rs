@@ -68,6 +68,8 @@ impl KnownPlan {
 pub struct CasePlans {
     /// How common the call is, beside its statement's others.
     pub weight: f64,
+    /// The part of each plan's time that is planning, which no index takes away; 0 where it is a small part.
+    pub planning_ms: f64,
     /// The first is its plan with no candidate.
     pub plans: Vec<KnownPlan>,
 }
@@ -76,6 +78,11 @@ impl CasePlans {
     /// Its time with no candidate.
     pub fn base_ms(&self) -> f64 {
         self.ms(0)
+    }
+
+    /// The part of a plan's time that an index might take away.
+    pub(super) fn running_ms(&self, at: usize) -> f64 {
+        (self.ms(at) - self.planning_ms).max(self.ms(at) * LEAST_RUNNING)
     }
 
     /// Whether it is cut off when it has no candidate.
@@ -103,7 +110,10 @@ impl CasePlans {
                 };
                 let timed = (0..self.plans.len()).filter(|other| self.plans[*other].time != Time::Unknown);
                 match timed.min_by(|a, b| distance(a).total_cmp(&distance(b))) {
-                    Some(nearest) => self.ms(nearest) * plan.cost / self.plans[nearest].cost,
+                    Some(nearest) => {
+                        self.ms(nearest)
+                            + self.running_ms(nearest) * (plan.cost / self.plans[nearest].cost - 1.0)
+                    }
                     None => plan.cost / COST_PER_MS,
                 }
             }
@@ -113,8 +123,8 @@ impl CasePlans {
     /// Whether a plan differs from a slow one that has been run only in small parts.
     pub(super) fn is_like(&self, at: usize, timed: usize) -> bool {
         let (plan, other) = (&self.plans[at], &self.plans[timed]);
-        let is_slow =
-            matches!(other.time, Time::Run(ms, _) if ms > ALIKE_FROM_MS) || self.stays_endless(timed);
+        let is_slow = matches!(other.time, Time::Run(ms, _) if ms > ALIKE_FROM_MS || self.planning_ms > 0.0)
+            || self.stays_endless(timed);
         is_slow && plan.outline == other.outline && (plan.cost / other.cost - 1.0).abs() < 1.5 * SMALL_PART
     }
 
@@ -161,7 +171,8 @@ impl CasePlans {
     /// A plan as the choice sees it. One that has not been run counts at `share` of its estimate.
     pub(super) fn option(&self, at: usize, is_write: bool, share: f64) -> PlanOption {
         let (plan, base) = (&self.plans[at], self.base_ms());
-        let ms = self.ms(at) * if plan.time == Time::Unknown { share } else { 1.0 };
+        let ms =
+            self.ms(at) + if plan.time == Time::Unknown { (share - 1.0) * self.running_ms(at) } else { 0.0 };
         let is_safe = plan.needs.is_empty()
             || self.is_like(at, 0)
             || base < QUICK_MS
@@ -169,7 +180,7 @@ impl CasePlans {
             || matches!(plan.time, Time::Run(_, CERTAIN..));
         let is_idle = base - ms < Gain::MIN_MS || ms > base * (1.0 - LEAST_GAIN);
         // Among plans this quick, the planner's cost says more than the luckier run.
-        let least = Gain::MIN_MS + Gain::MIN_MS.min(base * plan.cost / self.plans[0].cost);
+        let least = (3.0 * Gain::MIN_MS + Gain::MIN_MS.min(base * plan.cost / self.plans[0].cost)) / 2.0;
         let counted = if is_idle {
             ms.max(base)
         } else if ms < 2.0 * Gain::MIN_MS {

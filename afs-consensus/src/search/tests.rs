@@ -31,7 +31,7 @@ impl Simulation {
 
     fn run(&mut self, storage_budget: Option<u64>, budget_ms: f64) -> (Vec<usize>, Ending) {
         let today = KnownPlan { cost: 100.0, time: Time::Run(100.0, 1), ..KnownPlan::default() };
-        let cases = vec![CasePlans { weight: 1.0, plans: vec![today] }];
+        let cases = vec![CasePlans { weight: 1.0, planning_ms: 0.0, plans: vec![today] }];
         let statements = vec![StatementPlans { calls: 1.0, cases, ..Default::default() }; self.plans.len()];
         let mut model =
             Model { storage_budget, data_bytes: 1 << 30, budget_ms, statements, ..Model::default() };
@@ -61,7 +61,7 @@ impl Testbed for Simulation {
         Ok(vec![KnownPlan { shape, outline: shape, needs, cost, ..KnownPlan::default() }])
     }
 
-    async fn time(&mut self, at: usize, _: usize, hidden: &Set, limit_ms: f64) -> Result<Time> {
+    async fn time(&mut self, at: usize, _: usize, hidden: &Set, limit_ms: f64, _: f64) -> Result<Time> {
         let (needs, _, ms) = self.taken(at, |need| !hidden.contains(need));
         let ms = if needs.is_empty() { ms } else { ms / self.flattery };
         self.now_ms += ms.min(limit_ms);

@@ -19,6 +19,9 @@ pub(super) struct Configuration<'a> {
     /// Each statement's part of `sum`, and how many of its calls are harmed.
     parts: Vec<(f64, u32)>,
     sum: f64,
+    /// What each statement's own speedup counts for, and the logarithms of their times, weighted by that.
+    credits: Vec<f64>,
+    own: f64,
     harmed: u32,
     bytes: u64,
     charges: f64,
@@ -44,6 +47,8 @@ impl<'a> Configuration<'a> {
             taken: Vec::new(),
             parts: vec![(0.0, 0); count],
             sum: 0.0,
+            credits: selection.credits(),
+            own: 0.0,
             harmed: 0,
             bytes: set.iter().map(|change| selection.sizes[*change]).sum(),
             charges: set.iter().map(|change| prices[*change]).sum(),
@@ -69,7 +74,7 @@ impl<'a> Configuration<'a> {
     }
 
     pub fn score(&self) -> f64 {
-        self.gain() - self.charges - CHARGE_FOR_HARM * f64::from(self.harmed)
+        self.gain() - self.own - self.charges - CHARGE_FOR_HARM * f64::from(self.harmed)
     }
 
     fn is_open(&self, plan: &PlanOption) -> bool {
@@ -99,6 +104,9 @@ impl<'a> Configuration<'a> {
             ms.max(1e-6).ln()
         };
         let old = std::mem::replace(&mut self.parts[at], (part, harmed));
+        if self.credits[at] > 0.0 {
+            self.own += self.credits[at] * (part / if old.0 > 0.0 { old.0 } else { 1.0 }).ln();
+        }
         (self.sum, self.harmed) = (self.sum + part - old.0, self.harmed + harmed - old.1);
     }
 

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use afs_core::Objective;
 
 use self::anneal::Configuration;
+use crate::constants::CREDIT_FOR_OWN_GAIN;
 
 /// One plan of one call.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,6 +86,21 @@ impl Selection {
         }
         let (budget, data_bytes) = (budget.unwrap_or(u64::MAX), data_bytes.max(1 << 20) as f64);
         Self { objective, sizes, budget, data_bytes, statements, touched }
+    }
+
+    fn credits(&self) -> Vec<f64> {
+        let today = |plans: &[PlanOption]| {
+            plans.iter().find(|plan| plan.needs.is_empty()).map_or(0.0, |plan| plan.ms)
+        };
+        let ms = |it: &StatementOptions| {
+            it.calls * it.cases.iter().map(|(share, plans)| share * today(plans)).sum::<f64>()
+        };
+        let least = CREDIT_FOR_OWN_GAIN.1 * self.statements.iter().map(ms).sum::<f64>();
+        let credit = |it| match self.objective {
+            Objective::TotalTime => CREDIT_FOR_OWN_GAIN.0 * (ms(it) / least.max(f64::MIN_POSITIVE)).min(1.0),
+            _ => 0.0,
+        };
+        self.statements.iter().map(credit).collect()
     }
 
     /// The best set that was found within the budget. The same arguments give the same set.

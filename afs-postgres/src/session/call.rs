@@ -129,28 +129,33 @@ impl Scope {
     }
 }
 
+/// `prefix` is the `EXPLAIN` with its options.
+async fn explain(scope: &Scope, call: &Call, signature: &Signature, prefix: &str) -> Result<Plan> {
+    let (values, sql) = (signature.bind(call)?, &call.statement.sql);
+    let is_generic = call.settings.get("plan_cache_mode").is_some_and(|mode| mode == "force_generic_plan");
+    // EXPLAIN plans for the values that it is given, unless it is asked about a prepared statement.
+    let row = if is_generic && !values.is_empty() {
+        let execute = execute(&scope.prepare(call, signature).await?, &values);
+        scope.client().query_typed_one(&format!("{prefix}{execute}"), &[]).await
+    } else {
+        scope.client().query_typed_one(&format!("{prefix}{sql}"), &as_parameters(&values)).await
+    };
+    let row = row.map_err(|error| failed_in(error, prefix, sql))?;
+    let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
+    crate::plan::parse(json.0.unwrap_or_default())
+}
+
 pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Result<Plan> {
     let signature = session.signature(call).await?;
-    let values = signature.bind(call)?;
-    let is_generic = call.settings.get("plan_cache_mode").is_some_and(|mode| mode == "force_generic_plan");
     let options = match (analyze, call.statement.kind.is_write()) {
         (true, true) => "ANALYZE, BUFFERS, WAL, ",
         (true, false) => "ANALYZE, BUFFERS, ",
-        _ => "",
+        _ => "SUMMARY, ",
     };
-    let (prefix, sql) = (format!("EXPLAIN ({options}VERBOSE, FORMAT JSON) "), &call.statement.sql);
+    let prefix = format!("EXPLAIN ({options}VERBOSE, FORMAT JSON) ");
     let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
     let work = async {
-        // EXPLAIN plans for the values that it is given, unless it is asked about a prepared statement.
-        let row = if is_generic && !values.is_empty() {
-            let execute = execute(&scope.prepare(call, &signature).await?, &values);
-            scope.client().query_typed_one(&format!("{prefix}{execute}"), &[]).await
-        } else {
-            scope.client().query_typed_one(&format!("{prefix}{sql}"), &as_parameters(&values)).await
-        };
-        let row = row.map_err(|error| failed_in(error, &prefix, sql))?;
-        let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
-        let mut plan = crate::plan::parse(json.0.unwrap_or_default())?;
+        let mut plan = explain(&scope, call, &signature, &prefix).await?;
         if analyze && call.statement.kind.is_write() {
             let started = Instant::now();
             scope.batch(CHECK_DEFERRED).await?;
@@ -172,14 +177,11 @@ pub(super) async fn footprint(session: &Session, call: &Call) -> Result<Footprin
     const FETCHED: &str =
         "SELECT pg_catalog.to_json(coalesce(sum(pg_catalog.pg_stat_get_xact_blocks_fetched(oid)), 0))
         FROM pg_catalog.pg_class WHERE oid >= 16384";
-    let (values, sql) = (session.signature(call).await?.bind(call)?, &call.statement.sql);
+    let signature = session.signature(call).await?;
     let scope = session.scope(Acting::Application(&call.settings), call.timeout).await?;
     let work = async {
         let before: f64 = if call.statement.kind.is_write() { scope.json(FETCHED).await? } else { 0.0 };
-        let row = scope.client().query_typed_one(&format!("{PREFIX}{sql}"), &as_parameters(&values)).await;
-        let row = row.map_err(|error| failed_in(error, PREFIX, sql))?;
-        let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
-        let Plan { root, triggers, execution_ms: ms, .. } = crate::plan::parse(json.0.unwrap_or_default())?;
+        let Plan { root, triggers, execution_ms: ms, .. } = explain(&scope, call, &signature, PREFIX).await?;
         let pages = match triggers.is_empty() {
             true => root.buffers.map(|buffers| buffers.pages() as f64),
             false => Some(scope.json::<f64>(FETCHED).await? - before),

@@ -13,6 +13,8 @@ const MAX_COLUMNS: usize = 12;
 /// Wider than this share of a row, an index is little faster to read than its table.
 const MAX_ROW_SHARE: f64 = 0.6;
 const MAX_WIDTH: u32 = 160;
+/// The share of the time that an index saves which holds each equality and then the order.
+const FOR_EVERY_VALUE: f64 = 0.97;
 const MERGES_FOR_EACH_KEY: usize = 6;
 
 /// What one statement asks of one table, in plain columns.
@@ -75,9 +77,21 @@ pub(super) fn need<'a>(
         btree(access.table, std::slice::from_ref(column), &BTreeSet::new())
             .is_some_and(|index| long_keys(&index, access.table).is_empty())
     };
-    let sorted =
-        |order: &Order| order.keys.iter().map_while(|key| name(&key.term).filter(is_short)).collect();
+    let sorted = |order: &Order| -> Vec<String> {
+        order.keys.iter().map_while(|key| name(&key.term).filter(is_short)).collect()
+    };
     searches.extend(order.iter().map(|order| (sorted(order), 0.05)));
+    // A value that most rows have is no use as a key to this call, and the next call's value may be rare.
+    let is_held = |column: &&String| {
+        filters.iter().any(|it| {
+            matches!(it.search, Search::Equal(_)) && it.term().and_then(name).as_ref() == Some(*column)
+        })
+    };
+    let held = Vec::from_iter(kept.iter().map(|(column, _)| column).filter(is_held).cloned());
+    let in_order: Vec<_> = order.iter().flat_map(|order| sorted(order)).collect();
+    if !held.is_empty() && !in_order.is_empty() {
+        searches.push(([held, in_order].concat(), FOR_EVERY_VALUE));
+    }
     searches.retain(|(columns, _)| (1..=MAX_KEYS).contains(&columns.len()));
 
     let others = filters
