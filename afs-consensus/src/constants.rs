@@ -143,8 +143,9 @@ pub(crate) const CHECKING_RUNS: f64 = 4.0;
 pub(crate) const SLOW_MS: f64 = 1000.0;
 /// The first pass of the last check takes this share of its time. The rest is for what a repair changes.
 pub(crate) const FIRST_PASS: f64 = 0.6;
-/// A call that looks a little slower is measured again for this share of the time that is left, and at most this long.
-pub(crate) const RETEST: (f64, f64) = (0.03, 1500.0);
+/// A call that looks a little slower is measured again for this share of the budget, and at most this long; even past the
+/// check's end, until this share of the budget is spent.
+pub(crate) const RETEST: (f64, f64, f64) = (0.004, 1500.0, 0.85);
 /// A statement's second index has to give this share of its gain, or else this many milliseconds a call.
 pub(crate) const SECOND_INDEX: (f64, f64) = (0.25, 0.5);
 /// After this many repairs, whatever still harms a statement is only dropped.

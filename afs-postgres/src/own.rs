@@ -3,7 +3,7 @@
 use afs_sql::{Outline, Piece, pieces};
 
 /// Why such a record is no part of a workload.
-pub(crate) const REASON: &str = "AFS sent it, or it reads only the server's catalog";
+pub(crate) const REASON: &str = "AFS sent it, or it reads only the catalog";
 
 /// In SQL that AFS wrote. It follows the first word, since the statistics of PostgreSQL 18 drop a leading comment.
 const SIGNATURE: &str = " /* afs */";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use afs_core::{Catalog, Change, Error, ExistingIndex, Index, Needless, Result};
+use afs_core::{Catalog, Change, Error, ExistingIndex, Index, Needless, Result, TableName};
 use afs_postgres::indexes::IndexUsage;
 use afs_postgres::online::{Presence, Step};
 use afs_propose::{Hold, choose_drops};
@@ -24,7 +24,8 @@ impl Advice {
             let Some((now, finding)) =
                 drop.and_then(|(it, finding)| Some((usage.indexes.get(&it.full_name())?, finding)))
             else {
-                return (Hold::Always(String::new()), 0);
+                let is_whole = usage.indexes.contains_key(&TableName::new(&index.table.schema, &index.name));
+                return (if is_whole { Hold::Always(String::new()) } else { Hold::Part }, 0);
             };
             let hold = match (finding, &now.bound_because) {
                 (_, Some(why)) => Hold::Always(why.clone()),
@@ -50,7 +51,7 @@ impl Advice {
             tables
                 .into_iter()
                 .filter_map(|it| catalog.table(it))
-                .flat_map(|it| choose_drops(it, &coming, judge)),
+                .flat_map(|it| choose_drops(catalog, it, &coming, judge)),
         );
         let current = |index: &&ExistingIndex| {
             let is_same = |now: &&ExistingIndex| {

@@ -233,8 +233,7 @@ impl Fit<'_> {
             }
         }
         if !mixture.cases.is_empty() {
-            let prices =
-                self.habits.iter().zip(chosen).filter(|(_, at)| **at > 0).map(|(habit, _)| habit.price);
+            let prices = self.habits.iter().zip(chosen).map(|(habit, at)| habit.price_of(*at));
             mixture.misfit = weigh(&mut mixture.calls, &self.record.mean) + prices.sum::<f64>();
         }
         Ok(mixture)

@@ -25,6 +25,9 @@ const WIDTHS: [f64; 6] = [0.02, 0.0, 0.005, 0.08, 0.4, 1.0];
 /// and of one that goes against a call that was seen.
 const PRICE: f64 = 0.03;
 const STEEP_PRICE: f64 = 0.3;
+/// What serves a search anywhere in a text serves one for its start too, so that is believed only where nothing else fits.
+const PREFIX_PRICE: f64 = 1.0;
+const FRAGMENTS: [Option<usize>; 5] = [None, Some(3), Some(4), Some(2), Some(6)];
 
 /// One thing that an application might do.
 #[derive(Clone, PartialEq)]
@@ -35,7 +38,8 @@ pub(super) enum Choice {
     Values(Vec<(usize, Vec<String>)>),
     Width(f64),
     Length(usize),
-    Prefix(bool),
+    /// Whether a pattern is anchored at its start, and how many characters it has if not a whole word.
+    Pattern(bool, Option<usize>),
 }
 
 impl Choice {
@@ -61,7 +65,7 @@ impl Choice {
             }
             Self::Width(width) => attempt.width = Some(*width),
             Self::Length(length) => attempt.length = *length,
-            Self::Prefix(is_prefix) => attempt.is_prefix = *is_prefix,
+            Self::Pattern(is_prefix, length) => (attempt.is_prefix, attempt.fragment) = (*is_prefix, *length),
         }
     }
 }
@@ -71,7 +75,7 @@ impl Choice {
 pub(super) struct Habit {
     /// The likeliest first.
     pub choices: Vec<Choice>,
-    pub price: f64,
+    price: f64,
     /// Whether choices that do the same work today may need different indexes.
     pub is_telling: bool,
     /// Whether they are the values of a state, the commonest first.
@@ -81,6 +85,15 @@ pub(super) struct Habit {
 impl Habit {
     fn new(choices: impl IntoIterator<Item = Choice>, is_telling: bool) -> Self {
         Self { choices: choices.into_iter().collect(), price: PRICE, is_telling, is_state: false }
+    }
+
+    /// What a choice has to improve a fit by.
+    pub fn price_of(&self, at: usize) -> f64 {
+        match self.choices[at] {
+            _ if at == 0 => 0.0,
+            Choice::Pattern(true, _) => PREFIX_PRICE,
+            _ => self.price,
+        }
     }
 
     /// Puts first what real calls were seen to do.
@@ -155,7 +168,12 @@ pub(super) fn habits(
                     None => WIDTHS.map(Choice::Width).to_vec(),
                 }
             }
-            Some(Use::Pattern) => [false, true].map(Choice::Prefix).to_vec(),
+            Some(usage @ (Use::Pattern | Use::Word)) => {
+                let anchors = [false].into_iter().chain((*usage == Use::Pattern).then_some(true));
+                anchors
+                    .flat_map(|is_prefix| FRAGMENTS.map(|length| Choice::Pattern(is_prefix, length)))
+                    .collect()
+            }
             None | Some(Use::Equal | Use::List | Use::Other | Use::Stored(_)) if known.len() > 1 => {
                 states.push(Habit { is_state: true, ..state(form, pool, positions, &known) });
                 continue;
@@ -169,7 +187,7 @@ pub(super) fn habits(
             _ => continue,
         };
         if others.iter().all(|known: &Habit| known.choices != choices) {
-            others.push(Habit::new(choices, form.usage(first) == Some(&Use::Pattern)));
+            others.push(Habit::new(choices, false));
         }
     }
     let mut all: Vec<_> = [limits, spans, others, states, offsets].into_iter().flatten().collect();

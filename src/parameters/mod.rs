@@ -68,7 +68,9 @@ pub(crate) fn is_bulk(plan: &Plan) -> bool {
 /// Whether an `UPDATE` sets only values that are in place already, so that its triggers may do nothing.
 pub(crate) async fn is_idle(session: &dyn QueryExecutor, call: &Call) -> Result<bool> {
     let is_update = call.statement.kind == StatementKind::Update;
-    let Some(sql) = is_update.then(|| afs_sql::parameters::pending_change(&call.statement.sql)).flatten()
+    let Some(sql) = is_update
+        .then(|| afs_sql::parameters::pending_change(&call.statement.sql, &call.statement.params))
+        .flatten()
     else {
         return Ok(false);
     };

@@ -57,6 +57,8 @@ pub(super) struct Attempt {
     pub usual_rows: Option<f64>,
     /// Whether a pattern is anchored at its start.
     pub is_prefix: bool,
+    /// How many characters a search is for, if not a whole word.
+    pub fragment: Option<usize>,
     /// The share of the rows that a range takes in, where that is settled.
     pub width: Option<f64>,
     /// How many values an array holds.
@@ -74,7 +76,16 @@ impl Attempt {
 
     pub fn picking(pick: Pick, is_prefix: bool) -> Self {
         let length = if pick == Pick::Common { LIST_LENGTHS.1 } else { LIST_LENGTHS.0 };
-        Self { number: 0, pick, usual_rows: None, is_prefix, width: None, length, fixed: BTreeMap::new() }
+        Self {
+            number: 0,
+            pick,
+            usual_rows: None,
+            is_prefix,
+            fragment: None,
+            width: None,
+            length,
+            fixed: BTreeMap::new(),
+        }
     }
 }
 
@@ -240,12 +251,13 @@ impl Draw<'_> {
                     format!("{seconds} seconds")
                 })
             }
-            Use::Word => self.word(own),
-            Use::Pattern if self.attempt.is_prefix => {
-                let start: String = own.chars().take((own.chars().count() * 2 / 3).clamp(1, 12)).collect();
-                Some(start.replace(['\\', '%', '_'], "_") + "%")
+            Use::Word => self.attempt.fragment.map(|length| start(own, length)).or_else(|| self.word(own)),
+            Use::Pattern if self.attempt.is_prefix => Some(
+                start(own, self.attempt.fragment.unwrap_or((own.chars().count() * 2 / 3).clamp(1, 12))) + "%",
+            ),
+            Use::Pattern => {
+                Some(format!("%{}%", start(&self.word(own)?, self.attempt.fragment.unwrap_or(usize::MAX))))
             }
-            Use::Pattern => Some(format!("%{}%", self.word(own)?)),
             Use::Element => json()?.as_array()?.get(repeat).map(text),
             Use::Part => match json()? {
                 Value::Array(items) if family == TypeCategory::Array => {
@@ -380,6 +392,11 @@ fn fresh(table: &Table, column: &Column, like: &str, serial: usize) -> Option<St
         }
         _ => None,
     }
+}
+
+/// The start of a text, for a pattern.
+fn start(text: &str, length: usize) -> String {
+    String::from_iter(text.chars().take(length)).replace(['\\', '%'], "_")
 }
 
 /// Numbers by value, and the rest as text, which is also the order of dates and times.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use afs_bench::{Effort, call_in, or_nothing};
 use afs_consensus::search::{Model, Set, Testbed};
 use afs_core::units::milliseconds;
-use afs_core::{Case, ExistingIndex, Kind, Outcome, Result, State, TableName};
+use afs_core::{Case, ExistingIndex, Kind, Outcome, Plan, Result, State, TableName};
 
 use super::TuneOptions;
 use super::drops::{Drops, Users};
@@ -15,6 +15,8 @@ use crate::parameters::OtherValues;
 
 /// The share of the time budget that is kept for this phase.
 const SHARE: f64 = 0.12;
+/// Of that, this is for measuring what is left. The trials get as much again where the rest of the run is late.
+const MEASURING: f64 = 0.25;
 const NO_TIME: &str = "there was no time to try the workload without it";
 const ALLOWANCE: Duration = Duration::from_millis(100);
 
@@ -54,13 +56,14 @@ impl Measured<'_> {
 impl Tuner<'_> {
     /// Chooses the drops, keeps each index without which a call is slower, and measures what is left afresh.
     pub async fn try_drops(&mut self, model: &mut Model, drops: &mut Drops<'_>, deadline: f64) -> Result<()> {
-        let until = deadline.max(self.now_ms()) + SHARE * milliseconds(self.options.time_budget);
+        let share_ms = SHARE * milliseconds(self.options.time_budget);
+        let until = (deadline + share_ms * (1.0 - MEASURING)).max(self.now_ms() + share_ms * MEASURING);
         let (mut users, mut calls) = (Users::default(), Vec::new());
         users.unmeasured.extend(self.skipped.iter().map(|row| (row.id.clone(), row.statement.sql.clone())));
         drops.advised = model.advised().iter().map(|at| self.candidates[*at].index.clone()).collect();
         for at in 0..self.statements.len() {
             let is_late = self.is_past(until);
-            self.count_scans(model, at, drops, &mut users);
+            self.count_scans(at, drops, &mut users);
             calls.push(if is_late {
                 None
             } else {
@@ -102,7 +105,7 @@ impl Tuner<'_> {
         for (at, (gone, is_changed)) in passed.into_iter().enumerate() {
             let is_written =
                 |number| self.statements[at].statement.reach.written.contains(&going[number].table);
-            if is_changed || gone.iter().any(is_written) {
+            if is_changed || gone.iter().any(is_written) && !self.is_past(until + share_ms * MEASURING) {
                 self.measure_without(model, at, &gone).await?;
             }
         }
@@ -151,13 +154,13 @@ impl Tuner<'_> {
     }
 
     /// Puts a statement's recorded calls down to the indexes that it scans today.
-    fn count_scans(&self, model: &Model, at: usize, drops: &Drops<'_>, users: &mut Users) {
+    fn count_scans(&self, at: usize, drops: &Drops<'_>, users: &mut Users) {
         let measured = &self.statements[at];
         for (name, known) in
             drops.usage.indexes.iter().filter(|(_, it)| measured.can_touch(&it.index.table, drops))
         {
             if known.index.tree().iter().any(|part| measured.indexes_today.contains(&part.name)) {
-                let calls = if measured.admitted.entry.counted { model.statements[at].calls } else { 0.0 };
+                let calls = if measured.admitted.entry.counted { measured.admitted.entry.calls } else { 0.0 };
                 *users.calls_today.entry(name.clone()).or_default() += calls;
             }
         }
@@ -188,6 +191,15 @@ impl Tuner<'_> {
             drops.usage.indexes.iter().filter(|(_, it)| measured.can_touch(&it.index.table, drops)).collect();
         let rewritten =
             measured.rewrite.iter().map(|it| State { changes: Vec::new(), ..setup.with(&it.trial.proposal) });
+        let mut note = |plan: &Plan, state: &State| {
+            let noted = if *state == setup { &mut users.planned } else { &mut users.rewritten };
+            let scanned =
+                near.iter().filter(|(_, it)| it.index.tree().iter().any(|part| plan.uses_index(&part.name)));
+            noted.extend(scanned.map(|(name, _)| ((*name).clone(), plans.id.clone())));
+        };
+        for inner in measured.evidence.inner.iter().filter(|_| !other_values) {
+            or_nothing(session.explain(&inner.call).await)?.inspect(|plan| note(plan, &setup));
+        }
         let mut calls = Vec::new();
         for state in rewritten.chain([setup.clone()]) {
             for case in &cases {
@@ -195,15 +207,7 @@ impl Tuner<'_> {
                     Some(call) => or_nothing(session.explain(&call).await)?,
                     None => None,
                 };
-                let is_scanned = |index: &ExistingIndex| {
-                    index
-                        .tree()
-                        .iter()
-                        .any(|part| plan.as_ref().is_some_and(|plan| plan.uses_index(&part.name)))
-                };
-                let noted = if state == setup { &mut users.planned } else { &mut users.rewritten };
-                let scanned = near.iter().filter(|(_, it)| is_scanned(&it.index));
-                noted.extend(scanned.map(|(name, _)| ((*name).clone(), plans.id.clone())));
+                plan.iter().for_each(|plan| note(plan, &state));
                 let (case, shape) = (Case { baseline: None, ..case.clone() }, plan.map(|plan| plan.digest()));
                 calls.push(Guarded { case, state: state.clone(), shape, is_known: !other_values });
             }

@@ -17,8 +17,9 @@ use crate::Target;
 use crate::table_digests::table_digests;
 use crate::workload::{Survey, Workload};
 
-/// The counters are read after the workload, and the application has run on meanwhile.
-const LATER_CALLS: f64 = 1.01;
+/// The counters are read just before the statistics, and lag behind them. With fewer scans than this share of the calls,
+/// the two do not count the same thing, and other statements' scans could hide in the gap.
+const LEAST_SCANS: f64 = 0.98;
 
 /// What the workload is known to do with indexes, which go by their full names.
 #[derive(Clone, Default)]
@@ -77,13 +78,22 @@ fn words(sql: &str) -> impl Iterator<Item = String> {
 }
 
 impl<'a> Drops<'a> {
-    /// Reads the source, where drops were asked for, and chooses as if no statement could be measured.
-    pub async fn read(survey: &'a Survey, target: &Target, options: &TuneOptions) -> Result<Option<Self>> {
+    /// The indexes and their counters, where drops were asked for.
+    pub async fn usage(target: &Target, options: &TuneOptions) -> Result<Option<IndexUsage>> {
         if !options.kinds.contains(&Kind::DropIndex) {
             return Ok(None);
         }
         options.progress.step("Reading the indexes and their counters");
-        let usage = target.index_usage().await?;
+        target.index_usage().await.map(Some)
+    }
+
+    /// Chooses as if no statement could be measured.
+    pub async fn read(
+        survey: &'a Survey,
+        target: &Target,
+        usage: Option<IndexUsage>,
+    ) -> Result<Option<Self>> {
+        let Some(usage) = usage else { return Ok(None) };
         let session = target.source()?.connect(&Application::default()).await?;
         let catalog = session.catalog(None).await?;
         let inventory = match &survey.inventory[..] {
@@ -132,7 +142,9 @@ impl<'a> Drops<'a> {
         for table in self.catalog.relations() {
             let judge = |index: &Index| self.hold(table, index, &users, &unmeasured);
             kept.extend(
-                choose_drops(table, &self.advised, judge).into_iter().map(|(it, why)| (full_name(it), why)),
+                choose_drops(&self.catalog, table, &self.advised, judge)
+                    .into_iter()
+                    .map(|(it, why)| (full_name(it), why)),
             );
         }
         (self.kept, self.planned) = (kept, users.planned.into_keys().collect());
@@ -147,7 +159,7 @@ impl<'a> Drops<'a> {
         unmeasured: &[(String, BTreeSet<String>)],
     ) -> (Hold, u64) {
         let (name, root) = (full_name(index), self.catalog.root(table));
-        let Some(known) = self.usage.indexes.get(&name) else { return (Hold::Always(String::new()), 0) };
+        let Some(known) = self.usage.indexes.get(&name) else { return (Hold::Part, 0) };
         let searched = index.keys.iter().take(if index.method == "btree" { 1 } else { usize::MAX });
         let columns: Vec<_> =
             (searched.map(|key| &key.expression).chain(&index.predicate).flat_map(|sql| words(sql)))
@@ -159,6 +171,7 @@ impl<'a> Drops<'a> {
         let may_use = |(_, found): &&(String, BTreeSet<String>)| {
             [&tables, &columns].iter().all(|some| some.iter().any(|word| found.contains(word)))
         };
+        let calls = users.calls_today.get(&name).copied().unwrap_or(0.0);
         let hold = if let Some(why) = &known.bound_because {
             Hold::Always(why.clone())
         } else if root.hypertable {
@@ -169,7 +182,7 @@ impl<'a> Drops<'a> {
             Hold::UnlessDuplicate(format!("{id} was not measured, and may use it"))
         } else if let Some(id) = users.planned.get(&name) {
             Hold::UnlessCovered(format!("a plan of {id} uses it"))
-        } else if known.scans as f64 > LATER_CALLS * users.calls_today.get(&name).unwrap_or(&0.0) {
+        } else if known.scans > 0 && !(LEAST_SCANS * calls..=calls).contains(&(known.scans as f64)) {
             Hold::UnlessCovered("the workload does not account for its scans".to_owned())
         } else if !self.usage.observed.contains(&table.name) {
             Hold::UnlessCovered("the counters have seen too little since they were reset".to_owned())
@@ -195,7 +208,10 @@ impl<'a> Drops<'a> {
         {
             let name = full_name(index);
             let (Some(known), why) = (self.usage.indexes.get(&name), &self.kept[&name]) else { continue };
-            let staying = table.indexes.iter().filter(|other| self.kept[&full_name(other)].is_some());
+            let is_whole =
+                |other: &&Index| other.unique || self.usage.indexes.contains_key(&full_name(other));
+            let staying =
+                table.indexes.iter().filter(is_whole).filter(|other| self.kept[&full_name(other)].is_some());
             let cover =
                 cover_of(index, staying.chain(self.advised.iter().filter(|it| it.table == table.name)));
             let mut it = NeedlessIndex::default();

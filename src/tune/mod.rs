@@ -65,11 +65,12 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     let TuneOptions { application, top, stop, progress, .. } = options;
     let (allowance, only) = (options.time_budget.mul_f64(SURVEY), None);
     let limits = Limits { application, top: *top, allowance, only, stop, progress };
+    let usage = Drops::usage(target, options).await?;
     let survey = match Survey::take(&*target.source()?, workload, &limits).await {
         Err(error) => drops::without_statements(error, workload, target, options).await?,
         Ok(survey) => survey,
     };
-    let mut drops = Drops::read(&survey, target, options).await?;
+    let mut drops = Drops::read(&survey, target, usage).await?;
     let is_known = |id: &&String| {
         survey.admitted.iter().any(|found| found.entry.id == **id)
             || survey.skipped.iter().any(|row| row.id == **id)

@@ -7,6 +7,10 @@ use super::{Checked, Search, Set, StatementPlans, Time, best, each_plan, without
 use crate::constants::*;
 use crate::selection::Radius;
 
+fn is_slight(measured: &Measurement) -> bool {
+    measured.speedup * SECOND_OPINIONS.1 > 1.0 && !measured.upper_bound
+}
+
 impl StatementPlans {
     fn measurement(&self, case: usize) -> Option<&Measurement> {
         match &self.checked.as_ref()?.outcomes[case] {
@@ -18,6 +22,14 @@ impl StatementPlans {
     fn has(&self, gain: Gain) -> bool {
         let counted = (0..self.cases.len()).filter(|case| self.cases[*case].weight > 0.0);
         counted.filter_map(|case| self.measurement(case)).any(|measured| measured.gain == gain)
+    }
+
+    /// Whether a call has the same plan, or one whose running the search has timed apart from a slow planning.
+    fn runs_as_fast(&self, case: usize, plan: usize, measured: &Measurement) -> bool {
+        let known = &self.cases[case];
+        let was_timed_apart = known.planning_ms > 0.0
+            && matches!(known.plans[plan].time, Time::Run(ms, _) if ms <= known.base_ms() * TOLERANCE);
+        plan == 0 && !self.hides_plans || was_timed_apart && is_slight(measured)
     }
 
     /// Whether other plans leave it nearly all that it gains with those that were checked.
@@ -39,8 +51,8 @@ impl StatementPlans {
                 let is_replanned = !self.cases[*case].plans[checked.plans[*case]].needs.is_empty();
                 is_replanned && measured.may_harm() && measured.speedup * WRITE_TOLERANCE < 1.0
             }
-            // With the same plan, only planning can have become slower, so noise gets no benefit of the doubt.
-            Outcome::Measured(measured) if checked.plans[*case] == 0 && !self.hides_plans => {
+            // Where only planning can have become slower, noise gets no benefit of the doubt.
+            Outcome::Measured(measured) if self.runs_as_fast(*case, checked.plans[*case], measured) => {
                 measured.gain == Gain::Slower
             }
             outcome => outcome.may_harm(),
@@ -188,12 +200,11 @@ impl Search<'_> {
             // Among many calls, a few samples always make some look slower, and each would cost an index.
             for case in 0..all[at].len() {
                 let statement = &self.model.statements[at];
-                let is_slight = |it: &Measurement| it.speedup * SECOND_OPINIONS.1 > 1.0 && !it.upper_bound;
                 if statement.harmed_case() == Some(case)
                     && statement.measurement(case).is_some_and(is_slight)
-                    && !self.is_past(until)
+                    && !self.is_past(until.max(RETEST.2 * self.model.budget_ms))
                 {
-                    let allowance_ms = (self.left(until) * RETEST.0).min(RETEST.1).max(allowance_ms);
+                    let allowance_ms = (self.model.budget_ms * RETEST.0).min(RETEST.1).max(allowance_ms);
                     let outcome = self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?;
                     self.model.statements[at]
                         .checked

@@ -45,11 +45,15 @@ impl Search<'_> {
         self.shown[at] = model.candidates.len();
         known.shuffle(&mut self.rng);
         known.truncate(SHOWN);
+        let is_slow_to_plan = model.statements[at].cases.iter().any(|case| case.planning_ms > 0.0);
         for (position, pool) in fresh.chunks(SHOWN).chain([&known[..]]).enumerate() {
             let mut set: Set = chosen.iter().chain(pool).copied().collect();
             let (keeps_chosen, mut picked) = (self.rng.random_ratio(1, 2), Vec::new());
-            // Where time is short, each pool is still looked at once.
-            for _ in 0..if position > 0 && self.is_past(until) { 1 } else { DESCENT } {
+            // Where time is short, each pool is still looked at once; where planning is slow too, the first two are.
+            for step in 0..if position > 0 && self.is_past(until) { 1 } else { DESCENT } {
+                if is_slow_to_plan && (position > 1 || step > 1) && self.is_past(until) {
+                    break;
+                }
                 let plans = self.plan(at, &set).await?;
                 let mut needs = Vec::from_iter(self.model.statements[at].needs(&plans));
                 needs.retain(|need| !(keeps_chosen && chosen.contains(need)));

@@ -1,8 +1,9 @@
 //! Which of a table's indexes can go together.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use afs_core::{ForeignKey, Index, Needless, Table};
+use afs_core::{Catalog, ForeignKey, Index, Needless, Table};
 
 use super::covered::{cover_of, covers};
 
@@ -17,11 +18,14 @@ pub enum Hold {
     UnlessDuplicate(String),
     /// It stays.
     Always(String),
+    /// It is part of a partitioned index, and stays or goes with that. So it stands in for no other, unless it is unique.
+    Part,
 }
 
 /// Each index of a table, with the reason that it stays, if it does. `advised` are new indexes, on any table, and `judge`
 /// gives an index's hold and its scans.
 pub fn choose_drops<'a>(
+    catalog: &Catalog,
     table: &'a Table,
     advised: &[Index],
     judge: impl Fn(&Index) -> (Hold, u64),
@@ -31,8 +35,12 @@ pub fn choose_drops<'a>(
     order.sort_by_key(|&(index, (_, scans))| {
         (Reverse(index.keys.len() + index.include.len()), scans, Reverse(&index.name))
     });
-    let mut staying: Vec<_> =
-        table.indexes.iter().chain(advised.iter().filter(|it| it.table == table.name)).collect();
+    let own = order
+        .iter()
+        .filter(|(index, (hold, _))| index.unique || *hold != Hold::Part)
+        .map(|(index, _)| *index);
+    let mut staying: Vec<_> = own.chain(advised.iter().filter(|it| it.table == table.name)).collect();
+    let foreign_keys = foreign_keys(catalog, table);
     let mut chosen: Vec<(&Index, Option<String>)> = Vec::new();
     for (index, (hold, _)) in order {
         let rest: Vec<_> = staying.iter().copied().filter(|other| other.name != index.name).collect();
@@ -41,16 +49,21 @@ pub fn choose_drops<'a>(
             kept.is_none() && covers(index, gone) && cover(gone).is_none()
         };
         let needs_it = |key: &&ForeignKey| {
-            let (own, whole) =
-                (lead(index, key), |other: &&&Index| other.predicate.is_none() && other.method == "btree");
-            own > rest.iter().filter(whole).map(|other| lead(other, key)).max().unwrap_or(0)
+            let whole = rest.iter().filter(|other| other.predicate.is_none() && other.method == "btree");
+            let own = lead(index, key);
+            // A check can also scan an index by a later key, which is still less to read than the table.
+            index.keys.iter().flat_map(|it| &it.column).any(|column| key.columns.contains(column))
+                && !whole
+                    .map(|other| lead(other, key))
+                    .any(|other| !other.is_empty() && other.is_superset(&own))
         };
         let kept = match (hold, cover(index)) {
             _ if index.unique => Some("it enforces uniqueness".to_owned()),
+            (Hold::Part, _) => Some("it is part of another".to_owned()),
             (Hold::Always(why), _) | (Hold::UnlessCovered(why), None) => Some(why),
             (Hold::UnlessDuplicate(why), cover) if cover != Some(Needless::Duplicate) => Some(why),
             (_, Some(_)) => None,
-            _ => (table.foreign_keys.iter().find(needs_it))
+            _ => (foreign_keys.iter().copied().find(needs_it))
                 .map(|key| format!("it serves the foreign key {}", key.name))
                 .or_else(|| {
                     chosen
@@ -67,9 +80,16 @@ pub fn choose_drops<'a>(
     chosen
 }
 
-/// How many of an index's first keys a foreign key's check can search by.
-fn lead(index: &Index, key: &ForeignKey) -> usize {
-    index.keys.iter().take_while(|it| it.column.as_ref().is_some_and(|it| key.columns.contains(it))).count()
+/// A table's, and those of the partitions below it.
+fn foreign_keys<'a>(catalog: &'a Catalog, table: &'a Table) -> Vec<&'a ForeignKey> {
+    let below = table.partitioning.iter().flat_map(|_| catalog.partitions(&table.name));
+    table.foreign_keys.iter().chain(below.flat_map(|it| foreign_keys(catalog, it))).collect()
+}
+
+/// Those of an index's first keys that a foreign key's check can search by.
+fn lead<'a>(index: &'a Index, key: &ForeignKey) -> BTreeSet<&'a String> {
+    let keys = index.keys.iter().take_while(|it| it.collation.is_none());
+    keys.map_while(|it| it.column.as_ref().filter(|it| key.columns.contains(it))).collect()
 }
 
 #[cfg(test)]
@@ -90,16 +110,18 @@ mod tests {
         index
     }
 
-    /// The column `k` is a foreign key.
+    /// The columns `k` and `t` are a foreign key.
     fn dropped(indexes: Vec<Index>, scanned: &[&str]) -> String {
         let (mut table, mut key) = (Table::default(), ForeignKey::default());
-        key.columns.push("k".to_owned());
+        key.columns.extend(["k".to_owned(), "t".to_owned()]);
         (table.indexes, table.foreign_keys) = (indexes, vec![key]);
         let judge = |index: &Index| match scanned.contains(&&*index.name) {
             true => (Hold::UnlessCovered(String::new()), 1),
             false => (Hold::Free, 0),
         };
-        let gone = choose_drops(&table, &[], judge).into_iter().filter(|(_, kept)| kept.is_none());
+        let gone = choose_drops(&Catalog::default(), &table, &[], judge)
+            .into_iter()
+            .filter(|(_, kept)| kept.is_none());
         Vec::from_iter(gone.map(|(index, _)| index.name.clone())).join(" ")
     }
 
@@ -113,6 +135,8 @@ mod tests {
             (&["b", "ab"], &["b", "ab"], ""),
             (&["k", "ka", "ak"], &[], "ka ak"),
             (&["k", "ka"], &["ka"], "k"),
+            (&["t", "ka"], &[], ""),
+            (&["ak", "b"], &[], "b"),
         ] {
             assert_eq!(dropped(names.iter().copied().map(index).collect(), scanned), expected, "{names:?}");
         }

@@ -1,7 +1,9 @@
 //! Other statements on the rows that an `UPDATE` finds.
 
 use afs_core::Engine;
-use sqlparser::ast::{AssignmentTarget, Expr, Ident, Statement, TableFactor, Update, UpdateTableFromKind};
+use sqlparser::ast::{
+    AssignmentTarget, Expr, Ident, Statement, TableFactor, Update, UpdateTableFromKind, Value,
+};
 
 use crate::tree::uncast;
 
@@ -29,10 +31,23 @@ pub fn idle_update(sql: &str) -> Option<String> {
 }
 
 /// A query that has a row unless the constants which an `UPDATE` sets are all in place. `None` where it sets none.
-pub fn pending_change(sql: &str) -> Option<String> {
+/// A time or a document counts only where nothing else is set, since later writes change those whatever they do.
+pub fn pending_change(sql: &str, params: &[Option<String>]) -> Option<String> {
     let (update, table) = read(sql)?;
-    let constant = update.assignments.iter().filter(|it| matches!(uncast(&it.value), Expr::Value(_)));
-    let changes = constant
+    let text = |value: &Value| match value {
+        Value::Placeholder(name) => params.get(name[1..].parse::<usize>().ok()?.checked_sub(1)?)?.clone(),
+        other => other.clone().into_string(),
+    };
+    let (mut telling, mut others) = (Vec::new(), Vec::new());
+    for assignment in &update.assignments {
+        if let Expr::Value(value) = uncast(&assignment.value) {
+            let text = text(&value.value).unwrap_or_default();
+            let is_time = text.get(4..5) == Some("-") && text.get(7..8) == Some("-");
+            if is_time || text.starts_with(['{', '[']) { &mut others } else { &mut telling }.push(assignment);
+        }
+    }
+    let changes = (if telling.is_empty() { others } else { telling })
+        .into_iter()
         .filter_map(|it| Some(format!("{} IS DISTINCT FROM {}", column(&table, &it.target)?, it.value)))
         .reduce(|all, next| format!("{all} OR {next}"))?;
     let others = update
@@ -50,10 +65,10 @@ mod tests {
 
     #[test]
     fn both_keep_the_rows() {
-        let sql = "UPDATE s.a SET n = $1, m = m + 2 WHERE id = $2";
+        let sql = "UPDATE s.a SET n = $1, m = m + 2, at = $3, j = '{}' WHERE id = $2";
         assert_eq!(idle_update(sql).unwrap(), "UPDATE s.a SET n = a.n WHERE id = $2");
         assert_eq!(
-            pending_change(sql).unwrap(),
+            pending_change(sql, &[None, None, Some("2025-01-02 03:04".into())]).unwrap(),
             "SELECT 1 FROM s.a WHERE (id = $2) AND (a.n IS DISTINCT FROM $1) LIMIT 1"
         );
     }
