@@ -40,6 +40,11 @@ pub(crate) fn paste(text: &str) -> Result<Pasted> {
     read
 }
 
+/// Whether text that [`paste`] takes is from the server's log or an application's.
+pub(crate) fn is_from_log(text: &str) -> bool {
+    afs_sql::is_logged(text) || afs_sql::read_statement(text).is_err()
+}
+
 pub(crate) fn with_params(mut statement: Statement, params: &[Option<String>]) -> Result<Statement> {
     let (needed, count) = (parameters::count(&statement.sql), params.len());
     match count {

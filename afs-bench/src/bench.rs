@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use afs_core::units::milliseconds;
 use afs_core::{
     Application, Call, Change, Error, ErrorKind, ExistingIndex, Fork, ForkInfo, ForkProvider, ForkRequest,
-    Kind, QueryExecutor, Result, State,
+    Kind, QueryExecutor, Result, State, TableName,
 };
 use afs_sql::{Mode, script};
 
@@ -84,6 +84,8 @@ pub struct Bench {
     drops: Vec<String>,
     /// Those that the bench built. The others are the user's.
     built: Vec<usize>,
+    /// The tables whose statistics were changed for good.
+    pub(crate) analysed: BTreeSet<TableName>,
     /// What each open savepoint has dropped.
     layers: Vec<Vec<usize>>,
     stage: Option<Stage>,
@@ -100,7 +102,7 @@ impl Bench {
     pub async fn open(provider: Arc<dyn ForkProvider>, request: ForkRequest) -> Result<Self> {
         let mut site = Site::open(&*provider, &request).await?;
         site.turn_to(&request.application).await?;
-        let (spare, drops, built, layers, stage, is_apart, sentinel) = Default::default();
+        let (spare, drops, built, analysed, layers, stage, is_apart, sentinel) = Default::default();
         let build_limit = DROP_LIMIT;
         Ok(Self {
             site,
@@ -109,6 +111,7 @@ impl Bench {
             request,
             drops,
             built,
+            analysed,
             layers,
             stage,
             is_apart,
@@ -266,6 +269,8 @@ impl Bench {
 
     /// Builds changes for good, and checks that they did only what they declare.
     pub async fn commit(&mut self, changes: &[Change], limit: Duration) -> Result<Built> {
+        let statistics = changes.iter().filter(|change| change.kind() == Some(Kind::Statistics));
+        self.analysed.extend(statistics.filter_map(Change::table).cloned());
         let session = self.release().await?;
         session.begin().await?;
         let work = async {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use afs_core::units::duration;
-use afs_core::{Call, Case, Error, Outcome, Result, Samples, State, WorkloadStatement};
+use afs_core::{Call, Case, Error, Outcome, Result, Samples, State, TableName, WorkloadStatement};
 
 use crate::bench::Bench;
 use crate::effort::{Effort, Runs};
@@ -54,18 +54,23 @@ impl Bench {
 
         let acts_unseen =
             statement.reach.hides_plans || b.settings.keys().any(|name| afs_sql::acts_beyond_the_plan(name));
+        let is_analysed =
+            |table: &TableName| !statement.reach.complete || statement.reach.tables.contains(table);
+        let has_lasting_change = !b.changes.is_empty() || self.analysed.iter().any(is_analysed);
         let mut is_controls_turn = true;
         let work = async {
             let shape = control.explain().await?.digest();
             is_controls_turn = false;
-            // What cannot be hidden, such as new statistics, is compared with the samples from before it.
-            let has_moved = case.baseline.as_ref().is_some_and(|(known, _)| *known != shape);
+            // What cannot be hidden, such as new statistics, is compared with the samples from before it. Otherwise the
+            // plan moved with the row counts that any build refreshes, and pairs are fairer than old samples.
+            let baseline = case.baseline.as_ref().filter(|(known, _)| *known == shape || has_lasting_change);
+            let has_moved = baseline.is_some_and(|(known, _)| *known != shape);
             let may_skip = effort.skips_same_plan && !acts_unseen && !has_moved;
             if may_skip && candidate.explain().await?.digest() == shape {
                 return Ok(Outcome::SamePlan);
             }
             is_controls_turn = true;
-            let earlier = match &case.baseline {
+            let earlier = match baseline {
                 Some((_, samples)) => samples.clone(),
                 None => match first_look(&control, &candidate).await? {
                     (earlier, true) if earlier.timed_out => {

@@ -26,3 +26,9 @@ pub struct Fidelity {
     /// They differ too much for a gain on the fork to say what the application would gain.
     pub far_off: bool,
 }
+
+impl Fidelity {
+    /// What to do about a statement that is far off.
+    pub const REMEDY: &str = "To log real ones, set log_min_duration_sample = 0, log_statement_sample_rate = 0.01 and \
+        log_parameter_max_length = -1, and give that log as the workload.";
+}

@@ -44,6 +44,9 @@ pub struct Optimization {
     pub database: DatabaseInfo,
     /// The user's statement.
     pub statement: Statement,
+    /// Whether it was pasted from a log, so that its literals are data too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_log: bool,
     /// The sets of values that it is judged on, the main one first.
     pub parameter_sets: Vec<crate::ParameterSet>,
     /// What runs inside its functions and triggers, the slowest first.

@@ -50,7 +50,7 @@ pub use existing::{check_rebuild, rebuild};
 pub use fingerprint::fingerprint;
 pub use gate::{acts_beyond_the_plan, check_stays_on_fork, gate};
 pub use limits::MAX_SQL_BYTES;
-pub use logged::starts_as_sql;
+pub use logged::{is_logged, starts_as_sql};
 pub use lookup::{Keyed, Lookup};
 pub use names::free_name;
 pub use outline::{Outline, Source};

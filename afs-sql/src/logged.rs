@@ -25,7 +25,7 @@ static RAILS_TIME: LazyLock<Regex> =
 /// The values, or else the next line of Rails' own.
 static RAILS_END: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"\s(\[\[(?:"[^"]*"|nil), )|\n\s*(?:↳|=>|\[|irb|[DIWEF], \[|(?:Started|Processing|Render\w+|Completed|Redirected) )"#,
+        r#"\s(\[\[(?:"[^"]*"|nil), )|\n\s*(?:↳|=>|\[[^\]:]{3,}\] |irb|[DIWEF], \[|(?:Started|Processing|Render\w+|Completed|Redirected) )"#,
     )
 });
 static VERB: LazyLock<Regex> = LazyLock::new(|| pattern(r"\(*\b(SELECT|INSERT|UPDATE|DELETE|WITH)\s"));
@@ -59,6 +59,11 @@ impl Unwrapped {
         self.text.extend([sql, "\n;"]);
         self.values.push((start..self.text.len(), values.unwrap_or_default()));
     }
+}
+
+/// Whether some text is from Rails' log or Diesel's, and so holds values that its user did not write.
+pub fn is_logged(text: &str) -> bool {
+    !Unwrapped::new(text).values.is_empty()
 }
 
 /// Whether the first word of some text, if it has any, can start a statement.
@@ -143,7 +148,11 @@ impl Value {
         };
         Some(match self {
             Self::Null => None,
-            Self::Text(text) if text == "[FILTERED]" || text.ends_with(" bytes of binary data>") => {
+            Self::Text(text)
+                if text == "[FILTERED]"
+                    || text.ends_with("...")
+                    || text.ends_with(" bytes of binary data>") =>
+            {
                 return None;
             }
             Self::Text(text) => Some(text),
@@ -181,7 +190,11 @@ fn value(rest: &mut &str, depth: usize) -> Option<Value> {
         *rest = rest.strip_prefix(')')?;
         return Some(inner);
     }
-    Some(if matches!(word, "nil" | "None") { Value::Null } else { Value::Text(word.to_owned()) })
+    Some(if matches!(word, "nil" | "None") {
+        Value::Null
+    } else {
+        Value::Text(word.trim_start_matches(':').to_owned())
+    })
 }
 
 fn string(rest: &mut &str) -> Option<String> {

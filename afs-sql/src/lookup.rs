@@ -162,7 +162,7 @@ impl Lookup {
             format!(
                 "SELECT found.*, wanted.lookup_key FROM unnest(${number}::{}[]) AS wanted (lookup_key) \
                  CROSS JOIN LATERAL ({}) AS found",
-                key.column.base_type,
+                unsized_type(&key.column.base_type),
                 between(0, "= wanted.lookup_key", end)
             )
         };
@@ -174,6 +174,16 @@ impl Lookup {
             batched: keyed(batched)?,
             adds_key,
         })
+    }
+}
+
+/// A cast to a type with a length would cut a longer key short, and find another's rows.
+fn unsized_type(name: &str) -> String {
+    let (start, rest) = name.split_once('(').unwrap_or((name, ")"));
+    match start {
+        "character" => "bpchar".to_owned(),
+        "bit" => "varbit".to_owned(),
+        _ => [start, rest.split_once(')').map_or("", |(_, end)| end)].concat(),
     }
 }
 

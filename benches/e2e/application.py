@@ -8,11 +8,10 @@ from pathlib import Path
 from harness import Server, afs, program, server
 
 TRANSACTIONS = 2000
-ROUNDS = 3
-# Each statement's calls, and the server's milliseconds for running and for planning them.
-Times = dict[str, tuple[int, float, float]]
+# Each statement's calls, and the server's milliseconds for planning and running them.
+Times = dict[str, tuple[int, float]]
 RECORDED = """
-SELECT json_object_agg(query, json_build_array(calls, total_exec_time, total_plan_time)) FROM pg_stat_statements
+SELECT json_object_agg(query, json_build_array(calls, total_exec_time + total_plan_time)) FROM pg_stat_statements
 WHERE toplevel AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND query !~ 'pg_stat'
 """
 INDEXES = "SELECT count(*), sum(pg_relation_size(indexrelid)) FROM pg_stat_user_indexes"
@@ -33,10 +32,10 @@ def play(postgres: Server, app: Path, database: str, seed: int) -> None:
     )
 
 
-def replay(postgres: Server, app: Path, setups: dict[str, str]) -> dict[str, Times]:
+def replay(postgres: Server, app: Path, setups: dict[str, str], rounds: int) -> dict[str, Times]:
     """The same calls under each setup in turn. Each statement counts with its best round."""
     best: dict[str, Times] = {name: {} for name in setups}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, setup in setups.items():
             postgres.create(
                 name, setup + ";ALTER DATABASE :DBNAME SET pg_stat_statements.track_planning = on", "loaded"
@@ -55,36 +54,37 @@ def indexes(postgres: Server, setup: str) -> str:
     return f"{setup.upper().count('CREATE INDEX')} new, {megabytes:.0f} MB in all"
 
 
-def run(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> None:
+def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> dict:
     postgres.create("source", template="loaded")
     play(postgres, app, "source", seed)
     result = afs(
         "tune", "--db", postgres.url("source"), "--kinds", given.kinds, "--time-budget", given.time_budget
     )
     postgres.drop("source")
-    setups = {
-        "plain": "",
-        "advised": ";\n".join(result["setup"]),
-        "expert": (app / "reference.sql").read_text(),
-    }
-    times = replay(postgres, app, setups)
-    running = {name: sum(ms for _, ms, _ in times[name].values()) for name in setups}
-    whole = {name: running[name] + sum(ms for _, _, ms in times[name].values()) for name in setups}
-    print(f"\n{app.name}, run {seed}: {result['elapsed_ms'] / 1000:.0f} s", *result["setup"], sep="\n  ")
-    print(f"Claimed: {result['setup_speedup']:.1f}x")
-    for name in ("advised", "expert"):
-        speedups = f"{whole['plain'] / whole[name]:.1f}x, or {running['plain'] / running[name]:.1f}x without planning"
-        print(f"Replayed, {name}: {speedups}; indexes: {indexes(postgres, setups[name])}")
-    ratios = whole["advised"] / whole["expert"], running["advised"] / running["expert"]
-    print("Time against the expert's: {:.2f}, or {:.2f} without planning".format(*ratios))
-    for query, (calls, *before) in times["plain"].items():
-        old, new, experts = (
-            sum(it) / calls for it in (before, *(times[name][query][1:] for name in ("advised", "expert")))
+    return result
+
+
+def run(postgres: Server, app: Path, given: argparse.Namespace) -> None:
+    results = {f"run{seed}": tune(postgres, app, given, seed) for seed in range(1, given.runs + 1)}
+    setups = {"plain": "", "expert": (app / "reference.sql").read_text()}
+    setups |= {name: ";\n".join(result["setup"]) for name, result in results.items()}
+    times = replay(postgres, app, setups, given.rounds)
+    total = {name: sum(ms for _, ms in times[name].values()) for name in setups}
+    print(
+        f"\n{app.name}, expert: {total['plain'] / total['expert']:.1f}x; {indexes(postgres, setups['expert'])}"
+    )
+    for name, result in results.items():
+        print(
+            f"{name}: {result['elapsed_ms'] / 1000:.0f} s; claimed {result['setup_speedup']:.1f}x, replayed",
+            f"{total['plain'] / total[name]:.1f}x; {total[name] / total['expert']:.2f} of the expert's time;",
+            indexes(postgres, setups[name]),
         )
-        if new > max(1.1 * old, old + 1) or given.verbose:
-            print(
-                f"  {old:7.3f} to {new:7.3f} ms ({experts:.3f} for the expert), {calls:4} calls: {query[-90:]!r}"
-            )
+        for sql in result["setup"] if given.verbose else []:
+            print(" ", sql)
+        for query, (calls, ms) in times["plain"].items():
+            old, new = ms / calls, times[name][query][1] / calls
+            if new > max(1.1 * old, old + 1):
+                print(f"  Slowed from {old:.2f} to {new:.2f} ms, {calls} calls: {query[-90:]!r}")
 
 
 def main() -> None:
@@ -96,17 +96,15 @@ def main() -> None:
     parser.add_argument("--kinds", default="index,drop_index")
     parser.add_argument("--time-budget", default="3m")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument(
-        "--verbose", action="store_true", help="list every statement, and not only the slowed"
-    )
+    parser.add_argument("--verbose", action="store_true", help="list the advice")
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     for app in given.apps:
         with server(shared_preload_libraries="pg_stat_statements", synchronous_commit="off") as postgres:
             postgres.create(
                 "loaded", "CREATE EXTENSION pg_stat_statements;" + (app / "setup.sql").read_text()
             )
-            for seed in range(1, given.runs + 1):
-                run(postgres, app, given, seed)
+            run(postgres, app, given)
 
 
 if __name__ == "__main__":

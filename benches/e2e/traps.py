@@ -52,7 +52,9 @@ def large_result(postgres: Server) -> None:
         original.write_text("SELECT n, n / 10::float8 AS x FROM t ORDER BY n / 1000")
         rewrite.write_text("SELECT n, n * 0.1::float8 AS x FROM t ORDER BY n / 1000, n DESC")
         started = time.perf_counter()
-        result = afs("verify", original, rewrite, "--db", postgres.url("large"), "--statement-timeout", "10m")
+        # A private server would be a child of AFS, and count toward its memory.
+        options = ["--fork", "template", "--statement-timeout", "10m"]
+        result = afs("verify", original, rewrite, "--db", postgres.url("large"), *options)
     # The largest of all children so far, which can only overstate this one.
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
     print(

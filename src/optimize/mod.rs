@@ -58,7 +58,13 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     options.progress.step("Reading the source's plan and catalog");
     let call = Call::new(result.statement.clone(), options.call_timeout());
     let main = request::main_case(&*target.source()?, &result.application, call.clone()).await;
-    let main = main.map_err(|error| afs_sql::place_in(sql, error))?;
+    let mut main = main.map_err(|error| afs_sql::place_in(sql, error))?;
+    result.from_log = request::is_from_log(sql);
+    if let Some(case) =
+        main.as_mut().filter(|it| result.from_log && options.params.is_empty() && it.set.origin == "given")
+    {
+        "logged".clone_into(&mut case.set.origin);
+    }
     result.parameter_sets.extend(main.iter().map(|case| case.set.clone()));
     let main = main.unwrap_or(Case::new(call, "given"));
     result.statement = main.call.statement.clone();

@@ -96,6 +96,10 @@ pub(super) fn stand_ins(form: &Form, attempt: &Attempt) -> Values {
         (Slot::Limit, _) => {
             attempt.usual_rows.map_or(PAGE_ROWS, |rows| rows.ceil().max(PAGE_ROWS)).to_string()
         }
+        // Between numbers, `%` is a remainder.
+        (Slot::Column { usage: Use::Word, .. }, TypeCategory::Integer | TypeCategory::Decimal) => {
+            "10".to_owned()
+        }
         (Slot::Offset, _) | (Slot::Column { .. }, TypeCategory::Integer) => "0".to_owned(),
         (Slot::Column { usage: Use::Key(is_path), .. }, _) => {
             if *is_path { "{key}" } else { "key" }.to_owned()
@@ -251,6 +255,7 @@ impl Draw<'_> {
                     format!("{seconds} seconds")
                 })
             }
+            Use::Word if matches!(family, TypeCategory::Integer | TypeCategory::Decimal) => None,
             Use::Word => self.attempt.fragment.map(|length| start(own, length)).or_else(|| self.word(own)),
             Use::Pattern if self.attempt.is_prefix => Some(
                 start(own, self.attempt.fragment.unwrap_or((own.chars().count() * 2 / 3).clamp(1, 12))) + "%",

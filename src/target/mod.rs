@@ -54,7 +54,9 @@ pub struct Target {
     fork_db: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<Duration>,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     replicas: Vec<String>,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     confirm: Confirm,
     state: StateDir,
     custom: Option<Parts>,

@@ -1,14 +1,12 @@
 //! The speedup that is claimed for a whole workload.
 
-use afs_core::{Objective, StatementStatus, TunedStatement, Tuning};
+use afs_core::{Fidelity, Objective, StatementStatus, TunedStatement, Tuning};
 
 use super::tuner::{Measured, Tuner};
 use crate::workload::naming;
 
 const FAR_OFF: &str =
     "No values were found with which these do what the record shows, so they add nothing to the speedup";
-const LOG_VALUES: &str = "To log real ones, set log_min_duration_sample = 0, log_statement_sample_rate = 0.01 and \
-    log_parameter_max_length = -1, and give that log as the workload.";
 /// A call's time varies too much for more than this share of it to be put down to its round trip.
 const MOST_ON_THE_WAY: f64 = 0.67;
 /// Statistics whose mean time is more than this many times the time for running hold the planning too.
@@ -61,6 +59,6 @@ impl Tuner<'_> {
         result.measured_share = (all_ms > 0.0).then(|| (measured_ms / all_ms).clamp(0.0, 1.0));
         let far_off =
             naming(&Vec::from_iter(rows.iter().filter(|row| is_far_off(row)).map(|row| &row.id)), FAR_OFF);
-        result.warnings.extend(far_off.map(|warning| format!("{warning} {LOG_VALUES}")));
+        result.warnings.extend(far_off.map(|warning| format!("{warning} {}", Fidelity::REMEDY)));
     }
 }

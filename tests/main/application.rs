@@ -51,6 +51,7 @@ async fn values_reproduce_the_record_or_are_marked() {
          SELECT lent_at FROM loan WHERE id = ANY ('{{{ids}}}');
          SELECT state FROM loan ORDER BY id LIMIT 7;
          SELECT count_loans(1500);
+         SELECT min(id) FROM loan WHERE card % 7 = 3;
          SELECT max(id) FROM loan, generate_series(1, 3) g GROUP BY id % 300;"
     );
     database.psql(&traffic.repeat(3));
@@ -97,4 +98,20 @@ async fn a_logged_write_fires_its_trigger_again_and_the_inner_statement_gets_its
         .unwrap();
     assert!(result.inner.iter().any(|it| it.function == "count_loans" && it.sql.contains("card = $1")));
     assert!(result.winner.unwrap().proposal.setup.concat().contains("(card"));
+}
+
+#[tokio::test]
+async fn what_a_log_holds_stays_out_of_reports() {
+    let database = TestDatabase::new(LIBRARY);
+    let sql = "SELECT id FROM loan WHERE state = $1 AND state <> 'zqtext' AND id % 7 = 1";
+    let server = format!("LOG:  duration: 9 ms  execute a: {sql}\nDETAIL:  parameters: $1 = 'zqvalue'");
+    for text in [server, format!(r#"  Loan Load (9.3ms)  {sql}  [["state", "zqvalue"]]"#)] {
+        let options = OptimizeOptions::default().state_dir(None).estimate_only(true);
+        let one = afs::optimize(&text, &Target::new(Some(&database.url())), &options).await.unwrap();
+        let all = tune(&database, Workload::default().sql("app", &text), "none").await;
+        for report in [afs::Report::new(&one).unwrap(), afs::Report::new(&all).unwrap()] {
+            let shared = report.to_markdown();
+            assert!(shared.contains("state = $1") && !shared.contains("zq"), "{shared}");
+        }
+    }
 }

@@ -12,6 +12,8 @@ use super::stderr::{Stderr, holds_statement, server_line};
 
 /// The most that is read for one entry, and the most that is put in order at a time.
 const MAX_BYTES: usize = 32 << 20;
+/// Docker splits a line into entries of this size.
+const DOCKER_BYTES: usize = 16 << 10;
 /// What an entry takes besides its text.
 const ENTRY_BYTES: usize = 64;
 /// What the services call the message, its time, level, client, role, database, detail and context.
@@ -90,6 +92,8 @@ struct Download<'l, 'c> {
     held: Vec<(Option<f64>, String)>,
     held_bytes: usize,
     has_entries: bool,
+    /// The start of a line that Docker split.
+    begun: String,
     /// What ended a walk through JSON, whose errors hold only text.
     failure: Option<Error>,
 }
@@ -102,6 +106,7 @@ impl<'l, 'c> Download<'l, 'c> {
             held: Vec::new(),
             held_bytes: 0,
             has_entries: false,
+            begun: String::new(),
             failure: None,
         }
     }
@@ -111,6 +116,11 @@ impl<'l, 'c> Download<'l, 'c> {
         let [Some(mut text), time, level, client, role, database, detail, context] = fields else {
             return Ok(());
         };
+        if text.len() == DOCKER_BYTES && !text.ends_with('\n') && self.begun.len() < MAX_BYTES {
+            self.begun += &text;
+            return Ok(());
+        }
+        text.insert_str(0, &std::mem::take(&mut self.begun));
         let time =
             time.as_deref().and_then(instant).or_else(|| instant(&text[..text.match_indices(' ').nth(1)?.0]));
         // A service that took the server's line apart gives a bare message.

@@ -17,11 +17,13 @@ impl Collector {
     }
 
     pub(super) fn add_script(&mut self, file: &str, name: &str, text: &str) -> Result<()> {
+        // An application's log counts its calls, and holds its users' data.
+        let typed_in = (text.len() > afs_sql::MAX_SQL_BYTES || !afs_sql::is_logged(text)).then_some(file);
         let error = match afs_sql::read_statement(text) {
             Ok(pasted) => {
                 let mut application = Application::default();
                 (application.role, application.settings) = (pasted.role, pasted.settings);
-                self.add_typed(pasted.statement, &application, (file, name.to_owned()));
+                self.add_typed(pasted.statement, &application, (typed_in, name.to_owned()));
                 return Ok(());
             }
             Err(error) if text.len() > afs_sql::MAX_SQL_BYTES => return Err(error),
@@ -40,13 +42,13 @@ impl Collector {
                 if let Err(error) = afs_sql::check_typography(&text) {
                     self.capture.warnings.push(format!("In {file}, {}: retype it.", error.message()));
                 }
-                self.add_several(file, name, all);
+                self.add_several(typed_in, name, all);
             }
         }
         Ok(())
     }
 
-    fn add_several(&mut self, file: &str, name: &str, all: Vec<Captured>) {
+    fn add_several(&mut self, file: Option<&str>, name: &str, all: Vec<Captured>) {
         let mut client = Client::default();
         let (mut number, mut prepared) = (0, HashMap::new());
         let executed = HashSet::<_>::from_iter(all.iter().filter_map(|captured| match captured {
@@ -84,8 +86,13 @@ impl Collector {
         }
     }
 
-    fn add_typed(&mut self, statement: Statement, application: &Application, file: (&str, String)) {
-        let file = Some(file);
+    fn add_typed(
+        &mut self,
+        statement: Statement,
+        application: &Application,
+        (file, id): (Option<&str>, String),
+    ) {
+        let file = file.map(|file| (file, id));
         self.add(Sighting { statement, application, database: None, file, calls: 1.0, ms: None, rows: None });
     }
 }

@@ -98,6 +98,7 @@ fn a_log_is_read_alike_whatever_carried_it() {
         ("compose", each_line(&log, &|_, line| format!("db-1   | {line}\nweb-1  | GET /\nweb-1  | \tat main"))),
         ("compose jsonlog", each_line(&jsonlog, &|_, line| format!("db-1  | {line}"))),
         ("kubectl", each_line(&log, &|at, line| format!("[pod/db-0/postgres] {} {line}", time(at)))),
+        ("cri", each_line(&log, &|at, line| format!("{0} stderr P {1}\n{0} stderr F {2}", time(at), &line[..line.len() - 2], &line[line.len() - 2..]))),
         ("docker", each_line(&log, &|at, line| json!({"log": format!("{line}\n"), "time": time(at)}).to_string())),
         ("cloud sql", format!("{:#}", json!(Vec::from_iter(entries.iter().enumerate().map(cloud_sql).rev())))),
         ("aws", json!({"events": Vec::from_iter(entries.iter().map(|it| json!({"message": it, "timestamp": 1})))}).to_string()),

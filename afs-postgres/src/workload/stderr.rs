@@ -45,6 +45,8 @@ fn pattern(text: &str) -> Regex {
 /// Syslog's `[message-chunk]`, or its `[chunk]` alone.
 static CHUNK: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:^| )\[(\d+)-(\d+)\](?: |$)|postgres\[\d+\]: \[(\d+)\] "));
+/// A container runtime's prefix, which says whether the line is partial or full.
+static CRI: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\S+ std(?:out|err) ([PF]) ?"));
 /// SQL that goes on.
 static GOES_ON: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\s*(?:--|/\*|[(),]|CLAUSE(?:\s+[^|\s]|\s*$|\())"));
@@ -145,15 +147,27 @@ pub(super) struct Stderr<'l, 'c> {
     /// Syslog chunks that came before their turn, with their lines' numbers.
     early: Vec<(u64, String)>,
     lines: u64,
+    /// The start of a line that a container runtime split.
+    begun: String,
 }
 
 impl<'l, 'c> Stderr<'l, 'c> {
     pub fn new(log: &'l mut Log<'c>) -> Self {
-        Self { log, open: VecDeque::new(), open_bytes: 0, early: Vec::new(), lines: 0 }
+        Self { log, open: VecDeque::new(), open_bytes: 0, early: Vec::new(), lines: 0, begun: String::new() }
     }
 
     pub fn line(&mut self, line: &str) -> Result<()> {
         self.lines += 1;
+        let Some(found) = CRI.captures(line) else { return self.whole_line(line) };
+        self.begun += &line[found[0].len()..];
+        if &found[1] == "P" && self.begun.len() < MAX_RECORD {
+            return Ok(());
+        }
+        let whole = std::mem::take(&mut self.begun);
+        self.whole_line(&whole)
+    }
+
+    fn whole_line(&mut self, line: &str) -> Result<()> {
         if let Some(text) = line.strip_prefix('\t') {
             self.open_bytes += self.open.back_mut().map_or(0, |open| open.append("\n", text));
             return Ok(());

@@ -55,6 +55,7 @@ class Optimization(Reportable):
     statement: Record
     fork: Record | None
     baseline: Record
+    from_log: bool | None
     inner: list[Record] | None
     winner: Trial | None
     proposals: list[Trial]

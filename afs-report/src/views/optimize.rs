@@ -81,7 +81,11 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
 
 pub(crate) fn learn(result: &Optimization, mask: &mut Mask) {
     let (statement, trials) = (&result.statement.sql, || result.proposals.iter().chain(&result.winner));
-    mask.learn_written(statement);
+    if result.from_log {
+        mask.learn_captured(statement)
+    } else {
+        mask.learn_written(statement)
+    }
     for proposal in trials().map(|trial| &trial.proposal) {
         // A file's proposals go by its name, and those passed from Python by their number. Neither a model nor
         // the caller of `afs mcp` has been shown a value.

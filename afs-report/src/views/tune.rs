@@ -1,6 +1,6 @@
 //! The result of `tune`.
 
-use afs_core::{Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
+use afs_core::{Fidelity, Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
 
 use super::statements::{self, is_captured};
 use super::{change, count, database, joined, saved, some_of, timing, took};
@@ -25,8 +25,11 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         .iter()
         .flat_map(|advice| advice.warnings.iter().map(|it| format!("{}: {it}", advice.id)))
         .filter(|hazard| !result.warnings.contains(hazard));
-    page.warnings =
-        result.warnings.iter().cloned().chain(hazards).map(|warning| mask.prose(&warning)).collect();
+    let masked = |warning: String| match warning.strip_suffix(Fidelity::REMEDY) {
+        Some(start) => mask.prose(start) + Fidelity::REMEDY,
+        None => mask.prose(&warning),
+    };
+    page.warnings = result.warnings.iter().cloned().chain(hazards).map(masked).collect();
 
     page.section("Changes to the database", changes(result, mask));
     page.section(
@@ -38,9 +41,11 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         measured.iter().filter_map(|row| statements::batching(row, mask)),
     );
     let total = |rows: &[&TunedStatement]| rows.iter().filter_map(|row| row.source_ms).sum::<f64>();
+    let far_off =
+        Vec::from_iter(measured.iter().copied().filter(|row| row.fidelity.is_some_and(|it| it.far_off)));
     // The coverage also counts the records that are not listed.
     let recorded_ms = Some(match result.measured_share.filter(|share| *share > 0.0) {
-        Some(share) => total(&measured) / share,
+        Some(share) => (total(&measured) - total(&far_off)) / share,
         None => total(&measured) + total(&skipped),
     });
     let mut first = statements::times(&measured, recorded_ms, mask);

@@ -221,3 +221,17 @@ async fn a_replicas_scans_count_and_one_that_was_not_given_is_missed() {
     let error = tune_on(&absent, Workload::default(), "drop_index").await.unwrap_err();
     assert!(error.message().contains("replica 1") && !format!("{error:?}{absent:?}").contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_partition_keeps_what_its_own_statements_and_keys_need() {
+    let site = Site::new(
+        "CREATE TABLE owner (id int PRIMARY KEY); CREATE TABLE event (day int, a int, b int, c int) PARTITION BY LIST (day);
+         CREATE TABLE today PARTITION OF event DEFAULT; ALTER TABLE today ADD FOREIGN KEY (b) REFERENCES owner;
+         CREATE INDEX whole_a ON event (a); CREATE INDEX twin_a ON today (a);
+         CREATE INDEX whole_b ON event (b); CREATE INDEX whole_c ON event (c)",
+    );
+    site.run("INSERT INTO event (a) SELECT generate_series(1, 5000); ANALYZE; SELECT FROM event WHERE a = 5");
+    let result = site.tune(Workload::default(), "drop_index").await;
+    let gone = dropped(&result);
+    assert!(matches!(gone[..], ["whole_a" | "twin_a", "whole_c"]), "{:#?}", result.needless_indexes);
+}
