@@ -8,9 +8,9 @@
 pub(crate) const CHARGE_FOR_EACH: f64 = 0.05;
 /// By total time, it has to save this share of the mean statement's time, or this share of all if that is less.
 pub(crate) const CHARGE_BY_TOTAL_TIME: (f64, f64) = (0.7, 0.025);
-/// By total time, a statement's own speedup counts for this much besides, so that one of thirty times pays for an index;
+/// By total time, a statement's own speedup counts for this many charges besides, so that one of thirty times pays for an index;
 /// and for less where the statement has under this share of the time.
-pub(crate) const CREDIT_FOR_OWN_GAIN: (f64, f64) = (0.2, 0.002);
+pub(crate) const CREDIT_FOR_OWN_GAIN: (f64, f64) = (0.29, 0.002);
 /// By total time, a plan counts as this much slower for each index that it needs. The little that a frequent statement
 /// gains from one more adds up to a share of the total, and is still no reason to keep an index.
 pub(crate) const CHARGE_IN_A_PLAN: f64 = 1.15;

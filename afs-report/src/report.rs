@@ -256,6 +256,9 @@ mod tests {
                 "id": "0a1b2c3d", "status": "unchanged", "before_ms": 5, "after_ms": 5, "source_ms": 80, "inner": inner,
                 "statement": {"sql": "INSERT INTO reply VALUES ($1)", "kind": "insert"}, "parameter_sets": drawn,
                 "fidelity": {"recorded": {"pages": 4200, "rows": 1}, "on_fork": {"pages": 7, "rows": 1}, "far_off": true}
+            }, {
+                "id": "1a1b2c3d", "status": "unchanged", "before_ms": 5, "after_ms": 5, "source_ms": 80,
+                "statement": {"sql": "TABLE reply", "kind": "select"}
             }]
         });
         let text = markdown(&tuning);

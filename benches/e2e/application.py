@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from harness import Server, afs, program, server
 
@@ -54,7 +55,7 @@ def indexes(postgres: Server, setup: str) -> str:
     return f"{setup.upper().count('CREATE INDEX')} new, {megabytes:.0f} MB in all"
 
 
-def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> dict:
+def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> Any:
     postgres.create("source", template="loaded")
     play(postgres, app, "source", seed)
     result = afs(

@@ -126,7 +126,7 @@ impl Shelf {
     }
 
     /// The journal that has left most in this database. One that only set about a drop seems to have made it, if a
-    /// later one did.
+    /// later one did, so the latest counts among equals.
     pub async fn find(&self, online: &Online) -> Result<Option<Journal>> {
         let entries = match fs::read_dir(self.folder()) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -134,7 +134,7 @@ impl Shelf {
                 entries.map_err(|cause| Error::io(format_args!("read {}", self.folder().display()), cause))?
             }
         };
-        let (mut found, mut most) = (None, 0);
+        let (mut found, mut most) = (None, (0, None));
         for entry in entries.flatten() {
             if !entry.file_name().to_string_lossy().starts_with(&self.prefix) {
                 continue;
@@ -144,8 +144,9 @@ impl Shelf {
                 present +=
                     usize::from(matches!(online.presence(step).await?, Presence::Ours | Presence::Begun));
             }
-            if present > most {
-                (found, most) = (Some(journal), present);
+            let claim = (present, journal.pitr_timestamp.clone());
+            if present > 0 && claim > most {
+                (found, most) = (Some(journal), claim);
             }
         }
         Ok(found)

@@ -47,7 +47,7 @@ impl<'a> Configuration<'a> {
             taken: Vec::new(),
             parts: vec![(0.0, 0); count],
             sum: 0.0,
-            credits: selection.credits(),
+            credits: selection.credits(for_each * CREDIT_FOR_OWN_GAIN.0),
             own: 0.0,
             harmed: 0,
             bytes: set.iter().map(|change| selection.sizes[*change]).sum(),

@@ -88,7 +88,7 @@ impl Selection {
         Self { objective, sizes, budget, data_bytes, statements, touched }
     }
 
-    fn credits(&self) -> Vec<f64> {
+    fn credits(&self, most: f64) -> Vec<f64> {
         let today = |plans: &[PlanOption]| {
             plans.iter().find(|plan| plan.needs.is_empty()).map_or(0.0, |plan| plan.ms)
         };
@@ -96,10 +96,7 @@ impl Selection {
             it.calls * it.cases.iter().map(|(share, plans)| share * today(plans)).sum::<f64>()
         };
         let least = CREDIT_FOR_OWN_GAIN.1 * self.statements.iter().map(ms).sum::<f64>();
-        let credit = |it| match self.objective {
-            Objective::TotalTime => CREDIT_FOR_OWN_GAIN.0 * (ms(it) / least.max(f64::MIN_POSITIVE)).min(1.0),
-            _ => 0.0,
-        };
+        let credit = |it| most * (ms(it) / least.max(f64::MIN_POSITIVE)).min(1.0);
         self.statements.iter().map(credit).collect()
     }
 

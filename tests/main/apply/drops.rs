@@ -224,12 +224,12 @@ async fn a_replicas_scans_count_and_one_that_was_not_given_is_missed() {
 
 #[tokio::test]
 async fn a_partition_keeps_what_its_own_statements_and_keys_need() {
-    let site = Site::new(
+    let site = Site::on(TestDatabase::new(
         "CREATE TABLE owner (id int PRIMARY KEY); CREATE TABLE event (day int, a int, b int, c int) PARTITION BY LIST (day);
          CREATE TABLE today PARTITION OF event DEFAULT; ALTER TABLE today ADD FOREIGN KEY (b) REFERENCES owner;
          CREATE INDEX whole_a ON event (a); CREATE INDEX twin_a ON today (a);
          CREATE INDEX whole_b ON event (b); CREATE INDEX whole_c ON event (c)",
-    );
+    ));
     site.run("INSERT INTO event (a) SELECT generate_series(1, 5000); ANALYZE; SELECT FROM event WHERE a = 5");
     let result = site.tune(Workload::default(), "drop_index").await;
     let gone = dropped(&result);

@@ -88,7 +88,7 @@ pub(super) fn need<'a>(
         })
     };
     let held = Vec::from_iter(kept.iter().map(|(column, _)| column).filter(is_held).cloned());
-    let in_order: Vec<_> = order.iter().flat_map(|order| sorted(order)).collect();
+    let in_order: Vec<_> = order.iter().flat_map(sorted).collect();
     if !held.is_empty() && !in_order.is_empty() {
         searches.push(([held, in_order].concat(), FOR_EVERY_VALUE));
     }
