@@ -43,8 +43,6 @@ pub(crate) const COLD: f64 = 0.004;
 pub(crate) const TOLERANCE: f64 = 1.06;
 /// A write's time holds its indexes' upkeep, which is weighed against the gains. Past this, it is the plan's doing.
 pub(crate) const WRITE_TOLERANCE: f64 = 2.0;
-/// A statement that is slow to plan may take this much longer over that, where it runs as fast.
-pub(crate) const PLANNING_TOLERANCE_MS: f64 = 1.0;
 /// One look at a plan is this far off too often, so that among many statements some would always seem harmed.
 pub(crate) const DOUBT: f64 = 0.12;
 /// A plan that seems harmful is looked at this often, unless it is this many times slower than today's.

@@ -34,7 +34,7 @@ SETUP = f"""
 DRAWN = f"""SELECT id FROM "{NAME}" WHERE lower(mail) = lower($1) AND note <> 'mine' AND "{COLUMN}" <> 4242"""
 PLAIN = f"""SELECT note FROM "{NAME}" WHERE "{COLUMN}" = 4242 AND state <> 'mine'"""
 LOGGED = [
-    f"""SELECT id FROM "{NAME}" WHERE state = 'zqrare' ORDER BY id LIMIT 5 /* user=zqann */""",
+    f"""SELECT id FROM "{NAME}" WHERE state = 'zqrare' ORDER BY id LIMIT 500 /* user=zqann */""",
     f"""SELECT mail FROM "{NAME}" WHERE id + 1 = 7351000077""",
     f"""SELECT 1 FROM "{NAME}" WHERE id = 'zqbad'""",
 ]

@@ -301,9 +301,6 @@ impl Measured<'_> {
             Gain::Slower if has(Gain::Slower) => StatementStatus::Slower,
             _ => StatementStatus::Unchanged,
         };
-        if row.status == StatementStatus::Slower && !plans.is_write && plans.cases[0].planning_ms > 0.0 {
-            row.notes.push("It runs as fast as before, and takes a little longer to plan.".to_owned());
-        }
         let lags = |it: &Measurement| it.gain != Gain::Faster && it.after_ms > GENERIC_LAG * setup_ms;
         if bare_ms > GENERIC_LAG * setup_ms
             && self.statement.cases.iter().zip(&setup).any(|(case, it)| case.is_generic() && lags(it))

@@ -53,10 +53,7 @@ impl StatementPlans {
             }
             // Where only planning can have become slower, noise gets no benefit of the doubt.
             Outcome::Measured(measured) if self.runs_as_fast(*case, checked.plans[*case], measured) => {
-                // Any index on one of a dozen joined tables adds to the planning, which is priced like a write's upkeep.
-                let is_priced = self.cases[*case].planning_ms > 0.0
-                    && measured.after_ms - measured.before_ms < PLANNING_TOLERANCE_MS;
-                measured.gain == Gain::Slower && !is_priced
+                measured.gain == Gain::Slower
             }
             outcome => outcome.may_harm(),
         })
@@ -66,9 +63,7 @@ impl StatementPlans {
     fn measured_times(&self) -> (f64, f64, f64) {
         let times = |case: usize| match (self.measurement(case), &self.checked) {
             (Some(it), Some(checked))
-                if checked.plans[case] != 0
-                    || self.is_write
-                    || matches!(it.gain, Gain::Faster | Gain::Slower) =>
+                if checked.plans[case] != 0 || self.is_write || it.gain == Gain::Faster =>
             {
                 (it.before_ms, it.after_ms)
             }
