@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use afs_core::units::{duration, milliseconds};
-use afs_core::{Call, Gain, Measurement, Plan, QueryExecutor, Result, Samples, Timing};
+use afs_core::{Call, Footprint, Gain, Measurement, Plan, QueryExecutor, Result, Samples, Timing};
 
 use crate::effort::{Effort, Runs};
 use crate::estimate::{compare_apart, compare_pairs, typical};
@@ -74,6 +74,15 @@ impl<'a> Arm<'a> {
         }
         ms.extend(ms.is_empty().then_some(first_ms));
         Ok(Samples { ms, timed_out: false, rows: Some(first.rows) })
+    }
+
+    /// The call's rows and pages, and the server's time for running it. Where `again` asks for a second run, the
+    /// time is the lesser.
+    pub async fn footprint(&self, again: impl Fn(f64) -> bool) -> Result<Footprint> {
+        let first = self.after_prelude(self.session.footprint(&self.call)).await?;
+        let Some(first_ms) = first.ms.filter(|ms| again(*ms)) else { return Ok(first) };
+        let second = self.after_prelude(self.session.footprint(&self.call)).await?;
+        Ok(Footprint { ms: second.ms.map(|ms| ms.min(first_ms)), ..second })
     }
 
     /// Times the call against a control that gave the samples `earlier`. Where the control can run now, the two

@@ -54,7 +54,7 @@ pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
 pub use json_depth::within_json_depth;
 pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};
 pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};
-pub use name::{TableName, quote_ident, quote_literal};
+pub use name::{TableName, quote_element, quote_ident, quote_literal};
 pub use operator::Operator;
 pub use optimization::{Baseline, FORMAT_VERSION, Optimization};
 pub use pitr::PitrValidation;

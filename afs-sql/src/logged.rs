@@ -54,6 +54,10 @@ impl Unwrapped {
         found.map(|(_, values)| values.clone()).filter(|values| values.len() == count).unwrap_or_default()
     }
 
+    pub fn is_log(&self) -> bool {
+        !self.values.is_empty()
+    }
+
     fn push(&mut self, sql: &str, values: Option<Values>) {
         let start = self.text.len();
         self.text.extend([sql, "\n;"]);
@@ -63,7 +67,7 @@ impl Unwrapped {
 
 /// Whether some text is from Rails' log or Diesel's, and so holds values that its user did not write.
 pub fn is_logged(text: &str) -> bool {
-    !Unwrapped::new(text).values.is_empty()
+    Unwrapped::new(text).is_log()
 }
 
 /// Whether the first word of some text, if it has any, can start a statement.
@@ -143,7 +147,7 @@ impl Value {
     /// As the server takes it; the inner `None` is NULL.
     fn text(self) -> Option<Option<String>> {
         let element = |value| match value {
-            Self::Text(text) => Some(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))),
+            Self::Text(text) => Some(afs_core::quote_element(&text)),
             other => Some(other.text()?.unwrap_or("NULL".to_owned())),
         };
         Some(match self {

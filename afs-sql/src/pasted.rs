@@ -106,6 +106,8 @@ pub fn read_statement(text: &str) -> Result<Pasted> {
             }
         }
     }
+    // A log has a line for each call, and the first stands for them.
+    found.dedup_by(|a, b| script.is_log() && a.iter().map(|it| it.text).eq(b.iter().map(|it| it.text)));
     let tokens = match found[..] {
         [tokens] if !tokens.is_empty() => tokens,
         [] | [_] => {

@@ -89,8 +89,8 @@ pub(crate) enum Step {
     Neighbours(Duration, Instant),
     /// Runs the suite's three variations, as far as this time goes.
     Suite(Duration),
-    /// Checks that it keeps the answer.
-    Answer,
+    /// Checks that it keeps the answer. Where a rule proves that, the search for a counterexample gets at most this long.
+    Answer(Duration),
 }
 
 pub(crate) struct Runner<'a> {
@@ -173,9 +173,10 @@ impl<'a> Runner<'a> {
                 trial.suite = Some(suite.await?);
                 Ok(())
             }
-            Step::Answer => {
-                self.check_answer(trial).await.map_err(|e| e.context("its answer could not be checked"))
-            }
+            Step::Answer(if_proven) => self
+                .check_answer(trial, if_proven)
+                .await
+                .map_err(|e| e.context("its answer could not be checked")),
         }
     }
 
@@ -273,9 +274,11 @@ impl<'a> Runner<'a> {
         afs_verify::check(self.bench.enter(&statement.application, base).await?, &check).await
     }
 
-    async fn check_answer(&mut self, trial: &mut Trial) -> Result<()> {
+    async fn check_answer(&mut self, trial: &mut Trial, if_proven: Duration) -> Result<()> {
         let (proposal, mut calls) = (&trial.proposal, self.calls(&trial.proposal));
-        let mut finding = self.verify(proposal, calls.clone(), SEARCH_FOR_COUNTEREXAMPLES).await?;
+        let budget =
+            SEARCH_FOR_COUNTEREXAMPLES.min(proposal.proof.as_ref().map_or(Duration::MAX, |_| if_proven));
+        let mut finding = self.verify(proposal, calls.clone(), budget).await?;
         let (verdict, reason) = (finding.verdict, std::mem::take(&mut finding.reason));
         let mut witness = finding.witness.filter(|_| !finding.witness_has_real_values);
         // A model may be shown only what is wholly generated. Rows are generated around the parameters' values, which

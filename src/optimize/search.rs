@@ -38,12 +38,15 @@ const NEIGHBOURS: f64 = 0.15;
 const SUITE: f64 = 0.1;
 /// The neighbours leave this share for checking the answer.
 const ANSWER: f64 = 0.1;
+/// For searching beside a rule's proof. A search that is slow to get going takes four times as much.
+const SECOND_GUARD: f64 = 0.04;
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 
 pub(crate) struct Search<'a> {
     pub field: Field,
     terms: Terms<'a>,
     repairs: usize,
+    has_had_finalist: bool,
 }
 
 /// What every trial of the run shares.
@@ -59,7 +62,8 @@ struct Terms<'a> {
 impl<'a> Search<'a> {
     pub fn new(field: Field, options: &'a OptimizeOptions, evidence: &'a Evidence, started: Instant) -> Self {
         let (deadline, reserve_ms) = (started + options.time_budget, AtomicU64::new(RESERVE.0 as u64));
-        Self { field, terms: Terms { options, evidence, deadline, reserve_ms, skims: false }, repairs: 0 }
+        let terms = Terms { options, evidence, deadline, reserve_ms, skims: false };
+        Self { field, terms, repairs: 0, has_had_finalist: false }
     }
 
     #[cfg(feature = "postgres")]
@@ -71,6 +75,15 @@ impl<'a> Search<'a> {
     /// There is at least one runner; the first also takes the finalists.
     pub async fn run(&mut self, runners: &mut [Runner<'_>]) -> Result<Decision> {
         self.screen(runners).await?;
+        let decision = self.settle(&mut runners[0]).await?;
+        if decision.winner.is_some() || self.terms.remaining().is_zero() {
+            return Ok(decision);
+        }
+        // No finalist needed the time that was kept back, so half of it goes to what was left untried.
+        *self.terms.reserve_ms.get_mut() = (self.terms.remaining() / 2).as_millis() as u64;
+        let entries = self.field.trials.iter_mut().zip(self.field.origins.iter().copied()).enumerate();
+        let left = entries.filter(|(_, (trial, _))| trial.detail.as_deref() == Some(OUT_OF_TIME));
+        self.terms.work(&mut runners[0], &Mutex::new(left.collect::<Vec<_>>().into_iter())).await?;
         self.settle(&mut runners[0]).await
     }
 
@@ -135,7 +148,7 @@ impl<'a> Search<'a> {
     }
 
     async fn settle_finalists(&mut self, runner: &mut Runner<'_>) -> Result<()> {
-        let (mut long_shots, mut is_first) = (0, true);
+        let mut long_shots = 0;
         loop {
             let mut next = self.leader(runner)?;
             if next.is_none() && long_shots < LONG_SHOTS && !self.terms.remaining().is_zero() {
@@ -145,7 +158,7 @@ impl<'a> Search<'a> {
             let has_winner = self.score(Outlook::Final, runner)?.winner.is_some();
             let overtime = self.terms.options.time_budget.mul_f64(if has_winner { 0.0 } else { OVERTIME });
             let limit = (self.terms.deadline + overtime).saturating_duration_since(Instant::now());
-            if limit.is_zero() && !is_first {
+            if limit.is_zero() && self.has_had_finalist {
                 return Ok(());
             } else if self.try_safer_forms(at, runner).await? {
                 long_shots = 0;
@@ -165,7 +178,8 @@ impl<'a> Search<'a> {
                 }
             };
             // The first is checked to the end, or a short budget would never have anything to show.
-            let limit = if std::mem::take(&mut is_first) { Duration::MAX } else { limit };
+            let limit =
+                if std::mem::replace(&mut self.has_had_finalist, true) { limit } else { Duration::MAX };
             match tokio::time::timeout(limit, work).await {
                 Ok(outcome) => outcome?,
                 Err(_) => return give_up(runner, trial).await,
@@ -361,7 +375,9 @@ impl Terms<'_> {
 
     async fn check_answer(&self, runner: &mut Runner<'_>, trial: &mut Trial) -> Result<()> {
         self.options.progress.step(format!("Checking that {} keeps the answer", trial.proposal.id));
-        runner.take(trial, Step::Answer).await
+        let if_proven =
+            if self.skims { Duration::MAX } else { self.options.time_budget.mul_f64(SECOND_GUARD) };
+        runner.take(trial, Step::Answer(if_proven)).await
     }
 }
 

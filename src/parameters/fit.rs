@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use afs_bench::or_nothing;
+use afs_bench::{Arm, or_nothing};
 use afs_core::units::{duration, milliseconds};
 use afs_core::{Call, Case, Catalog, Fidelity, Footprint, QueryExecutor, Result};
 
@@ -267,13 +267,8 @@ pub(crate) async fn footprint(
         return Ok((recorded.rows > Some(BULK_ROWS)).then(|| Footprint { rows, ..Footprint::default() }));
     }
     let limit = recorded.ms.map_or(Duration::MAX, |ms| duration(PATIENCE.0 * ms).max(PATIENCE.1));
-    let call = call.clone().with_timeout(limit.min(call.timeout));
-    match or_nothing(session.footprint(&call).await)? {
-        Some(first) if !is_warm && first.ms < Some(WARM_UP_BELOW_MS) => {
-            or_nothing(session.footprint(&call).await)
-        }
-        found => Ok(found),
-    }
+    let arm = Arm::new(session, call.clone()).within(limit.min(call.timeout));
+    or_nothing(arm.footprint(|ms| !is_warm && ms < WARM_UP_BELOW_MS).await)
 }
 
 impl Mixture {

@@ -21,6 +21,7 @@ pub(crate) use self::fidelity::fidelity;
 pub(crate) use self::fit::{Record, footprint};
 pub(crate) use self::others::OtherValues;
 use self::pool::Pool;
+pub(crate) use self::values::array;
 use self::values::{Attempt, Pick, Values};
 
 /// The name of a sampler's rows, by which its statements are told from the application's.

@@ -414,7 +414,6 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-pub(super) fn array(items: impl IntoIterator<Item = String>) -> String {
-    let quoted = |item: String| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
-    format!("{{{}}}", items.into_iter().map(quoted).collect::<Vec<_>>().join(","))
+pub(crate) fn array(items: impl IntoIterator<Item = String>) -> String {
+    format!("{{{}}}", Vec::from_iter(items.into_iter().map(|item| afs_core::quote_element(&item))).join(","))
 }

@@ -8,6 +8,7 @@ use afs_core::{Batching, Call, Gain, QueryExecutor, Result, RowSink, Rows, State
 use afs_sql::Lookup;
 
 use super::tuner::Tuner;
+use crate::parameters::{SAMPLE, array};
 
 /// The keys of one batch: a page of a list.
 const KEYS: usize = 20;
@@ -64,12 +65,11 @@ async fn measure(
     let call = |statement: Statement| Call::new(statement, LIMIT).with_settings(like.settings.clone());
     let mut sampler = lookup.keys.with("");
     sampler.sql = format!(
-        "SELECT k FROM ({} LIMIT {SCANNED_ROWS}) afs_sample GROUP BY k ORDER BY md5(k::text) LIMIT {KEYS}",
+        "SELECT k FROM ({} LIMIT {SCANNED_ROWS}) {SAMPLE} GROUP BY k ORDER BY md5(k::text) LIMIT {KEYS}",
         sampler.sql
     );
     let keys: Vec<_> = rows(session, &call(sampler)).await?.into_iter().flatten().flatten().collect();
-    let quoted = keys.iter().map(|key| format!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\"")));
-    let batch = call(lookup.batched.with(&format!("{{{}}}", Vec::from_iter(quoted).join(","))));
+    let batch = call(lookup.batched.with(&array(keys.iter().cloned())));
     let singles: Vec<_> = keys.iter().map(|key| call(lookup.single.with(key))).collect();
 
     let mut expected = Rows::new();

@@ -76,17 +76,12 @@ impl Pace {
         call: &Call,
         planning_ms: f64,
     ) -> Result<Time> {
-        let (before, mut best) = (self.slowness(session).await?, f64::MAX);
-        for _ in 0..2 {
-            match within_limit(session.footprint(call).await)?.and_then(|found| found.ms) {
-                Some(ms) => best = best.min(ms),
-                None => return Ok(Time::AtLeast(milliseconds(call.timeout))),
-            }
-            // What a second run could take off is a small part of the whole.
-            if best < planning_ms * SMALL_PART {
-                break;
-            }
-        }
+        let (before, arm) = (self.slowness(session).await?, Arm::new(session, call.clone()));
+        // Below that, what a second run could take off is a small part of the whole.
+        let found = within_limit(arm.footprint(|ms| ms >= planning_ms * SMALL_PART).await)?;
+        let Some(best) = found.and_then(|found| found.ms) else {
+            return Ok(Time::AtLeast(milliseconds(call.timeout)));
+        };
         Ok(Time::Run(planning_ms + best / (before * self.slowness(session).await?).sqrt(), 1))
     }
 }

@@ -13,7 +13,7 @@ use afs_postgres::workload::{
 };
 
 use super::Workload;
-use crate::parameters::{self, Form, SAMPLE};
+use crate::parameters::{self, Form};
 use crate::request;
 
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
@@ -98,10 +98,7 @@ impl Survey {
         if let Some(tables) = options.only.filter(|_| is_postgres && !entries.is_empty()) {
             let only = names_leading_to(&*session, tables).await?;
             let names = |entry: &Entry| afs_sql::names_in(&entry.samples[0].sql).unwrap_or_default();
-            let is_near = |names: Vec<String>| {
-                names.iter().any(|name| only.contains(name)) && !names.iter().any(|name| name == SAMPLE)
-            };
-            entries.retain(|entry| is_near(Vec::from_iter(names(entry))));
+            entries.retain(|entry| names(entry).iter().any(|name| only.contains(name)));
         }
         let (started, database) = (Instant::now(), session.database().clone());
         let mut survey = Self { database, ignored, recorded_ms: ignored_ms, warnings, ..Self::default() };

@@ -50,6 +50,12 @@ fn pasted_values_are_used() {
         (format!("PREPARE p(numeric) AS {FROM} reader = $1; EXECUTE p(88)"), "CAST($1 AS numeric)"),
         (format!("Notice Load (9.3ms)  {FROM} reader = $1  [[\"reader\", 88]]"), "$1"),
         (
+            [88, 89]
+                .map(|id| format!("Notice Load (9.3ms)  {FROM} reader = $1  [[\"reader\", {id}]]\n"))
+                .concat(),
+            "$1",
+        ),
+        (
             format!(
                 "{prefix} LOG:  execute a: {FROM}\n\treader = $1\n{prefix} DETAIL:  Parameters: $1 = '88'"
             ),

@@ -13,7 +13,7 @@ use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use futures_util::future::join;
 use tokio_postgres::SimpleQueryMessage;
-use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::{Acting, CATALOG_LIMIT, Scope, Session};
 use crate::error::{failed, failed_in, unreadable};
@@ -24,7 +24,7 @@ type BoxedError = Box<dyn std::error::Error + Sync + Send>;
 const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 const REMEMBERED_SIGNATURES: usize = 8192;
 
-/// A statement's parameters: `unknown` for each whose type the server infers, and `text` where it cannot.
+/// A statement's parameters: `unknown` for each whose type the server infers, and else a declared type.
 #[derive(Clone, Default)]
 pub(crate) struct Signature(pub(super) Vec<Type>);
 
@@ -60,29 +60,45 @@ impl Session {
     }
 
     pub(crate) async fn read_signature(&self, call: &Call) -> Result<Signature> {
+        // A driver declares the type in `$1 IS NULL OR a = $1`, which the server cannot infer in that order.
+        let (mut untested, mut known) = (call.clone(), Vec::new());
+        if let Ok(sql) = afs_sql::parameters::without_null_tests(&call.statement.sql)
+            && sql != call.statement.sql
+        {
+            untested.statement.sql = sql;
+            known = self.infer_types(&untested, &[]).await.map(|(_, types)| types).unwrap_or_default();
+        }
+        Ok(self.infer_types(call, &known).await?.0)
+    }
+
+    /// The signature, with the `known` types where the server needs some, and the types that it then takes.
+    async fn infer_types(&self, call: &Call, known: &[Type]) -> Result<(Signature, Vec<Type>)> {
+        const TYPES: &str =
+            "SELECT pg_catalog.to_json(ARRAY(SELECT pg_catalog.json_build_array(t::text, t::oid::int8)
+            FROM pg_catalog.unnest(parameter_types) t)) FROM pg_catalog.pg_prepared_statements";
         let mut signature = Signature::default();
         loop {
             let scope = self.scope(Acting::Application(&call.settings), call.timeout).await?;
-            let count = scope.run(1, async {
-                let name = scope.prepare(call, &signature).await?;
-                let count =
-                    "SELECT pg_catalog.cardinality(parameter_types) FROM pg_catalog.pg_prepared_statements";
-                let limit = super::set_time_limit(CATALOG_LIMIT);
-                scope.json::<usize>(&format!("{limit} {count} WHERE name = '{name}'")).await
+            let types = scope.run(1, async {
+                let (name, limit) =
+                    (scope.prepare(call, &signature).await?, super::set_time_limit(CATALOG_LIMIT));
+                scope.json::<Vec<(String, u32)>>(&format!("{limit} {TYPES} WHERE name = '{name}'")).await
             });
-            match count.await {
-                Ok(count) => break signature.0.resize(count, Type::UNKNOWN),
+            match types.await {
+                Ok(types) => {
+                    signature.0.resize(types.len(), Type::UNKNOWN);
+                    let named = |(name, oid)| Type::new(name, oid, Kind::Simple, String::new());
+                    return Ok((signature, types.into_iter().map(named).collect()));
+                }
                 // As in `$1 IS NULL`, or a parameter that a rewrite has no use for.
                 Err(error) => {
-                    let index =
-                        untyped_parameter(&error).filter(|at| signature.0.get(*at) != Some(&Type::TEXT));
-                    let index = index.ok_or(error)?;
+                    let is_open = |at: &usize| signature.0.get(*at).is_none_or(|it| *it == Type::UNKNOWN);
+                    let index = untyped_parameter(&error).filter(is_open).ok_or(error)?;
                     signature.0.resize(signature.0.len().max(index + 1), Type::UNKNOWN);
-                    signature.0[index] = Type::TEXT;
+                    signature.0[index] = known.get(index).cloned().unwrap_or(Type::TEXT);
                 }
             }
         }
-        Ok(signature)
     }
 }
 

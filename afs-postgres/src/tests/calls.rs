@@ -30,6 +30,12 @@ async fn values_are_bound_whatever_their_types() {
         assert_eq!(types, ["integer[]", "mood", "text", "text", "text", "boolean"]);
         assert_eq!(description.columns[0].category, TypeCategory::Enum);
         assert_eq!(description.columns[1].type_name, "character varying");
+
+        let optional =
+            "SELECT note FROM t WHERE $1 IS NULL AND ($2 IS NULL OR id = $2) AND ($3 IS NULL OR mood = $3)";
+        let call = call_with(optional, &[None, Some("7"), Some("ok")]);
+        assert_eq!(answer(&*session, &call).await.unwrap(), "n7");
+        assert_eq!(session.time(&call).await.unwrap().rows, 1);
         assert_eq!(session.query("TABLE pg_prepared_statements", LIMIT).await.unwrap().len(), 0);
     }
 }

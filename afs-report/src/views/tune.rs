@@ -104,7 +104,12 @@ pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
 fn announce(page: &mut Page, result: &Tuning, measured: &[&TunedStatement], skipped: usize) {
     let with = |status| measured.iter().filter(|row| row.status == status).count();
     let improved = with(StatementStatus::Improved);
-    if let Some(speedup) = result.speedup.filter(|_| result.has_advice()) {
+    let is_far_off = |row: &&&TunedStatement| row.fidelity.is_some_and(|it| it.far_off);
+    let doubted = measured.iter().filter(is_far_off).filter(|row| row.status == StatementStatus::Improved);
+    if result.has_advice() && improved > 0 && doubted.count() == improved {
+        page.verdict = "The workload's gain is not known".to_owned();
+        page.lead = "The advice helps only statements whose values are unlike the recorded ones.".to_owned();
+    } else if let Some(speedup) = result.speedup.filter(|_| result.has_advice()) {
         let cut_off = measured.iter().any(|row| row.lower_bound);
         let words = |speedup| timing::comparison(speedup, true, cut_off);
         let objective =

@@ -201,6 +201,16 @@ pub fn without_literals(sql: &str) -> Result<String> {
     Ok(text + &sql[copied..])
 }
 
+/// The statement with `NULL` for each parameter before `IS`, which says nothing of that parameter's type.
+pub fn without_null_tests(sql: &str) -> Result<String> {
+    let (mut text, mut copied) = (String::new(), 0);
+    for pair in tokenize(sql)?.windows(2).filter(|it| it[0].parameter().is_some() && it[1].is("is")) {
+        text.extend([&sql[copied..pair[0].start], "NULL"]);
+        copied = pair[0].end();
+    }
+    Ok(text + &sql[copied..])
+}
+
 /// The values that a call with literals has where its form has parameters. `None` where the two do not line up.
 pub fn values_in(form: &str, call: &str) -> Option<Vec<Option<String>>> {
     let (form, call) = (tokenize(form).ok()?, tokenize(call).ok()?);

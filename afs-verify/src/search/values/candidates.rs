@@ -170,7 +170,7 @@ fn ordinary(column: &Column, category: TypeCategory) -> Vec<String> {
 
 /// Arrays or ranges made of these elements.
 fn containers(category: TypeCategory, elements: &[String], other: &str) -> Vec<String> {
-    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    let quote = afs_core::quote_element;
     let elements: Vec<_> = elements.iter().take(6).map(|text| quote(text)).collect();
     let other = quote(other);
     let each = |shape: &dyn Fn(&String) -> String| elements.iter().map(shape).collect::<Vec<_>>();
