@@ -17,12 +17,16 @@ pub(crate) async fn empty_tables(
     let tables: BTreeSet<_> = statements.iter().flat_map(|(evidence, reach)| read(evidence, reach)).collect();
     let mut empty = Vec::new();
     for table in tables {
-        let rows = or_nothing(session.query(&format!("SELECT 1 FROM {table} LIMIT 1"), LIMIT).await)?;
-        empty.extend(rows.is_some_and(|rows| rows.is_empty()).then(|| table.to_string()));
+        empty.extend(is_empty(session, table).await?.then(|| table.to_string()));
     }
     Ok((!empty.is_empty()).then(|| {
         format!("No gain can show on an empty table, and there are no rows in {}.", empty.join(", "))
     }))
+}
+
+pub(crate) async fn is_empty(session: &dyn QueryExecutor, table: &TableName) -> Result<bool> {
+    let rows = or_nothing(session.query(&format!("SELECT 1 FROM {table} LIMIT 1"), LIMIT).await)?;
+    Ok(rows.is_some_and(|rows| rows.is_empty()))
 }
 
 fn read<'e>(evidence: &'e Evidence, reach: &'e Reach) -> Vec<&'e TableName> {

@@ -11,6 +11,8 @@ pub mod apply;
 pub mod blackboard;
 mod bounds;
 #[cfg(feature = "postgres")]
+pub mod check;
+#[cfg(feature = "postgres")]
 mod demo;
 mod empty_tables;
 mod forks;
@@ -39,7 +41,7 @@ pub use afs_core::{
     Error, ErrorKind, Event, Evidence, Example, ExistingIndex, ExtendedStatistics, FORMAT_VERSION,
     ForeignKey, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition,
     IndexSpread, Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind,
-    Objective, Operator, Optimization, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode,
+    Objective, Operator, Optimization, OwnServer, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode,
     PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply,
     Result, ResultColumn, Risk, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings, Shared, Standing,
     Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind, TableName, Timing, Trial,
@@ -57,6 +59,8 @@ pub use afs_report::Report;
 pub use afs_sql::{Framework, MigrationFile};
 #[cfg(feature = "postgres")]
 pub use apply::{Advice, Applied, ApplyOptions, ApplyStatus, Migration, apply, emit, rollback};
+#[cfg(feature = "postgres")]
+pub use check::{Check, CheckOptions, CheckVerdict, check};
 #[cfg(feature = "postgres")]
 pub use demo::demo;
 pub use forks::{ForkList, clean_forks, list_forks, validate_pitr};

@@ -20,6 +20,7 @@ const FORMATS: &[(&str, Generate)] = &[
     ("optimize", written::<Optimization>),
     ("verify", written::<crate::Verification>),
     ("tune", written::<Tuning>),
+    ("check", written::<afs_core::check::Check>),
     ("recommend", written::<RecommendationResult>),
     #[cfg(feature = "postgres")]
     ("apply", written::<crate::Applied>),

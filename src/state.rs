@@ -44,7 +44,7 @@ impl StateDir {
         Ok(folder)
     }
 
-    /// Saves a result under `runs`, and returns its path. `optimize` and `tune` save their own.
+    /// Saves a result under `runs`, and returns its path. `optimize`, `tune` and `check` save their own.
     pub fn keep(&self, result: &impl Serialize) -> Result<PathBuf> {
         let path = self.run_path(&Self::new_run_id());
         self.write_run(&path, result).map(|()| path)
@@ -109,3 +109,4 @@ macro_rules! saved {
 
 saved!(Optimization);
 saved!(Tuning);
+saved!(afs_core::check::Check);

@@ -43,7 +43,11 @@ struct Site {
 
 impl Site {
     async fn open(provider: &dyn ForkProvider, request: &ForkRequest) -> Result<Self> {
-        Ok(Self { sessions: Vec::new(), control: None, fork: provider.create(request).await? })
+        Ok(Self::on(provider.create(request).await?))
+    }
+
+    fn on(fork: Box<dyn Fork>) -> Self {
+        Self { sessions: Vec::new(), control: None, fork }
     }
 
     fn is_for(&self, application: &Application) -> bool {
@@ -78,7 +82,10 @@ pub struct Bench {
     site: Site,
     /// A second fork, which stays as the source is.
     spare: Option<Site>,
-    provider: Arc<dyn ForkProvider>,
+    /// Where the fork has been changed for good, the one on which the control runs.
+    twin: Option<Site>,
+    /// Absent where a new fork would be unlike the one in use.
+    provider: Option<Arc<dyn ForkProvider>>,
     request: ForkRequest,
     /// What drops each committed index; nothing once it is gone.
     drops: Vec<String>,
@@ -100,14 +107,29 @@ pub struct Bench {
 impl Bench {
     /// Makes a fork.
     pub async fn open(provider: Arc<dyn ForkProvider>, request: ForkRequest) -> Result<Self> {
-        let mut site = Site::open(&*provider, &request).await?;
+        let fork = provider.create(&request).await?;
+        Ok(Self { provider: Some(provider), ..Self::between(None, fork, request).await? })
+    }
+
+    /// Takes over a fork that has been changed for good, and one that is as it was before. A comparison's first
+    /// state is then on that one.
+    pub async fn between(
+        before: Option<Box<dyn Fork>>,
+        after: Box<dyn Fork>,
+        request: ForkRequest,
+    ) -> Result<Self> {
+        let (mut site, mut twin) = (Site::on(after), before.map(Site::on));
+        if let Some(twin) = &mut twin {
+            twin.turn_to(&request.application).await?;
+        }
         site.turn_to(&request.application).await?;
         let (spare, drops, built, analysed, layers, stage, is_apart, sentinel) = Default::default();
         let build_limit = DROP_LIMIT;
         Ok(Self {
             site,
             spare,
-            provider,
+            twin,
+            provider: None,
             request,
             drops,
             built,
@@ -139,6 +161,9 @@ impl Bench {
     /// An application's session with the database in this state. What is in place already is not built again. With
     /// nothing hidden and no changes, it is in no transaction.
     pub async fn enter(&mut self, application: &Application, state: &State) -> Result<&dyn QueryExecutor> {
+        if let Some(twin) = &mut self.twin {
+            twin.turn_to(application).await?;
+        }
         let wanted: BTreeSet<_> =
             state.hidden.iter().copied().filter(|at| !self.drops[*at].is_empty()).collect();
         let is_same_session = self.site.is_for(application);
@@ -165,6 +190,20 @@ impl Bench {
         Ok(self.site.session())
     }
 
+    /// An application's sessions before and after the lasting change. With one fork, they are the same.
+    pub async fn sides(&mut self, application: &Application) -> Result<[&dyn QueryExecutor; 2]> {
+        self.enter(application, &State::default()).await?;
+        Ok([self.twin.as_ref().unwrap_or(&self.site).session(), self.site.session()])
+    }
+
+    /// Deletes the fork that is as it was before, so that states are compared on top of the change.
+    pub async fn drop_twin(&mut self) -> Result<()> {
+        match self.twin.take() {
+            Some(twin) => twin.close().await,
+            None => Ok(()),
+        }
+    }
+
     /// A session in no transaction, for work that may be done as any application.
     pub async fn release(&mut self) -> Result<&dyn QueryExecutor> {
         self.roll_back_to(0).await?;
@@ -186,8 +225,10 @@ impl Bench {
     pub async fn recover(&mut self) -> Result<()> {
         (self.stage, self.layers) = (None, Vec::new());
         self.roll_back_to(0).await?;
-        let session = self.site.fork.connect(&self.request.application).await?;
-        (self.site.sessions, self.site.control) = (vec![(self.request.application.clone(), session)], None);
+        for site in [&mut self.site].into_iter().chain(&mut self.twin) {
+            let session = site.fork.connect(&self.request.application).await?;
+            (site.sessions, site.control) = (vec![(self.request.application.clone(), session)], None);
+        }
         Ok(())
     }
 
@@ -195,11 +236,12 @@ impl Bench {
     /// takes over. Returns false where there can be none.
     async fn branch(&mut self) -> Result<bool> {
         let Some((application, _)) = self.site.sessions.first() else { return Ok(false) };
+        let Some(provider) = &self.provider else { return Ok(false) };
         let spare = match &mut self.spare {
             Some(spare) => spare,
             // It would lack them.
             None if !self.drops.is_empty() => return Ok(false),
-            None => match Site::open(&*self.provider, &self.request).await {
+            None => match Site::open(&**provider, &self.request).await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
                 site => self.spare.insert(site?),
             },
@@ -246,8 +288,9 @@ impl Bench {
 
     /// A call without the staged changes.
     pub(crate) fn control(&self, call: Call) -> Arm<'_> {
-        match (&self.spare, &self.stage, &self.site.control) {
-            (Some(spare), ..) if self.is_apart => Arm::new(spare.session(), call),
+        let apart = self.twin.as_ref().or(self.spare.as_ref().filter(|_| self.is_apart));
+        match (apart, &self.stage, &self.site.control) {
+            (Some(apart), ..) => Arm::new(apart.session(), call),
             // A second session reads the same pages. A write there would wait for the build's lock.
             (_, Some(stage), Some(beside)) if !stage.locks_readers && !call.statement.kind.is_write() => {
                 Arm::new(&**beside, call)
@@ -313,7 +356,8 @@ impl Bench {
     /// Drops what was added, since a fork that the user supplied lives on, and deletes the forks.
     pub async fn close(mut self) -> Result<()> {
         let discarded = self.discard(&self.built.clone()).await;
-        let closed = self.site.close().await.and(discarded);
+        let twin = self.drop_twin().await;
+        let closed = self.site.close().await.and(discarded).and(twin);
         match self.spare {
             Some(spare) => spare.close().await.and(closed),
             None => closed,

@@ -100,6 +100,11 @@ impl Effort {
         }
     }
 
+    /// For a call that looked worse once, before that is held against a change.
+    pub fn reassess(allowance: Duration) -> Self {
+        Self { enough_pairs: 15, most_pairs: 100, ..Self::assess(allowance) }
+    }
+
     /// For a call that only has to come to no harm.
     pub fn guard(allowance: Duration) -> Self {
         Self {

@@ -57,7 +57,7 @@ impl ApplicationArgs {
     }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.trim().to_lowercase(), value.trim().to_owned()))
 }

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Application, Call, Database, Progress, Result, TableName};
+use crate::check::Step;
+use crate::{Application, Call, Database, Error, Progress, Result, Settings, TableName};
 
 /// What a fork has to hold.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,15 @@ pub struct ForkRequest {
     pub at: Option<String>,
     /// Where to say what is being copied.
     pub progress: Progress,
+}
+
+/// A server that is started for one fork alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnServer {
+    /// What it starts with, beyond the source's settings.
+    pub settings: Settings,
+    /// A major version, or the folder of its programs; by default the source's.
+    pub version: Option<String>,
 }
 
 /// Whether anything still uses a fork.
@@ -64,6 +74,17 @@ pub struct ForkInfo {
 pub trait Fork: Database {
     /// What it is.
     fn info(&self) -> &ForkInfo;
+
+    /// A second fork with the very same rows, beside this one or on a server of its own. The caller holds no
+    /// session on this one meanwhile.
+    async fn twin(&mut self, _server: Option<&OwnServer>) -> Result<Box<dyn Fork>> {
+        Err(Error::unsupported("a copy of a fork"))
+    }
+
+    /// Runs the user's own statements for good, and notes in each step what it took and locked.
+    async fn migrate(&self, _steps: &mut [Step], _progress: &Progress) -> Result<()> {
+        Err(Error::unsupported("running a migration on a fork"))
+    }
 
     /// Deletes it, ending any session that is still on it.
     async fn delete(self: Box<Self>) -> Result<()>;

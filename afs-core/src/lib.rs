@@ -6,6 +6,7 @@
 pub mod apply;
 mod catalog;
 mod change;
+pub mod check;
 mod discretion;
 mod draft_json;
 mod error;
@@ -50,7 +51,7 @@ pub use executor::{
     ResultColumn, RowSink, Rows, Timing,
 };
 pub use footprint::{Fidelity, Footprint};
-pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState};
+pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, OwnServer};
 pub use json_depth::within_json_depth;
 pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};
 pub use measurement::{BenchmarkResult, Gain, Interval, Measurement, Storage, Suite, SuiteTest};

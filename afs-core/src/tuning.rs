@@ -91,11 +91,11 @@ pub enum StatementStatus {
 pub struct WritePrice {
     /// The WAL that it writes today.
     pub wal_bytes_before: f64,
-    /// The WAL that it writes with the advice.
+    /// The WAL that it writes with the change.
     pub wal_bytes_after: f64,
     /// The share of its updates that need no index entry today, where their page has room.
     pub hot_before: Option<f64>,
-    /// The same with the advice.
+    /// The same with the change.
     pub hot_after: Option<f64>,
     /// That share over all of its table's updates, by the source's counters.
     pub hot_at_source: Option<f64>,

@@ -12,6 +12,7 @@ mod reach;
 mod sandbox;
 mod server;
 mod session;
+mod setting;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod workload;
@@ -20,5 +21,6 @@ pub mod workload;
 mod tests;
 
 pub use connection::Postgres;
-pub use fork::{ForkOptions, LocalForks, check_isolation, finish_blocking};
+pub use fork::{ForkOptions, LocalForks, admit_steps, check_isolation, finish_blocking};
 pub use server::{PrivateServer, Programs, ServerOptions};
+pub use setting::{SettingScope, setting_scope};

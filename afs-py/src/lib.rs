@@ -6,6 +6,7 @@
 mod apply;
 mod blackboard;
 mod bridge;
+mod check;
 mod decide;
 mod emit;
 mod extension;
@@ -47,6 +48,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<blackboard::Found>()?;
     module.add_function(wrap_pyfunction!(apply::apply, module)?)?;
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
+    module.add_function(wrap_pyfunction!(check::check, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;
     module.add_function(wrap_pyfunction!(emit::emit, module)?)?;
     module.add_function(wrap_pyfunction!(forks::clean_forks, module)?)?;

@@ -7,16 +7,17 @@ use crate::bridge::{self, raise};
 
 #[pyfunction]
 pub(crate) fn report(py: Python<'_>, result: &str, format: &str, redact: bool) -> PyResult<String> {
-    let write = match format {
-        "html" => Report::to_html,
-        "html_fragment" => Report::to_html_fragment,
-        "markdown" => Report::to_markdown,
+    let write: fn(&Report) -> afs::Result<String> = match format {
+        "html" => |report| Ok(report.to_html()),
+        "html_fragment" => |report| Ok(report.to_html_fragment()),
+        "markdown" => |report| Ok(report.to_markdown()),
+        "junit" => Report::to_junit,
         _ => {
             let error = Error::input(format!("unknown format {format:?}"));
-            return Err(raise(error.with_hint("use html, html_fragment or markdown")));
+            return Err(raise(error.with_hint("use html, html_fragment, markdown or junit")));
         }
     };
-    bridge::blocking(py, |_| Report::from_json(result).map(|report| write(&report.redact(redact))))?
+    bridge::blocking(py, |_| Report::from_json(result).and_then(|report| write(&report.redact(redact))))?
         .map_err(raise)
 }
 

@@ -3,6 +3,7 @@
 //! Each result has one view, which makes a page. A page is then printed as text, Markdown or HTML.
 
 mod html;
+mod junit;
 mod layout;
 mod markdown;
 mod mask;
@@ -15,6 +16,6 @@ pub mod text;
 mod views;
 
 pub use layout::{drives_terminal, printable, shortened, table};
-pub use masked::{masked_optimization, masked_tuning};
+pub use masked::{masked_check, masked_optimization, masked_tuning};
 pub use models::prompts;
 pub use report::Report;

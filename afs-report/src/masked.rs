@@ -2,6 +2,7 @@
 //!
 //! Parameter values, plans and witnesses stay as they are, so a caller still passes on only the fields it names.
 
+use afs_core::check::Check;
 use afs_core::{Change, Optimization, Trial, Tuning};
 
 use crate::mask::Mask;
@@ -47,6 +48,25 @@ pub fn masked_tuning(result: &Tuning) -> Tuning {
     }
     let advice = masked.advice.iter_mut().flat_map(|it| it.warnings.iter_mut().chain([&mut it.title]));
     edit(advice.chain(&mut masked.warnings), |text| mask.prose(text));
+    masked
+}
+
+/// The result of `check`, with its steps, statements, errors, cures and warnings masked.
+pub fn masked_check(result: &Check) -> Check {
+    let (mut masked, mut mask) = (result.clone(), Mask::new(false));
+    views::check::learn(result, &mut mask);
+    for step in &mut masked.steps {
+        edit(step.online.iter_mut().chain([&mut step.sql]), |sql| mask.sql(sql));
+    }
+    for row in &mut masked.statements {
+        let tuned = views::check::as_tuned(row);
+        let query = row.cure.iter_mut().filter_map(|cure| cure.proposal.query.as_mut());
+        edit(query.chain([&mut row.sql]), |sql| views::statements::text(&tuned, sql, &mask));
+        row.cure.iter_mut().for_each(|cure| mask_trial(cure, &mask));
+        edit(&mut row.error, |error| mask.server_message(error));
+        edit(row.notes.iter_mut().chain(&mut row.reason), |text| mask.prose(text));
+    }
+    edit(masked.warnings.iter_mut().chain(&mut masked.inconclusive), |text| mask.prose(text));
     masked
 }
 

@@ -1,6 +1,7 @@
 //! Any result, as a page to share.
 
 use afs_core::apply::Applied;
+use afs_core::check::Check;
 use afs_core::replay::Replay;
 use afs_core::verify::Verification;
 use afs_core::{Error, FORMAT_VERSION, Optimization, PitrValidation, Result, Tuning, within_json_depth};
@@ -11,11 +12,11 @@ use serde_json::Value;
 
 use crate::mask::{HIDDEN, Mask};
 use crate::page::Page;
-use crate::views::{apply, optimize, pitr, recommend, replay, tune, verify};
-use crate::{html, markdown};
+use crate::views::{apply, check, optimize, pitr, recommend, replay, tune, verify};
+use crate::{html, junit, markdown};
 
-const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, recommend, apply, rollback, validate-pitr or \
-                            blackboard replay printed with --json, or a file of .afs/runs";
+const WHAT_TO_GIVE: &str = "give what optimize, verify, tune, check, recommend, apply, rollback, validate-pitr \
+                            or blackboard replay printed with --json, or a file of .afs/runs";
 
 /// A result as HTML or Markdown, with no table's values in it.
 ///
@@ -41,6 +42,7 @@ pub struct Report {
 enum Subject {
     Optimization(Box<Optimization>),
     Tuning(Box<Tuning>),
+    Check(Box<Check>),
     Verification(Box<Verification>),
     Recommendation(Box<RecommendationResult>),
     Applied(Box<Applied>),
@@ -49,7 +51,7 @@ enum Subject {
 }
 
 impl Report {
-    /// The report of what `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback`, `validate_pitr` or
+    /// The report of what `optimize`, `verify`, `tune`, `check`, `recommend`, `apply`, `rollback`, `validate_pitr` or
     /// `replay` returned. Anything else is an error.
     pub fn new(result: &impl Serialize) -> Result<Self> {
         Self::from_json(&serde_json::to_string(result).map_err(|cause| Error::input(cause.to_string()))?)
@@ -70,6 +72,7 @@ impl Report {
         let subject = match value["command"].as_str() {
             Some("optimize") => Subject::Optimization(read(&value)?),
             Some("tune") => Subject::Tuning(read(&value)?),
+            Some("check") if value.get("verdict").is_some() => Subject::Check(read(&value)?),
             Some("verify") => Subject::Verification(read(&value)?),
             Some("apply" | "rollback") if value.get("status").is_some() => Subject::Applied(read(&value)?),
             Some("blackboard replay") => Subject::Replay(read(&value)?),
@@ -101,6 +104,18 @@ impl Report {
         markdown::document(&self.page())
     }
 
+    /// JUnit XML, with a test for each step and each statement. Only the result of `check` has that.
+    pub fn to_junit(&self) -> Result<String> {
+        let Subject::Check(result) = &self.subject else {
+            return Err(Error::input("only the result of check can be written as JUnit XML"));
+        };
+        Ok(junit::document(
+            "afs check",
+            result.elapsed_ms,
+            &check::test_cases(result, Mask::new(self.redact)),
+        ))
+    }
+
     fn page(&self) -> Page {
         let mut page = self.page_under(Mask::new(self.redact));
         page.footer.push(if self.redact {
@@ -117,6 +132,7 @@ impl Report {
         match &self.subject {
             Subject::Optimization(result) => optimize::page(result, mask),
             Subject::Tuning(result) => tune::page(result, mask),
+            Subject::Check(result) => check::page(result, mask),
             Subject::Verification(result) => verify::page(result, mask),
             Subject::Recommendation(result) => recommend::page(result, mask, false),
             Subject::Applied(result) => apply::page(result, mask),

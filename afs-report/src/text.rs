@@ -1,6 +1,7 @@
 //! Results as the commands print them. A terminal is the user's own, so unlike a [`Report`] this hides no value.
 
 use afs_core::apply::Applied;
+use afs_core::check::Check;
 use afs_core::replay::Replay;
 use afs_core::verify::Verification;
 use afs_core::{Optimization, PitrValidation, Result, Tuning};
@@ -21,6 +22,11 @@ pub fn optimization(result: &Optimization) -> String {
 /// The changes for a workload, and each statement before and after.
 pub fn tuning(result: &Tuning) -> String {
     document(&views::tune::page(result, Mask::none()))
+}
+
+/// The verdict on a change, with what it breaks and what it blocks.
+pub fn check(result: &Check) -> String {
+    document(&views::check::page(result, Mask::none()))
 }
 
 /// The verdict, with its counterexample.

@@ -237,6 +237,14 @@ impl Fork for TigerFork {
         &self.info
     }
 
+    async fn migrate(
+        &self,
+        steps: &mut [afs_core::check::Step],
+        progress: &afs_core::Progress,
+    ) -> Result<()> {
+        self.database.migrate(steps, progress).await
+    }
+
     async fn delete(self: Box<Self>) -> Result<()> {
         let Self { database, mut order, .. } = *self;
         if let Err(error) = database.delete().await {

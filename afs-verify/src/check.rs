@@ -70,6 +70,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     let volatile = &check.reach.volatile_functions;
     let judge = Judge {
         session,
+        elsewhere: None,
         original: Side { call: check.original.clone(), parameters: described.parameters.len() },
         candidate: Side { call: check.candidate.clone(), parameters: theirs.parameters.len() },
         shape: Shape::of(original, &described.columns, &catalog, volatile, engine),

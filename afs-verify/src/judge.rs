@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result};
+use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result, RowSink};
 
 use crate::Difference;
 use crate::answer::{Answer, Expectation, Flaw, Layout, Mismatch};
@@ -42,9 +42,26 @@ pub(crate) struct Side {
     pub parameters: usize,
 }
 
+/// Another database, on which the candidate runs.
+#[derive(Clone)]
+pub(crate) struct Elsewhere<'a> {
+    pub session: &'a dyn QueryExecutor,
+    /// The places of the original's columns in its answer.
+    pub columns: Vec<usize>,
+}
+
+struct Projected<'a>(Answer, &'a [usize]);
+
+impl RowSink for Projected<'_> {
+    fn row(&mut self, result: usize, values: &[Option<&str>]) -> Result<()> {
+        self.0.row(result, &Vec::from_iter(self.1.iter().map(|at| values.get(*at).copied().flatten())))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Judge<'a> {
     pub session: &'a dyn QueryExecutor,
+    pub elsewhere: Option<Elsewhere<'a>>,
     pub original: Side,
     pub candidate: Side,
     pub shape: Shape,
@@ -84,13 +101,20 @@ impl Judge<'_> {
             call.statement.sql = sql.to_owned();
         }
         let mut answer = Answer::new(self.layouts.len());
-        answer.affected = self.session.answer(&call, &self.effects(), &mut answer).await?;
-        Ok(answer)
+        let affected = self.session.answer(&call, &self.effects(), &mut answer).await?;
+        Ok(answer.affecting(affected))
     }
 
     /// The candidate's answer, or its own error. The outer error is the setup's or the connection's.
     pub async fn run_candidate(&self, sql: Option<&str>, params: &Params) -> Result<Result<Answer>> {
-        let answer = with_setup(self.session, self.setup, self.run(&self.candidate, sql, params)).await?;
+        let answer = match &self.elsewhere {
+            Some(Elsewhere { session, columns }) => {
+                let mut sink = Projected(Answer::new(1), columns);
+                let affected = session.answer(&self.candidate.call, &[], &mut sink).await;
+                affected.map(|affected| sink.0.affecting(affected))
+            }
+            None => with_setup(self.session, self.setup, self.run(&self.candidate, sql, params)).await?,
+        };
         match answer {
             Err(error) if !is_statement_error(&error) => Err(error),
             answer => Ok(answer),

@@ -2,6 +2,8 @@
 
 mod background;
 mod entries;
+#[cfg(feature = "postgres")]
+mod findings;
 mod lessons;
 pub(crate) mod revision;
 mod semantics;
@@ -10,7 +12,7 @@ mod tests;
 
 use std::path::PathBuf;
 
-use afs_blackboard::{Blackboard, benchmark_for_database};
+use afs_blackboard::{Blackboard, Entry, benchmark_for_database};
 use afs_core::{Background, DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
 
 use crate::StateDir;
@@ -100,19 +102,39 @@ impl Memory {
     /// Records every trial. If that fails the result still stands, with a warning.
     pub(crate) async fn record(&self, state: Option<&StateDir>, result: &mut Optimization) {
         // Without a fork nothing was measured, and estimates would pass for experience.
-        let Some((board, benchmark)) = self.place(state, &result.database).filter(|_| result.fork.is_some())
-        else {
-            return;
-        };
-        let entries = entries::of_run(result, &benchmark, self.query_name.as_deref());
+        if result.fork.is_some() {
+            let entries = |benchmark: &str| entries::of_run(result, benchmark, self.query_name.as_deref());
+            let failure = self.append(state, &result.database, entries).await;
+            result.warnings.extend(failure);
+        }
+    }
+
+    /// The same for each statement that a check found to change.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn record_check(&self, state: Option<&StateDir>, result: &mut afs_core::check::Check) {
+        let failure =
+            self.append(state, &result.database, |benchmark| findings::of_check(result, benchmark)).await;
+        result.warnings.extend(failure);
+    }
+
+    /// `entries` is given the benchmark's name. Returns the warning for a failure.
+    async fn append(
+        &self,
+        state: Option<&StateDir>,
+        database: &DatabaseInfo,
+        entries: impl FnOnce(&str) -> Vec<Entry>,
+    ) -> Option<String> {
+        let (board, benchmark) = self.place(state, database)?;
+        let entries = entries(&benchmark);
         let state = state.filter(|_| self.folder.is_none() && !entries.is_empty()).cloned();
         let append = move || {
             state.map(|state| state.folder("blackboard")).transpose()?;
             Ok(board.append_all(&entries)?)
         };
-        if let Err(error) = off_thread(append).await {
-            result.warnings.push(format!("The trials were not recorded on the blackboard: {error}"));
-        }
+        off_thread(append)
+            .await
+            .err()
+            .map(|error| format!("The trials were not recorded on the blackboard: {error}"))
     }
 
     fn place(&self, state: Option<&StateDir>, database: &DatabaseInfo) -> Option<(Blackboard, String)> {

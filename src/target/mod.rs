@@ -181,6 +181,19 @@ impl Target {
         Ok(Arc::clone(&self.parts()?.forks))
     }
 
+    /// The same source, copied into a private server. `None` where another way of forking was given.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn on_private_server(&self) -> Option<Self> {
+        let may = matches!(self.method(), Ok(None | Some(ForkMethod::Copy))) && self.fork_server.is_none();
+        may.then(|| self.clone().fork(ForkMethod::Copy))
+    }
+
+    /// Another database, which is forked in the same way.
+    #[must_use]
+    pub fn beside(&self, db: &str) -> Self {
+        Self { db: Some(db.to_owned()), custom: None, built: OnceLock::new(), ..self.clone() }
+    }
+
     /// The same source, forked by Tiger Cloud unless another method was given.
     pub(crate) fn or_tiger(&self) -> Self {
         let chosen = self.method.is_some() || self.fork_server.is_some() || self.fork_db.is_some();

@@ -42,7 +42,7 @@ impl Target {
     }
 
     /// The method that was given or that another option implies.
-    pub(super) fn method(&self) -> Result<Option<ForkMethod>> {
+    pub(crate) fn method(&self) -> Result<Option<ForkMethod>> {
         let options = [
             (self.fork_server.is_some(), ForkMethod::Copy, "--fork-server goes with --fork copy"),
             (self.fork_db.is_some(), ForkMethod::Existing, "--fork-db goes with --fork existing"),

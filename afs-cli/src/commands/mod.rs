@@ -3,6 +3,7 @@
 mod apply;
 mod blackboard;
 mod blackboard_text;
+mod check;
 mod completions;
 mod demo;
 mod forks;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Optimize(Box<optimize::Args>),
     /// Make a whole workload faster: choose the changes that help most, and slow nothing
     Tune(Box<tune::Args>),
+    /// Try a migration, a setting or an upgrade on a fork, and say what it slows, breaks or blocks
+    Check(Box<check::Args>),
     /// Find patterns in how a workload uses its schema, and recommend changes
     Recommend(Box<recommend::Arguments>),
     /// Check that a rewrite keeps the answer, and find the rows on which it does not
@@ -40,7 +43,7 @@ pub(crate) enum Command {
     Report(report::Args),
     /// Import, search, replay and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
-    /// Serve optimize, verify, tune, recommend and blackboard search to other agents, over MCP
+    /// Serve optimize, verify, tune, check, recommend and blackboard search to other agents, over MCP
     Mcp(crate::mcp::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
@@ -59,6 +62,7 @@ impl Command {
             Self::Optimize(arguments) => arguments.run(console).await,
             Self::Recommend(arguments) => arguments.run(console).await,
             Self::Tune(arguments) => arguments.run(console).await,
+            Self::Check(arguments) => arguments.run(console).await,
             Self::Verify(arguments) => arguments.run(console).await,
             Self::Apply(arguments) => arguments.run(console).await,
             Self::Rollback(arguments) => arguments.run(console).await,

@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// The file to write [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// [default: markdown for a file that ends in .md, else html]
+    /// [default: markdown for a file that ends in .md, junit for .xml, else html]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// Hide every literal and comment too, in SQL and in prose
@@ -27,11 +27,31 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+pub(super) enum Format {
     Html,
     // A file's extension is read as a format.
     #[value(alias = "md")]
     Markdown,
+    #[value(alias = "xml")]
+    Junit,
+}
+
+impl Format {
+    pub(super) fn of(file: &Path) -> Option<Self> {
+        clap::ValueEnum::from_str(file.extension()?.to_str()?, true).ok()
+    }
+
+    pub(super) fn text(self, report: &Report) -> Result<String> {
+        match self {
+            Self::Html => Ok(report.to_html()),
+            Self::Markdown => Ok(report.to_markdown()),
+            Self::Junit => report.to_junit(),
+        }
+    }
+}
+
+pub(super) fn write(file: &Path, text: &str) -> Result<()> {
+    std::fs::write(file, text).map_err(|cause| Error::io(format_args!("write {}", file.display()), cause))
 }
 
 impl Args {
@@ -39,14 +59,9 @@ impl Args {
         let json = read_text(&self.result, JSON_LIMIT).await?;
         let report = Report::from_json(&json).map_err(|error| error.context(self.result.display()))?;
         let output = self.output.filter(|path| path != Path::new("-"));
-        let named = output
-            .as_ref()
-            .and_then(|path| clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok());
+        let named = output.as_deref().and_then(Format::of);
         let format = self.format.or(named).unwrap_or(Format::Html);
-        let text = match format {
-            Format::Html => report.redact(self.redact).to_html(),
-            Format::Markdown => report.redact(self.redact).to_markdown(),
-        };
+        let text = format.text(&report.redact(self.redact))?;
         let mut outcome = json!({ "format_version": FORMAT_VERSION, "command": "report", "format": format });
         let Some(path) = output else {
             outcome["text"] = text.as_str().into();
@@ -59,8 +74,7 @@ impl Args {
         if self.format.or(named).is_none() && path.extension().is_some_and(|extension| extension != "htm") {
             console.note("The report is HTML, whatever its name; the other format is markdown.");
         }
-        std::fs::write(&path, text)
-            .map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
+        write(&path, &text)?;
         outcome["file"] = path.display().to_string().into();
         console.result(&outcome, |_| format!("Wrote {}", path.display()))?;
         Ok(Exit::Done)

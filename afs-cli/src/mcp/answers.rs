@@ -2,8 +2,9 @@
 //! plans that quote them stay behind.
 
 use afs::blackboard::Entry;
+use afs::check::{CheckStatus, CheckedStatement};
 use afs::recommend::RecommendationResult;
-use afs::{Discretion, Optimization, Tuning, Verification};
+use afs::{Check, Discretion, Error, Optimization, Tuning, Verification};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -60,6 +61,34 @@ pub(super) fn tuning(result: &Tuning) -> Value {
     answer.insert("note".into(), "The file in saved_to says why a statement was skipped.".into());
     answer.extend([("advice".into(), advice.collect()), ("statements".into(), statements.collect())]);
     answer.into()
+}
+
+pub(super) fn check(result: &Check) -> Value {
+    let result = &afs_report::masked_check(result);
+    let mut answer = pick(result, "format_version verdict steps inconclusive warnings saved_to");
+    let statement = |row: &CheckedStatement| {
+        let mut shown = pick(row, "id status reason error accepted tolerated before_ms after_ms write notes");
+        // One that was skipped may be anything, even a statement that sets a password.
+        shown.extend((row.status != CheckStatus::Skipped).then(|| pick(row, "sql")).into_iter().flatten());
+        shown.insert(
+            "cure".into(),
+            json!(row.cure.as_ref().map(|cure| pick(cure, "setup query settings speedup"))),
+        );
+        shown
+    };
+    answer.insert("statements".into(), result.statements.iter().map(statement).collect());
+    answer.into()
+}
+
+/// A step that fails on a row may quote it.
+pub(super) fn failed_step(error: Error) -> Error {
+    match error.sqlstate().zip(error.message().split_once(" failed: ")) {
+        Some((code, (step, _))) if !code.starts_with("42") => Error::new(
+            error.kind(),
+            format!("{step} failed: {}", Discretion::default().server_message("?", Some(code))),
+        ),
+        _ => error,
+    }
 }
 
 pub(super) fn recommendation(result: &RecommendationResult) -> Value {

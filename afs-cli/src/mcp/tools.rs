@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use afs::blackboard::{Blackboard, Filter};
 use afs::{
-    Application, Draft, Error, Memory, OptimizeOptions, Progress, Result, Target, TuneOptions, VerifyOptions,
-    Workload,
+    Application, CheckOptions, Draft, Error, Memory, OptimizeOptions, Progress, Result, Target, TuneOptions,
+    VerifyOptions, Workload,
 };
+use afs_sql::migration::{Extent, extent, holds_code, read_steps};
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use super::answers;
 
 const MOST_ENTRIES: usize = 100;
 /// A fork takes room, and may be billed.
-const FORKING: [&str; 3] = ["optimize", "verify", "tune"];
+const FORKING: [&str; 4] = ["optimize", "verify", "tune", "check"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -77,6 +78,27 @@ struct Tune {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+struct Check {
+    /// SQL to run on a fork, in order. DO blocks, functions and whatever acts on the whole server are refused.
+    migration: Option<String>,
+    /// Planner or memory settings to compare with today's.
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
+    /// The workload's statements, one to an item; by default those in pg_stat_statements.
+    #[serde(default)]
+    statements: Vec<String>,
+    /// Whether steps may block reads or writes.
+    #[serde(default)]
+    allow_blocking: bool,
+    /// The ids of the statements that are meant to change.
+    #[serde(default)]
+    accept: Vec<String>,
+    /// 600 by default.
+    time_budget_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Recommend {}
 
 #[derive(Deserialize, JsonSchema)]
@@ -115,6 +137,10 @@ pub(super) fn list() -> Vec<Tool> {
             "tune",
             "Chooses the set of changes that helps a whole workload most, by measuring. PostgreSQL only.",
         ),
+        tool::<Check>(
+            "check",
+            "Runs a migration or a setting on a fork, and says what it slows, breaks or blocks. PostgreSQL only.",
+        ),
         tool::<Recommend>(
             "recommend",
             "Recommends schema changes from the database's workload. Its figures are estimates. PostgreSQL only.",
@@ -135,6 +161,7 @@ impl Tools {
             "optimize" => self.optimize(read(arguments)?, progress).await,
             "verify" => self.verify(read(arguments)?, progress).await,
             "tune" => self.tune(read(arguments)?, progress).await,
+            "check" => self.check(read(arguments)?, progress).await,
             "recommend" => self.recommend(read(arguments)?).await,
             _ => self.search(read(arguments)?),
         }
@@ -168,7 +195,7 @@ impl Tools {
     }
 
     async fn tune(&self, call: Tune, progress: Progress) -> Result<Value> {
-        call.statements.iter().map(String::as_str).try_for_each(admit)?;
+        let workload = workload(call.statements)?;
         let mut options = TuneOptions::default()
             .application(self.application.clone())
             .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
@@ -176,10 +203,29 @@ impl Tools {
         options = seconds(call.time_budget_seconds).fold(options, TuneOptions::time_budget);
         let budget = call.storage_budget_mb.map(|mb| u64::from(mb) << 20);
         options = budget.into_iter().fold(options, TuneOptions::storage_budget);
-        let numbered = (1..).zip(call.statements);
-        let workload =
-            numbered.fold(Workload::default(), |workload, (n, sql)| workload.sql(format!("s{n}"), sql));
         Ok(answers::tuning(&afs::tune(&workload, &self.target, &options).await?))
+    }
+
+    async fn check(&self, call: Check, progress: Progress) -> Result<Value> {
+        let mut options = CheckOptions::default()
+            .workload(workload(call.statements)?)
+            .application(self.application.clone())
+            .allow_blocking(call.allow_blocking)
+            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
+            .progress(progress);
+        if let Some(sql) = call.migration {
+            admit_migration(&sql)?;
+            options = options.migration("migration", sql);
+        }
+        for (name, value) in call.settings {
+            if !afs_sql::is_planner_setting(&name.to_lowercase()) {
+                return Err(Error::refused(format!("{name} is no planner or memory setting")));
+            }
+            options = options.with(&name, value);
+        }
+        options = call.accept.into_iter().fold(options, CheckOptions::accept);
+        options = seconds(call.time_budget_seconds).fold(options, CheckOptions::time_budget);
+        Ok(answers::check(&afs::check(&self.target, &options).await.map_err(answers::failed_step)?))
     }
 
     async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {
@@ -212,6 +258,28 @@ fn admit(sql: &str) -> Result<()> {
     Ok(())
 }
 
+/// A person's migration may hold code, since it is their own. What another program's would do cannot be told.
+fn admit_migration(sql: &str) -> Result<()> {
+    for step in read_steps("migration", sql)? {
+        afs_sql::check_stays_on_fork(&step.sql)?;
+        if holds_code(&step.sql) || extent(&step.sql) > Extent::Database {
+            return Err(Error::refused(format!(
+                "line {} holds code, or acts beyond its database",
+                step.line
+            ))
+            .with_hint("check this migration with the command `afs check`"));
+        }
+    }
+    Ok(())
+}
+
+fn workload(statements: Vec<String>) -> Result<Workload> {
+    statements.iter().map(String::as_str).try_for_each(admit)?;
+    Ok((1..)
+        .zip(statements)
+        .fold(Workload::default(), |workload, (n, sql)| workload.sql(format!("s{n}"), sql)))
+}
+
 fn read<T: DeserializeOwned>(arguments: &Value) -> Result<T> {
     T::deserialize(arguments).map_err(|cause| Error::input(cause.to_string()))
 }
@@ -230,6 +298,22 @@ mod tests {
             assert!(admit(sql).unwrap_err().message().contains("SET is not allowed"), "{sql}");
         }
         admit("UPDATE ride SET dock = 1").unwrap();
+    }
+
+    #[test]
+    fn a_callers_migration_holds_no_code() {
+        for sql in [
+            "DO 'BEGIN END'",
+            "CREATE OR REPLACE FUNCTION f()",
+            "ALTER SYSTEM SET jit = off",
+            "COPY t TO 'f'",
+        ] {
+            assert!(
+                admit_migration(&format!("ANALYZE;\n{sql}")).unwrap_err().message().contains("line 2"),
+                "{sql}"
+            );
+        }
+        admit_migration("BEGIN; ALTER TABLE t ADD language text; COMMIT").unwrap();
     }
 
     #[test]

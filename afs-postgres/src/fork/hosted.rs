@@ -131,6 +131,16 @@ impl Hosted {
         Ok(())
     }
 
+    /// Makes another from this one, which `options` name as the template. Gives `info` the new one's name.
+    pub(super) async fn copy(&mut self, options: &str, info: &mut ForkInfo) -> Result<Self> {
+        let mut copy = Self::reserve(&self.server).await?;
+        info.id = copy.name();
+        self.lease = self.token.hold(&self.server).await?;
+        copy.create(options, info).await?;
+        self.lease = self.token.hold(&self.database()).await?;
+        Ok(copy)
+    }
+
     pub(super) async fn delete(&mut self) -> Result<()> {
         let outcome = if self.may_exist { drop_database(&self.server, self.token).await } else { Ok(()) };
         self.may_exist = false;

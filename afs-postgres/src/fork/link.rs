@@ -77,7 +77,8 @@ impl Link {
         Ok(Self { turn, preamble })
     }
 
-    async fn open(database: &Postgres, sql: &str) -> Result<Self> {
+    /// A session that starts with nothing but `sql`.
+    pub(super) async fn open(database: &Postgres, sql: &str) -> Result<Self> {
         let link = Self { turn: database.unpooled().await?, preamble: String::new() };
         link.run(sql).await?;
         Ok(link)

@@ -5,6 +5,7 @@ mod disk;
 mod existing;
 mod hosted;
 mod link;
+mod migration;
 mod private;
 mod seal;
 mod settings;
@@ -13,14 +14,19 @@ mod survey;
 mod template;
 #[cfg(test)]
 mod tests;
+mod twin;
 
+use std::sync::Arc;
+
+use afs_core::check::Step;
 use afs_core::{
-    Application, Confirm, Database, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest,
-    QueryExecutor, Result, Settings, TableName, async_trait, quote_literal,
+    Application, Confirm, Database, Error, ErrorKind, Fork, ForkInfo, ForkProvider, ForkRequest, OwnServer,
+    Progress, QueryExecutor, Result, TableName, async_trait, quote_literal,
 };
 
 use self::copy::Copier;
 pub use self::link::finish_blocking;
+pub use self::migration::admit_steps;
 pub use self::seal::check_isolation;
 use self::settings::StandIn;
 use crate::reach::Guard;
@@ -170,15 +176,14 @@ impl ForkProvider for LocalForks {
 /// What a fork lives in. Each deletes or gives back what it holds when it is dropped.
 enum Backing {
     Hosted(Box<hosted::Hosted>),
-    Private(Box<PrivateServer>),
+    Private(Arc<PrivateServer>),
     Borrowed(Box<existing::Borrowed>),
 }
 
 struct LocalFork {
     database: Postgres,
     stand_in: StandIn,
-    /// The source's [`client_settings`](Postgres::client_settings).
-    client: Settings,
+    source: Postgres,
     info: ForkInfo,
     backing: Backing,
 }
@@ -192,16 +197,16 @@ impl LocalFork {
         info: ForkInfo,
         backing: Backing,
     ) -> Self {
-        let client = source.client_settings().clone();
+        let client = source.client_settings();
         let ledger = if let Backing::Borrowed(clone) = &backing { clone.ledger.clone() } else { None };
-        let policy = ForkPolicy { settings: stand_in.settings_of(&stand_in.login, &client), guard, ledger };
-        Self { database: database.as_fork(policy), stand_in, client, info, backing }
+        let policy = ForkPolicy { settings: stand_in.settings_of(&stand_in.login, client), guard, ledger };
+        Self { database: database.as_fork(policy), stand_in, source: source.clone(), info, backing }
     }
 
     /// Refuses a request that could only be served by reaching outside.
     async fn admit(self, request: &ForkRequest) -> Result<Self> {
         let mut request = request.clone();
-        request.application = self.stand_in.dress(&request.application, &self.client);
+        request.application = self.stand_in.dress(&request.application, self.source.client_settings());
         self.database.policy().guard.admit(&self.database, &request).await?;
         Ok(self)
     }
@@ -210,7 +215,7 @@ impl LocalFork {
 #[async_trait]
 impl Database for LocalFork {
     async fn connect(&self, application: &Application) -> Result<Box<dyn QueryExecutor>> {
-        self.database.connect(&self.stand_in.dress(application, &self.client)).await
+        self.database.connect(&self.stand_in.dress(application, self.source.client_settings())).await
     }
 }
 
@@ -218,6 +223,21 @@ impl Database for LocalFork {
 impl Fork for LocalFork {
     fn info(&self) -> &ForkInfo {
         &self.info
+    }
+
+    async fn twin(&mut self, server: Option<&OwnServer>) -> Result<Box<dyn Fork>> {
+        let twin = match server {
+            Some(server) => self.twin_apart(server).await,
+            None => self.twin_beside().await,
+        };
+        Ok(Box::new(twin.map_err(disk::simplify)?))
+    }
+
+    async fn migrate(&self, steps: &mut [Step], progress: &Progress) -> Result<()> {
+        if matches!(&self.backing, Backing::Borrowed(clone) if clone.ledger.is_some()) {
+            return Err(Error::refused("a migration would stay on the clone"));
+        }
+        migration::run(self, steps, progress).await
     }
 
     async fn delete(mut self: Box<Self>) -> Result<()> {

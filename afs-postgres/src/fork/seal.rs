@@ -1,6 +1,8 @@
 //! Cutting a fork off from the world, and keeping it as it was made.
 
-use afs_core::{ForkRequest, Result, quote_literal};
+use std::collections::BTreeSet;
+
+use afs_core::{Error, ForkRequest, Result, quote_literal};
 use serde::Deserialize;
 
 use super::link::{Link, text_array};
@@ -123,6 +125,27 @@ pub(super) async fn seal(fork: &Link, mut tenure: Tenure<'_>) -> Result<Sealed> 
     Ok(Sealed { warnings, has_cuts: !cut.is_empty(), guard: Guard::new(open, hint) })
 }
 
+/// The names of the ways out that a sealed fork still has.
+pub(super) async fn exits(fork: &Link) -> Result<BTreeSet<String>> {
+    Ok(find_exits(fork, None).await?.0.into_iter().map(|found| found.exit.what).collect())
+}
+
+/// Cuts those that a migration has added to the `known` ones.
+pub(super) async fn cut_new_exits(fork: &Link, known: &BTreeSet<String>) -> Result<()> {
+    let (exits, hint) = find_exits(fork, None).await?;
+    for found in exits.iter().filter(|found| !found.exit.is_queue && !known.contains(&found.exit.what)) {
+        if !found.may_cut {
+            let why = format!(
+                "it adds {}, which acts outside the fork and which this role cannot cut off",
+                found.exit.what
+            );
+            return Err(Error::refused(why).with_hint(hint));
+        }
+        fork.run(&found.cut).await?;
+    }
+    Ok(())
+}
+
 /// Finds out at the source, before a fork is paid for, whether `role` could run the request on one without
 /// reaching outside it.
 pub async fn check_isolation(source: &Postgres, role: &str, request: &ForkRequest) -> Result<()> {
@@ -163,7 +186,7 @@ async fn check_event_triggers(link: &Link, exits: &[Found], hint: &'static str) 
 }
 
 fn list(exits: &[Exit]) -> Option<String> {
-    let names: std::collections::BTreeSet<_> = exits.iter().map(|exit| exit.what.clone()).collect();
+    let names: BTreeSet<_> = exits.iter().map(|exit| exit.what.clone()).collect();
     (!names.is_empty()).then(|| some_of(&Vec::from_iter(names)))
 }
 

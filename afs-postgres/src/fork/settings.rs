@@ -67,6 +67,7 @@ pub(super) struct Outcome {
 }
 
 /// What a session on a fork has to take on, to be what it would be on the source.
+#[derive(Clone)]
 pub(super) struct StandIn {
     /// The source's login role.
     pub(super) login: String,

@@ -67,6 +67,13 @@ impl Survey {
         Ok(Self { settings: Carried::read(link).await?, ..link.row(FACTS).await? })
     }
 
+    /// The options of a `CREATE DATABASE` that copies this one.
+    pub(super) fn as_template(&self) -> String {
+        // The default since 15 writes the whole database to the log, and from there to every standby and archive.
+        let strategy = if self.major >= 15 { "STRATEGY file_copy" } else { "" };
+        format!("TEMPLATE {} {strategy}", afs_core::quote_ident(&self.database))
+    }
+
     /// The role that stands for the source's login on a fork that is entered as another role.
     pub(super) async fn stand_in(&self, fork: &Link) -> Result<Option<String>> {
         fork.value(&format!(

@@ -90,9 +90,7 @@ pub(super) async fn create(
     request.progress.step(format!("Forking {} ({})", survey.database, units::size(bytes as f64)));
     let mut hosted = Hosted::reserve(&server).await?;
     let mut info = describe(hosted.name(), "template", reason);
-    // The default since 15 writes the whole database to the log, and from there to every standby and archive.
-    let strategy = if survey.major >= 15 { "STRATEGY file_copy" } else { "" };
-    let options = format!("TEMPLATE {} {strategy}", quote_ident(&survey.database));
+    let options = survey.as_template();
     // Waiting for a late arrival to leave, the server would hold off every new connection for five seconds.
     tokio::select! {
         created = hosted.create(&options, &info) => created?,

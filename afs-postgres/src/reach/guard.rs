@@ -45,6 +45,11 @@ impl Guard {
         Self { exits, hint, passed: Mutex::default() }
     }
 
+    /// For a template copy of its database, whose objects keep their numbers.
+    pub fn renewed(&self) -> Self {
+        Self::new(self.exits.clone(), self.hint)
+    }
+
     /// Refuses a request for which a fork of `database` would be of no use.
     pub async fn admit(&self, database: &Postgres, request: &ForkRequest) -> Result<()> {
         if self.exits.is_empty() {

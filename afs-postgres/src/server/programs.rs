@@ -52,6 +52,17 @@ impl Programs {
         usable.or(found.first()).cloned().ok_or_else(|| missing("server", major))
     }
 
+    /// The installation that a user named by its major version or its folder, which may be no older than `least`.
+    pub fn named(version: &str, least: u32) -> Result<Self> {
+        let found = version.parse().map_or_else(|_| Self::at(version), |major| Self::server(Some(major)));
+        match found.map_err(|error| error.with_kind(ErrorKind::Input))? {
+            found if found.major < least => {
+                Err(Error::input(format!("PostgreSQL {} is older than the source's {least}", found.major)))
+            }
+            found => Ok(found),
+        }
+    }
+
     /// The installations that this machine has, in order of preference.
     pub(crate) fn installed() -> Result<Vec<Self>> {
         let chosen = env::var_os(BINDIR_VARIABLE).filter(|folder| !folder.is_empty());

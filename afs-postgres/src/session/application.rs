@@ -5,7 +5,7 @@ use afs_core::{Application, Result, Settings, quote_literal};
 use super::Turn;
 
 /// Settings that belong to AFS's own session, whatever a role or a pasted script says.
-const RESERVED: [&str; 9] = [
+pub(crate) const RESERVED: [&str; 9] = [
     "client_encoding",
     "default_transaction_read_only",
     "idle_in_transaction_session_timeout",

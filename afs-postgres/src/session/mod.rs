@@ -23,6 +23,7 @@ use afs_core::{
     Reach, Result, RowSink, Rows, Sandbox, Settings, TableName, Timing, async_trait,
 };
 
+pub(crate) use self::application::RESERVED;
 use self::application::{Persona, assignments};
 pub(crate) use self::call::Signature;
 use self::describe::DriverStatements;

@@ -15,6 +15,7 @@ from afs._blackboard import (
     load_blackboard,
     tags_for,
 )
+from afs._check import Check, CheckedStatement, Step, check
 from afs._decide import Contender, Decision, Scorer, Standing, decide
 from afs._emit import Migration, emit
 from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
@@ -67,7 +68,9 @@ __all__ = [
     "ApplyOptions",
     "Blackboard",
     "BlackboardWarning",
+    "Check",
     "CheckReport",
+    "CheckedStatement",
     "Conditions",
     "ConnectionFailedError",
     "Contender",
@@ -107,6 +110,7 @@ __all__ = [
     "Scorer",
     "Standing",
     "StatementTimeoutError",
+    "Step",
     "TargetOptions",
     "Trial",
     "TunedStatement",
@@ -118,6 +122,7 @@ __all__ = [
     "apply",
     "build_recommendations",
     "calculate_costs",
+    "check",
     "clean_forks",
     "collect_workload",
     "decide",

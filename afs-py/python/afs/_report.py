@@ -9,28 +9,28 @@ from afs._errors import FileError
 from afs._files import document
 from afs._record import Record, StrPath
 
+_FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
+
 
 def report(
     result: Mapping[str, object] | StrPath,
     output: StrPath | None = None,
     *,
-    format: Literal["html", "html_fragment", "markdown"] | None = None,
+    format: Literal["html", "html_fragment", "markdown", "junit"] | None = None,
     redact: bool = False,
 ) -> str:
     """A result as one self-contained page, or as Markdown. It holds no table's rows.
 
     Args:
-        result: What `optimize`, `verify`, `tune`, `recommend`, `apply`, `rollback`, `validate_pitr` or a replay
-            returned, or a file with its JSON.
+        result: What `optimize`, `verify`, `tune`, `check`, `recommend`, `apply`, `rollback`, `validate_pitr` or
+            a replay returned, or a file with its JSON.
         output: A file to write it to as well.
-        format: By default Markdown for an `output` that ends in `.md`, else HTML. A fragment has no document
-            around it, and no script.
+        format: By default Markdown for an `output` that ends in `.md`, JUnit for `.xml`, else HTML. A fragment
+            has no document around it, and no script. Only a check has JUnit XML.
         redact: Hide every literal and comment too, in SQL and in prose.
     """
-    is_markdown = output is not None and Path(output).suffix.lower() in (".md", ".markdown")
-    text = _afs.report(
-        document(result, "the result"), format or ("markdown" if is_markdown else "html"), redact
-    )
+    named = _FORMATS.get(Path(output or "").suffix.lower(), "html")
+    text = _afs.report(document(result, "the result"), format or named, redact)
     if output is not None:
         try:
             Path(output).write_text(text, encoding="utf-8")

@@ -115,8 +115,13 @@ def tune(
     return load(Tuning, _afs.tune(request, progress))
 
 
+def is_sql(text: str) -> bool:
+    """A string is SQL if it has white space and names no file."""
+    return len(text.split()) > 1 and not os.path.exists(text)
+
+
 def sources(workload: WorkloadChoice) -> dict[str, object]:
-    """The paths, and the named texts. A string is SQL if it has white space and names no file."""
+    """The paths, and the named texts."""
     _afs.check_size(workload)
     if workload is None:
         return {"paths": [], "texts": []}
@@ -126,7 +131,7 @@ def sources(workload: WorkloadChoice) -> dict[str, object]:
         texts = [(str(name), sql) for name, sql in workload.items()]
     else:
         for item in [workload] if isinstance(workload, str | os.PathLike) else workload:
-            if isinstance(item, str) and len(item.split()) > 1 and not os.path.exists(item):
+            if isinstance(item, str) and is_sql(item):
                 texts.append((f"sql{len(texts) + 1}", item))
             else:
                 paths.append(os.fspath(item))

@@ -1,7 +1,7 @@
 //! Values in sentences: reasons, titles, warnings and a model's commentary.
 
-use afs_core::Discretion;
 use afs_core::words::{is_in_word, is_number, word_length};
+use afs_core::{Discretion, Fidelity};
 
 use super::{HIDDEN, Mask, TELLING_CHARS};
 
@@ -10,6 +10,8 @@ impl Mask {
     pub fn prose(&self, text: &str) -> String {
         if self.hides_nothing {
             return text.to_owned();
+        } else if let Some(start) = text.strip_suffix(Fidelity::REMEDY) {
+            return self.prose(start) + Fidelity::REMEDY;
         }
         let (own, quoted) = Discretion::split_sentence(text);
         self.without_secrets(self.without_literals(own)) + &self.server_message(quoted)

@@ -2,6 +2,7 @@
 
 pub(crate) mod apply;
 mod change;
+pub(crate) mod check;
 mod drops;
 mod labels;
 pub(crate) mod optimize;

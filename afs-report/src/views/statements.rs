@@ -21,6 +21,17 @@ pub(super) fn is_captured(row: &TunedStatement) -> bool {
         || name.len() == 8 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+pub(super) fn learn(rows: &[TunedStatement], mask: &mut Mask) {
+    let (captured, written): (Vec<_>, Vec<_>) = rows.iter().partition(|row| is_captured(row));
+    written.iter().for_each(|row| mask.learn_written(&row.statement.sql));
+    captured.iter().for_each(|row| mask.learn_captured(&row.statement.sql));
+    for row in rows {
+        mask.learn_parameters(&row.statement.sql, &row.parameter_sets);
+        row.query.iter().for_each(|query| mask.learn_advised(query));
+        row.inner.iter().for_each(|inner| mask.learn_captured(&inner.sql));
+    }
+}
+
 /// A statement's text, or its rewrite.
 pub(crate) fn text(row: &TunedStatement, sql: &str, mask: &Mask) -> String {
     if !is_captured(row) {

@@ -1,9 +1,8 @@
 //! The result of `tune`.
 
-use afs_core::{Fidelity, Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
+use afs_core::{Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
 
-use super::statements::{self, is_captured};
-use super::{change, count, database, joined, saved, some_of, timing, took};
+use super::{change, count, database, joined, saved, some_of, statements, timing, took};
 use crate::mask::Mask;
 use crate::page::{Block, CurvePoint, Page, Tone};
 
@@ -25,11 +24,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         .iter()
         .flat_map(|advice| advice.warnings.iter().map(|it| format!("{}: {it}", advice.id)))
         .filter(|hazard| !result.warnings.contains(hazard));
-    let masked = |warning: String| match warning.strip_suffix(Fidelity::REMEDY) {
-        Some(start) => mask.prose(start) + Fidelity::REMEDY,
-        None => mask.prose(&warning),
-    };
-    page.warnings = result.warnings.iter().cloned().chain(hazards).map(masked).collect();
+    page.warnings = result.warnings.iter().cloned().chain(hazards).map(|it| mask.prose(&it)).collect();
 
     page.section("Changes to the database", changes(result, mask));
     page.section(
@@ -88,14 +83,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
 }
 
 pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
-    let (captured, written): (Vec<_>, Vec<_>) = result.statements.iter().partition(|row| is_captured(row));
-    written.iter().for_each(|row| mask.learn_written(&row.statement.sql));
-    captured.iter().for_each(|row| mask.learn_captured(&row.statement.sql));
-    for row in &result.statements {
-        mask.learn_parameters(&row.statement.sql, &row.parameter_sets);
-        row.query.iter().for_each(|query| mask.learn_advised(query));
-        row.inner.iter().for_each(|inner| mask.learn_captured(&inner.sql));
-    }
+    statements::learn(&result.statements, mask);
     result.setup.iter().for_each(|sql| mask.learn_advised(sql));
     // Only AFS's own rules propose here, and they take their constants from the plan.
     mask.learn_predicates(&result.changes, |_| true);

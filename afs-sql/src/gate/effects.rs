@@ -29,19 +29,20 @@ const TEXT_RUNNERS: [&str; 2] = ["ts_rewrite", "ts_stat"];
 /// This is for statements that come from another program; a person's own run as they are.
 pub fn check_stays_on_fork(sql: &str) -> Result<()> {
     let tokens = tokenize(sql)?;
-    let is_among = |list: &str, name: &str| list.split(' ').any(|start| name.starts_with(start));
     if (0..tokens.len()).any(|at| has_escapes(&tokens, at)) {
         return Err(Error::refused("a name with Unicode escapes is not allowed here"));
     }
-    let reaches_out = |name: &String| {
-        (is_among(ACTING_FUNCTIONS, name) && !is_among(CONFINED_FUNCTIONS, name))
-            || is_among(SERVER_FUNCTIONS, name)
-            || TEXT_RUNNERS.contains(&name.as_str())
-    };
-    match tokens.iter().filter_map(Token::name).find(reaches_out) {
+    match tokens.iter().filter_map(Token::name).find(|name| acts_beyond_a_fork(name)) {
         Some(name) => Err(Error::refused(format!("{name} is not allowed here: it can act outside the fork"))),
         None => Ok(()),
     }
+}
+
+pub(crate) fn acts_beyond_a_fork(function: &str) -> bool {
+    let is_among = |list: &str| list.split(' ').any(|start| function.starts_with(start));
+    (is_among(ACTING_FUNCTIONS) && !is_among(CONFINED_FUNCTIONS))
+        || is_among(SERVER_FUNCTIONS)
+        || TEXT_RUNNERS.contains(&function)
 }
 
 /// Whether the token is the quoted part of `U&"..."`, which can spell any name.

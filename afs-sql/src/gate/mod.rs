@@ -14,8 +14,9 @@ mod tests;
 mod view;
 mod warnings;
 
+pub(crate) use self::effects::acts_beyond_a_fork;
 pub use self::effects::check_stays_on_fork;
-pub use self::settings::acts_beyond_the_plan;
+pub use self::settings::{acts_beyond_the_plan, is_planner_setting};
 
 use afs_core::{
     Catalog, Change, Draft, Engine, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,

@@ -22,12 +22,13 @@ const DUCKDB_SETTINGS: &str = "asof_loop_join_threshold disabled_optimizers dyna
 impl Gate<'_> {
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
-        let switch = name.starts_with("enable_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
-        let (listed, examples) = match self.is_duckdb() {
-            true => (DUCKDB_SETTINGS, "disabled_optimizers or threads"),
-            false => (SETTINGS, "work_mem, jit or enable_nestloop"),
+        let (is_allowed, examples) = match self.is_duckdb() {
+            true => {
+                (DUCKDB_SETTINGS.split(' ').any(|listed| listed == name), "disabled_optimizers or threads")
+            }
+            false => (is_planner_setting(&name), "work_mem, jit or enable_nestloop"),
         };
-        if (!switch || self.is_duckdb()) && !listed.split(' ').any(|listed| listed == name) {
+        if !is_allowed {
             return Err(Error::refused(format!("SET {} is not allowed in a proposal", excerpt(&name)))
                 .with_hint(format!("only planner and memory settings are, such as {examples}")));
         }
@@ -39,6 +40,12 @@ impl Gate<'_> {
         self.settings.insert(name, value.to_owned());
         Ok(())
     }
+}
+
+/// Whether it is one of PostgreSQL's planner and memory settings, which change no answer.
+pub fn is_planner_setting(name: &str) -> bool {
+    name.starts_with("enable_") && name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_')
+        || SETTINGS.split(' ').any(|listed| listed == name)
 }
 
 /// Whether a setting can change a statement's time and leave its plan as it was: memory, compilation,

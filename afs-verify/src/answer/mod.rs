@@ -62,6 +62,10 @@ impl Answer {
         Self { parts: (0..parts).map(|_| RowSet::default()).collect(), affected: 0, record: Vec::new() }
     }
 
+    pub fn affecting(self, affected: u64) -> Self {
+        Self { affected, ..self }
+    }
+
     /// A hash of the rows, whatever their order.
     pub fn digest(&self) -> u128 {
         self.parts.iter().fold(0, |digest: u128, part| digest.rotate_left(7) ^ part.bag)

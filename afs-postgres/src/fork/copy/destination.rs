@@ -1,6 +1,6 @@
 //! The empty database that a copy goes into, on a private server or on one that the user named.
 
-use afs_core::{Error, ErrorKind, ForkInfo, Result, quote_ident, quote_literal};
+use afs_core::{Error, ErrorKind, ForkInfo, OwnServer, Result, quote_ident, quote_literal};
 
 use super::selection::Selection;
 use crate::fork::hosted::Hosted;
@@ -38,17 +38,24 @@ impl Destination {
         source: &Link,
         survey: &Survey,
         bytes: u64,
+        own: &OwnServer,
     ) -> Result<Self> {
         let Some(server) = server else {
             let newer =
                 || (survey.major + 1..survey.major + 8).find_map(|major| Programs::server(Some(major)).ok());
-            let programs = Programs::server(Some(survey.major)).or_else(|error| newer().ok_or(error))?;
+            let programs = match &own.version {
+                Some(version) => Programs::named(version, survey.major)?,
+                None => Programs::server(Some(survey.major)).or_else(|error| newer().ok_or(error))?,
+            };
             disk::check_room(&base_folder(), bytes + CLUSTER_BYTES)?;
             let options = ServerOptions::default().programs(programs).superuser(PRIVATE_SUPERUSER);
             let options = options.setting("wal_level", "minimal").setting("max_wal_senders", "0");
             let settings: afs_core::Settings = source.value(START_SETTINGS).await?;
             return Ok(Self::Private(
-                settings.iter().fold(options, |options, (name, value)| options.setting(name, value)),
+                settings
+                    .iter()
+                    .chain(&own.settings)
+                    .fold(options, |options, (name, value)| options.setting(name, value)),
             ));
         };
         let there = Survey::of(server).await.map_err(|error| error.context("the fork's server"))?;
@@ -95,7 +102,7 @@ impl Destination {
                 link.run(&format!("CREATE DATABASE {PRIVATE_DATABASE} {options}"))
                     .await
                     .map_err(blame_locale)?;
-                Ok((Backing::Private(Box::new(server)), lobby.with_database(PRIVATE_DATABASE).writable()))
+                Ok((Backing::Private(server.into()), lobby.with_database(PRIVATE_DATABASE).writable()))
             }
             Self::Named(server) => {
                 let mut hosted = Hosted::reserve(&server).await?;

@@ -13,7 +13,9 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::sync::atomic::AtomicBool;
 
-use afs_core::{Confirm, Error, ErrorKind, ForkInfo, ForkRequest, Result, quote_ident, quote_literal, units};
+use afs_core::{
+    Confirm, Error, ErrorKind, ForkInfo, ForkRequest, OwnServer, Result, quote_ident, quote_literal, units,
+};
 use tokio::sync::Mutex;
 
 use self::destination::Destination;
@@ -36,6 +38,7 @@ pub(super) struct Copier {
     confirm: Confirm,
     /// The tables that may leave their machine, so that a second fork does not ask again.
     allowed: Mutex<BTreeSet<String>>,
+    own_server: OwnServer,
 }
 
 /// One copy, once everything has been checked.
@@ -64,7 +67,12 @@ struct Taken {
 
 impl Copier {
     pub(super) fn new(source: Postgres, confirm: Confirm) -> Self {
-        Self { source, confirm, allowed: Mutex::default() }
+        Self { source, confirm, allowed: Mutex::default(), own_server: OwnServer::default() }
+    }
+
+    /// Says how a private server is to differ from the source's.
+    pub(super) fn onto(self, own_server: OwnServer) -> Self {
+        Self { own_server, ..self }
     }
 
     pub(super) async fn create(
@@ -96,7 +104,8 @@ impl Copier {
         let link = Link::reading(&self.source).await?;
         let survey = Survey::through(&link).await?;
         let selection = Selection::read(&link, &survey, request.tables.as_deref()).await?;
-        let destination = Destination::check(server, &link, &survey, selection.bytes()).await?;
+        let destination =
+            Destination::check(server, &link, &survey, selection.bytes(), &self.own_server).await?;
         let programs = schema::programs_for(survey.major)?;
         // No snapshot is held on the source while somebody makes up their mind.
         link.run("ROLLBACK").await?;
