@@ -51,7 +51,7 @@ def test_a_client_lists_the_tools_and_uses_each(rides):
     async def use():
         async with connected(rides.url) as session:
             names = [tool.name for tool in (await session.list_tools()).tools]
-            assert names == ["optimize", "verify", "tune", "recommend", "search_blackboard"]
+            assert names == ["optimize", "verify", "tune", "check", "recommend", "search_blackboard"]
 
             result = await call(session, "optimize", on_step, sql=BY_DOCK, kinds="index")
             assert "ride (dock" in result["winner"]["setup"][0]
@@ -63,6 +63,11 @@ def test_a_client_lists_the_tools_and_uses_each(rides):
             assert result["verdict"] == "different"
             result = await call(session, "tune", statements=[BY_DOCK], kinds="index")
             assert "ride (dock" in result["setup"][0]
+            result = await call(session, "check", migration="DROP TABLE ride", statements=[BY_DOCK])
+            assert (result["verdict"], result["statements"][0]["status"]) == ("regression", "failed")
+            refusal = await call(session, "check", migration="SELECT rider::int FROM ride")
+            assert "22P02" in refusal
+            assert '"' not in refusal
             assert "pg_stat_statements" in await call(session, "recommend")
 
             assert "unknown field `db`" in await call(session, "optimize", sql=BY_DOCK, db="other")

@@ -59,6 +59,7 @@ def test_what_each_command_prints_fits(database, command):
         ("optimize", "optimize", query, *db, "--kinds", "index"),
         ("verify", "verify", query, INPUTS / "by_reader_wrong.sql", *db),
         ("tune", "tune", query, *db, "--kinds", "index"),
+        ("check", "check", *db, "--workload", query, "--with", "jit=off"),
         ("recommend", "recommend", REPOSITORY / "examples/recommend.json"),
         ("replay", "blackboard", "replay", *db, "--limit", "1"),
         ("migration", "apply", "optimize.json", *db, "--emit", "rails"),

@@ -3,11 +3,14 @@
 import argparse
 import json
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from harness import Server, afs, program, server
 
+APPS = sorted((Path(__file__).parent / "apps").iterdir())
 TRANSACTIONS = 2000
 # Each statement's calls, and the server's milliseconds for planning and running them.
 Times = dict[str, tuple[int, float]]
@@ -16,6 +19,14 @@ SELECT json_object_agg(query, json_build_array(calls, total_exec_time + total_pl
 WHERE toplevel AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND query !~ 'pg_stat'
 """
 INDEXES = "SELECT count(*), sum(pg_relation_size(indexrelid)) FROM pg_stat_user_indexes"
+
+
+@contextmanager
+def loaded(app: Path) -> Iterator[Server]:
+    """A server with the application's rows in the database `loaded`."""
+    with server(shared_preload_libraries="pg_stat_statements", synchronous_commit="off") as postgres:
+        postgres.create("loaded", "CREATE EXTENSION pg_stat_statements;" + (app / "setup.sql").read_text())
+        yield postgres
 
 
 def play(postgres: Server, app: Path, database: str, seed: int) -> None:
@@ -90,9 +101,8 @@ def run(postgres: Server, app: Path, given: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    own = sorted((Path(__file__).parent / "apps").iterdir())
     parser.add_argument(
-        "apps", type=Path, nargs="*", default=own, help="folders that are laid out as those in apps/"
+        "apps", type=Path, nargs="*", default=APPS, help="folders that are laid out as those in apps/"
     )
     parser.add_argument("--kinds", default="index,drop_index")
     parser.add_argument("--time-budget", default="3m")
@@ -101,10 +111,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     for app in given.apps:
-        with server(shared_preload_libraries="pg_stat_statements", synchronous_commit="off") as postgres:
-            postgres.create(
-                "loaded", "CREATE EXTENSION pg_stat_statements;" + (app / "setup.sql").read_text()
-            )
+        with loaded(app) as postgres:
             run(postgres, app, given)
 
 

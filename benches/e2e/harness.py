@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,16 @@ def server(**settings: str) -> Iterator[Server]:
             run("pg_ctl", "-m", "immediate", "stop")
     finally:
         shutil.rmtree(folder)
+
+
+@contextmanager
+def busy_machine() -> Iterator[None]:
+    """Keeps every core busy."""
+    with ExitStack() as stack:
+        for _ in range(os.cpu_count() or 2):
+            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(busy.kill)
+        yield
 
 
 def afs(*arguments: str | Path, statuses: tuple[int, ...] = (0,)) -> Any:

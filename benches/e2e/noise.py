@@ -1,12 +1,8 @@
 """How often a change that does nothing wins, and one that saves 30% does not, while every core is busy."""
 
 import json
-import os
-import subprocess
-import sys
-from contextlib import ExitStack
 
-from harness import Server, afs, server
+from harness import Server, afs, busy_machine, server
 
 # Both changes are settings, so both are really timed. Three tenths of the query's work hang on the second.
 QUERY = """
@@ -29,11 +25,8 @@ def wins(postgres: Server, settings: dict[str, str], runs: int) -> int:
 
 
 def main() -> None:
-    with server() as postgres, ExitStack() as stack:
+    with server() as postgres, busy_machine():
         postgres.create("source")
-        for _ in range(os.cpu_count() or 2):
-            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
-            stack.callback(busy.kill)
         print(f"no change won {wins(postgres, NOTHING, 200)} of 200 runs", flush=True)
         print(f"a 30% gain won {wins(postgres, THIRTY_PERCENT, 20)} of 20 runs")
 

@@ -14,7 +14,7 @@ use afs_verify::{Agreement, compare_across};
 
 use super::CheckOptions;
 use super::touch::{Touch, Touched};
-use super::weighing::{more_work, weigh};
+use super::weighing::{Remainder, more_pages, weigh};
 use crate::empty_tables::is_empty;
 use crate::parameters::{Form, OtherValues, is_bulk};
 use crate::workload::{Admitted, NO_TABLE, NOT_REACHED, Survey, naming, row};
@@ -35,6 +35,8 @@ pub(super) struct Checker<'a> {
     changed: State,
     /// The ids of the statements of which something is not known.
     open: Vec<String>,
+    /// The ids of the writes that are slower only by their WAL.
+    paying: Vec<String>,
     /// The slower statements' ids, each with its worst call as the changed side runs it.
     pub slower: Vec<(String, WorkloadStatement)>,
 }
@@ -83,7 +85,16 @@ impl<'a> Checker<'a> {
         deadline: Instant,
     ) -> Self {
         let changed = State { settings, ..State::default() };
-        Self { bench, options, deadline, touched, changed, open: Vec::new(), slower: Vec::new() }
+        Self {
+            bench,
+            options,
+            deadline,
+            touched,
+            changed,
+            open: Vec::new(),
+            paying: Vec::new(),
+            slower: Vec::new(),
+        }
     }
 
     pub async fn run(&mut self, survey: &Survey, result: &mut Check) -> Result<()> {
@@ -109,6 +120,15 @@ impl<'a> Checker<'a> {
             }
             line.notes.extend(admitted.notes.iter().cloned());
             result.statements.push(line);
+        }
+        let improved =
+            queue.iter().zip(&result.statements).filter(|(_, row)| row.status == CheckStatus::Improved);
+        let gaining = BTreeSet::from_iter(improved.flat_map(|(it, _)| &it.reach.tables));
+        for (admitted, row) in
+            queue.iter().zip(&mut result.statements).filter(|(_, row)| self.paying.contains(&row.id))
+        {
+            row.tolerated = row.status == CheckStatus::Slower
+                && admitted.reach.written.iter().any(|it| gaining.contains(it));
         }
         result.statements.extend(survey.skipped.iter().map(unmeasured));
         result.statements.iter_mut().for_each(|row| row.accepted = self.options.accepted.contains(&row.id));
@@ -290,7 +310,7 @@ impl<'a> Checker<'a> {
         }
         // The worst of many calls looks worse than it is, and a session can be slow by luck.
         let is_suspect =
-            |case: &Case, it: &Outcome| it.may_harm() || case.weight > 0.0 && more_work(row).is_some();
+            |case: &Case, it: &Outcome| it.may_harm() || case.weight > 0.0 && more_pages(row).is_some();
         let suspects = Vec::from_iter(
             (0..outcomes.len()).filter(|at| is_suspect(&statement.cases[*at], &outcomes[*at])),
         );
@@ -310,7 +330,9 @@ impl<'a> Checker<'a> {
             Outcome::Measured(it) if !it.is_unknown() => Some((case, it)),
             _ => None,
         }));
-        let mut is_open = weigh(row, &timed, is_write);
+        let remainder = weigh(row, &timed, is_write);
+        let mut is_open = remainder == Remainder::Doubt;
+        self.paying.extend((remainder == Remainder::Price).then(|| row.id.clone()));
         row.reason = row.reason.take().or_else(|| row.before_ms.is_none().then(|| SAME_PLAN.to_owned()));
         let lost = |(case, it): &&(&Case, &afs_core::Measurement)| {
             (it.after_ms - it.before_ms) * case.weight.max(1e-6)

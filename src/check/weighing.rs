@@ -1,7 +1,7 @@
 //! From a statement's calls on both sides to its status. [`Gain`] says what is slower; this says what is a regression.
 
 use afs_core::check::{CheckStatus, CheckedStatement};
-use afs_core::{Case, Gain, Measurement, units};
+use afs_core::{Case, Gain, Measurement, WritePrice, units};
 
 /// A statement that takes this many times as long is a regression, however quick it is. A write may pay less than
 /// that for an index, a constraint or a trigger.
@@ -10,42 +10,47 @@ const MUCH_SLOWER: f64 = 2.0;
 const SLOWER: (f64, f64) = (1.25, 1.0);
 /// So is one set of its values that does, whatever the others gain, if it has this share of the calls.
 const SOME_CALLS: (f64, f64, f64) = (3.0, 1.0, 0.05);
-/// A call's way to the server hides much of a quick one's time, and none of its work: this many times the pages or the
-/// WAL, and this many pages or bytes more.
-const MORE_WORK: (f64, f64, f64) = (3.0, 20.0, 500.0);
+/// A call's way to the server hides much of a quick one's time, and none of its work: this many times the pages, and
+/// this many more.
+const MORE_PAGES: (f64, f64) = (3.0, 20.0);
+/// The same for a write's bytes of WAL.
+const MORE_WAL: (f64, f64) = (3.0, 500.0);
 /// Updates have lost HOT where its share falls by this much, and their WAL grows this many times. The bloat that
 /// follows shows on no fork.
 const LOST_HOT: (f64, f64) = (0.5, 2.0);
 
-/// One call, with its measurement unless its plan is the same.
+/// What is left to say of a statement once it has its status.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Remainder {
+    Nothing,
+    /// It looks like a regression, and the samples did not settle that.
+    Doubt,
+    /// It is a write that only logs more, which may be the price of another statement's gain.
+    Price,
+}
+
+/// One call, with its measurement.
 pub(super) type Timed<'a> = (&'a Case, &'a Measurement);
 
 fn is_past(before: f64, after: f64, (times, more): (f64, f64)) -> bool {
     after >= times * before && after - before >= more
 }
 
-/// Why a write or a quick read does far more than it did.
-pub(super) fn more_work(row: &CheckedStatement) -> Option<String> {
-    let pages = row
-        .pages_before
-        .zip(row.pages_after)
-        .filter(|(old, new)| is_past(*old, *new, (MORE_WORK.0, MORE_WORK.1)));
-    let wal =
-        row.write.filter(|it| is_past(it.wal_bytes_before, it.wal_bytes_after, (MORE_WORK.0, MORE_WORK.2)));
-    let of_wal =
-        wal.map(|it| format!("it writes {} the WAL", units::times(it.wal_bytes_after / it.wal_bytes_before)));
-    pages.map(|(old, new)| format!("it looks at {new:.0} pages in place of {old:.0}")).or(of_wal)
+pub(super) fn more_pages(row: &CheckedStatement) -> Option<String> {
+    let (old, new) = row.pages_before.zip(row.pages_after)?;
+    is_past(old, new, MORE_PAGES).then(|| format!("it looks at {new:.0} pages in place of {old:.0}"))
 }
 
-fn lost_hot(row: &CheckedStatement) -> Option<String> {
-    let price = row.write?;
-    let wal = price.wal_bytes_after / price.wal_bytes_before;
-    (price.hot_before? - price.hot_after? >= LOST_HOT.0 && wal >= LOST_HOT.1)
-        .then(|| format!("its updates are no longer HOT, and write {} the WAL", units::times(wal)))
+fn more_wal(price: WritePrice) -> Option<String> {
+    let (old, new) = (price.wal_bytes_before, price.wal_bytes_after);
+    let lost_hot = price.hot_before.zip(price.hot_after).is_some_and(|(old, new)| old - new >= LOST_HOT.0);
+    let lead = if lost_hot { "its updates are no longer HOT, and " } else { "" };
+    (is_past(old, new, MORE_WAL) || lost_hot && new >= LOST_HOT.1 * old)
+        .then(|| format!("{lead}it writes {} the WAL", units::times(new / old)))
 }
 
-/// Sets a statement's times and status. Returns whether it looks like a regression that the samples did not settle.
-pub(super) fn weigh(row: &mut CheckedStatement, timed: &[Timed], is_write: bool) -> bool {
+/// Sets a statement's times and status.
+pub(super) fn weigh(row: &mut CheckedStatement, timed: &[Timed], is_write: bool) -> Remainder {
     let (usual, others): (Vec<Timed>, Vec<Timed>) = timed.iter().partition(|(case, _)| case.weight > 0.0);
     let weight: f64 = usual.iter().map(|(case, _)| case.weight).sum();
     let mean = |ms: fn(&Measurement) -> f64| {
@@ -78,9 +83,18 @@ pub(super) fn weigh(row: &mut CheckedStatement, timed: &[Timed], is_write: bool)
     };
     let harmed = timed.iter().filter(is_harmed).find(may_be_sent).map(with);
     let takes_longer = after > before && any(|it| it.interval.is_some_and(|it| it.high < 1.0));
-    let why = lost_hot(row).or(more_work(row).filter(|_| takes_longer));
+    let (pages, wal) = (
+        more_pages(row).filter(|_| takes_longer),
+        row.write.filter(|_| gain != Gain::Faster).and_then(more_wal),
+    );
+    let is_harm = is_much && is_slower || pages.is_some() || harmed.is_some();
+    let remainder = match (is_harm, is_much) {
+        (false, true) => Remainder::Doubt,
+        (false, false) if wal.is_some() => Remainder::Price,
+        _ => Remainder::Nothing,
+    };
     row.status = match gain {
-        _ if is_much && is_slower || why.is_some() || harmed.is_some() => CheckStatus::Slower,
+        _ if is_harm || wal.is_some() => CheckStatus::Slower,
         Gain::Slower if is_slower => {
             row.tolerated = true;
             CheckStatus::Slower
@@ -92,8 +106,8 @@ pub(super) fn weigh(row: &mut CheckedStatement, timed: &[Timed], is_write: bool)
         let doubt = |timed: &Timed| format!("The workload shows no such calls, but {}.", with(timed));
         row.notes.extend(others.iter().filter(is_harmed).map(doubt));
     }
-    row.reason = why.or(harmed.filter(|_| !is_much));
-    is_much && row.status != CheckStatus::Slower
+    row.reason = wal.or(pages).or(harmed.filter(|_| !is_much));
+    remainder
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod application;
 mod apply;
 mod batching;
+mod check;
 mod connections;
 mod duckdb;
 mod fixtures;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod blackboard;
+mod check;
 mod duckdb;
 mod forks;
 mod limits;

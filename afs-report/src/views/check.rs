@@ -193,7 +193,7 @@ fn outcome(row: &CheckedStatement, mask: &Mask) -> String {
         CheckStatus::Failed => format!("it fails: {}", mask.server_message(error)),
         _ => mask.failure(error),
     });
-    let tolerated = row.tolerated.then(|| "too little for a regression".to_owned());
+    let tolerated = row.tolerated.then(|| "no regression".to_owned());
     joined([times, row.reason.as_ref().map(|it| mask.prose(it)), error, tolerated].into_iter().flatten())
 }
 

@@ -45,7 +45,7 @@ const READINGS: &str = "
     SELECT oid::int8, coalesce(modes, '{}') AS modes, pg_relation_filenode(oid)::int8 AS file,
            CASE WHEN relkind IN ('r', 'm') AND relpersistence <> 't'
                 THEN relnamespace::regnamespace || '.' || quote_ident(relname) END AS name,
-           greatest(reltuples, 0) AS rows,
+           greatest(reltuples, 0) AS rows, (SELECT indrelid::int8 FROM pg_index WHERE indexrelid = wanted.oid) AS indexes,
            pg_stat_get_tuples_returned(oid) + pg_stat_get_xact_tuples_returned(oid) AS read,
            pg_stat_get_tuples_inserted(oid) + pg_stat_get_xact_tuples_inserted(oid) AS inserted,
            pg_stat_get_tuples_updated(oid) + pg_stat_get_xact_tuples_updated(oid)
@@ -57,8 +57,9 @@ pub(super) fn blocks(mode: &str) -> Blocks {
     MODES.iter().find(|(name, _)| *name == mode).map_or(Blocks::None, |(_, blocks)| *blocks)
 }
 
-/// A table, a view or an index as it was before the migration. The application knows of no other.
-#[derive(Deserialize)]
+/// A table, a view or an index as it was before the migration, or an index that has been committed on one since. The
+/// application uses no other.
+#[derive(Clone, Deserialize)]
 struct Relation {
     oid: u32,
     table: TableName,
@@ -77,6 +78,8 @@ pub(super) struct Reading {
     /// Only what can be vacuumed has one.
     name: Option<String>,
     rows: f64,
+    /// The table of an index.
+    indexes: Option<u32>,
     read: i64,
     inserted: i64,
     changed: i64,
@@ -197,6 +200,11 @@ impl Ledger {
         for step in steps[self.start..=at].iter_mut().rev() {
             ms += step.ms;
             step.locks.iter_mut().for_each(|lock| lock.ms = ms);
+        }
+        for Reading { oid, indexes, .. } in self.last.values() {
+            if let Some(table) = indexes.and_then(|table| self.relations.get(&table)).cloned() {
+                self.relations.entry(*oid).or_insert(Relation { oid: *oid, is_index: true, ..table });
+            }
         }
         (self.held, self.locked_rows, self.start) = (None, BTreeMap::new(), at + 1);
     }
