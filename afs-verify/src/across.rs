@@ -27,7 +27,7 @@ pub async fn compare_across(
     let (described, now) = (before.0.describe(before.1).await?, after.0.describe(after.1).await?);
     let columns = match places(&described.columns, &now.columns) {
         Ok(columns) => columns,
-        Err(name) => return Ok(Agreement::Different(format!("it no longer returns the column {name}"))),
+        Err(how) => return Ok(Agreement::Different(how)),
     };
     let side = |call: &Call| Side { call: call.clone(), parameters: described.parameters.len() };
     let (sql, engine) = (&before.1.statement.sql, before.0.database().engine);
@@ -57,15 +57,15 @@ pub async fn compare_across(
     })
 }
 
-/// Where each of the old columns is among the new, or the name of one that is gone. Joined tables repeat names, so
+/// Where each of the old columns is among the new, or which one is gone. Joined tables repeat names, so
 /// each is first looked for after the one before it.
-fn places(old: &[ResultColumn], new: &[ResultColumn]) -> Result<Vec<usize>, String> {
+pub fn places(old: &[ResultColumn], new: &[ResultColumn]) -> Result<Vec<usize>, String> {
     let mut places = Vec::<usize>::new();
     for column in old {
         let from = places.last().map_or(0, |last| last + 1);
         let is_it = |at: &usize| new[*at].name == column.name && !places.contains(at);
         let found = (from..new.len()).chain(0..from).find(is_it);
-        places.push(found.ok_or_else(|| column.name.clone())?);
+        places.push(found.ok_or_else(|| format!("it no longer returns the column {}", column.name))?);
     }
     Ok(places)
 }

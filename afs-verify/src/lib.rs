@@ -10,7 +10,7 @@ mod search;
 mod syntax;
 mod verdict;
 
-pub use across::{Agreement, compare_across};
+pub use across::{Agreement, compare_across, places};
 pub use afs_core::verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row};
 pub use check::{check, reach};
 pub use options::Check;

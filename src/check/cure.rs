@@ -6,7 +6,7 @@ use afs_bench::is_statements_fault;
 use afs_core::check::Check;
 use afs_core::{Evidence, Result, State, Trial, WorkloadStatement};
 
-use super::statements::Checker;
+use super::checker::Checker;
 use crate::OptimizeOptions;
 use crate::inner::inner_statements;
 use crate::optimize::{Field, Runner, Search, Subject};

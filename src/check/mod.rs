@@ -1,11 +1,14 @@
 //! Checking a migration, a setting or another server against the workload.
 
+mod checker;
 mod cure;
+mod measure;
 mod options;
 mod sides;
 mod statements;
 mod touch;
 mod weighing;
+mod writes;
 
 use std::time::Instant;
 
@@ -14,9 +17,9 @@ pub use afs_core::check::{Blocks, Check, CheckStatus, CheckVerdict, CheckedState
 use afs_core::units::milliseconds;
 use afs_core::{FORMAT_VERSION, Fidelity, Result, Stop};
 
+use self::checker::Checker;
 pub use self::options::CheckOptions;
 use self::sides::Sides;
-use self::statements::Checker;
 use crate::forks::left_behind;
 use crate::workload::{Limits, Survey, naming};
 use crate::{StateDir, Target};
@@ -39,6 +42,9 @@ pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
     (result.steps, result.settings) = (options.steps()?, options.settings.clone());
     result.allow_blocking = options.allow_blocking;
+    let names = options.migrations.iter().map(|(name, _)| name);
+    let idle = names.filter(|name| result.steps.iter().all(|step| step.file != **name)).count();
+    result.warnings.extend((idle > 0).then(|| format!("{idle} of the migration's files held no statement.")));
     let sides = Sides::plan(target, options, &mut result).await?;
     let survey = read_workload(target, options, &mut result).await?;
     let budget = options.time_budget.saturating_sub(started.elapsed());
@@ -89,7 +95,7 @@ async fn read_workload(target: &Target, options: &CheckOptions, result: &mut Che
         result
             .inconclusive
             .push(format!("No statement was checked: {why}. Give the application's with --workload."));
-        result.statements = survey.skipped.iter().map(statements::unmeasured).collect();
+        result.statements = survey.skipped.iter().map(checker::unmeasured).collect();
     }
     result.ignored.clone_from(&survey.ignored);
     result.warnings.extend(survey.warnings.iter().cloned());

@@ -11,7 +11,7 @@ use crate::{Memory, StateDir, Target, Workload, bounds};
 /// The change, and the other options of [`check`](crate::check()).
 #[derive(Clone, Debug)]
 pub struct CheckOptions {
-    migrations: Vec<(String, String)>,
+    pub(super) migrations: Vec<(String, String)>,
     single_transaction: bool,
     pub(super) settings: Settings,
     pub(super) against: Option<Target>,
@@ -56,7 +56,7 @@ impl CheckOptions {
         self
     }
 
-    /// Runs each migration in a transaction, as Prisma, Flyway and goose do.
+    /// Runs each migration in a transaction, as Prisma, Flyway, goose and dbmate do.
     #[must_use]
     pub fn single_transaction(mut self, single_transaction: bool) -> Self {
         self.single_transaction = single_transaction;

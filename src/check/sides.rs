@@ -116,14 +116,8 @@ impl<'a> Sides<'a> {
         if let (Some(against), Some(other)) = (&mut result.against, &self.after) {
             *against = other.source()?.connect(&Application::default()).await?.database().clone();
         }
-        let touched = match self.everything {
-            Touch::Rows => Touched::everywhere(Touch::Rows),
-            least => Touched::between(
-                [&before.inventory().await?, &after.inventory().await?],
-                &result.steps,
-                least,
-            ),
-        };
+        let inventories = [&before.inventory().await?[..], &after.inventory().await?];
+        let touched = Touched::between(inventories, &result.steps, self.everything);
         Ok(Some((bench, touched)))
     }
 

@@ -31,11 +31,15 @@ impl Touch {
 pub(super) struct Touched {
     pub everything: Touch,
     pub tables: BTreeMap<TableName, Touch>,
+    /// Those whose indexes differ.
+    pub indexed: BTreeSet<TableName>,
+    /// Those whose rows of before may break a new constraint: they were changed, or it was not validated.
+    pub narrowed: BTreeSet<TableName>,
 }
 
 impl Touched {
     pub fn everywhere(everything: Touch) -> Self {
-        Self { everything, tables: BTreeMap::new() }
+        Self { everything, tables: BTreeMap::new(), indexed: BTreeSet::new(), narrowed: BTreeSet::new() }
     }
 
     pub fn between([before, after]: [&[Object]; 2], steps: &[Step], least: Touch) -> Self {
@@ -47,7 +51,9 @@ impl Touched {
         let stem = |name: &TableName| name.name.split('(').next().map(str::to_owned);
         let is_known = |kind, name| before.iter().any(|it| it.kind == kind && stem(&it.name) == stem(name));
         let (mut touched, mut found) = (Self::everywhere(least), Vec::new());
-        for &(kind, name, table, _) in keys(before).symmetric_difference(&keys(after)) {
+        for &(kind, name, table, definition) in keys(before).symmetric_difference(&keys(after)) {
+            touched.indexed.extend(table.clone().filter(|_| kind == ObjectKind::Index));
+            touched.narrowed.extend(table.clone().filter(|_| definition.ends_with("NOT VALID")));
             match (kind, table) {
                 // Defaults, checks, indexes and operators call them unseen.
                 (ObjectKind::Function | ObjectKind::Extension, _) if is_known(kind, name) => {
@@ -62,6 +68,7 @@ impl Touched {
             }
         }
         for step in steps {
+            touched.narrowed.extend(step.changed.iter().cloned());
             found.extend(step.locks.iter().map(|lock| (&lock.table, Touch::Plans)));
             found.extend(step.changed.iter().chain(&step.rewritten).map(|table| (table, Touch::Rows)));
         }

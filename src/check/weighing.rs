@@ -41,7 +41,7 @@ pub(super) fn more_pages(row: &CheckedStatement) -> Option<String> {
     is_past(old, new, MORE_PAGES).then(|| format!("it looks at {new:.0} pages in place of {old:.0}"))
 }
 
-fn more_wal(price: WritePrice) -> Option<String> {
+pub(super) fn more_wal(price: WritePrice) -> Option<String> {
     let (old, new) = (price.wal_bytes_before, price.wal_bytes_after);
     let lost_hot = price.hot_before.zip(price.hot_after).is_some_and(|(old, new)| old - new >= LOST_HOT.0);
     let lead = if lost_hot { "its updates are no longer HOT, and " } else { "" };

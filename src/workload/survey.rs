@@ -72,6 +72,8 @@ pub(crate) struct Survey {
     pub skipped: Vec<TunedStatement>,
     /// The ids and texts of those that were skipped and only counted.
     pub unlisted: Vec<(String, String)>,
+    /// Those that use no table, whether they are listed or not.
+    pub tableless: Vec<TunedStatement>,
     pub ignored: BTreeMap<String, u64>,
     /// The recorded time of all work on the database's tables.
     pub recorded_ms: f64,
@@ -219,7 +221,9 @@ impl Survey {
     }
 
     fn skip(&mut self, entry: &Entry, reason: String) {
-        if reason != NO_TABLE {
+        if reason == NO_TABLE {
+            self.tableless.push(row(entry, None));
+        } else {
             self.recorded_ms += entry.total_ms.unwrap_or(0.0);
         }
         if entry.counted && (reason == NO_TABLE || self.skipped.len() >= MAX_LISTED) {

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Compare with a copy in a newer PostgreSQL on this machine: its major version, or its programs' folder
     #[arg(long, value_name = "VERSION", conflicts_with = "against")]
     upgrade_to: Option<String>,
-    /// Run each file in a transaction, as Prisma, Flyway and goose do
+    /// Run each file in a transaction, as Prisma, Flyway, goose and dbmate do
     #[arg(long)]
     single_transaction: bool,
     /// Let steps block reads or writes

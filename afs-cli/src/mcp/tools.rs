@@ -81,6 +81,9 @@ struct Tune {
 struct Check {
     /// SQL to run on a fork, in order. DO blocks, functions and whatever acts on the whole server are refused.
     migration: Option<String>,
+    /// Whether it runs in one transaction.
+    #[serde(default)]
+    single_transaction: bool,
     /// Planner or memory settings to compare with today's.
     #[serde(default)]
     settings: BTreeMap<String, String>,
@@ -210,6 +213,7 @@ impl Tools {
         let mut options = CheckOptions::default()
             .workload(workload(call.statements)?)
             .application(self.application.clone())
+            .single_transaction(call.single_transaction)
             .allow_blocking(call.allow_blocking)
             .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
             .progress(progress);

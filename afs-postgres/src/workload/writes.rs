@@ -129,6 +129,15 @@ pub struct WriteTrace {
 }
 
 impl WriteTrace {
+    /// The less WAL and the more HOT updates of two runs.
+    #[must_use]
+    pub fn cheaper(self, other: Self) -> Self {
+        Self {
+            wal_bytes: self.wal_bytes.min(other.wal_bytes),
+            hot: self.hot.into_iter().chain(other.hot).reduce(f64::max),
+        }
+    }
+
     /// The price of going from this to `after`. `counters` are the source's, for the table that it writes.
     pub fn against(self, after: Self, counters: Option<&TableActivity>) -> WritePrice {
         let mut price = WritePrice::default();

@@ -103,7 +103,7 @@ def check(
         with_settings: Settings to compare with today's. The option `settings` holds on both sides.
         against: The URL of another database that holds the same rows.
         upgrade_to: A newer PostgreSQL on this machine: its major version, or the folder of its programs.
-        single_transaction: Run each file in a transaction, as Prisma, Flyway and goose do.
+        single_transaction: Run each file in a transaction, as Prisma, Flyway, goose and dbmate do.
         allow_blocking: Let steps block reads or writes.
         accept: The ids of the statements that are meant to change.
         time_budget: How long the workload may be measured for; 10 minutes by default.

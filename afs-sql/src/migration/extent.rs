@@ -8,6 +8,8 @@ use crate::pieces::{Piece, pieces};
 pub(super) const MAX_QUOTING: usize = 4;
 /// In PL/pgSQL a statement can follow one of these.
 const LEAD_INS: [&str; 4] = ["begin", "then", "else", "loop"];
+/// The strings of these statements are never run.
+const TAKE_VALUES: [&str; 5] = ["raise", "insert", "update", "delete", "comment"];
 const SHARED_OBJECTS: [&str; 7] = ["role", "user", "group", "database", "tablespace", "system", "owned"];
 /// A statement's plan and tables do not show whether it depends on one of these.
 const UNSEEN_OBJECTS: &str = "aggregate cast collation domain extension operator schema sequence text type";
@@ -30,7 +32,7 @@ pub enum Extent {
 /// The farthest that one step reaches, with the statements of a `DO` block and those that it puts together.
 pub fn extent(sql: &str) -> Extent {
     // A function's body is not read, and no fork has this one cut off.
-    if sql.to_lowercase().contains("lo_export") {
+    if mentions(sql, "lo_export") {
         return Extent::Outside("lo_export".to_owned());
     }
     farthest(sql, words(sql).next().is_some_and(|first| first == "do"), 0)
@@ -39,10 +41,17 @@ pub fn extent(sql: &str) -> Extent {
 /// The same for PL/pgSQL that commits by itself, so that nothing can look over its work first. SQL that it puts
 /// together as it runs may do anything.
 pub fn extent_of_code(code: &str) -> Extent {
-    let is_dynamic =
-        code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it.eq_ignore_ascii_case("execute"));
-    let least = if is_dynamic { Extent::Server("EXECUTE beside COMMIT".to_owned()) } else { Extent::Tables };
+    let least = if mentions(code, "execute") {
+        Extent::Server("EXECUTE beside COMMIT".to_owned())
+    } else {
+        Extent::Tables
+    };
     farthest(code, true, 0).max(least)
+}
+
+/// Anywhere, in strings too.
+fn mentions(text: &str, word: &str) -> bool {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it.eq_ignore_ascii_case(word))
 }
 
 /// Whether it runs or defines code, whose text does not tell what it will do.
@@ -61,12 +70,15 @@ pub fn may_open_an_exit(sql: &str) -> bool {
 
 fn farthest(sql: &str, is_code: bool, depth: usize) -> Extent {
     let (mut found, mut clause) = (Extent::Tables, Vec::<String>::new());
+    let is_dynamic = is_code && mentions(sql, "execute");
     for (piece, text) in pieces(sql).chain([(Piece::Symbol, ";")]) {
         let word = text.to_ascii_lowercase();
         match piece {
             Piece::Space | Piece::Comment => {}
             Piece::String => {
-                if is_code && depth < MAX_QUOTING && clause.first().is_none_or(|first| first != "raise") {
+                let first = clause.first().map_or("", String::as_str);
+                let is_sql = is_code && first == "do" || is_dynamic && !TAKE_VALUES.contains(&first);
+                if is_sql && depth < MAX_QUOTING {
                     found = found.max(farthest(&contents(text), true, depth + 1));
                 }
                 clause.push("'".to_owned());
@@ -132,7 +144,10 @@ fn of_clause(clause: &[&str]) -> Extent {
     };
     let only_names = matches!(clause, ["grant" | "revoke" | "comment" | "drop", ..])
         || clause.iter().take(4).any(|word| ["function", "procedure"].contains(word));
-    let called = clause.windows(2).filter(|two| two[1] == "(" && !only_names).map(|two| match two[0] {
+    let is_call = |three: &&[&str]| {
+        three[2] == "(" && !only_names && !["table", "exists", "into", "on", "references"].contains(&three[0])
+    };
+    let called = clause.windows(3).filter(is_call).map(|three| match three[1] {
         name if OUTSIDE_FUNCTIONS.iter().any(|start| name.starts_with(start)) => {
             Extent::Outside(name.to_owned())
         }

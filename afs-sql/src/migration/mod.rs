@@ -67,7 +67,9 @@ pub fn read_steps(file: &str, text: &str) -> Result<Vec<Step>> {
 
 fn is_down_mark(comment: &str) -> bool {
     let packed = comment.to_lowercase().replace(char::is_whitespace, "");
-    DOWN_MARKS.iter().any(|mark| packed.starts_with(mark))
+    let is_option =
+        |rest: &str| ["", "transaction:false", "transaction:true", "notransaction"].contains(&rest);
+    DOWN_MARKS.iter().any(|mark| packed.strip_prefix(mark).is_some_and(is_option))
 }
 
 /// The lines after this one up to `\.`, and the length of all that.

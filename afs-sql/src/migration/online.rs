@@ -1,5 +1,7 @@
 //! The way to do a blocking step's work while the application goes on.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use afs_core::check::Step;
 use afs_core::quote_ident;
 
@@ -9,6 +11,7 @@ use crate::lexer::{Token, tokenize};
 const SPLIT: &str =
     "It blocks through a lock that an earlier step of its transaction took. Commit before it.";
 const OUTSIDE: &str = "Run this outside a transaction, and after committing the steps before it.";
+const UNIQUE_INDEX: &str = "For that, the view needs a unique index.";
 const BATCHES: &str = "Change the rows in small batches, each in a transaction of its own.";
 const REWRITE: &str = "There is no online form of a rewrite. Add a column or a table, fill it in batches while a trigger \
     keeps it in step, and then swap the names.";
@@ -23,6 +26,7 @@ pub fn suggest_online_form(step: &mut Step, by_itself: bool, is_partitioned: boo
     let form = online_form(Cursor(&tokens)).filter(|_| step.rewritten.is_empty() || tokens[0].is("refresh"));
     let advice = match &form {
         Some(_) if is_partitioned => tokens[0].is("create").then_some(PARTITIONED),
+        Some(_) if tokens[0].is("refresh") => Some(UNIQUE_INDEX),
         Some(_) => Some(OUTSIDE),
         None if !step.rewritten.is_empty() => Some(REWRITE),
         None if !by_itself => Some(SPLIT),
@@ -51,10 +55,13 @@ fn online_form(whole: Cursor) -> Option<Vec<String>> {
     let name = rest.qualified()?.name;
     let table = Cursor(&named.0[..named.0.len() - rest.0.len()]).text();
     let forms: Vec<_> = rest.items().map(|action| (action, online_action(&table, &name, action))).collect();
-    forms.iter().any(|(_, form)| form.is_some()).then(|| {
-        let as_it_is = |action: Cursor| vec![format!("ALTER TABLE {table} {}", action.text())];
-        forms.into_iter().flat_map(|(action, form)| form.unwrap_or_else(|| as_it_is(action))).collect()
-    })
+    // The server does the others first too. What is dropped would be missed until its successor is built.
+    let others = Vec::from_iter(forms.iter().filter(|(_, form)| form.is_none()).map(|(action, _)| *action));
+    let is_sound = others.len() < forms.len() && !others.iter().any(|action| { *action }.eat("drop"));
+    let others = Vec::from_iter(others.iter().map(|action| action.text()));
+    let first = (!others.is_empty()).then(|| format!("ALTER TABLE {table} {}", others.join(", ")));
+    is_sound
+        .then(|| first.into_iter().chain(forms.into_iter().filter_map(|(_, form)| form).flatten()).collect())
 }
 
 /// `table` is as it was typed, and `stem` is its bare name.
@@ -90,7 +97,15 @@ fn online_action(table: &str, stem: &str, mut action: Cursor) -> Option<Vec<Stri
         (action, [("check", "check"), ("foreign key", "fkey"), ("unique", "key"), ("primary key", "pkey")]);
     let (kind, ending) = kinds.into_iter().find(|(kind, _)| action.eat(kind))?;
     let columns = action.group()?;
-    let name = given.unwrap_or_else(|| name_for(if ending == "pkey" { &[] } else { columns.0 }, ending));
+    let name = given.unwrap_or_else(|| match ending {
+        "pkey" => name_for(&[], ending),
+        // One column may have several.
+        "check" => {
+            let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(columns.text());
+            name_for(columns.0, &format!("{:04x}_{ending}", digest as u16))
+        }
+        _ => name_for(columns.0, ending),
+    });
     if matches!(ending, "check" | "fkey") {
         return (!rule.0.last()?.is("valid")).then(|| validated(&name, rule.text()));
     }

@@ -10,7 +10,7 @@ fn steps_end_where_psql_ends_them() {
         "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; SELECT 2; END";
     let rule = "CREATE RULE r AS ON INSERT TO t DO (NOTIFY a; NOTIFY b)";
     let text = format!(
-        "\u{feff}\\set n 7\r\n-- a;\r\nBEGIN;;\n{atomic};\n{rule}; SELECT :n, $$;$$ -- b\n;END\n-- +goose Down\nDROP TABLE t;"
+        "\u{feff}\\set n 7\r\n-- migrate: downcase;\r\nBEGIN;;\n{atomic};\n{rule}; SELECT :n, $$;$$ -- b\n;END\n-- +goose Down\nDROP TABLE t;"
     );
     let expected = [(3, "BEGIN"), (4, atomic), (5, rule), (5, "SELECT 7, $$;$$"), (6, "END")];
     assert_eq!(read(&text), expected.map(|(line, sql)| (line, sql.to_owned())));
@@ -45,6 +45,8 @@ fn a_steps_extent_is_read_through_blocks_and_strings() {
         ("SELECT pg_catalog.set_config('search_path', '', false)", 0),
         ("ALTER SEQUENCE s OWNED BY t.id", 0),
         ("COPY t FROM stdin", 0),
+        ("CREATE TABLE dblink_audit (solo_exported bool)", 0),
+        ("DO $$ BEGIN INSERT INTO t VALUES ('Copy to clipboard'); a := 'Create user account'; END $$", 0),
         ("ALTER TYPE state RENAME VALUE 'a' TO 'b'", 1),
         ("REVOKE USAGE ON SCHEMA s FROM app", 1),
         ("DO $$ BEGIN IF true THEN CREATE ROLE x; END IF; END $$", 2),

@@ -49,12 +49,13 @@ async fn what_acts_on_a_server_is_refused_on_a_shared_one_and_runs_on_a_private_
 #[tokio::test]
 async fn a_login_that_only_reads_can_check_a_migration_on_a_copy() {
     let database = TestDatabase::new(
-        "CREATE ROLE check_owner; CREATE ROLE check_reader LOGIN; CREATE TABLE t AS SELECT generate_series(1, 9) AS n;
+        "CREATE ROLE check_owner; CREATE ROLE check_new; CREATE ROLE check_reader LOGIN;
+         CREATE TABLE t AS SELECT generate_series(1, 9) AS n;
          ALTER TABLE t OWNER TO check_owner; GRANT SELECT ON t TO check_reader; ANALYZE",
     );
     let target = Target::new(Some(&database.url_as("check_reader")));
-    let options =
-        options(&[("all", "SELECT n FROM t")]).migration("m.sql", "REVOKE SELECT ON t FROM check_reader");
+    let options = options(&[("all", "SELECT n FROM t")])
+        .migration("m.sql", "GRANT SELECT ON t TO check_new; REVOKE SELECT ON t FROM check_reader");
     let result = afs::check(&target, &options).await.unwrap();
     assert!(
         result.statements[0].error.as_ref().is_some_and(|it| it.contains("permission denied")),

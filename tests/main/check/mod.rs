@@ -104,6 +104,20 @@ async fn a_write_is_judged_by_its_hot_updates_and_not_by_values_that_were_made_u
 }
 
 #[tokio::test]
+async fn values_columns_and_sequences_that_are_taken_away_are_missed() {
+    let database = TestDatabase::new(&format!("{LIBRARY}; CREATE SEQUENCE ticket"));
+    let options = options(&[
+        ("leave", "UPDATE reader SET gone = $1 WHERE id = $2"),
+        ("lend", "INSERT INTO loan (reader, title) VALUES (1, 'a') RETURNING *"),
+        ("next", "SELECT nextval('ticket')"),
+    ]);
+    let migration = "ALTER TABLE reader ADD CHECK (gone IS NULL) NOT VALID; ALTER TABLE loan RENAME id TO n; DROP SEQUENCE ticket";
+    let result = run(&database, options.migration("m.sql", migration)).await;
+    let found = ["leave", "lend", "next"].map(|id| row(&result, id).status);
+    assert_eq!(found, [CheckStatus::Failed, CheckStatus::Different, CheckStatus::Failed]);
+}
+
+#[tokio::test]
 async fn what_could_not_be_measured_does_not_pass() {
     let database = TestDatabase::new(&format!("{LIBRARY}; CREATE TABLE fine (id int)"));
     let verdict = async |statements: &[(&str, &str)], sql: &str| {

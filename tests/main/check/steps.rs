@@ -36,7 +36,10 @@ const MIGRATIONS: &str = "
     none   VACUUM ANALYZE loan
     reads  REFRESH MATERIALIZED VIEW names
     none   REFRESH MATERIALIZED VIEW CONCURRENTLY names
-    none   TRUNCATE part";
+    writes DO $$ BEGIN UPDATE reader SET visits = 4; COMMIT; END $$
+    reads  REINDEX TABLE part
+    none   TRUNCATE part
+    writes ALTER TABLE loan RENAME TO gone; ALTER TABLE old RENAME TO loan; CREATE INDEX ON loan (reader)";
 
 #[tokio::test]
 async fn steps_block_what_they_really_lock_and_their_online_forms_block_nothing() {

@@ -241,7 +241,14 @@ impl Job<'_> {
         if self.carries_grants()
             || source.value("EXISTS (SELECT FROM pg_policy WHERE polroles <> '{0}')").await?
         {
-            roles::carry(source, fork, there, &request.application).await?;
+            roles::carry(
+                source,
+                fork,
+                there,
+                &request.application,
+                self.is_private && request.tables.is_none(),
+            )
+            .await?;
         }
         if self.is_private {
             fork.run(&format!("ALTER DATABASE {} OWNER TO {}", there.database, quote_ident(&survey.owner)))

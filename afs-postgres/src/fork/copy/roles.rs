@@ -21,18 +21,19 @@ struct Role {
     member_of: Vec<(String, Option<bool>)>,
 }
 
-/// Makes the roles that are missing on the fork's server.
+/// Makes the roles that are missing on the fork's server: those in use, or `all`, since a migration may name any.
 pub(super) async fn carry(
     source: &Link,
     fork: &Link,
     there: &Survey,
     application: &Application,
+    all: bool,
 ) -> Result<()> {
     let query = format!(
         "WITH RECURSIVE wanted (oid) AS (
              SELECT r.oid FROM pg_roles r, pg_database d
              WHERE d.datname = current_database()
-               AND (r.oid IN (10, d.datdba) OR r.rolname = current_user OR r.rolname = ANY ({})
+               AND ({all} OR r.oid IN (10, d.datdba) OR r.rolname = current_user OR r.rolname = ANY ({})
                     OR r.oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = d.oid))
              UNION SELECT roleid FROM pg_auth_members JOIN wanted ON member = wanted.oid)
          SELECT rolname AS name, rolsuper AS superuser, rolbypassrls AS bypasses_security, rolinherit AS inherits,

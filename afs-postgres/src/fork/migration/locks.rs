@@ -29,7 +29,7 @@ const MODES: [(&str, Blocks); 7] = [
 
 const RELATIONS: &str = "
     SELECT c.oid::int8, json_build_object('schema', n.nspname, 'name', root.relname) AS table,
-           c.relkind IN ('i', 'I') AS is_index, t.relkind IN ('m', 'v') AS is_view, root.relkind = 'p' AS is_partitioned,
+           c.relkind IN ('i', 'I') AS is_index, t.relkind IN ('m', 'v') AS is_view, t.relkind = 'p' AS is_partitioned,
            t.relkind = 'v' OR pg_relation_size(t.oid) > 0
                OR EXISTS (SELECT FROM pg_partition_tree(t.oid) WHERE pg_relation_size(relid) > 0) AS has_rows
     FROM pg_class c LEFT JOIN pg_index i ON i.indexrelid = c.oid
@@ -57,8 +57,8 @@ pub(super) fn blocks(mode: &str) -> Blocks {
     MODES.iter().find(|(name, _)| *name == mode).map_or(Blocks::None, |(_, blocks)| *blocks)
 }
 
-/// A table, a view or an index as it was before the migration, or an index that has been committed on one since. The
-/// application uses no other.
+/// A table, a view or an index as it was before the migration, or one that has since been committed in its place or
+/// on it. The application uses no other.
 #[derive(Clone, Deserialize)]
 struct Relation {
     oid: u32,
@@ -143,7 +143,10 @@ impl Ledger {
             self.touched.extend((!now.modes.is_empty() || read + updated + inserted > 0).then_some(now.oid));
             is_long |= read.max(updated).max(inserted) >= MANY_ROWS;
             let Some(relation) = self.relations.get(&now.oid) else { continue };
-            let has_new_file = !relation.is_index && now.file.is_some() && now.file != was.file;
+            let has_new_file = now.file.is_some() && now.file != was.file;
+            now.modes.extend(has_new_file.then(|| EXCLUSIVE.to_owned()));
+            let is_rebuilt = has_new_file && relation.is_index && now.rows > 0.0;
+            let has_new_file = has_new_file && !relation.is_index;
             // TRUNCATE gives a table a new file too, and reads nothing.
             let is_rewritten =
                 has_new_file && relation.has_rows && (read > 0 || now.rows > 0.0 || inserted > 0);
@@ -152,7 +155,6 @@ impl Ledger {
             let locked_rows = self.locked_rows.entry(now.oid).or_default();
             *locked_rows += if is_one_transaction { updated } else { 0 };
             now.modes.extend((*locked_rows >= MANY_ROWS).then(|| ROW_LOCKS.to_owned()));
-            now.modes.extend(has_new_file.then(|| EXCLUSIVE.to_owned()));
             // Planning a statement locks every index of its tables. Nothing writes to a view but its refresh.
             let counts = |mode: &&String| {
                 *mode == EXCLUSIVE
@@ -163,7 +165,8 @@ impl Ledger {
             if let Some(place) = places.max() {
                 let strongest = held.entry(relation.table.clone()).or_default();
                 *strongest = place.max(*strongest);
-                is_long |= MODES[place].1 != Blocks::None && (is_scanned || is_rewritten);
+                is_long |= MODES[place].1 != Blocks::None && (is_scanned || is_rewritten || is_rebuilt);
+                is_partitioned |= MODES[place].1 != Blocks::None && relation.is_partitioned;
             }
             with_rows.extend(relation.has_rows.then_some(&relation.table));
             scanned.extend(is_scanned.then(|| relation.table.clone()));
@@ -171,7 +174,6 @@ impl Ledger {
             changed.extend(
                 (updated + inserted > 0 || has_new_file && !is_rewritten).then(|| relation.table.clone()),
             );
-            is_partitioned |= is_scanned && relation.is_partitioned;
         }
         let worst = |locks: &BTreeMap<TableName, usize>| {
             let on_rows = locks.iter().filter(|(table, _)| is_long && with_rows.contains(table));
@@ -200,6 +202,16 @@ impl Ledger {
         for step in steps[self.start..=at].iter_mut().rev() {
             ms += step.ms;
             step.locks.iter_mut().for_each(|lock| lock.ms = ms);
+        }
+        let known = self
+            .first
+            .values()
+            .filter_map(|it| Some((it.name.as_ref()?, self.relations.get(&it.oid)?.clone())));
+        let known = BTreeMap::from_iter(known);
+        for Reading { oid, name, .. } in self.last.values() {
+            if let Some(former) = name.as_ref().and_then(|name| known.get(name)).cloned() {
+                self.relations.entry(*oid).or_insert(Relation { oid: *oid, ..former });
+            }
         }
         for Reading { oid, indexes, .. } in self.last.values() {
             if let Some(table) = indexes.and_then(|table| self.relations.get(&table)).cloned() {

@@ -34,13 +34,24 @@ const START: &str =
     "SET default_transaction_read_only = off; SET statement_timeout = 0; SET lock_timeout = 0;
     SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;";
 
+/// Lets a tablespace lie in the server's own folder.
+const IN_PLACE: &str =
+    "SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'allow_in_place_tablespaces'";
+
+/// The number of this session's transaction, which counts up.
+const TRANSACTION: &str =
+    "SELECT split_part(virtualtransaction, '/', 2)::int8 FROM pg_locks WHERE pid = pg_backend_pid() LIMIT 1";
+/// Code that takes up to this many transactions does not work in batches. Asking for the number takes one more.
+const FEW_TRANSACTIONS: i64 = 3;
+
 /// Takes on the source's login with its search path. A login that only reads gives way to the owner of most tables.
 const BECOME: &str = "
     WITH owner AS (SELECT relowner FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p')
                    GROUP BY 1 ORDER BY count(*) DESC LIMIT 1),
     acting AS (SELECT coalesce((SELECT relowner FROM owner WHERE NOT pg_has_role(r.oid, relowner, 'USAGE')), r.oid) AS oid
                FROM pg_roles r WHERE rolname = {login})
-    SELECT set_config('role', pg_get_userbyid(oid), false),
+    SELECT set_config(CASE current_setting('is_superuser') WHEN 'on' THEN 'session_authorization' ELSE 'role' END,
+                      pg_get_userbyid(oid), false),
            (SELECT set_config('search_path', substr(item, 13), false) FROM pg_db_role_setting, unnest(setconfig) item
             WHERE setrole = acting.oid AND item LIKE 'search\\_path=%'
               AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database()))
@@ -72,6 +83,15 @@ struct Migrator<'a> {
 
 pub(super) async fn run(fork: &LocalFork, steps: &mut [Step], progress: &Progress) -> Result<()> {
     let mut migrator = Migrator::open(fork).await?;
+    if migrator.is_private() && steps.iter().any(|step| words(&step.sql).any(|word| word == "tablespace")) {
+        // A copy is made without them.
+        let query = "SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid >= 16384";
+        migrator.watcher.run(IN_PLACE).await?;
+        for name in Link::reading(&fork.source).await?.column::<String>(query).await? {
+            migrator.watcher.run(&format!("CREATE TABLESPACE {name} LOCATION ''")).await?;
+            migrator.watcher.run(&format!("GRANT CREATE ON TABLESPACE {name} TO PUBLIC")).await?;
+        }
+    }
     for at in 0..steps.len() {
         progress.step(format!("Running step {} of {}", at + 1, steps.len()));
         migrator.take(steps, at).await.map_err(|error| in_step(error, at, &steps[at]))?;
@@ -206,7 +226,7 @@ impl<'a> Migrator<'a> {
             }
         }
         self.ledger.restart(&self.link, self.pid).await?;
-        let is_done = AtomicBool::new(false);
+        let (is_done, first) = (AtomicBool::new(false), self.link.value::<i64>(TRANSACTION).await?);
         let work = async {
             let sent = self.send(sql, None).await;
             is_done.store(true, Ordering::Relaxed);
@@ -214,17 +234,20 @@ impl<'a> Migrator<'a> {
         };
         let (ms, held) = tokio::join!(work, self.watch(&is_done));
         let (ms, held) = (ms?, held?);
+        let is_batched = self.link.value::<i64>(TRANSACTION).await? - first > FEW_TRANSACTIONS + 1;
         // A lock that was met in passing, as when an old index is dropped, holds nobody up for long.
         let is_online = words(sql).any(|word| word == "concurrently");
-        let lasts =
-            |mode: &str, for_ms: f64| locks::blocks(mode) == Blocks::None || !is_online && 2.0 * for_ms > ms;
+        let lasts = |mode: &str, for_ms: f64| {
+            locks::blocks(mode) == Blocks::None
+                || !is_online && for_ms > (ms / 2.0).min(2.0 * milliseconds(POLL))
+        };
         let mut readings: Vec<Reading> = self.ledger.read(&self.link, self.pid, true).await?;
         for reading in &mut readings {
             let own = held.iter().filter(|((oid, mode), ms)| *oid == reading.oid && lasts(mode, **ms));
             reading.modes = own.map(|((_, mode), _)| mode.clone()).collect();
         }
         steps[at].ms = ms;
-        self.ledger.note(steps, at, readings, false);
+        self.ledger.note(steps, at, readings, !is_batched);
         Ok(())
     }
 
@@ -257,20 +280,19 @@ impl<'a> Migrator<'a> {
         Ok(milliseconds(started.elapsed()))
     }
 
-    /// Becomes a private server's superuser, and returns the role to go back to.
+    /// Becomes a private server's superuser, and returns the SQL that goes back.
     async fn raise(&self, is_needed: bool) -> Result<Option<String>> {
+        const BACK: &str =
+            "format('SET SESSION AUTHORIZATION %I; SET ROLE %L', session_user, current_setting('role'))";
         if !is_needed || !self.is_private() {
             return Ok(None);
         }
-        let role = self.link.value("current_setting('role')").await?;
-        let in_place =
-            "SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'allow_in_place_tablespaces'";
-        self.link.run(&format!("RESET ROLE; {in_place}")).await?;
-        Ok(role)
+        let back = self.link.value(BACK).await?;
+        self.link.run(&format!("RESET SESSION AUTHORIZATION; RESET ROLE; {IN_PLACE}")).await?;
+        Ok(back)
     }
 
-    async fn lower(&self, role: Option<String>) -> Result<()> {
-        let Some(role) = role else { return Ok(()) };
-        self.link.run(&format!("SELECT set_config('role', {}, false)", quote_literal(&role))).await
+    async fn lower(&self, back: Option<String>) -> Result<()> {
+        self.link.run(&back.unwrap_or_default()).await
     }
 }
