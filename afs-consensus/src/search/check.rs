@@ -204,7 +204,7 @@ impl Search<'_> {
                     && statement.measurement(case).is_some_and(is_slight)
                     && !self.is_past(until.max(RETEST.2 * self.model.budget_ms))
                 {
-                    let allowance_ms = (self.model.budget_ms * RETEST.0).min(RETEST.1).max(allowance_ms);
+                    let allowance_ms = self.retest_ms().max(allowance_ms);
                     let outcome = self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?;
                     self.model.statements[at]
                         .checked
@@ -229,22 +229,34 @@ impl Search<'_> {
         if checked.plans[case] != plans[case] || needs.is_empty() && checked.visible != visible {
             return Ok(());
         }
-        let (limit_ms, mut merits) = (PATIENCE * statement.cases[case].base_ms(), Vec::new());
+        let (is_unseen, mut merits) = (statement.hides_plans || statement.is_write, Vec::new());
+        let (limit_ms, hidden) = (PATIENCE * statement.cases[case].base_ms(), statement.hidden(&set));
+        let loss = checked.outcomes[case].clone().measured().map_or(1.0, |it| it.speedup.recip());
         for suspect in if needs.is_empty() { &visible } else { &needs } {
             let rest = without(&set, *suspect);
-            let hidden = self.model.statements[at].hidden(&rest);
+            let lacking = self.model.statements[at].hidden(&rest);
             // Where no plan shows an index at work, only a run can tell which it is.
-            let merit = match needs.is_empty() {
-                false => self.score(&rest).await?,
-                true => match self.testbed.time(at, case, &hidden, limit_ms, 0.0).await? {
+            let merit = if needs.is_empty() && is_unseen {
+                match self.testbed.time(at, case, &lacking, limit_ms, 0.0).await? {
                     Time::Run(ms, _) => -ms,
                     _ => f64::MIN,
-                },
+                }
+            } else if needs.is_empty() && visible.len() > 1 {
+                // Planning has become slower, by too little for one run to show.
+                let outcome = self.testbed.measure(at, case, [&hidden, &lacking], self.retest_ms()).await?;
+                let is_cause = outcome.measured().is_ok_and(|it| it.speedup > loss.sqrt());
+                self.score(&rest).await? + if is_cause { CHARGE_FOR_HARM } else { 0.0 }
+            } else {
+                self.score(&rest).await?
             };
             merits.push((merit, *suspect));
         }
         best(merits).into_iter().for_each(|culprit| self.model.ban(culprit));
         Ok(())
+    }
+
+    fn retest_ms(&self) -> f64 {
+        (self.model.budget_ms * RETEST.0).min(RETEST.1)
     }
 
     /// Puts the writes' measured prices in place of the estimates, and takes out what then does not pay. Returns
