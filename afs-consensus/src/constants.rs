@@ -104,6 +104,8 @@ pub(crate) const CURE_COST: f64 = 0.5;
 pub(crate) const LIKE_COST: f64 = 0.9;
 /// A plan is expensive where one run takes this share of the time budget.
 pub(crate) const EXPENSIVE_SHARE: f64 = 0.002;
+/// An unserved statement with this share of the mean weight is measured in pairs, with this many candidates.
+pub(crate) const RECONSIDERED: (f64, usize) = (0.7, 3);
 
 // Building candidates.
 

@@ -255,7 +255,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn retest_ms(&self) -> f64 {
+    pub(super) fn retest_ms(&self) -> f64 {
         (self.model.budget_ms * RETEST.0).min(RETEST.1)
     }
 

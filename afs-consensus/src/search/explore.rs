@@ -4,7 +4,7 @@ use afs_core::Result;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
-use super::{PlanId, Search, Set, Time, best, without};
+use super::{KnownPlan, PlanId, Search, Set, Time, best, without};
 use crate::constants::*;
 
 impl Search<'_> {
@@ -92,6 +92,45 @@ impl Search<'_> {
             weights[at] *= runs[at] / (runs[at] + 1.0);
             runs[at] += 1.0;
             prospects[at] = self.prospect(at, &current[at]);
+        }
+        Ok(())
+    }
+
+    /// Measures in pairs what the planner likes best for each weighty read that the chosen set does nothing for. Looks
+    /// are taken minutes apart and among many candidates, whose planning can hide all that a quick statement gains.
+    pub(super) async fn reconsider_unserved(&mut self, until: f64) -> Result<()> {
+        let chosen = self.model.chosen.clone();
+        let all = self.plan_all(&chosen).await?;
+        for (at, weight) in self.model.weights(&all).into_iter().enumerate() {
+            let statement = &self.model.statements[at];
+            let is_unserved = statement.needs(&all[at]).is_empty() && !statement.is_write;
+            if !is_unserved || weight < RECONSIDERED.0 || statement.ms(&all[at]) > ALIKE_FROM_MS {
+                continue;
+            }
+            let is_open =
+                |plan: &&KnownPlan| matches!(plan.needs[..], [one] if !self.model.candidates[one].is_out);
+            let mut liked = Vec::from_iter(statement.cases[0].plans.iter().filter(is_open));
+            liked.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+            for added in Vec::from_iter(liked.iter().take(RECONSIDERED.1).map(|plan| plan.needs[0])) {
+                let set = &chosen | &Set::from([added]);
+                for (case, plan) in self.plan(at, &set).await?.into_iter().enumerate() {
+                    let statement = &self.model.statements[at];
+                    let is_known = matches!(statement.cases[case].plans[plan].time, Time::Run(_, CERTAIN..));
+                    if plan == 0 || is_known || self.is_past(until) {
+                        continue;
+                    }
+                    let hidden = [statement.hidden(&Set::new()), statement.hidden(&set)];
+                    let outcome = self.testbed.measure(at, case, hidden.each_ref(), self.retest_ms()).await?;
+                    if let Some(it) = outcome.measured().ok().filter(|it| !it.lower_bound && !it.upper_bound)
+                    {
+                        let known = &mut self.model.statements[at].cases[case];
+                        if !matches!(known.plans[0].time, Time::Run(_, CERTAIN..)) {
+                            known.plans[0].time = Time::Run(it.before_ms.max(known.base_ms()), CERTAIN);
+                        }
+                        known.plans[plan].time = Time::Run(known.base_ms() / it.speedup, CERTAIN);
+                    }
+                }
+            }
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use afs_core::{Outcome, Result, async_trait, units};
+use afs_core::{Objective, Outcome, Result, async_trait, units};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -137,6 +137,9 @@ impl<'a> Search<'a> {
             let gained = self.score(&self.model.chosen.clone()).await? - self.score(&before).await?;
             let least = LEAST_PROGRESS * (1.0 + self.model.statements.len() as f64 / 10.0);
             idle = if gained > least { 0 } else { idle + 1 };
+            if idle == IDLE_ROUNDS / 2 && self.model.objective == Objective::TotalTime {
+                self.reconsider_unserved(end_of(self, TIMING)).await?;
+            }
             self.report_best().await?;
             if self.testbed.is_stopped() {
                 return Ok(Ending::Stopped);

@@ -15,13 +15,21 @@ struct Simulation {
     sizes: Vec<u64>,
     /// The search's own looks see each plan this many times faster than it is.
     flattery: f64,
+    objective: Objective,
     now_ms: f64,
     stops_at_ms: f64,
 }
 
 impl Simulation {
     fn new(sizes: &[u64], plans: Vec<Vec<TruePlan>>) -> Self {
-        Self { plans, sizes: sizes.to_vec(), flattery: 1.0, now_ms: 0.0, stops_at_ms: f64::MAX }
+        Self {
+            plans,
+            sizes: sizes.to_vec(),
+            flattery: 1.0,
+            objective: Objective::default(),
+            now_ms: 0.0,
+            stops_at_ms: f64::MAX,
+        }
     }
 
     fn taken(&self, at: usize, sees: impl Fn(&usize) -> bool) -> TruePlan {
@@ -35,6 +43,7 @@ impl Simulation {
         let statements = vec![StatementPlans { calls: 1.0, cases, ..Default::default() }; self.plans.len()];
         let mut model =
             Model { storage_budget, data_bytes: 1 << 30, budget_ms, statements, ..Model::default() };
+        model.objective = self.objective;
         let mut search = Search::new(&mut model, self);
         let ending = search.improve(budget_ms).now_or_never().unwrap().unwrap();
         search.check(true, budget_ms).now_or_never().unwrap().unwrap();
@@ -150,4 +159,11 @@ fn a_stop_ends_the_search_with_a_checked_set() {
     let mut simulation = Simulation { stops_at_ms: 8000.0, ..workload(20) };
     let (chosen, ending) = simulation.run(None, 600_000.0);
     assert!(ending == Ending::Stopped && !chosen.is_empty() && simulation.now_ms < 40_000.0);
+}
+
+#[test]
+fn by_total_time_a_gain_that_the_looks_hid_is_found_in_pairs() {
+    let mut simulation = Simulation::new(&[1], vec![vec![(vec![0], 10.0, 30.0)]]);
+    (simulation.flattery, simulation.objective) = (0.3, Objective::TotalTime);
+    assert_eq!(simulation.run(None, 60_000.0).0, [0]);
 }
