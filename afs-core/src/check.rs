@@ -128,7 +128,7 @@ pub struct CheckedStatement {
     pub pages_before: Option<f64>,
     /// The same after the change.
     pub pages_after: Option<f64>,
-    /// Its WAL and its HOT updates, as a write.
+    /// Its WAL and its HOT updates, as a write to a table whose indexes differ.
     pub write: Option<WritePrice>,
     /// Each call that it was judged on.
     pub parameter_sets: Vec<ParameterSet>,
@@ -143,11 +143,14 @@ pub struct CheckedStatement {
 }
 
 impl CheckedStatement {
+    /// Whether it is slower, fails or gives other rows.
+    pub fn is_worse(&self) -> bool {
+        matches!(self.status, CheckStatus::Slower | CheckStatus::Failed | CheckStatus::Different)
+    }
+
     /// Whether it makes the verdict `regression`.
     pub fn is_regression(&self) -> bool {
-        let is_worse =
-            matches!(self.status, CheckStatus::Slower | CheckStatus::Failed | CheckStatus::Different);
-        is_worse && !self.accepted && !self.tolerated
+        self.is_worse() && !self.accepted && !self.tolerated
     }
 }
 

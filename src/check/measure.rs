@@ -98,6 +98,12 @@ impl Checker<'_> {
                 or_nothing(if is_run { session.analyze(call).await } else { session.explain(call).await })?;
         }
         if row.status == CheckStatus::Slower && !row.tolerated && !planned.is_bulk {
+            let is_missed =
+                |name: &&String| row.plan_before.as_ref().is_some_and(|plan| plan.uses_index(name));
+            let missed = self.touched.dropped.iter().filter(is_missed);
+            row.notes.extend(Vec::from_iter(
+                missed.map(|name| format!("It used the index {name}, which is gone.")),
+            ));
             let cases = vec![Case { call: changed, weight: 1.0, ..shown.clone() }];
             self.slower.push((row.id.clone(), WorkloadStatement { cases, ..statement.clone() }));
         }

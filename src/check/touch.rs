@@ -28,18 +28,23 @@ impl Touch {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Touched {
     pub everything: Touch,
     pub tables: BTreeMap<TableName, Touch>,
     /// Those whose indexes differ.
     pub indexed: BTreeSet<TableName>,
+    /// The names of the indexes that are gone.
+    pub dropped: BTreeSet<String>,
     /// Those whose rows of before may break a new constraint: they were changed, or it was not validated.
     pub narrowed: BTreeSet<TableName>,
+    /// The new checks that were not validated: each one's table, name and condition.
+    pub unvalidated: Vec<(TableName, String, String)>,
 }
 
 impl Touched {
     pub fn everywhere(everything: Touch) -> Self {
-        Self { everything, tables: BTreeMap::new(), indexed: BTreeSet::new(), narrowed: BTreeSet::new() }
+        Self { everything, ..Self::default() }
     }
 
     pub fn between([before, after]: [&[Object]; 2], steps: &[Step], least: Touch) -> Self {
@@ -51,9 +56,8 @@ impl Touched {
         let stem = |name: &TableName| name.name.split('(').next().map(str::to_owned);
         let is_known = |kind, name| before.iter().any(|it| it.kind == kind && stem(&it.name) == stem(name));
         let (mut touched, mut found) = (Self::everywhere(least), Vec::new());
-        for &(kind, name, table, definition) in keys(before).symmetric_difference(&keys(after)) {
+        for &(kind, name, table, _) in keys(before).symmetric_difference(&keys(after)) {
             touched.indexed.extend(table.clone().filter(|_| kind == ObjectKind::Index));
-            touched.narrowed.extend(table.clone().filter(|_| definition.ends_with("NOT VALID")));
             match (kind, table) {
                 // Defaults, checks, indexes and operators call them unseen.
                 (ObjectKind::Function | ObjectKind::Extension, _) if is_known(kind, name) => {
@@ -67,6 +71,19 @@ impl Touched {
                 (_, None) => {}
             }
         }
+        for &(_, name, table, definition) in keys(after).difference(&keys(before)) {
+            if let Some((table, rule)) = table.as_ref().zip(definition.strip_suffix(" NOT VALID")) {
+                touched.narrowed.insert(table.clone());
+                let condition = rule.trim_end_matches(" NO INHERIT").strip_prefix("CHECK ");
+                touched.unvalidated.extend(condition.map(|it| (table.clone(), name.name.clone(), it.into())));
+            }
+        }
+        let indexes = |all: &[Object]| {
+            BTreeSet::from_iter(
+                all.iter().filter(|it| it.kind == ObjectKind::Index).map(|it| it.name.name.clone()),
+            )
+        };
+        touched.dropped = &indexes(before) - &indexes(after);
         for step in steps {
             touched.narrowed.extend(step.changed.iter().cloned());
             found.extend(step.locks.iter().map(|lock| (&lock.table, Touch::Plans)));

@@ -57,7 +57,7 @@ pub(crate) fn page(result: &Check, mut mask: Mask) -> Page {
     page.section("Regressions", findings(with(CheckedStatement::is_regression)));
     page.section("Steps that block", blocking(result).map(|step| blocking_step(step, mask)));
     page.section("Not known", [Block::List(result.inconclusive.iter().map(|it| mask.prose(it)).collect())]);
-    page.section("Accepted", findings(with(|row| row.accepted && is_worse(row))));
+    page.section("Accepted", findings(with(|row| row.accepted && row.is_worse())));
 
     let others = with(|row| row.status == CheckStatus::Improved || row.tolerated && !row.accepted);
     let cells = others
@@ -72,7 +72,8 @@ pub(crate) fn page(result: &Check, mut mask: Mask) -> Page {
             Block::folded("The plans of each", plans),
         ],
     );
-    let notes = result.statements.iter().filter(|row| row.status != CheckStatus::Skipped);
+    let notes =
+        result.statements.iter().filter(|row| row.status != CheckStatus::Skipped && !row.is_regression());
     let notes =
         notes.flat_map(|row| row.notes.iter().map(|note| format!("{}: {}", row.id, mask.prose(note))));
     page.section("Notes", [Block::List(notes.collect())]);
@@ -109,10 +110,6 @@ pub(crate) fn page(result: &Check, mut mask: Mask) -> Page {
         page.next_steps.push("If a statement is meant to change, give --accept with its id.".to_owned());
     }
     page
-}
-
-fn is_worse(row: &CheckedStatement) -> bool {
-    matches!(row.status, CheckStatus::Slower | CheckStatus::Failed | CheckStatus::Different)
 }
 
 fn blocking(result: &Check) -> impl Iterator<Item = &Step> {
@@ -200,6 +197,7 @@ fn outcome(row: &CheckedStatement, mask: &Mask) -> String {
 fn finding(row: &CheckedStatement, label: String, result: &Check, mask: &Mask) -> Block {
     let calls = if row.calls > 1.0 { format!("{} calls", number(row.calls)) } else { String::new() };
     let mut blocks = vec![Block::Text(sentence(&joined([outcome(row, mask), calls])))];
+    blocks.push(Block::List(row.notes.iter().map(|note| mask.prose(note)).collect()));
     if let Some((cure, measured)) =
         row.cure.as_ref().and_then(|it| Some((&it.proposal, it.measurement.as_ref()?)))
     {

@@ -50,6 +50,7 @@ async fn a_dropped_index_slows_a_read_and_a_cascade_and_comes_with_its_cure() {
         assert!(row.cure.as_ref().unwrap().proposal.setup[0].contains("loan (reader"), "{id}");
     }
     assert_eq!((row(&result, "name").status, row(&result, "name").before_ms), (CheckStatus::Unchanged, None));
+    assert!(row(&result, "mine").notes[0].contains("loan_reader, which is gone"));
     assert_eq!(database.psql("SELECT to_regclass('loan_reader')"), "loan_reader");
     let board = afs::blackboard::Blackboard::new(folder.path().join("blackboard"));
     assert_eq!(
@@ -125,6 +126,11 @@ async fn what_could_not_be_measured_does_not_pass() {
     };
     let (known, broken) = (("a", "SELECT * FROM fine"), ("b", "SELECT nothing FROM loan"));
     assert_eq!(verdict(&[known, broken], "").await, CheckVerdict::Safe);
+    let visit = [("c", "UPDATE reader SET visits = 1 WHERE id = 7")];
+    for (least, expected) in [(0, CheckVerdict::Safe), (1, CheckVerdict::Inconclusive)] {
+        let sql = format!("ALTER TABLE reader ADD CHECK (id > {least}) NOT VALID");
+        assert_eq!(verdict(&visit, &sql).await, expected);
+    }
     assert_eq!(verdict(&[known, broken], "ALTER TABLE loan ADD n int").await, CheckVerdict::Inconclusive);
     assert_eq!(verdict(&[known], "ALTER TABLE fine ADD n int").await, CheckVerdict::Inconclusive);
     assert_eq!(verdict(&[], "ALTER TABLE loan ADD n int").await, CheckVerdict::Inconclusive);
