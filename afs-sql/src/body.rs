@@ -1,6 +1,6 @@
 //! The statements in the body of a function, as a client could send them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::Continue;
 
 use afs_core::{Catalog, Engine, FunctionBody, Statement};
@@ -13,15 +13,32 @@ use crate::walk;
 const VERBS: &[&str] = &["select", "perform", "with", "insert", "update", "delete", "merge"];
 /// What stands before a statement in PL/pgSQL, or before a query in one of its expressions.
 const LEADS: &[&str] = &[";", "(", "begin", "atomic", "then", "else", "loop", "query", "in", "for", "is"];
+/// The variables that PL/pgSQL has by itself, besides those of a trigger.
+const UNDECLARED: &[&str] = &["new", "old", "found", "sqlstate", "sqlerrm"];
 
 /// Each statement of a body in SQL or PL/pgSQL. An argument becomes the parameter of its position, and any other
 /// variable a further one. What is put together as the function runs is not found.
 pub fn statements_in(body: &FunctionBody, catalog: &Catalog) -> Vec<Statement> {
-    let statement = |text: String| {
-        let sql = with_parameters(&text, &body.arguments, catalog)?;
+    let texts = texts(&body.text);
+    // A variable is declared, so its name also stands outside the statements.
+    let mut outside = HashMap::<String, i64>::new();
+    for (text, step) in texts.iter().map(|text| (text, -1)).chain([(&body.text, 1)]) {
+        crate::names_in(text)
+            .into_iter()
+            .flatten()
+            .for_each(|name| *outside.entry(name).or_default() += step);
+    }
+    let is_variable = |name: &str| {
+        outside.get(name).is_some_and(|count| *count > 0)
+            || body.arguments.iter().chain([&body.name]).any(|known| known == name)
+            || UNDECLARED.contains(&name)
+            || name.starts_with("tg_")
+    };
+    let statement = |text: &String| {
+        let sql = with_parameters(text, &body.arguments, catalog, &is_variable)?;
         Some(crate::read_statement(&sql).ok()?.statement)
     };
-    texts(&body.text).into_iter().filter_map(statement).collect()
+    texts.iter().filter_map(statement).collect()
 }
 
 fn texts(body: &str) -> Vec<String> {
@@ -58,8 +75,13 @@ fn without_targets(body: &str, tokens: &[Token]) -> String {
     format!("{verb} {} {}", span(body, &tokens[1..into]), span(body, &tokens[rest..]))
 }
 
-/// A name is a variable's unless it is a table's, a column's of one of those, or one that the statement gives.
-fn with_parameters(sql: &str, arguments: &[String], catalog: &Catalog) -> Option<String> {
+/// A variable's name stays where it is also a table's, a column's of one of those, or one that the statement gives.
+fn with_parameters(
+    sql: &str,
+    arguments: &[String],
+    catalog: &Catalog,
+    is_variable: &dyn Fn(&str) -> bool,
+) -> Option<String> {
     let sql = crate::parameters::Template::new(sql).ok()?.sql;
     let (tokens, mut tree) = (tokenize(&sql).ok()?, crate::parse(&sql, Engine::PostgreSql).ok()?.pop()?);
     let path = |expr: &Expr| match expr {
@@ -85,7 +107,9 @@ fn with_parameters(sql: &str, arguments: &[String], catalog: &Catalog) -> Option
     let highest = tokens.iter().filter_map(Token::parameter).max().unwrap_or(0);
     variables.resize(variables.len().max(highest), Vec::new());
     let _ = walk::edit_expressions(&mut tree, |expr| {
-        if let Some(path) = path(expr).filter(|path| !known.contains(path[0].as_str())) {
+        if let Some(path) =
+            path(expr).filter(|path| !known.contains(path[0].as_str()) && is_variable(&path[0]))
+        {
             let at = variables.iter().position(|known| *known == path).unwrap_or(variables.len());
             variables.extend((at == variables.len()).then_some(path));
             *expr = Expr::value(Value::Placeholder(format!("${}", at + 1)));

@@ -6,15 +6,14 @@ use std::time::Instant;
 use afs_bench::{Bench, is_statements_fault, or_nothing};
 use afs_core::check::{Check, CheckStatus, CheckedStatement};
 use afs_core::{
-    Application, Call, ErrorKind, Result, Settings, State, StatementKind, TableKind, TunedStatement,
-    WorkloadStatement,
+    Application, Call, ErrorKind, Result, Settings, State, TableKind, TunedStatement, WorkloadStatement,
 };
 use afs_postgres::workload::names_leading_to;
 
 use super::CheckOptions;
 use super::touch::{Touch, Touched};
 use crate::empty_tables::is_empty;
-use crate::workload::{Admitted, NO_TABLE, Survey, naming, row};
+use crate::workload::{NO_TABLE, Survey, naming, row};
 
 pub(super) struct Checker<'a> {
     pub bench: Bench,
@@ -110,7 +109,7 @@ impl<'a> Checker<'a> {
         self.try_tableless(survey, result).await?;
         result.statements.iter_mut().for_each(|row| row.accepted = self.options.accepted.contains(&row.id));
         self.name_gaps(survey, result).await?;
-        self.name_broken_checks(&queue, result).await?;
+        self.name_broken_rules(&queue, result).await?;
         self.find_cures(result).await
     }
 
@@ -125,28 +124,6 @@ impl<'a> Checker<'a> {
             {
                 result.statements.retain(|row| row.id != line.id);
                 result.statements.push(line);
-            }
-        }
-        Ok(())
-    }
-
-    /// Where rows of today break a new check, a write that passed on a few values may fail on the next.
-    async fn name_broken_checks(&mut self, queue: &[&Admitted], result: &mut Check) -> Result<()> {
-        let [_, after] = self.bench.sides(&Application::default()).await?;
-        for (table, name, condition) in &self.touched.unvalidated {
-            let stores = |it: &&&Admitted| {
-                it.call.statement.kind != StatementKind::Delete && it.reach.written.contains(table)
-            };
-            let ids = queue.iter().filter(stores).map(|it| &it.entry.id);
-            let ids = Vec::from_iter(ids.filter(|id| !self.options.accepted.contains(*id)));
-            let sql = format!("SELECT 1 FROM {table} WHERE NOT {condition} LIMIT 1");
-            if !ids.is_empty()
-                && or_nothing(after.query(&sql, self.options.statement_timeout).await)?
-                    .is_none_or(|rows| !rows.is_empty())
-            {
-                let why =
-                    format!("Rows of {table} break the new check {name}, so these can fail on such values");
-                result.inconclusive.extend(naming(&ids, &why));
             }
         }
         Ok(())

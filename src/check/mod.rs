@@ -4,6 +4,7 @@ mod checker;
 mod cure;
 mod measure;
 mod options;
+mod rules;
 mod sides;
 mod statements;
 mod touch;

@@ -62,7 +62,7 @@ impl Checker<'_> {
         }
         if share.is_zero() {
             return Err(Error::new(ErrorKind::Timeout, NOT_REACHED));
-        } else if is_broken_inside([before, after], admitted, &reach, &stand_in, row).await? {
+        } else if is_broken_inside([before, after], admitted, &reach, &stand_in, row, &mut self.open).await? {
             return Ok(());
         }
         let fitting = Some(share.min(FITTING));
@@ -98,6 +98,7 @@ async fn is_broken_inside(
     reach: &Reach,
     caller: &Call,
     row: &mut CheckedStatement,
+    open: &mut Vec<String>,
 ) -> Result<bool> {
     const UNDEFINED_COLUMN: &str = "42703";
     for body in &reach.bodies {
@@ -110,6 +111,7 @@ async fn is_broken_inside(
                 let doubt = |it: Error| {
                     format!("Run by itself, a statement of {}() fails: {}", body.name, it.message())
                 };
+                open.extend(error.as_ref().map(|_| row.id.clone()).filter(|id| !open.contains(id)));
                 row.notes.extend(error.map(doubt));
             } else if let Some(form) = or_nothing(Form::new(before, &call).await)?
                 && unless_failed(after.describe(&form.stand_in()?).await, row)?.is_none()

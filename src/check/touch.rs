@@ -38,8 +38,6 @@ pub(super) struct Touched {
     pub dropped: BTreeSet<String>,
     /// Those whose rows of before may break a new constraint: they were changed, or it was not validated.
     pub narrowed: BTreeSet<TableName>,
-    /// The new checks that were not validated: each one's table, name and condition.
-    pub unvalidated: Vec<(TableName, String, String)>,
 }
 
 impl Touched {
@@ -71,12 +69,8 @@ impl Touched {
                 (_, None) => {}
             }
         }
-        for &(_, name, table, definition) in keys(after).difference(&keys(before)) {
-            if let Some((table, rule)) = table.as_ref().zip(definition.strip_suffix(" NOT VALID")) {
-                touched.narrowed.insert(table.clone());
-                let condition = rule.trim_end_matches(" NO INHERIT").strip_prefix("CHECK ");
-                touched.unvalidated.extend(condition.map(|it| (table.clone(), name.name.clone(), it.into())));
-            }
+        for &(.., table, definition) in keys(after).difference(&keys(before)) {
+            touched.narrowed.extend(table.clone().filter(|_| definition.ends_with(" NOT VALID")));
         }
         let indexes = |all: &[Object]| {
             BTreeSet::from_iter(

@@ -137,6 +137,38 @@ async fn what_could_not_be_measured_does_not_pass() {
 }
 
 #[tokio::test]
+async fn rows_that_had_to_be_mended_for_a_new_rule_leave_its_writes_in_doubt() {
+    let database = TestDatabase::new(
+        "CREATE TABLE shelf (n int PRIMARY KEY); INSERT INTO shelf SELECT generate_series(1, 900);
+        CREATE TABLE book (id int PRIMARY KEY, n int, seen int); INSERT INTO book SELECT n, n, 0 FROM shelf;
+        INSERT INTO book VALUES (-1, NULL, 0), (-2, 1, 0), (-3, -5, 0); ANALYZE",
+    );
+    let writes =
+        [("move", "UPDATE book SET n = 7 WHERE id = 7"), ("see", "UPDATE book SET seen = 1 WHERE id = 7")];
+    let rules =
+        "ALTER n SET NOT NULL, ADD CHECK (n > 0), ADD UNIQUE (n), ADD FOREIGN KEY (n) REFERENCES shelf";
+    let migration =
+        format!("DELETE FROM book WHERE id < 0; ALTER TABLE book {rules}, ALTER seen SET NOT NULL");
+    let doubts = run(&database, options(&writes).migration("m.sql", migration)).await.inconclusive;
+    assert!(
+        doubts.len() == 4 && doubts.iter().all(|it| it.contains("move") && !it.contains("see")),
+        "{doubts:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_missing_column_in_a_new_functions_other_branch_does_not_pass() {
+    let migration =
+        "CREATE OR REPLACE FUNCTION card_of(who int) RETURNS text LANGUAGE plpgsql STABLE AS $$ BEGIN
+        IF who < 0 THEN RETURN (SELECT max(titel) FROM loan); END IF;
+        RETURN (SELECT card FROM reader WHERE id = who); END $$";
+    let options = options(&[("inside", "SELECT card_of(7)")]).migration("m.sql", migration);
+    let result = run(&TestDatabase::new(LIBRARY), options).await;
+    assert_eq!(result.verdict, CheckVerdict::Inconclusive);
+    assert!(row(&result, "inside").notes[0].contains("titel"));
+}
+
+#[tokio::test]
 async fn settings_servers_and_versions_are_compared() {
     let (database, other) =
         (TestDatabase::new(LIBRARY), TestDatabase::new(&format!("{LIBRARY}; DROP INDEX loan_reader")));

@@ -95,6 +95,7 @@ async fn a_migration_that_fails_gives_its_step_and_its_line() {
             "step 2 (m.sql, line 3) failed: ALTER TABLE t DROP m: column \"m\"",
         ),
         ("BEGIN; CREATE INDEX CONCURRENTLY ON t (n); COMMIT", "cannot run inside a transaction block"),
+        ("LOCK TABLE t; ANALYZE t", "LOCK TABLE can only be used in transaction blocks"),
         ("BEGIN; DROP TABLE t", "ends inside a transaction"),
     ] {
         let options = options(&[("a", "SELECT n FROM t")]).migration("m.sql", sql);

@@ -182,6 +182,10 @@ impl<'a> Migrator<'a> {
         let role =
             self.raise(is_server_wide || words(&sql).nth(1).is_some_and(|it| it == "extension")).await?;
         if !self.in_transaction {
+            // The server turns these down outside a transaction, which the step's own would hide.
+            if words(&sql).next().is_some_and(|first| first == "lock" || first == "declare") {
+                return self.send(&sql, None).await.map(|ms| steps[at].ms = ms);
+            }
             self.link.run("BEGIN").await?;
         }
         self.ledger.begin(&self.link, self.pid).await?;
