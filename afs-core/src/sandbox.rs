@@ -2,6 +2,9 @@
 
 use crate::{Column, Table, TableName, TypeCategory, quote_literal};
 
+/// A longer run of one letter is written as a call, since nobody can count it.
+const LONGEST_RUN: usize = 20;
+
 /// Rows to put into one table.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -50,6 +53,12 @@ pub trait Sandbox: Send + Sync {
     /// A value of the column, as SQL. Numbers and truth values go without quotes.
     fn literal(&self, column: &Column, value: Option<&str>) -> String {
         let Some(value) = value else { return "NULL".to_owned() };
+        let first = value.chars().next().filter(|first| value.chars().all(|other| other == *first));
+        if let Some(first) =
+            first.filter(|_| column.category == TypeCategory::Text && value.len() > LONGEST_RUN)
+        {
+            return format!("repeat({}, {})", self.quote(&first.to_string()), value.chars().count());
+        }
         let bare = match column.category {
             TypeCategory::Integer | TypeCategory::Decimal | TypeCategory::Float => {
                 value.parse::<f64>().is_ok_and(f64::is_finite)

@@ -8,6 +8,8 @@ impl Sandbox for PostgresSandbox {
     fn empty(&self, relations: &[TableName]) -> Vec<String> {
         let names: Vec<_> = relations.iter().map(|name| quote_literal(&name.to_string())).collect();
         // Append-only tables refuse TRUNCATE with a trigger, which only a superuser can switch off.
+        // A key from a table that nothing reads would have TRUNCATE go on through most of a large schema.
+        // Statistics outlive TRUNCATE, and would give other plans than a witness gets on an empty copy.
         // RESTART IDENTITY gives each sequence a new file, so the rollback also undoes later draws.
         let block = format!(
             "DECLARE
@@ -16,10 +18,20 @@ impl Sandbox for PostgresSandbox {
                                  WHERE oid = ANY (wanted) AND relkind IN ('r', 'p'));
                  superuser boolean := current_setting('is_superuser');
                  stored regclass;
+                 key record;
              BEGIN
                  IF superuser THEN SET LOCAL session_replication_role = replica; END IF;
+                 FOR key IN SELECT conrelid::regclass AS own, conname FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
+                            WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY (wanted) AND pg_has_role(relowner, 'USAGE')
+                              AND array_position(wanted, coalesce(pg_partition_root(conrelid), conrelid)::oid) IS NULL LOOP
+                     EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', key.own, key.conname);
+                 END LOOP;
                  IF tables IS NOT NULL THEN EXECUTE 'TRUNCATE ' || tables || ' RESTART IDENTITY CASCADE'; END IF;
-                 IF superuser THEN SET LOCAL session_replication_role = origin; END IF;
+                 IF superuser THEN
+                     DELETE FROM pg_statistic
+                     WHERE starelid = ANY (wanted || ARRAY(SELECT relid::oid FROM unnest(wanted) AS root, pg_partition_tree(root)));
+                     SET LOCAL session_replication_role = origin;
+                 END IF;
                  FOR stored IN SELECT oid FROM pg_class WHERE oid = ANY (wanted) AND relkind = 'm' ORDER BY oid LOOP
                      EXECUTE 'REFRESH MATERIALIZED VIEW ' || stored;
                  END LOOP;

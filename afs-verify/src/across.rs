@@ -3,6 +3,7 @@
 use afs_core::{Call, Catalog, QueryExecutor, Reach, Result, ResultColumn};
 
 use crate::answer::Layout;
+use crate::data::Candidate;
 use crate::judge::{Elsewhere, Judge, Side, rows};
 use crate::syntax::Shape;
 use crate::{DataOutcome, data};
@@ -42,8 +43,9 @@ pub async fn compare_across(
         // No transaction holds the clock still for both.
         varies: true,
         inserts: false,
+        deadline: None,
     };
-    let found = data::compare(&judge, false).await?.comparison;
+    let found = data::compare(&judge, Candidate::Elsewhere).await?.comparison;
     let how = found.difference.map(|it| match (it.error, it.original_count, it.rewrite_count) {
         (Some(_), ..) => "it fails while it returns its rows".to_owned(),
         (_, old, new) if old != new => format!("it returns {} in place of {old}", rows(new)),

@@ -9,11 +9,11 @@ use afs_core::{
 };
 
 use crate::answer::Layout;
-use crate::data::{self, OnData};
+use crate::data::{self, Candidate, OnData};
 use crate::judge::{
     HOUSEKEEPING, Judge, Side, is_statement_error, rolled_back, run_all, tolerate, with_setup,
 };
-use crate::search::{Search, Searched};
+use crate::search::Search;
 use crate::syntax::{self, Shape};
 use crate::{Check, DataOutcome, Finding, verdict};
 
@@ -78,13 +78,17 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         setup: &check.setup,
         varies: writes || !volatile.is_empty(),
         inserts: writes && (!only_alters || catalog.tables.iter().any(|table| !table.triggers.is_empty())),
+        deadline: None,
     };
+    let ties = Shape::of(candidate, &theirs.columns, &catalog, &their_reach.volatile_functions, engine);
+    let shuffled = ties.shuffled.as_deref().filter(|_| ties.has_inner_ties);
 
     let on_data = if check.original.statement.params.len() < described.parameters.len() {
         OnData::new(DataOutcome::NotRun, "the parameters have no values, so the fork's data was not compared")
     } else {
         check.progress.step("Comparing the answers");
-        data::compare(&judge, same_text).await?
+        data::compare(&judge, if same_text { Candidate::SameText } else { Candidate::Rewrite(shuffled) })
+            .await?
     };
     let search = Search {
         check,
@@ -95,14 +99,8 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
             && !check.setup.is_empty()
             && (original == candidate || reshapes(session, check, &described).await?),
     };
-    let searched =
-        if same_text { None } else { Some(rolled_back(session, Box::pin(search.run(&judge))).await) };
-    let searched = match searched {
-        Some(Err(error)) if !is_statement_error(&error) => return Err(error),
-        Some(Err(error)) => Some(Searched::impossible(&error)),
-        searched => searched.transpose()?,
-    };
-    let mut finding = verdict::weigh(on_data, searched, check.proof);
+    let searched = if same_text { None } else { Some(Box::pin(search.run(&judge)).await) };
+    let mut finding = verdict::weigh(on_data, searched.transpose()?, check.proof);
     finding.witness_answers_are_generated = finding.witness.is_some() && search.reads_only_generated_rows();
     Ok(finding)
 }

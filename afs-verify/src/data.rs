@@ -5,30 +5,69 @@ use std::time::Duration;
 use afs_core::{ErrorKind, Result};
 
 use crate::answer::Flaw;
-use crate::judge::{Judge, rows};
+use crate::judge::{Judge, Params, Patience, Ruling, rows};
 use crate::{DataComparison, DataOutcome};
 
 /// How long the original is run again to see whether ties explain a difference.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Patience = Patience { time: Duration::from_secs(5), ..Patience::USUAL };
+/// How often the rewrite is run with its own ties broken at random, to see whether its first answer was a rare one.
+const DRAWS: usize = 4;
+
+/// How the candidate stands to the original.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Candidate<'a> {
+    /// Only its plan differs, so whatever a plan is free to change is forgiven.
+    SameText,
+    /// The same text on another database.
+    Elsewhere,
+    /// Another text; and that with its inner ties broken at random, if it has any.
+    Rewrite(Option<&'a str>),
+}
 
 pub(crate) struct OnData {
     pub comparison: DataComparison,
     /// What happened, in words that hold no values.
     pub summary: String,
     pub undetermined: Vec<String>,
+    /// Whether the answers differ, and the original has inner ties.
+    pub may_be_ties: bool,
 }
 
 impl OnData {
     pub fn new(outcome: DataOutcome, summary: impl Into<String>) -> Self {
         let mut comparison = DataComparison::default();
         comparison.outcome = outcome;
-        Self { comparison, summary: summary.into(), undetermined: Vec::new() }
+        Self { comparison, summary: summary.into(), undetermined: Vec::new(), may_be_ties: false }
+    }
+
+    pub fn doubt(&mut self) {
+        (self.comparison.outcome, self.may_be_ties) = (DataOutcome::Unclear, false);
+        self.summary.push_str(", which ties might explain");
     }
 }
 
-/// With `same_text`, only the plan differs, so whatever a plan is free to change is forgiven.
-pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData> {
+/// Among many tied rows, the reruns may never have drawn the one that the rewrite took.
+async fn is_rare_draw(
+    judge: &Judge<'_>,
+    ruling: &Ruling<'_>,
+    shuffled: Option<&str>,
+    params: &Params,
+) -> Result<bool> {
+    if !ruling.expectation.undetermined().is_empty() {
+        return Ok(true);
+    }
+    for sql in shuffled.into_iter().cycle().take(DRAWS) {
+        let Ok(drawn) = judge.run_candidate(Some(sql), params).await? else { break };
+        if ruling.expectation.mismatch(&drawn)?.is_none() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(crate) async fn compare(judge: &Judge<'_>, candidate: Candidate<'_>) -> Result<OnData> {
     let params = &judge.original.call.statement.params;
+    judge.seed_ties().await?;
     let original = match judge.run(&judge.original, None, params).await {
         Err(error) if error.kind() == ErrorKind::Timeout => {
             let summary =
@@ -63,8 +102,14 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
 
     let mut ruling = judge.rule(&original, &actual, params, PATIENCE).await?;
     ruling.doubtful |= judge.shape.picks_by_position;
+    if let Candidate::Rewrite(shuffled) = candidate
+        && judge.shape.has_inner_ties
+        && ruling.mismatch.is_some()
+    {
+        ruling.doubtful = ruling.doubtful || is_rare_draw(judge, &ruling, shuffled, params).await?;
+    }
     let mut undetermined = ruling.expectation.undetermined();
-    if same_text && ruling.mismatch.is_some() {
+    if candidate == Candidate::SameText && ruling.mismatch.is_some() {
         ruling.expectation.ignore_floats();
         let left = ruling.expectation.mismatch(&actual)?;
         ruling.mismatch = left.filter(|found| !ruling.doubtful || found.flaw == Flaw::Count);
@@ -84,11 +129,11 @@ pub(crate) async fn compare(judge: &Judge<'_>, same_text: bool) -> Result<OnData
         return Ok(OnData { undetermined, ..ended(outcome, summary) });
     };
     let how = judge.explain(mismatch, &original, &actual);
-    let mut ended = if ruling.doubtful {
-        ended(DataOutcome::Unclear, format!("on the fork's data {how}, which ties might explain"))
-    } else {
-        ended(DataOutcome::Different, format!("on the fork's data {how}"))
-    };
+    let mut ended = ended(DataOutcome::Different, format!("on the fork's data {how}"));
+    ended.may_be_ties = judge.shape.has_inner_ties;
+    if ruling.doubtful {
+        ended.doubt();
+    }
     let difference =
         ended.comparison.difference.insert(judge.difference(mismatch.part, &original, Some(&actual)));
     (difference.original, difference.rewrite) = ruling.expectation.differing_rows(&actual, mismatch)?;

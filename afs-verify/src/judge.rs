@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result, RowSink};
+use afs_core::{Call, Error, ErrorKind, QueryExecutor, Result, RowSink, Statement, StatementKind};
 
-use crate::Difference;
 use crate::answer::{Answer, Expectation, Flaw, Layout, Mismatch};
 use crate::syntax::{Shape, quoted};
+use crate::{Difference, Row};
 
 /// How often the original is run again before a difference is believed. A single tie between two rows goes
 /// unnoticed in all these runs once in 16 million times.
-const RERUNS: usize = 24;
+pub(crate) const RERUNS: usize = 24;
 /// With fewer runs than this, a difference that ties could explain stays in doubt.
-const CONVINCING_RERUNS: usize = 12;
+pub(crate) const CONVINCING_RERUNS: usize = 12;
 /// The time limit for a setup, and for anything else that is not one of the two statements.
 pub(crate) const HOUSEKEEPING: Duration = Duration::from_secs(3600);
 
@@ -73,6 +73,21 @@ pub(crate) struct Judge<'a> {
     pub varies: bool,
     /// Whether a write can add rows.
     pub inserts: bool,
+    /// Nothing is run past this.
+    pub deadline: Option<Instant>,
+}
+
+/// How much is spent on finding out what the original leaves open.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub reruns: usize,
+    pub time: Duration,
+    /// Whether to run it again even where its ranks should tell all: a server does not always sort as it ranks.
+    pub doubts_ranks: bool,
+}
+
+impl Patience {
+    pub const USUAL: Self = Self { reruns: RERUNS, time: Duration::MAX, doubts_ranks: false };
 }
 
 /// The result of holding an answer against the original's.
@@ -84,6 +99,32 @@ pub(crate) struct Ruling<'a> {
 }
 
 impl Judge<'_> {
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// A time limit that ends just past the deadline, if not before.
+    pub fn limit(&self, wanted: Duration) -> Result<Duration> {
+        const JUST_PAST: Duration = Duration::from_millis(5);
+        match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            Some(Duration::ZERO) => Err(Error::new(ErrorKind::Timeout, "the time ran out")),
+            left => Ok(left.map_or(wanted, |left| wanted.min(left + JUST_PAST))),
+        }
+    }
+
+    /// Runs a query of AFS's own as the application.
+    pub async fn ask(&self, sql: &str, timeout: Duration) -> Result<Vec<Row>> {
+        let call = Call::new(Statement::new(sql, StatementKind::Select), self.limit(timeout)?);
+        let mut answer = Answer::new(1);
+        self.session.answer(&call, &[], &mut answer).await?;
+        answer.parts[0].head(usize::MAX)
+    }
+
+    /// Makes `random()`, by which ties are broken, give the same numbers in every check.
+    pub async fn seed_ties(&self) -> Result<()> {
+        tolerate(self.ask("SELECT setseed(0.5)", HOUSEKEEPING).await).map(drop)
+    }
+
     /// The queries that show what a write did.
     pub fn effects(&self) -> Vec<String> {
         let effect = |layout: &Layout| {
@@ -95,7 +136,7 @@ impl Judge<'_> {
 
     /// Runs a side, or a variation of its text.
     pub async fn run(&self, side: &Side, sql: Option<&str>, params: &Params) -> Result<Answer> {
-        let mut call = side.call.clone();
+        let mut call = side.call.clone().with_timeout(self.limit(side.call.timeout)?);
         call.statement.params = params.iter().take(side.parameters).cloned().collect();
         if let Some(sql) = sql {
             call.statement.sql = sql.to_owned();
@@ -122,13 +163,13 @@ impl Judge<'_> {
     }
 
     /// Holds `actual` against the original's answer. Where they are not plainly the same, finds out what the
-    /// original leaves open, spending about `patience` on it.
+    /// original leaves open.
     pub async fn rule<'s>(
         &'s self,
         original: &'s Answer,
         actual: &Answer,
         params: &Params,
-        patience: Duration,
+        patience: Patience,
     ) -> Result<Ruling<'s>> {
         let shape = &self.shape;
         let mut expectation = Expectation::new(&self.layouts, original, shape.ordered);
@@ -142,18 +183,20 @@ impl Judge<'_> {
             && let Some(mut rows) = tolerate(self.run(&self.original, Some(sql), params).await)?
         {
             expectation.allow_ties(rows.parts.swap_remove(0));
-            if self.varies || shape.has_inner_ties {
-                expectation.admit(original)?;
-            }
             (mismatch, ranked) = (expectation.mismatch(actual)?, true);
+            if mismatch.is_some() && expectation.admit(original)? {
+                mismatch = expectation.mismatch(actual)?;
+            }
         }
 
-        let outer_ties = !ranked
-            && mismatch
-                .is_some_and(|found| found.flaw == Flaw::Order || found.flaw == Flaw::Values && shape.cut);
-        let open = self.varies || shape.has_inner_ties || outer_ties;
+        let is_about_order = mismatch
+            .is_some_and(|found| found.flaw == Flaw::Order || found.flaw == Flaw::Values && shape.cut);
+        let outer_ties = is_about_order && !ranked;
+        let open =
+            self.varies || shape.has_inner_ties || outer_ties || is_about_order && patience.doubts_ranks;
         let (started, mut reruns, mut shuffled) = (Instant::now(), 0, shape.shuffled.as_deref());
-        while open && mismatch.is_some() && reruns < RERUNS && (reruns < 2 || started.elapsed() < patience) {
+        let goes_on = |reruns| reruns < patience.reruns && (reruns < 2 || started.elapsed() < patience.time);
+        while open && mismatch.is_some() && goes_on(reruns) {
             match tolerate(self.run(&self.original, shuffled, params).await)? {
                 Some(other) if expectation.admit(&other)? => mismatch = expectation.mismatch(actual)?,
                 Some(_) => {}

@@ -18,6 +18,7 @@ pub struct Check<'a> {
     pub(crate) proof: bool,
     pub(crate) search_budget: Duration,
     pub(crate) databases: Option<u64>,
+    pub(crate) brief: bool,
     pub(crate) seed: u64,
     pub(crate) progress: Progress,
 }
@@ -38,6 +39,7 @@ impl<'a> Check<'a> {
             proof: false,
             search_budget: Duration::from_secs(20),
             databases: None,
+            brief: false,
             seed: 0,
             progress: Progress::default(),
         }
@@ -80,15 +82,21 @@ impl<'a> Check<'a> {
         self
     }
 
-    /// When to stop generating databases; 20 s by default. A busy machine gets up to four times as long to
-    /// reach the first few hundred.
+    /// When a search that has not tried all its databases ends as inconclusive; 20 s by default.
     #[must_use]
     pub fn search_budget(mut self, budget: Duration) -> Self {
         self.search_budget = budget;
         self
     }
 
-    /// How many databases to try. The default grows with the statements, from 1,500.
+    /// Tries a part of the usual databases, for a caller that has many candidates.
+    #[must_use]
+    pub fn brief(mut self) -> Self {
+        self.brief = true;
+        self
+    }
+
+    /// How many databases to try. The default follows the statements' size.
     #[must_use]
     pub fn databases(mut self, databases: u64) -> Self {
         self.databases = Some(databases);

@@ -7,7 +7,13 @@ use crate::search::{Conclusion, Searched};
 use crate::{DataOutcome, Finding};
 
 /// There is no search when the text is unchanged.
-pub(crate) fn weigh(on_data: OnData, searched: Option<Searched>, proof: bool) -> Finding {
+pub(crate) fn weigh(mut on_data: OnData, searched: Option<Searched>, proof: bool) -> Finding {
+    // Among real rows, one of thousands that tie may never have been drawn. Among generated rows, each is.
+    let would_have_shown =
+        |searched: &Searched| matches!(searched.conclusion, Conclusion::Agrees | Conclusion::Late);
+    if on_data.may_be_ties && searched.as_ref().is_some_and(would_have_shown) {
+        on_data.doubt();
+    }
     let data = &on_data.summary;
     let tried =
         searched.as_ref().map_or((0, 0), |searched| (searched.effort.databases, searched.effort.with_rows));
@@ -30,6 +36,10 @@ pub(crate) fn weigh(on_data: OnData, searched: Option<Searched>, proof: bool) ->
                 (Verdict::Proven, format!("the rule's conditions hold in the catalog, and {data}"))
             }
             (_, Some(Conclusion::TooWeak(why))) => (Verdict::Inconclusive, why.clone()),
+            (_, Some(Conclusion::Late)) => (
+                Verdict::Inconclusive,
+                format!("the search ran out of time, with no difference on {} generated databases", tried.0),
+            ),
             (_, Some(Conclusion::Agrees)) => (
                 Verdict::Tested,
                 format!(
@@ -39,6 +49,11 @@ pub(crate) fn weigh(on_data: OnData, searched: Option<Searched>, proof: bool) ->
             ),
         };
 
+    let zone = searched.as_ref().and_then(|searched| searched.time_zone.as_ref());
+    let reason = match zone.filter(|_| matches!(verdict, Verdict::Tested | Verdict::Different)) {
+        Some(zone) => format!("in the time zone {zone}, {reason}"),
+        None => reason,
+    };
     let mut finding = Finding::new(verdict, reason);
     (finding.data, finding.undetermined) = (on_data.comparison, on_data.undetermined);
     if let Some(searched) = searched {

@@ -105,7 +105,7 @@ def main(queries: Path, schema: Path, per_query: int, flags: list[str]) -> None:
             rewrite = Path(folder) / "rewrite.sql"
             rewrite.write_text(sql)
             database = postgres.url("mutants")
-            return afs("verify", query.resolve(), rewrite, "--db", database, *flags, statuses=(0, 3))
+            return afs("verify", query.resolve(), rewrite, "--db", database, *flags, statuses=(0, 3, 4))
 
         for query in sorted(queries.glob("*.sql")):
             result = verify(query, respelled(query.read_text()))

@@ -1,38 +1,61 @@
-"""traps.py FOLDER: the verdict and time of `afs verify` on each trap, then its memory on a large result."""
+"""traps.py FOLDER [PART]...: `afs verify` on each trap: `alone`, in a `wide` schema, and the right ones on a `busy` machine;
+and its memory on a `large` result."""
 
+import re
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from harness import Server, afs, server
+from harness import Server, afs, busy_machine, server
 
 LARGE = 10_000_000
+REPEATS = 20
+# A thousand tables, each pointing at two earlier ones. Every tenth gets a key to a table of the trap's.
+WIDE = """SELECT format('CREATE TABLE wide_%s (id int PRIMARY KEY, name text, a int REFERENCES wide_%s, b int REFERENCES wide_%s)',
+                     n, n / 2, n / 7) FROM generate_series(0, 999) n \\gexec"""
+TIED = """SELECT format('ALTER TABLE wide_%s ADD FOREIGN KEY (a) REFERENCES %s', n, conrelid::regclass)
+    FROM pg_constraint JOIN pg_attribute ON (attrelid, ARRAY[attnum]) = (conrelid, conkey), generate_series(0, 999, 10) n
+    WHERE contype = 'p' AND atttypid = 'int'::regtype AND conname NOT LIKE 'wide%' \\gexec"""
+
+
+def is_right(trap: Path) -> bool:
+    return (trap / "about.txt").read_text().startswith("equivalent: yes")
+
+
+def verify(postgres: Server, trap: Path) -> Any:
+    files = trap / "original.sql", trap / "rewrite.sql"
+    return afs("verify", *files, "--db", postgres.url("trap"), statuses=(0, 3, 4))
 
 
 def shows_difference(postgres: Server, trap: Path, witness: list[str]) -> bool:
     """Whether psql prints two answers on the witness, in an empty copy of the schema."""
-    setup = (trap / "setup.sql").read_text().splitlines()
-    postgres.create(
-        "empty", "\n".join([*(line for line in setup if not line.startswith("INSERT")), *witness])
-    )
-    answers = {postgres.psql("empty", (trap / name).read_text()) for name in ("original.sql", "rewrite.sql")}
+    setup = re.sub(r"\bINSERT [^;]*;", "", (trap / "setup.sql").read_text())
+    postgres.create("empty", "\n".join([setup, *witness]))
+    answers = {postgres.psql("empty", (trap / "original.sql").read_text())}
+    try:
+        answers.add(postgres.psql("empty", (trap / "rewrite.sql").read_text()))
+    except subprocess.CalledProcessError as error:
+        answers.add(str(error))
     postgres.drop("empty")
     return len(answers) == 2
 
 
-def traps(postgres: Server, folder: Path) -> None:
+def traps(postgres: Server, folder: Path, template: str) -> None:
     times, right = [], 0
     for trap in sorted(folder.resolve().iterdir()):
-        postgres.create("trap", (trap / "setup.sql").read_text())
-        files = trap / "original.sql", trap / "rewrite.sql"
+        postgres.create("trap", (trap / "setup.sql").read_text(), template)
+        postgres.psql("trap", TIED if template == "wide" else "")
         started = time.perf_counter()
-        result = afs("verify", *files, "--db", postgres.url("trap"), statuses=(0, 3))
+        result = verify(postgres, trap)
         times.append(time.perf_counter() - started)
         postgres.drop("trap")
-        if (trap / "about.txt").read_text().startswith("equivalent: yes"):
+        if is_right(trap):
             right += result["verdict"] == "tested"
         else:
             right += bool(result["witness"]) and shows_difference(postgres, trap, result["witness"])
@@ -42,6 +65,15 @@ def traps(postgres: Server, folder: Path) -> None:
     print(
         f"{right} of {len(times)} right; median {statistics.median(times):.2f} s, longest {max(times):.2f} s"
     )
+
+
+def repeated(postgres: Server, folder: Path) -> None:
+    for trap in filter(is_right, sorted(folder.resolve().iterdir())):
+        postgres.create("trap", (trap / "setup.sql").read_text())
+        with busy_machine():
+            results = [verify(postgres, trap) for _ in range(REPEATS)]
+        postgres.drop("trap")
+        print(trap.name, dict(Counter((it["verdict"], it["search"]["databases"]) for it in results)))
 
 
 def large_result(postgres: Server) -> None:
@@ -62,7 +94,18 @@ def large_result(postgres: Server) -> None:
     )
 
 
+def main(folder: Path, parts: list[str]) -> None:
+    with server() as postgres:
+        if "alone" in parts:
+            traps(postgres, folder, "template0")
+        if "wide" in parts:
+            postgres.create("wide", WIDE)
+            traps(postgres, folder, "wide")
+        if "busy" in parts:
+            repeated(postgres, folder)
+        if "large" in parts:
+            large_result(postgres)
+
+
 if __name__ == "__main__":
-    with server() as running:
-        traps(running, Path(sys.argv[1]))
-        large_result(running)
+    main(Path(sys.argv[1]), sys.argv[2:] or ["alone", "wide", "busy", "large"])

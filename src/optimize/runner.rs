@@ -24,7 +24,8 @@ const RETRIES: u32 = 2;
 const BASELINE: Runs = Runs { most: 5, allowance_ms: 400.0, once_from_ms: 200.0 };
 /// A statement slower than this is not run a third time, unless its second run took under this share of the first.
 const SLOW: (f64, f64) = (1000.0, 0.9);
-const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_millis(1500);
+/// The search takes about a second, and one that is cut off cannot win.
+const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_secs(20);
 
 /// A statement as it runs before any trial.
 #[derive(Clone)]
@@ -270,6 +271,7 @@ impl<'a> Runner<'a> {
             .refresh(afs_sql::refresh(&proposal.changes))
             .heavy(proposal.kinds().into_iter().any(Kind::is_heavy))
             .proof(proposal.proof.is_some())
+            .brief()
             .search_budget(budget);
         afs_verify::check(self.bench.enter(&statement.application, base).await?, &check).await
     }

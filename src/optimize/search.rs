@@ -38,7 +38,7 @@ const NEIGHBOURS: f64 = 0.15;
 const SUITE: f64 = 0.1;
 /// The neighbours leave this share for checking the answer.
 const ANSWER: f64 = 0.1;
-/// For searching beside a rule's proof. A search that is slow to get going takes four times as much.
+/// For searching beside a rule's proof.
 const SECOND_GUARD: f64 = 0.04;
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 

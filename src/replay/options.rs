@@ -25,7 +25,7 @@ impl Default for ReplayOptions {
             filter: Filter::new(),
             application: Application::default(),
             time_limit: Duration::from_secs(60),
-            search_budget: Duration::from_millis(500),
+            search_budget: Duration::from_secs(10),
             resume: false,
             progress: Progress::default(),
         }
@@ -48,8 +48,7 @@ impl ReplayOptions {
         Self { time_limit: limit.clamp(Duration::from_millis(4), LONGEST), ..self }
     }
 
-    /// How long to search for a counterexample to a rewrite that is faster; 0.5 s by default, and up to four times
-    /// that where few databases have been tried by then. Any other rewrite gets a quarter.
+    /// How long the search for a counterexample to one rewrite may take before it is inconclusive; 10 s by default.
     pub fn search_budget(self, budget: Duration) -> Self {
         Self { search_budget: budget.min(LONGEST), ..self }
     }

@@ -108,8 +108,7 @@ impl Replayer<'_> {
         let mut calls = runner.calls(&trial.proposal);
         let slowest = duration(runner.subject.baseline.ms.unwrap_or(0.0) * SLOWEST);
         calls[1].timeout = calls[1].timeout.min(slowest.max(PATIENCE));
-        let budget = self.options.search_budget / if trial.gain().is_some() { 1 } else { 4 };
-        let finding = runner.verify(&trial.proposal, calls, budget).await?;
+        let finding = runner.verify(&trial.proposal, calls, self.options.search_budget).await?;
         (trial.verdict, trial.verdict_reason) = (Some(finding.verdict), Some(finding.reason));
         Ok(finding.data.outcome)
     }

@@ -59,13 +59,13 @@ impl VerifyOptions {
         Self { seed, ..self }
     }
 
-    /// How many databases to generate. The default grows with the statements, from 1,500.
+    /// How many databases to generate. The default follows the statements' size.
     #[must_use]
     pub fn databases(self, databases: u64) -> Self {
         Self { databases: Some(databases), ..self }
     }
 
-    /// When the search stops even if it has not tried that many; 20 s by default.
+    /// When a search that has not tried that many ends as inconclusive; 20 s by default.
     #[must_use]
     pub fn time_budget(self, time_budget: Duration) -> Self {
         Self { time_budget: bounds::budget(time_budget), ..self }

@@ -27,10 +27,9 @@ async fn judge(pair: &Pair, file: &TestFile, empty: &TestFile) {
         let sql = afs_sql::bind(sql.trim().trim_end_matches(';'), &values).unwrap();
         let (write, query) =
             written.as_ref().map_or((String::new(), sql.clone()), |it| (sql, format!("FROM {it}")));
-        empty
-            .run(&format!("BEGIN; {witness}\n{write}; SELECT CAST(COLUMNS(*) AS text) FROM ({query})"))
-            .unwrap()
+        empty.run(&format!("BEGIN; {witness}\n{write}; SELECT CAST(COLUMNS(*) AS text) FROM ({query})")).ok()
     });
+    assert!(original.is_some(), "{name}: {witness}");
     assert_ne!(original, rewrite, "{name}: {witness}");
 }
 
@@ -56,7 +55,9 @@ fn trap_schema(setup: &str) -> String {
 
 #[tokio::test]
 async fn the_traps_get_their_verdicts_from_the_schema_alone() {
-    for (setup, pair) in fixtures::traps() {
+    for (setup, mut pair) in fixtures::traps() {
+        // DuckDB does not see that a key determines its row.
+        pair.texts = pair.texts.map(|sql| sql.replace("GROUP BY p.id)", "GROUP BY p.id, p.album, p.stars)"));
         let empty = TestFile::new(&trap_schema(&setup));
         judge(&pair, &empty, &empty).await;
     }

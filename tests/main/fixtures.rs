@@ -9,7 +9,7 @@ use afs::Verdict;
 pub struct Pair {
     pub name: String,
     pub expected: Verdict,
-    texts: [String; 2],
+    pub texts: [String; 2],
 }
 
 impl Pair {
@@ -33,7 +33,7 @@ pub fn traps() -> Vec<(String, Pair)> {
         let texts = [read("original.sql"), read("rewrite.sql")];
         traps.push((read("setup.sql"), Pair { name: folder.display().to_string(), expected, texts }));
     }
-    assert_eq!(traps.len(), 16);
+    assert_eq!(traps.len(), 24);
     traps
 }
 

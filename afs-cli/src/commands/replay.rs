@@ -16,8 +16,8 @@ pub(super) struct Args {
     /// When to give up on one attempt; one run of a statement gets a quarter of it
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = crate::amounts::duration)]
     time_limit: Duration,
-    /// How long to search for a counterexample to a rewrite that is faster; any other gets a quarter
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = crate::amounts::duration)]
+    /// How long the search for a counterexample to one rewrite may take before it is inconclusive
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::amounts::duration)]
     search_budget: Duration,
     /// Pass over the attempts that were already replayed on this database and version
     #[arg(long)]

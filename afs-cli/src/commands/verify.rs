@@ -23,10 +23,10 @@ pub(crate) struct Args {
     /// The seed of the search
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// How many databases to generate [default: 1500, and more for a long statement]
+    /// How many databases to generate [default: by the statements' size]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     databases: Option<u64>,
-    /// When to stop generating them
+    /// When a search that has not tried them all ends as inconclusive
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = crate::amounts::duration)]
     time_budget: Duration,
     /// The time limit of one statement on the real rows

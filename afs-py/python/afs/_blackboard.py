@@ -187,7 +187,7 @@ class Blackboard:
         Args:
             db: A libpq URL or key=value string, or a DuckDB file.
             time_limit: When to give up on one attempt; 60 s by default.
-            search_budget: How long to search for a counterexample to a faster rewrite; 0.5 s by default.
+            search_budget: When the search for a counterexample ends as inconclusive; 10 s by default.
             resume: Passes over the attempts that were already replayed on this database and version.
             progress: Called with a few words at each attempt; `print` will do.
             options: `Conditions`; and `fork`, `role`, `settings` and the rest of `TargetOptions`.

@@ -1,84 +1,19 @@
-//! Where the two statements differ, and which of their predicates some rows have satisfied.
+//! Which of the two statements' predicates some rows have satisfied.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use afs_sql::walk;
-use sqlparser::ast::{BinaryOperator, Expr, Statement, Value as Literal};
+use sqlparser::ast::{BinaryOperator, Expr, InTarget, Statement, UnaryOperator, Value as Literal};
 
-use super::reading::{Origin, Predicate, Reading, Test};
+use super::contrast::Contrast;
+use super::reading::{Block, Origin, Predicate, Reading, Test};
 use super::sample::Sample;
 use super::schema::Schema;
-use super::values::{NULL, Value, Values};
+use super::values::{NULL, Values};
 
 /// The most pairs of rows that are tried against a join.
 const MAX_PAIRS: usize = 400;
-
-/// What only one of the two statements has. Spelling and aliases do not count.
-pub(super) struct Contrast {
-    pub fields: BTreeSet<usize>,
-    hints: Vec<bool>,
-    predicates: Vec<bool>,
-}
-
-/// For each item, whether the two statements have it a different number of times.
-fn unmatched<'a>(items: impl Iterator<Item = (Origin, &'a [usize], &'a Expr)>) -> Vec<bool> {
-    let mut balance: BTreeMap<_, i64> = BTreeMap::new();
-    let mut keys = Vec::new();
-    for (origin, fields, expr) in items {
-        let mut shape = expr.clone();
-        let _ = walk::edit_expressions(&mut shape, |expr| {
-            match expr {
-                Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
-                    *expr = Expr::value(Literal::Placeholder("_".into()))
-                }
-                Expr::Nested(inner) if matches!(**inner, Expr::Value(_)) => *expr = (**inner).clone(),
-                _ => {}
-            }
-            ControlFlow::<()>::Continue(())
-        });
-        let key = (fields, shape.to_string());
-        *balance.entry(key.clone()).or_default() +=
-            i64::from(origin == Origin::Original) - i64::from(origin == Origin::Rewrite);
-        keys.push(key);
-    }
-    keys.iter().map(|key| balance[key] != 0).collect()
-}
-
-impl Contrast {
-    pub fn of(reading: &Reading) -> Self {
-        let hints =
-            unmatched(reading.hints.iter().map(|hint| (hint.origin, hint.fields.as_slice(), &hint.expr)));
-        let predicates =
-            unmatched(reading.predicates.iter().map(|own| (own.origin, own.fields.as_slice(), &own.written)));
-        let differing = reading.hints.iter().zip(&hints).filter(|(_, differs)| **differs);
-        Self { fields: differing.flat_map(|(hint, _)| hint.fields.clone()).collect(), hints, predicates }
-    }
-
-    /// The values of a field that one statement's predicates let through and the other's do not.
-    pub fn suspects(&self, reading: &Reading, values: &Values, field: usize) -> Vec<Value> {
-        let differing = reading.predicates.iter().zip(&self.predicates).filter(|(_, differs)| **differs);
-        let tests: Vec<_> = differing
-            .filter_map(|(predicate, _)| Some((predicate.origin, predicate.test.as_ref()?.condition)))
-            .filter(|(_, condition)| reading.conditions[*condition].fields == [field])
-            .collect();
-        let passes = |origin: Origin, value: Value| {
-            let own = tests.iter().filter(move |(own, _)| *own == origin);
-            own.map(move |(_, condition)| values.truths[*condition].holds(&[value]) == Some(true))
-        };
-        let domain = &values.domains[field];
-        let all = || domain.choices.iter().copied().chain(Some(NULL).filter(|&null| domain.allows(null)));
-        // The predicates may be joined by AND or by OR. The reading that nearly agrees is the likelier one.
-        let by_and = |&value: &Value| {
-            passes(Origin::Original, value).all(|is| is) != passes(Origin::Rewrite, value).all(|is| is)
-        };
-        let by_or = |&value: &Value| {
-            passes(Origin::Original, value).any(|is| is) != passes(Origin::Rewrite, value).any(|is| is)
-        };
-        let readings = [all().filter(by_and).collect::<Vec<_>>(), all().filter(by_or).collect()];
-        readings.into_iter().filter(|suspects| !suspects.is_empty()).min_by_key(Vec::len).unwrap_or_default()
-    }
-}
 
 /// One predicate, however often it is written.
 pub(super) struct Part<'a> {
@@ -100,6 +35,8 @@ impl Part<'_> {
 pub(super) struct Coverage<'a> {
     reading: &'a Reading,
     pub parts: Vec<Part<'a>>,
+    /// The statements that the constraints leave no rows.
+    pub void: Vec<Origin>,
 }
 
 impl<'a> Coverage<'a> {
@@ -111,7 +48,15 @@ impl<'a> Coverage<'a> {
     ) -> Self {
         let mut parts: Vec<Part> = Vec::new();
         let mut known: BTreeMap<_, usize> = BTreeMap::new();
-        for (predicate, &differs) in reading.predicates.iter().zip(&contrast.predicates) {
+        let never_holds = |condition: &usize| {
+            let truth = &values.truths[*condition];
+            truth.forbidden && !(truth.needs_null && reading.pads_with_nulls)
+        };
+        let void: Vec<&Block> =
+            reading.blocks.iter().filter(|block| block.needs.iter().any(never_holds)).collect();
+        for (position, (predicate, &differs)) in
+            reading.predicates.iter().zip(&contrast.predicates).enumerate()
+        {
             let at = *known.entry((predicate.origin, predicate.written.to_string())).or_insert(parts.len());
             if at == parts.len() {
                 parts.push(Part {
@@ -127,10 +72,11 @@ impl<'a> Coverage<'a> {
             part.decisive |= differs
                 || predicate.guards.clone().is_some_and(|hints| contrast.hints[hints].contains(&true));
             // What the constraints rule out has been dealt with. NULL is tried in every column that takes it.
-            part.reached |= match &predicate.test {
-                Some(test) => values.truths[test.condition].forbidden,
+            part.reached |= match predicate.needs {
+                Some(condition) => values.truths[condition].forbidden,
                 None => matches!(predicate.written, Expr::IsNull(_)),
             };
+            part.reached |= void.iter().any(|block| block.predicates.contains(&position));
         }
         // A long list of alternatives would cost a copy of the statement for each.
         for part in parts
@@ -141,7 +87,8 @@ impl<'a> Coverage<'a> {
             let tree = trees[usize::from(part.origin() == Origin::Rewrite)];
             part.probe = tree.map(|tree| falsified(tree, &part.predicates[0].written));
         }
-        Self { reading, parts }
+        let void = void.iter().filter(|block| block.is_outermost).map(|block| block.origin).collect();
+        Self { reading, parts, void }
     }
 
     /// Marks what these rows satisfy. Returns whether any of it is new.
@@ -171,15 +118,28 @@ impl<'a> Coverage<'a> {
     /// The predicates that never held; with `decisive`, only those that hide a difference between the texts.
     pub fn never_reached(&self, decisive: bool) -> Vec<String> {
         let unreached = self.parts.iter().filter(|part| !part.reached && (part.decisive || !decisive));
-        let texts: BTreeSet<_> = unreached.map(|part| part.predicates[0].written.to_string()).collect();
+        let texts: BTreeSet<_> = unreached
+            .map(|part| part.predicates[0].written.to_string().replace("subplan_", "SubPlan "))
+            .collect();
         texts.into_iter().collect()
     }
 }
 
 fn falsified(tree: &Statement, predicate: &Expr) -> String {
+    // Rows are taken away all the time, so only a foreign key can keep these from ever holding.
+    let wants_no_row = matches!(
+        predicate,
+        Expr::Exists { negated: true, .. } | Expr::In { target: InTarget::Subquery(_), negated: true, .. }
+    );
     let mut tree = tree.clone();
     let _ = walk::edit_expressions(&mut tree, |expr| {
-        if expr == predicate {
+        if expr == predicate && wants_no_row {
+            let opposite = Expr::UnaryOp {
+                op: UnaryOperator::Not,
+                expr: Box::new(Expr::Nested(Box::new(expr.clone()))),
+            };
+            *expr = Expr::Nested(Box::new(opposite));
+        } else if expr == predicate {
             // The predicate stays, so that its parameters keep their types.
             let left = Box::new(Expr::Nested(Box::new(expr.clone())));
             let right = Box::new(Expr::value(Literal::Boolean(false)));

@@ -1,71 +1,38 @@
-//! The search's loop: which database to try next, when to stop, and what the effort shows.
+//! The search's loop: which database to try next, and when to stop.
+//!
+//! The clock chooses no database. It can only end the search as late.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::{Duration, Instant};
 
-use afs_core::{Progress, Result, TableName};
+use afs_core::{Progress, Result};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use sqlparser::ast::Statement;
 
+use super::Conclusion;
 use super::coverage::Coverage;
 use super::generate::Generator;
 use super::reading::{Origin, Reading};
 use super::sample::Sample;
-use super::shrink::Shrinker;
-use super::stage::{Agreement, DRAWS, Disagreement, Extras, Outcome, Stage};
-use super::{Conclusion, Searched, Witness};
-use crate::answer::Flaw;
-use crate::judge::{HOUSEKEEPING, rolled_back, run_all};
-use crate::{Check, Effort};
+use super::stage::{Agreement, DRAWS, Extras, Outcome, Stage};
+use super::tally::{REPEATS, Tally};
+use super::values::MAX_COUNT;
 
 /// Rolled-back rows stay in the tables' pages, so the tables are emptied afresh after this many.
 const ROWS_BETWEEN_EMPTYINGS: usize = 3000;
 const CORPUS: usize = 48;
 /// The most databases that are sent to the server at once.
 const GROUP: u64 = 32;
-/// The search goes past its budget to try this many.
-const FEWEST_DATABASES: u64 = 400;
-const OVERTIME: u32 = 4;
-/// This many repeats in a row mean that there is nothing left to try.
-const REPEATS: usize = 300;
 /// How long the search goes on for a plain witness once it has one that depends on the plan.
 const TRIES_AFTER_LATENT: u64 = 300;
-/// The least time that is allowed for shrinking a witness.
-const SHRINKING: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub databases: u64,
-    pub fewest: u64,
-    pub budget: Duration,
-    pub shrinks: bool,
-    pub many_rows: bool,
-}
-
-impl Limits {
-    pub fn new(check: &Check<'_>, predicates: usize) -> Self {
-        let databases = check.databases.unwrap_or((1500 + 100 * predicates as u64).min(6000));
-        Self {
-            databases,
-            fewest: FEWEST_DATABASES,
-            budget: check.search_budget,
-            shrinks: true,
-            many_rows: false,
-        }
-    }
-
-    pub fn share(self, share: f64) -> Self {
-        let part = |count: u64| (count as f64 * share).ceil() as u64;
-        Self {
-            databases: part(self.databases),
-            fewest: part(self.fewest),
-            budget: self.budget.mul_f64(share),
-            ..self
-        }
-    }
-}
+/// A statement that runs out of time on fewer rows than this is taken never to end.
+const FEW_ROWS: usize = 30;
+/// Up to this many databases, extremes and sweeps get the first of their shares, since a brief search ends soon after.
+const EARLY: u64 = 300;
+const STRAINED: [f64; 2] = [0.2, 0.08];
+const SWEEPS: [f64; 2] = [0.1, 0.015];
+/// The share of the databases that go to bisections.
+const BISECTED: f64 = 0.25;
 
 pub(super) struct Explorer<'a> {
     pub stage: &'a Stage<'a>,
@@ -73,73 +40,41 @@ pub(super) struct Explorer<'a> {
     pub trees: [Option<&'a Statement>; 2],
     pub generator: Generator<'a>,
     pub coverage: Coverage<'a>,
-    pub relations: Vec<TableName>,
-    pub setup: &'a [String],
-    pub candidate_has_inner_ties: bool,
-    pub limits: Limits,
+    /// Whether the statements' texts show all that they read.
+    pub is_plain: bool,
+    /// How many databases to try.
+    pub databases: u64,
     pub progress: &'a Progress,
 }
 
-#[derive(Default)]
-struct Tally {
-    effort: Effort,
-    seen: HashSet<u64>,
-    repeats: usize,
-    timeouts: u64,
-    /// Databases that gave rows, to mutate.
-    corpus: Vec<Sample>,
-    /// The answer when there are no rows. An aggregate has one, and it shows nothing.
-    empty_answer: Option<u128>,
-    not_empty: u64,
-    filled: BTreeSet<usize>,
-    /// How often each constraint, or else each error, turned rows down.
-    refusals: BTreeMap<String, u64>,
-    undetermined: BTreeSet<String>,
-    /// A database on which the rewrite may, but need not, answer wrongly; and when it was found.
-    latent: Option<(Sample, u64)>,
-    /// Why the two may differ, though there is no witness.
-    doubt: Option<String>,
-}
-
-impl Tally {
-    fn attempts(&self) -> u64 {
-        self.effort.databases + self.effort.rejected + self.effort.skipped
-    }
-}
-
 impl Explorer<'_> {
-    pub async fn run(mut self) -> Result<Searched> {
-        let (mut tally, started) = (Tally::default(), Instant::now());
-        let session = self.stage.judge.session;
-        let conclusion = loop {
-            if let Some(conclusion) = rolled_back(session, self.batch(&mut tally, started)).await? {
-                break conclusion;
+    pub async fn run(&mut self, tally: &mut Tally) -> Result<Conclusion> {
+        while !self.is_over(tally) {
+            let stage = self.stage;
+            let Some(lead) = stage.afresh(self.batch(tally)).await? else { continue };
+            match stage.replayed(lead).await? {
+                Some(witness) => return Ok(Conclusion::Differs(witness)),
+                None => {
+                    tally.doubt = Some(
+                        "the answers differed on generated rows, and not when those were loaded again".into(),
+                    )
+                }
             }
-        };
-        // A search that ends with a witness has not tried to reach the rest.
-        let complete = !matches!(conclusion, Conclusion::Differs(_));
-        let mut effort = tally.effort;
-        effort.conditions = self.coverage.parts.len();
-        effort.never_reached = if complete { self.coverage.never_reached(false) } else { Vec::new() };
-        Ok(Searched { conclusion, effort, undetermined: tally.undetermined.into_iter().collect() })
+        }
+        self.conclude(tally).await
     }
 
-    /// Empties the tables and tries databases on them until it is time to empty them again.
-    async fn batch(&mut self, tally: &mut Tally, started: Instant) -> Result<Option<Conclusion>> {
-        let session = self.stage.judge.session;
-        session.empty(&self.relations, HOUSEKEEPING).await?;
-        run_all(session, self.setup).await?;
+    /// Tries databases until the answers differ on one, or it is time to empty the tables again.
+    async fn batch(&mut self, tally: &mut Tally) -> Result<Option<Sample>> {
         self.progress
             .step(format!("Searching for a counterexample ({} databases tried)", tally.effort.databases));
         let mut rows = 0;
-        while rows < ROWS_BETWEEN_EMPTYINGS {
-            if self.is_over(tally, started.elapsed()) {
-                return self.conclude(tally).await.map(Some);
-            }
+        while rows < ROWS_BETWEEN_EMPTYINGS && !self.is_over(tally) {
+            let mut samples = Vec::from_iter(self.bisect(tally));
+            rows += samples.iter().map(Sample::rows).sum::<usize>();
             // Early databases teach the most, so they come in small groups.
-            let mut samples = Vec::new();
-            let size =
-                if self.stage.judge.setup.is_empty() { (tally.attempts() / 2).clamp(1, GROUP) } else { 1 };
+            let is_alone = !samples.is_empty() || !self.stage.judge.setup.is_empty();
+            let size = if is_alone { 1 } else { (tally.attempts() / 2).clamp(1, GROUP) };
             while (samples.len() as u64) < size && tally.repeats < REPEATS && rows < ROWS_BETWEEN_EMPTYINGS {
                 let sample = self.next(tally);
                 tally.repeats += 1;
@@ -150,50 +85,75 @@ impl Explorer<'_> {
             }
             let outcomes = self.stage.screen(&samples).await?;
             for (sample, outcome) in samples.into_iter().zip(outcomes) {
-                if let Some(witness) = self.try_one(sample, outcome, tally).await? {
-                    return Ok(Some(Conclusion::Differs(witness)));
+                if let Some(lead) = self.try_one(sample, outcome, tally).await? {
+                    return Ok(Some(lead));
                 }
             }
         }
         Ok(None)
     }
 
-    fn is_over(&self, tally: &Tally, elapsed: Duration) -> bool {
-        let (limits, done) = (self.limits, tally.effort.databases);
-        let budget =
-            if done < limits.fewest { limits.budget.saturating_mul(OVERTIME) } else { limits.budget };
-        done >= limits.databases
-            || elapsed >= budget
+    fn is_over(&self, tally: &Tally) -> bool {
+        let done = tally.effort.databases;
+        done >= self.databases
             || tally.repeats >= REPEATS
-            || tally.attempts() - done >= limits.databases.max(100).saturating_mul(2)
+            || tally.attempts() - done >= self.databases.max(100).saturating_mul(2)
             || tally.latent.as_ref().is_some_and(|(_, found)| tally.attempts() > found + TRIES_AFTER_LATENT)
+    }
+
+    /// The next step of a bisection, if one is under way or due.
+    fn bisect(&mut self, tally: &mut Tally) -> Option<Sample> {
+        let is_due = tally.attempts() > GROUP && (tally.bisected as f64) < BISECTED * tally.attempts() as f64;
+        if tally.bracket.is_none() && is_due && !self.reading.measured.is_empty() {
+            let known = self.parent(tally).filter(|_| self.generator.chance(0.6)).cloned();
+            let parent = known.unwrap_or_else(|| self.step(tally));
+            tally.bracket = self.generator.bracket(&parent).filter(|_| parent.rows() < MAX_COUNT as usize);
+        }
+        tally.bisected += u64::from(tally.bracket.is_some());
+        tally.bracket.as_ref().map(|bracket| bracket.next())
     }
 
     fn next(&mut self, tally: &Tally) -> Sample {
         if tally.seen.is_empty() {
             return self.generator.empty();
         }
+        let (draw, phase) = (self.generator.rng.random::<f64>(), usize::from(tally.attempts() > EARLY));
+        // The plainest differences come first. A statement that does not end may be counting up to an extreme.
+        let parent = self.parent(tally).filter(|_| tally.attempts() >= 12 && !tally.has_endless);
+        let special = match parent {
+            Some(parent) if draw < SWEEPS[phase] => self.generator.sweep(parent),
+            Some(parent) if draw < SWEEPS[phase] + STRAINED[phase] => self.generator.strained(parent),
+            _ => None,
+        };
+        special.unwrap_or_else(|| self.step(tally))
+    }
+
+    fn parent<'t>(&mut self, tally: &'t Tally) -> Option<&'t Sample> {
         let rng = &mut self.generator.rng;
         // Of two, the smaller: it is quicker, and a change to it is likelier to matter.
         let picks = [tally.corpus.choose(rng), tally.corpus.choose(rng)];
         let parent = picks.into_iter().flatten().min_by_key(|sample| sample.rows());
-        let parent =
-            tally.latent.as_ref().map(|(sample, _)| sample).filter(|_| rng.random_bool(0.5)).or(parent);
-        let young = tally.corpus.len() < 4 && tally.attempts() < 40;
-        match parent {
-            Some(parent) if rng.random_bool(if young { 0.5 } else { 0.8 }) => {
+        tally.latent.as_ref().map(|(sample, _)| sample).filter(|_| rng.random_bool(0.5)).or(parent)
+    }
+
+    /// A neighbour of an earlier database, or a new one.
+    fn step(&mut self, tally: &Tally) -> Sample {
+        let is_young = tally.corpus.len() < 4 && tally.attempts() < 40 || tally.effort.with_rows == 0;
+        match self.parent(tally) {
+            Some(parent) if self.generator.chance(if is_young { 0.5 } else { 0.8 }) => {
                 self.generator.mutant(parent, &self.coverage.unmet())
             }
             _ => self.generator.fresh(),
         }
     }
 
+    /// Returns a database on which the answers differ, if this leads to one.
     async fn try_one(
         &mut self,
         sample: Sample,
         screened: Option<Outcome>,
         tally: &mut Tally,
-    ) -> Result<Option<Box<Witness>>> {
+    ) -> Result<Option<Sample>> {
         if tally.attempts() == 100 {
             self.coverage.probe_the_rest(self.trees);
             if tally.effort.rejected > 50 {
@@ -210,8 +170,8 @@ impl Explorer<'_> {
             .and_then(|part| Some((part.origin() == Origin::Rewrite, part.probe.as_deref()?)));
 
         let outcome = match screened {
-            // The first time, it is worth the wait to learn which statement it is.
-            Some(Outcome::TimedOut) if tally.timeouts == 0 => None,
+            // It may be the machine's doing, until a statement is known not to end.
+            Some(Outcome::TimedOut) if !tally.has_endless => None,
             Some(Outcome::Agreed(_)) if probe.is_some() => None,
             known => known,
         };
@@ -219,6 +179,8 @@ impl Explorer<'_> {
             Some(outcome) => outcome,
             None => self.stage.attempt(&sample, Extras { probe, ..Extras::default() }).await?,
         };
+        let seen = if let Outcome::Agreed(it) = &outcome { Some((it.rows, it.digest)) } else { None };
+        tally.bracket = tally.bracket.take().zip(seen).and_then(|(bracket, seen)| bracket.narrowed(seen));
         match outcome {
             Outcome::Rejected(error) => {
                 tracing::trace!(%error, "generated rows were rejected");
@@ -233,8 +195,14 @@ impl Explorer<'_> {
             }
             Outcome::Skipped => tally.effort.skipped += 1,
             Outcome::TimedOut | Outcome::RewriteTimedOut => {
-                (tally.effort.skipped, tally.timeouts) = (tally.effort.skipped + 1, tally.timeouts + 1);
-                if matches!(outcome, Outcome::RewriteTimedOut) && sample.rows() < 30 {
+                let is_endless = sample.rows() < FEW_ROWS || self.reading.recurses;
+                (tally.has_endless, tally.was_cut) =
+                    (tally.has_endless || is_endless, tally.was_cut || !is_endless);
+                tally.effort.skipped += 1;
+                if matches!(outcome, Outcome::RewriteTimedOut)
+                    && sample.rows() < FEW_ROWS
+                    && !sample.is_strained
+                {
                     tally.doubt =
                         Some("on a few generated rows the original ends and the rewrite does not".into());
                 }
@@ -246,6 +214,7 @@ impl Explorer<'_> {
                 }
                 if agreement.rows > 0 && tally.latent.is_none() && self.is_latent(&sample, tally).await? {
                     tally.latent = Some((sample.clone(), tally.attempts()));
+                    tally.doubt = Some("the rewrite leaves to the plan an order or a choice among rows that the original fixes".into());
                 }
                 self.learn(sample, agreement, tally);
             }
@@ -257,7 +226,10 @@ impl Explorer<'_> {
                         tally.doubt =
                             Some(format!("on generated rows {}, which ties might explain", found.reason));
                     }
-                    Some(found) => return self.witness(sample, *found, 0).await.map(Some),
+                    Some(_) => {
+                        self.progress.step("Shrinking the counterexample");
+                        return self.stage.shrunk(sample).await;
+                    }
                     None => {
                         tally.undetermined.insert("whatever depends on the rows' physical order".into());
                     }
@@ -297,7 +269,7 @@ impl Explorer<'_> {
         let usual = sample.rows() <= 8 + 2 * schema.parameters() + self.reading.instances.len() / 2;
         let wanted = match () {
             () if telling && (usual || tally.corpus.len() < 8) => 0.5,
-            () if telling => 0.03,
+            () if telling && sample.rows() < MAX_COUNT as usize => 0.03,
             // A near miss can be the way to the first rows.
             () if usual && tally.effort.with_rows == 0 => 0.2,
             () => 0.0,
@@ -305,105 +277,12 @@ impl Explorer<'_> {
         if telling && tally.effort.with_rows == 1 {
             tally.corpus.clear();
         }
-        if telling && (new || tally.corpus.is_empty()) || self.generator.chance(wanted) {
+        let is_first = telling && (new || tally.corpus.is_empty());
+        if !sample.is_strained && (is_first || self.generator.chance(wanted)) {
             if tally.corpus.len() >= CORPUS {
                 tally.corpus.swap_remove(self.generator.rng.random_range(0..CORPUS));
             }
             tally.corpus.push(sample);
-        }
-    }
-
-    async fn witness(
-        &self,
-        mut sample: Sample,
-        mut found: Disagreement,
-        draws: usize,
-    ) -> Result<Box<Witness>> {
-        let stage = self.stage;
-        if self.limits.shrinks {
-            self.progress.step("Shrinking the counterexample");
-            let deadline = Instant::now() + (self.limits.budget / 2).max(SHRINKING);
-            let small = Shrinker { stage, best: sample.clone(), draws, deadline }.shrink().await?;
-            if let Some(still) = stage.confirmed(&small, draws).await?.filter(|still| !still.doubtful) {
-                (sample, found) = (small, *still);
-            }
-        }
-        let mut script: Vec<_> = stage
-            .script(&sample)
-            .into_iter()
-            .chain(stage.refresh.iter().cloned())
-            .map(|sql| sql + ";")
-            .collect();
-        if script.is_empty() {
-            script.push("-- The tables stay empty.".to_owned());
-        }
-        Ok(Box::new(Witness {
-            reason: found.reason,
-            script,
-            params: sample.params(stage.schema, stage.values),
-            has_real_values: sample.has_real_values(stage.schema, stage.values),
-            answers: found.answers,
-        }))
-    }
-
-    async fn conclude(&self, tally: &Tally) -> Result<Conclusion> {
-        if let Some((sample, _)) = &tally.latent
-            && let Some(found) = self.stage.confirmed(sample, DRAWS).await?
-        {
-            if self.candidate_has_inner_ties && found.flaw != Some(Flaw::Order) {
-                let reason =
-                    "the rewrite leaves to the plan a choice among tied rows that the original does not";
-                return Ok(Conclusion::Suspect(reason.to_owned()));
-            }
-            let mut witness = self.witness(sample.clone(), *found, DRAWS).await?;
-            witness.reason = "the rewrite leaves to the plan an order that the original fixes".to_owned();
-            return Ok(Conclusion::Differs(witness));
-        }
-        if let Some(doubt) = &tally.doubt {
-            return Ok(Conclusion::Suspect(doubt.clone()));
-        }
-        Ok(self.weakness(tally).map_or(Conclusion::Agrees, Conclusion::TooWeak))
-    }
-
-    /// Why finding no difference shows too little, if it does.
-    fn weakness(&self, tally: &Tally) -> Option<String> {
-        let (schema, effort) = (self.stage.schema, &tally.effort);
-        let unfilled: Vec<_> = self.reading.tables_read.difference(&tally.filled).copied().collect();
-        if let Some(&table) = unfilled.first().filter(|_| effort.rejected > 0) {
-            let hopeless = self.reading.constraints.iter().find(|constraint| {
-                unfilled.contains(&constraint.table)
-                    && self.stage.values.truths[constraint.condition].is_unsatisfied()
-            });
-            let commonest = tally.refusals.iter().max_by_key(|(_, count)| **count).map(|(cause, _)| cause);
-            let table = &schema.tables[hopeless.map_or(table, |constraint| constraint.table)].table.name;
-            let cause = hopeless.map(|constraint| &constraint.name).or(commonest)?;
-            return Some(format!("no rows could be generated for {table}: {cause}"));
-        }
-        let decisive = self.coverage.never_reached(true);
-        if let Some(first) = decisive.first() {
-            let more =
-                if decisive.len() > 1 { format!(" and {} more", decisive.len() - 1) } else { String::new() };
-            return Some(format!(
-                "no generated rows got to where the two differ: nothing satisfied {first}{more}"
-            ));
-        }
-        if effort.skipped > 20 * effort.databases {
-            return Some("the original failed or ran out of time on nearly all generated rows".to_owned());
-        }
-        // An answer that never changes counts once every predicate has been tried.
-        let settled = self.coverage.never_reached(false).is_empty() && unfilled.is_empty();
-        let telling = if settled && effort.with_rows == 0 { tally.not_empty } else { effort.with_rows };
-        match telling {
-            0 if tally.undetermined.iter().any(|what| what.starts_with("the rows")) => {
-                Some("the original does not determine its own rows".to_owned())
-            }
-            0 => Some(
-                "the original's answer was empty on every generated database, which shows nothing".to_owned(),
-            ),
-            1..10 if tally.repeats < REPEATS => {
-                Some(format!("only {telling} of the generated databases gave rows"))
-            }
-            _ => None,
         }
     }
 }

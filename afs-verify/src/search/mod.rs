@@ -1,16 +1,23 @@
 //! The search for a small database on which two statements differ.
 
+mod bracket;
+mod contrast;
 mod coverage;
 mod explore;
 mod generate;
+mod large;
+mod quota;
 mod reading;
 mod sample;
 mod scale;
 mod schema;
 mod screen;
+mod series;
 mod shrink;
 mod stage;
+mod tally;
 mod values;
+mod witness;
 
 use std::time::{Duration, Instant};
 
@@ -18,32 +25,27 @@ use afs_core::{Catalog, Reach, Result, ResultColumn, TableKind, TableName, Volat
 use afs_sql::tree::{any_expr, function_name};
 use sqlparser::ast::{Expr, Statement};
 
-use crate::judge::{Judge, tolerate};
+use crate::judge::{HOUSEKEEPING, Judge, is_statement_error, rolled_back, tolerate};
 use crate::syntax::{self, Shape};
-use crate::{Check, Difference, Effort};
-use coverage::{Contrast, Coverage};
-use explore::{Explorer, Limits};
+use crate::{Check, Effort};
+use contrast::Contrast;
+use coverage::Coverage;
+use explore::Explorer;
 use generate::{Freedoms, Generator};
+use large::Large;
 use reading::{Origin, Reader, Reading};
 use schema::Schema;
 use stage::Stage;
+use tally::Tally;
 use values::Values;
+use witness::Witness;
 
-/// The time limit for a statement on a generated database.
+/// The time limit for a statement on a small database.
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The most tables that are filled for a function that might read any.
 const MAX_UNLISTED_TABLES: usize = 30;
-/// The share of the effort that goes to the statements with their counts scaled down.
+/// The share of the databases that go to the statements with their counts scaled down.
 const SCALED_SHARE: f64 = 0.35;
-
-pub(crate) struct Witness {
-    /// How the answers differ, in words that hold no values.
-    pub reason: String,
-    pub script: Vec<String>,
-    pub params: Vec<Option<String>>,
-    pub has_real_values: bool,
-    pub answers: Difference,
-}
 
 pub(crate) enum Conclusion {
     Agrees,
@@ -52,12 +54,27 @@ pub(crate) enum Conclusion {
     Suspect(String),
     /// The search shows too little, for this reason.
     TooWeak(String),
+    /// The time ran out first.
+    Late,
 }
 
 pub(crate) struct Searched {
     pub conclusion: Conclusion,
     pub effort: Effort,
     pub undetermined: Vec<String>,
+    /// The session's, where it can bear on the answers.
+    pub time_zone: Option<String>,
+}
+
+/// One go through the small databases.
+struct Pass<'a> {
+    judge: &'a Judge<'a>,
+    trees: [Option<Statement>; 2],
+    reading: &'a Reading,
+    databases: u64,
+    /// For statements whose counts were scaled down, the real ones with their reading.
+    unscaled: Option<(&'a Judge<'a>, &'a Reading)>,
+    many_rows: bool,
 }
 
 /// The two statements and their surroundings.
@@ -73,42 +90,60 @@ pub(crate) struct Search<'a> {
 
 impl Search<'_> {
     pub async fn run(&self, judge: &Judge<'_>) -> Result<Searched> {
-        let started = Instant::now();
-        let mut judge = judge.clone();
-        judge.original.call.timeout = TIMEOUT;
-        judge.candidate.call.timeout = TIMEOUT;
-        let schema = Schema::new(self.catalog, &self.relations(), self.parameters);
-        let (trees, reading) = self.read(&judge, &schema).await?;
-        let mut limits = Limits::new(self.check, reading.predicates.len());
+        let (started, mut judge) = (Instant::now(), judge.clone());
+        (judge.original.call.timeout, judge.candidate.call.timeout) = (TIMEOUT, TIMEOUT);
+        judge.deadline = started.checked_add(self.check.search_budget);
+        let (effort, undetermined, time_zone) = Default::default();
+        let mut searched = Searched { conclusion: Conclusion::Late, effort, undetermined, time_zone };
+        searched.conclusion = match self.both_passes(&judge, &mut searched).await {
+            Err(error) if !is_statement_error(&error) => return Err(error),
+            Err(_) if judge.is_late() => Conclusion::Late,
+            Err(error) => Conclusion::TooWeak(format!("rows could not be generated: {}", error.message())),
+            Ok(conclusion) => conclusion,
+        };
+        (searched.effort.seed, searched.effort.elapsed_ms) =
+            (self.check.seed, started.elapsed().as_secs_f64() * 1e3);
+        Ok(searched)
+    }
 
-        if self.setup_apart {
-            // Each database then costs a whole setup.
-            limits.fewest /= 8;
-        }
-
-        let mut small = None;
+    /// Searches the statements with their counts scaled down, if they have large ones, and then as they are.
+    async fn both_passes(&self, judge: &Judge<'_>, searched: &mut Searched) -> Result<Conclusion> {
+        let (schema, engine) =
+            (Schema::new(self.catalog, &self.relations(), self.parameters), judge.session.database().engine);
+        let (trees, reading) = self.read(judge, &schema).await?;
+        let (mut databases, mut small) = (quota::databases(self, &schema, &reading, engine), None);
         if let [Some(original), Some(candidate)] = &trees
             && let Some([original, candidate]) = scale::scaled([original, candidate], &reading)
         {
-            let mut judge = judge.clone();
-            let (engine, volatile) = (judge.session.database().engine, &self.reaches[0].volatile_functions);
-            judge.shape = Shape::of(&original, &judge.layouts[0].columns, self.catalog, volatile, engine);
-            (judge.original.call.statement.sql, judge.candidate.call.statement.sql) = (original, candidate);
-            let (trees, reading) = self.read(&judge, &schema).await?;
-            let limits = Limits { shrinks: false, ..limits.share(SCALED_SHARE) };
-            small = Some(self.explore(&judge, &schema, &trees, &reading, limits).await?);
+            let (mut scaled, volatile) = (judge.clone(), &self.reaches[0].volatile_functions);
+            scaled.shape = Shape::of(&original, &judge.layouts[0].columns, self.catalog, volatile, engine);
+            (scaled.original.call.statement.sql, scaled.candidate.call.statement.sql) = (original, candidate);
+            let ((trees, own), share) =
+                (self.read(&scaled, &schema).await?, (databases as f64 * SCALED_SHARE).ceil() as u64);
+            let unscaled = Some((judge, &reading));
+            let pass =
+                Pass { judge: &scaled, trees, reading: &own, databases: share, unscaled, many_rows: false };
+            match rolled_back(judge.session, Box::pin(self.pass(pass, &schema, searched))).await? {
+                ended @ (Conclusion::Differs(_) | Conclusion::Late) => return Ok(ended),
+                conclusion => {
+                    (small, databases) = (
+                        Some((conclusion, searched.effort.never_reached.clone())),
+                        (databases - share).max(1),
+                    )
+                }
+            }
         }
-        match &small {
-            Some(Searched { conclusion: Conclusion::Differs(_), .. }) => limits.many_rows = true,
-            Some(_) => limits = limits.share(1.0 - SCALED_SHARE),
-            None => {}
-        }
-        let mut searched = self.explore(&judge, &schema, &trees, &reading, limits).await?;
-        if let Some(small) = small {
-            searched.absorb(small);
-        }
-        searched.effort.elapsed_ms = started.elapsed().as_secs_f64() * 1e3;
-        Ok(searched)
+        let many_rows = matches!(small, Some((Conclusion::Suspect(_), _)));
+        let pass = Pass { judge, trees, reading: &reading, databases, unscaled: None, many_rows };
+        Ok(match (rolled_back(judge.session, Box::pin(self.pass(pass, &schema, searched))).await?, small) {
+            (differs @ Conclusion::Differs(_), _) => differs,
+            (_, Some((suspect @ Conclusion::Suspect(_), _))) => suspect,
+            (Conclusion::TooWeak(_), Some((Conclusion::Agrees, never_reached))) => {
+                searched.effort.never_reached = never_reached;
+                Conclusion::Agrees
+            }
+            (conclusion, _) => conclusion,
+        })
     }
 
     /// The relations whose rows can matter.
@@ -150,59 +185,100 @@ impl Search<'_> {
         Ok((trees, reader.reading))
     }
 
-    async fn explore(
-        &self,
-        judge: &Judge<'_>,
-        schema: &Schema,
-        trees: &[Option<Statement>; 2],
-        reading: &Reading,
-        limits: Limits,
-    ) -> Result<Searched> {
-        let values = Values::find(judge, schema, reading).await?;
-        let contrast = Contrast::of(reading);
-        let engine = judge.session.database().engine;
-        let shuffled = trees[1]
-            .as_ref()
-            .and_then(|tree| syntax::shuffled(tree, self.catalog, judge.shape.ordered, engine));
+    async fn pass(&self, pass: Pass<'_>, schema: &Schema, searched: &mut Searched) -> Result<Conclusion> {
+        let (Pass { judge, reading, .. }, trees) = (&pass, pass.trees.each_ref().map(Option::as_ref));
+        let (contrast, engine) = (Contrast::of(schema, reading), judge.session.database().engine);
+        if contrast.depends_on_time_zone(schema, reading) {
+            let rows = tolerate(judge.ask("SELECT current_setting('TimeZone')", TIMEOUT).await)?;
+            searched.time_zone = rows.and_then(|mut rows| rows.pop()?.pop()?);
+        }
+        let values = Values::find(judge, schema, reading, &contrast).await?;
+        let mut relations = self.relations();
+        relations.extend(schema.tables[..schema.parameters()].iter().map(|stored| stored.table.name.clone()));
+        // Functions and triggers may read the rest, which need emptying only once.
+        if !self.is_complete() || self.check.is_heavy() {
+            let all = Vec::from_iter(self.catalog.tables.iter().map(|table| table.name.clone()));
+            judge.session.empty(&all, judge.limit(HOUSEKEEPING)?).await?;
+        }
+        let shuffled =
+            trees[1].and_then(|tree| syntax::shuffled(tree, self.catalog, judge.shape.ordered, engine));
+        let (own_setup, shared_setup) =
+            if self.setup_apart { (judge.setup, &[][..]) } else { (&[][..], judge.setup) };
         let stage = Stage {
-            judge: Judge { setup: if self.setup_apart { judge.setup } else { &[] }, ..judge.clone() },
+            judge: Judge { setup: own_setup, ..(*judge).clone() },
             schema,
             values: &values,
             sandbox: judge.session.sandbox()?,
-            shuffled: shuffled.as_ref().map(|shuffled| shuffled.sql.clone()),
+            shuffled: shuffled.map(|shuffled| shuffled.sql),
             shared_views: self.shared_views(),
             refresh: &self.check.refresh,
+            relations,
+            setup: shared_setup,
         };
         let freedoms = Freedoms {
             every_column: !self.is_complete() || trees.iter().any(Option::is_none) || self.check.is_heavy(),
             edits: self.check.is_heavy(),
             refresh: !stage.shared_views.is_empty(),
-            many_rows: limits.many_rows,
+            many_rows: pass.many_rows,
             acyclic: false,
             parents_first: engine == afs_core::Engine::DuckDb,
         };
-        let mut relations = self.relations();
-        relations.extend(self.catalog.tables.iter().map(|table| table.name.clone()));
-        let trees = trees.each_ref().map(Option::as_ref);
-        let explorer = Explorer {
+        let mut explorer = Explorer {
             stage: &stage,
             reading,
             trees,
             generator: Generator::new(schema, reading, &values, &contrast, freedoms, self.check.seed),
             coverage: Coverage::new(reading, &values, &contrast, trees),
-            relations,
-            setup: if self.setup_apart { &[] } else { judge.setup },
-            candidate_has_inner_ties: shuffled.is_some_and(|shuffled| shuffled.inner),
-            limits,
+            is_plain: self.is_complete()
+                && !schema.tables.iter().any(|stored| stored.table.row_security)
+                && self.reaches.iter().all(|reach| !reach.hides_plans),
+            databases: pass.databases,
             progress: &self.check.progress,
         };
-        let mut searched = explorer.run().await?;
-        searched.effort.seed = self.check.seed;
-        if let Conclusion::Differs(witness) = &mut searched.conclusion {
+        let mut tally = Tally::default();
+        let concluded = explorer.run(&mut tally).await;
+        let effort = &mut searched.effort;
+        effort.databases += tally.effort.databases;
+        effort.with_rows += tally.effort.with_rows;
+        effort.rejected += tally.effort.rejected;
+        effort.skipped += tally.effort.skipped;
+        effort.conditions = explorer.coverage.parts.len();
+        effort.never_reached = explorer.coverage.never_reached(false);
+        searched.undetermined.extend(tally.undetermined);
+
+        let (mut conclusion, mut large) = (concluded?, None);
+        if let (Conclusion::Differs(witness), Some((_, unscaled))) = (&conclusion, pass.unscaled) {
+            large = Some(Large::lifting(witness.sample.clone(), unscaled));
+            let how = &witness.reason;
+            conclusion = Conclusion::Suspect(format!(
+                "with every limit and count made small, {how}; no witness was found at full size"
+            ));
+        } else if pass.unscaled.is_none() && !matches!(conclusion, Conclusion::Differs(_)) {
+            large = Large::reaching(
+                tally.corpus,
+                &mut explorer.generator,
+                Contrast::sizes(reading).chain(values.unmet_totals(reading)),
+            );
+        }
+        if let Some(large) = large {
+            let mut stage = stage.clone();
+            stage.judge =
+                Judge { setup: own_setup, ..pass.unscaled.map_or(*judge, |(judge, _)| judge).clone() };
+            // Only the deadline ends a statement on so many rows.
+            (stage.judge.original.call.timeout, stage.judge.candidate.call.timeout) =
+                (HOUSEKEEPING, HOUSEKEEPING);
+            conclusion = large
+                .search(&stage, &mut explorer.generator, effort)
+                .await?
+                .map_or(conclusion, Conclusion::Differs);
+        }
+        if let Conclusion::Differs(witness) = &mut conclusion {
+            // A search that ends with a witness has not tried to reach the rest.
+            effort.never_reached.clear();
             witness.has_real_values |=
                 reading.hints.iter().any(|hint| any_expr(&hint.expr, |expr| self.may_read_rows(expr)));
         }
-        Ok(searched)
+        Ok(conclusion)
     }
 
     /// Whether it is a call whose value was worked out while the tables held their rows, and may come from them.
@@ -244,38 +320,5 @@ impl Search<'_> {
             .map(|other| 1 + self.view_depth(other, limit - 1))
             .max()
             .unwrap_or(0)
-    }
-}
-
-impl Searched {
-    /// A search that the fork did not allow.
-    pub fn impossible(cause: &afs_core::Error) -> Self {
-        let conclusion = Conclusion::TooWeak(format!("rows could not be generated: {}", cause.message()));
-        Self { conclusion, effort: Effort::default(), undetermined: Vec::new() }
-    }
-
-    /// Takes in the search of the same statements with their counts scaled down.
-    fn absorb(&mut self, small: Self) {
-        let effort = &mut self.effort;
-        effort.databases += small.effort.databases;
-        effort.with_rows += small.effort.with_rows;
-        effort.rejected += small.effort.rejected;
-        effort.skipped += small.effort.skipped;
-        match (&self.conclusion, small.conclusion) {
-            (Conclusion::Differs(_), _) => {}
-            (_, Conclusion::Differs(witness)) => {
-                let reason = format!(
-                    "with every limit and count made small, {}; no witness was found at full size",
-                    witness.reason
-                );
-                self.conclusion = Conclusion::Suspect(reason);
-            }
-            (_, suspect @ Conclusion::Suspect(_)) => self.conclusion = suspect,
-            (Conclusion::TooWeak(_), Conclusion::Agrees) => {
-                self.conclusion = Conclusion::Agrees;
-                effort.never_reached = small.effort.never_reached;
-            }
-            _ => {}
-        }
     }
 }

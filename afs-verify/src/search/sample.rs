@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use afs_core::{NewRows, Sandbox, quote_ident};
+use afs_core::{Engine, NewRows, Sandbox, quote_ident};
 
 use super::schema::Schema;
-use super::values::{NULL, Value, Values};
+use super::series::Series;
+use super::values::{FREE, NULL, Value, Values};
 
 /// An update, or else a delete, of the rows in which a field has a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +16,7 @@ pub(super) struct Edit {
     pub set: Option<(usize, Value)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Sample {
     /// The rows of each table in the schema, and last the one row of parameters.
     pub tables: Vec<Vec<Vec<Value>>>,
@@ -23,6 +24,12 @@ pub(super) struct Sample {
     pub edit: Option<Edit>,
     /// Whether the materialized views that both statements read are then refreshed.
     pub refreshed: bool,
+    /// The text of [`FREE`].
+    pub free: Option<String>,
+    /// Many more rows, like some of these.
+    pub series: Option<Series>,
+    /// Whether it was given an extreme value.
+    pub is_strained: bool,
 }
 
 /// A row's values at these positions, unless one is NULL.
@@ -32,11 +39,16 @@ pub(super) fn project(row: &[Value], positions: &[usize]) -> Option<Vec<Value>> 
 
 impl Sample {
     pub fn new(tables: usize) -> Self {
-        Self { tables: vec![Vec::new(); tables], edit: None, refreshed: false }
+        Self { tables: vec![Vec::new(); tables], ..Self::default() }
+    }
+
+    pub fn text<'a>(&'a self, values: &'a Values, field: usize, value: Value) -> Option<&'a str> {
+        if value == FREE { self.free.as_deref() } else { values.domains[field].text(value) }
     }
 
     pub fn rows(&self) -> usize {
         self.tables.iter().map(Vec::len).sum::<usize>().saturating_sub(1)
+            + self.series.as_ref().map_or(0, Series::rows)
     }
 
     pub fn parameters(&self) -> &[Value] {
@@ -84,7 +96,7 @@ impl Sample {
         let fields = schema.tables[schema.parameters()].fields.clone();
         fields
             .zip(self.parameters())
-            .map(|(field, &value)| values.domains[field].text(value).map(str::to_owned))
+            .map(|(field, &value)| self.text(values, field, value).map(str::to_owned))
             .collect()
     }
 
@@ -98,35 +110,54 @@ impl Sample {
                 .any(|&(field, value)| borrowed(field, value))
     }
 
+    /// The fields of a table that an insert names. A column is left to its default where that is NULL too, or where
+    /// no value could be found.
+    pub fn needed(&self, schema: &Schema, values: &Values, table: usize) -> Vec<usize> {
+        let is_needed = |&field: &usize| {
+            let (column, domain) = (&schema.fields[field].column, &values.domains[field]);
+            let has_default =
+                column.default.is_some() || column.identity || column.type_name != column.base_type;
+            self.column(schema, field).any(|value| value != NULL) || has_default && domain.allows(NULL)
+        };
+        schema.tables[table].fields.clone().filter(is_needed).collect()
+    }
+
     /// The inserts, then the edit.
-    pub fn statements(&self, schema: &Schema, values: &Values, sandbox: &dyn Sandbox) -> Vec<String> {
-        let filled = schema.tables[..schema.parameters()]
-            .iter()
-            .zip(&self.tables)
-            .filter(|(_, rows)| !rows.is_empty());
-        let tables = filled.map(|(stored, rows)| {
-            // A column is left to its default where that is NULL too, or where no value could be found.
-            let needed = |&field: &usize| {
-                let (column, domain) = (&schema.fields[field].column, &values.domains[field]);
-                let has_default =
-                    column.default.is_some() || column.identity || column.type_name != column.base_type;
-                self.column(schema, field).any(|value| value != NULL) || has_default && domain.allows(NULL)
-            };
-            let fields: Vec<_> = stored.fields.clone().filter(needed).collect();
+    pub fn statements(
+        &self,
+        schema: &Schema,
+        values: &Values,
+        sandbox: &dyn Sandbox,
+        engine: Engine,
+    ) -> Vec<String> {
+        let filled = (0..schema.parameters()).filter(|&table| !self.tables[table].is_empty());
+        let new_rows = |table: usize| {
+            let fields = self.needed(schema, values, table);
             let texts = |row: &Vec<Value>| {
-                fields.iter().map(|&field| values.domains[field].text(row[schema.offset(field)])).collect()
+                fields.iter().map(|&field| self.text(values, field, row[schema.offset(field)])).collect()
             };
             let columns = fields.iter().map(|&field| &schema.fields[field].column).collect();
-            NewRows::new(&stored.table, columns, rows.iter().map(texts).collect())
-        });
-        let mut statements = sandbox.insert(&tables.collect::<Vec<_>>(), schema.cyclic);
+            NewRows::new(&schema.tables[table].table, columns, self.tables[table].iter().map(texts).collect())
+        };
+        let with_series = |series: &Series, table: usize| {
+            let mut parts = [
+                sandbox.insert(&[new_rows(table)], false),
+                series.inserts(self, schema, values, table, sandbox, engine),
+            ];
+            parts.rotate_left(usize::from(series.goes_first));
+            parts.concat()
+        };
+        let mut statements = match &self.series {
+            Some(series) => filled.flat_map(|table| with_series(series, table)).collect(),
+            None => sandbox.insert(&Vec::from_iter(filled.map(new_rows)), schema.cyclic),
+        };
         if let Some(edit) = &self.edit {
             let equals = |(field, value): (usize, Value)| {
                 let column = &schema.fields[field].column;
                 format!(
                     "{} = {}",
                     quote_ident(&column.name),
-                    sandbox.literal(column, values.domains[field].text(value))
+                    sandbox.literal(column, self.text(values, field, value))
                 )
             };
             let (table, filter) =

@@ -1,7 +1,7 @@
 //! Both statements with their limits and counts made small.
 //!
 //! No tiny database gets past `OFFSET 10000`. The scaled statements keep the order and the sums of those
-//! numbers, so they show what the real ones would do on more rows. They are evidence, never a witness.
+//! numbers, so they show what the real ones would do on more rows. They are evidence, and the start of a witness.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -12,7 +12,7 @@ use sqlparser::ast::{Expr, Query, Statement, Value, VisitMut, VisitorMut};
 use super::reading::Reading;
 
 /// Counts up to this are easy to reach as they are.
-const SMALL: u64 = 8;
+pub(super) const SMALL: u64 = 8;
 
 /// `None` when there is nothing to scale.
 pub(super) fn scaled(trees: [&Statement; 2], reading: &Reading) -> Option<[String; 2]> {
@@ -26,7 +26,7 @@ pub(super) fn scaled(trees: [&Statement; 2], reading: &Reading) -> Option<[Strin
     (texts != trees.map(Statement::to_string)).then_some(texts)
 }
 
-fn small_counts(counts: &BTreeSet<u64>) -> BTreeMap<u64, u64> {
+pub(super) fn small_counts(counts: &BTreeSet<u64>) -> BTreeMap<u64, u64> {
     let mut small: BTreeMap<u64, u64> = BTreeMap::new();
     for &count in counts {
         let next = small.values().next_back().map_or(2, |last| (last + 1).max(2));

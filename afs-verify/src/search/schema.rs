@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use afs_core::{Catalog, Column, ResultColumn, Table, TableKind, TableName};
+use afs_core::{Catalog, Column, ForeignKey, ResultColumn, Table, TableKind, TableName};
 
 /// A column that takes generated values, or a parameter.
 pub(super) struct Field {
@@ -52,8 +52,10 @@ impl Schema {
     pub fn new(catalog: &Catalog, relations: &[TableName], parameters: &[ResultColumn]) -> Self {
         let mut order = Vec::new();
         let mut seen = BTreeSet::new();
-        for table in relations.iter().filter_map(|name| catalog.table(name)) {
-            parents_first(catalog, table, &mut seen, &mut order);
+        let named = Vec::from_iter(relations.iter().filter_map(|name| catalog.table(name)));
+        let read = BTreeSet::from_iter(named.iter().map(|table| &catalog.root(table).name));
+        for table in named {
+            parents_first(catalog, table, &read, &mut seen, &mut order);
         }
         let mut arguments = Table::default();
         arguments.columns = parameters.iter().map(parameter).collect();
@@ -61,7 +63,15 @@ impl Schema {
         let mut schema = Self { tables: Vec::new(), fields: Vec::new(), cyclic: false };
         for table in order.into_iter().chain([&arguments]) {
             let start = schema.fields.len();
-            let columns = table.columns.iter().filter(|column| column.generated.is_none());
+            let has_parent = |key: &&ForeignKey| {
+                catalog.table(&key.references).is_none_or(|it| seen.contains(&catalog.root(it).name))
+            };
+            let unfollowed = table.foreign_keys.iter().filter(|key| !has_parent(key));
+            let empty = Vec::from_iter(unfollowed.filter_map(|key| optional_column(table, key)));
+            let columns = table
+                .columns
+                .iter()
+                .filter(|column| column.generated.is_none() && !empty.contains(&&column.name));
             schema
                 .fields
                 .extend(columns.map(|column| Field { table: schema.tables.len(), column: column.clone() }));
@@ -127,9 +137,22 @@ impl Schema {
     }
 }
 
+/// A column of a foreign key that can be left NULL, so that a row needs no parent.
+fn optional_column<'a>(table: &Table, key: &'a ForeignKey) -> Option<&'a String> {
+    let is_optional = |name: &&String| {
+        table
+            .column(name)
+            .is_some_and(|it| !it.not_null && it.default.is_none() && it.domain_checks.is_empty())
+            && !table.checks.values().any(|check| check.contains(*name))
+    };
+    key.columns.iter().find(is_optional).filter(|_| table.triggers.is_empty() && table.partitioning.is_none())
+}
+
+/// Of a table that no statement reads, only the parents that it cannot do without. The rest lead through most of a schema.
 fn parents_first<'a>(
     catalog: &'a Catalog,
     table: &'a Table,
+    read: &BTreeSet<&TableName>,
     seen: &mut BTreeSet<&'a TableName>,
     order: &mut Vec<&'a Table>,
 ) {
@@ -137,9 +160,13 @@ fn parents_first<'a>(
     if !seen.insert(&table.name) {
         return;
     }
-    let needed = table.reads.iter().chain(table.foreign_keys.iter().map(|key| &key.references));
+    let keys = table
+        .foreign_keys
+        .iter()
+        .filter(|key| read.contains(&table.name) || optional_column(table, key).is_none());
+    let needed = table.reads.iter().chain(keys.map(|key| &key.references));
     for other in needed.filter_map(|name| catalog.table(name)) {
-        parents_first(catalog, other, seen, order);
+        parents_first(catalog, other, read, seen, order);
     }
     if matches!(table.kind, TableKind::Table | TableKind::Partitioned) {
         order.push(table);

@@ -32,7 +32,10 @@ impl Stage<'_> {
         if samples.len() < 2 || !judge.setup.is_empty() {
             return Ok(unknown());
         }
-        let calls = [&judge.original, &judge.candidate].map(|side| side.call.clone().with_timeout(TIMEOUT));
+        // Even if every one is cut off, the group ends by the deadline.
+        let limit =
+            TIMEOUT.min(judge.limit(Duration::MAX)? / samples.len() as u32).max(Duration::from_millis(1));
+        let calls = [&judge.original, &judge.candidate].map(|side| side.call.clone().with_timeout(limit));
         let scene = |sample: &Sample| {
             Scene::new(self.loading(sample).join(";\n"), sample.params(self.schema, self.values))
         };
@@ -49,7 +52,7 @@ impl Stage<'_> {
             Ok(counts) if pair[0].is_identical(&pair[1], judge.shape.ordered) => {
                 Some(Outcome::Agreed(Agreement::new(counts.first().copied()?, &pair[0])))
             }
-            Err(error) if error.kind() == ErrorKind::Timeout => Some(Outcome::TimedOut),
+            Err(error) if error.kind() == ErrorKind::Timeout && limit == TIMEOUT => Some(Outcome::TimedOut),
             // Only a write can break a constraint, so for a query it was the rows.
             Err(error) if parts == 1 && error.constraint().is_some() => Some(Outcome::Rejected(error)),
             _ => None,

@@ -15,8 +15,7 @@ const READABLE_ROWS: usize = 30;
 pub(super) struct Shrinker<'a> {
     pub stage: &'a Stage<'a>,
     pub best: Sample,
-    pub draws: usize,
-    pub deadline: Instant,
+    pub deadline: Option<Instant>,
 }
 
 impl Shrinker<'_> {
@@ -42,10 +41,10 @@ impl Shrinker<'_> {
 
     /// Takes `other` as the best so far if the answers differ on it too.
     async fn adopt(&mut self, other: Sample) -> Result<bool> {
-        if other == self.best || Instant::now() > self.deadline {
+        if other == self.best || self.deadline.is_some_and(|end| Instant::now() > end) {
             return Ok(false);
         }
-        let outcome = self.stage.attempt(&other, Extras { draws: self.draws, ..Extras::default() }).await?;
+        let outcome = self.stage.attempt(&other, Extras::default()).await?;
         let differs = matches!(outcome, Outcome::Differed(_));
         if differs {
             self.best = other;

@@ -11,14 +11,19 @@ use super::sample::Sample;
 use super::schema::Schema;
 use super::values::Values;
 use crate::Difference;
-use crate::answer::{Answer, Flaw, Mismatch};
-use crate::judge::{Judge, Params, is_statement_error, rolled_back, tolerate};
+use crate::answer::Answer;
+use crate::judge::{
+    CONVINCING_RERUNS, HOUSEKEEPING, Judge, Params, Patience, RERUNS, is_statement_error, rolled_back,
+    run_all, tolerate,
+};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many other physical orders of the same rows the original is run on before a difference is believed.
 const PHYSICAL_ORDERS: usize = 8;
 /// How often a candidate whose ties are broken at random is run to see whether it can answer wrongly.
 pub(super) const DRAWS: usize = 16;
+/// With ties inside it, the original is run this often for each row, so that even the rarest draw comes up; and at most this often.
+const RERUNS_WITH_TIES: (usize, usize) = (20, 800);
 const SHOWN: usize = 20;
 
 pub(super) enum Outcome {
@@ -54,7 +59,6 @@ impl Agreement {
 pub(super) struct Disagreement {
     pub reason: String,
     pub answers: Difference,
-    pub flaw: Option<Flaw>,
     /// Whether the original might allow it.
     pub doubtful: bool,
 }
@@ -70,6 +74,7 @@ pub(super) struct Extras<'a> {
     pub confirm: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Stage<'a> {
     pub judge: Judge<'a>,
     pub schema: &'a Schema,
@@ -81,12 +86,29 @@ pub(super) struct Stage<'a> {
     pub shared_views: Vec<TableName>,
     /// What brings the candidate's own materialized views up to date.
     pub refresh: &'a [String],
+    /// What is emptied for generated rows.
+    pub relations: Vec<TableName>,
+    /// What is then run, for both statements.
+    pub setup: &'a [String],
 }
 
 impl Stage<'_> {
+    /// Does `work` on tables that have just been emptied.
+    pub async fn afresh<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let session = self.judge.session;
+        rolled_back(session, async {
+            session.empty(&self.relations, self.judge.limit(HOUSEKEEPING)?).await?;
+            run_all(session, self.setup).await?;
+            self.judge.seed_ties().await?;
+            work.await
+        })
+        .await
+    }
+
     /// The statements that build a database on an empty copy of the schema.
     pub fn script(&self, sample: &Sample) -> Vec<String> {
-        let mut script = sample.statements(self.schema, self.values, self.sandbox);
+        let mut script =
+            sample.statements(self.schema, self.values, self.sandbox, self.judge.session.database().engine);
         // Otherwise the next key that a write draws could be one that was generated.
         let written =
             |name: &TableName| self.judge.layouts.iter().any(|layout| layout.table.as_ref() == Some(name));
@@ -123,7 +145,8 @@ impl Stage<'_> {
         let session = self.judge.session;
         rolled_back(session, async {
             if !script.is_empty() {
-                match session.execute(&script.join(";\n"), LOAD_TIMEOUT).await {
+                match session.execute(&script.join(";\n"), self.judge.limit(LOAD_TIMEOUT)?).await {
+                    Err(error) if error.kind() == ErrorKind::Timeout => return Err(error),
                     Err(error) if is_statement_error(&error) => return Ok(Err(error)),
                     loaded => loaded?,
                 }
@@ -135,10 +158,17 @@ impl Stage<'_> {
 
     pub async fn attempt(&self, sample: &Sample, extras: Extras<'_>) -> Result<Outcome> {
         let params = sample.params(self.schema, self.values);
-        let mut others = Vec::new();
+        let (mut others, mut patience) = (Vec::new(), Patience::USUAL);
         if extras.confirm {
+            patience.doubts_ranks = true;
+            if sample.series.is_some() {
+                patience.reruns = CONVINCING_RERUNS;
+            } else if self.judge.shape.has_inner_ties {
+                patience.reruns = (RERUNS_WITH_TIES.0 * sample.rows()).clamp(RERUNS, RERUNS_WITH_TIES.1);
+            }
             let (mut other, mut rng) = (sample.clone(), ChaCha8Rng::seed_from_u64(0));
-            for round in 0..PHYSICAL_ORDERS {
+            for round in 0..if sample.series.is_some() { 2 } else { PHYSICAL_ORDERS } {
+                other.series.iter_mut().for_each(|series| series.goes_first ^= true);
                 other
                     .tables
                     .iter_mut()
@@ -147,10 +177,18 @@ impl Stage<'_> {
                 others.extend(self.on(&other, run).await?.ok().flatten());
             }
         }
-        Ok(self.on(sample, self.compare(&params, extras, &others)).await?.unwrap_or_else(Outcome::Rejected))
+        let outcome = self.on(sample, self.compare(&params, extras, patience, &others)).await?;
+        // What was cut off by the deadline may have been the run that explains a difference.
+        self.judge.limit(LOAD_TIMEOUT).map(|_| outcome.unwrap_or_else(Outcome::Rejected))
     }
 
-    async fn compare(&self, params: &Params, extras: Extras<'_>, others: &[Answer]) -> Result<Outcome> {
+    async fn compare(
+        &self,
+        params: &Params,
+        extras: Extras<'_>,
+        patience: Patience,
+        others: &[Answer],
+    ) -> Result<Outcome> {
         let judge = &self.judge;
         let original = match judge.run(&judge.original, None, params).await {
             Err(error) if error.kind() == ErrorKind::Timeout => return Ok(Outcome::TimedOut),
@@ -175,22 +213,20 @@ impl Stage<'_> {
                     return Ok(Outcome::Differed(Box::new(Disagreement {
                         reason,
                         answers,
-                        flaw: None,
                         doubtful: false,
                     })));
                 }
             };
-            let mut ruling = judge.rule(&original, &actual, params, Duration::MAX).await?;
-            for other in others.iter().filter(|_| ruling.mismatch.is_some()).collect::<Vec<_>>() {
-                if ruling.expectation.admit(other)? {
+            let mut ruling = judge.rule(&original, &actual, params, patience).await?;
+            for other in others {
+                if ruling.mismatch.is_some() && ruling.expectation.admit(other)? {
                     ruling.mismatch = ruling.expectation.mismatch(&actual)?;
                 }
             }
-            if let Some(mismatch @ Mismatch { part, flaw }) = ruling.mismatch {
+            if let Some(mismatch) = ruling.mismatch {
                 return Ok(Outcome::Differed(Box::new(Disagreement {
                     reason: judge.explain(mismatch, &original, &actual),
-                    answers: self.answers(part, &original, Some(&actual))?,
-                    flaw: Some(flaw),
+                    answers: self.answers(mismatch.part, &original, Some(&actual))?,
                     doubtful: ruling.doubtful,
                 })));
             }

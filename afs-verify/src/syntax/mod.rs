@@ -1,18 +1,19 @@
 //! What a statement's text says about its answer, and the variations of it that a comparison runs.
 
+mod inherited;
 mod ranking;
 mod shuffle;
 
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, ResultColumn};
-use afs_sql::tree::{folded, sort_keys, table_name};
+use afs_sql::tree::sort_keys;
 use afs_sql::walk;
 use sqlparser::ast::{
-    Expr, Ident, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr, Statement, TableFactor, Value,
-    VisitorMut,
+    Expr, Ident, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr, Statement, Value, VisitorMut,
 };
 
+use inherited::Sources;
 pub(crate) use shuffle::shuffled;
 
 /// The statement's tree, if the parser reads it and prints it back faithfully.
@@ -60,7 +61,7 @@ fn parse_query(sql: &str, engine: Engine) -> Option<Query> {
 /// How much of its answer a statement fixes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Shape {
-    /// Whether it promises an order.
+    /// Whether it promises an order, or passes one on.
     pub ordered: bool,
     /// Whether a `LIMIT` or `OFFSET` cuts its result.
     pub cut: bool,
@@ -94,8 +95,9 @@ impl Shape {
         }
         if let Statement::Query(query) = &tree {
             let query = unwrapped(query);
-            (shape.ordered, shape.cut) = (!sort_keys(query).is_empty(), is_cut(query));
-            if shape.ordered || shape.cut && !inherits_order(query) {
+            let inherits = Sources::new(catalog, engine).pass_order_to(query);
+            (shape.ordered, shape.cut) = (inherits || !sort_keys(query).is_empty(), is_cut(query));
+            if (shape.ordered || shape.cut) && !inherits {
                 shape.ranked = ranking::ranked(query, columns, volatile, engine);
             }
         }
@@ -175,26 +177,4 @@ pub(crate) fn limit_and_offset(query: &Query) -> (Option<&Expr>, Option<&Expr>) 
 
 fn is_cut(query: &Query) -> bool {
     query.fetch.is_some() || limit_and_offset(query) != (None, None)
-}
-
-/// Whether a query with no order of its own only passes on the rows of a sorted one. SQL promises nothing
-/// there, but servers keep the order and applications rely on it.
-fn inherits_order(query: &Query) -> bool {
-    let sorted = |inner: &Query| inner.order_by.is_some() || inherits_order(inner);
-    query.order_by.is_none()
-        && match &*query.body {
-            SetExpr::Query(inner) => sorted(inner),
-            SetExpr::Select(select) => match select.from.as_slice() {
-                [only] if only.joins.is_empty() => match &only.relation {
-                    TableFactor::Derived { subquery, .. } => sorted(subquery),
-                    TableFactor::Table { name, .. } => {
-                        let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
-                        ctes.any(|cte| folded(&cte.alias.name) == table_name(name).name && sorted(&cte.query))
-                    }
-                    _ => false,
-                },
-                _ => false,
-            },
-            _ => false,
-        }
 }

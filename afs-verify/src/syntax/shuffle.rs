@@ -3,7 +3,6 @@
 //! Each of its answers is one that the statement itself could give, so running it a few times shows which
 //! parts of an answer SQL leaves open.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use afs_core::{Catalog, Engine, TableKind};
@@ -16,7 +15,7 @@ use sqlparser::ast::{
     WindowType,
 };
 
-use super::{inherits_order, is_cut, parse_query};
+use super::{Sources, is_cut, parse_query};
 
 const ORDER_SENSITIVE_AGGREGATES: &[&str] = &[
     "array_agg",
@@ -60,15 +59,15 @@ pub(crate) fn shuffled(
 struct Level {
     windows: Vec<NamedWindowDefinition>,
     sorted_input: bool,
+    /// How many CTEs were in sight before it.
+    ctes: usize,
 }
 
 struct Shuffler<'a> {
-    catalog: &'a Catalog,
-    engine: Engine,
+    sources: Sources<'a>,
     random: OrderByExpr,
     views_deep: usize,
     levels: Vec<Level>,
-    ctes: BTreeSet<String>,
     returns_rows: bool,
     unsorted_too: bool,
     inner: bool,
@@ -79,12 +78,10 @@ impl<'a> Shuffler<'a> {
     fn new(catalog: &'a Catalog, engine: Engine, views_deep: usize) -> Option<Self> {
         let random = sort_keys(&parse_query("SELECT 1 ORDER BY random()", engine)?).first()?.clone();
         Some(Self {
-            catalog,
-            engine,
+            sources: Sources::new(catalog, engine),
             random,
             views_deep,
             levels: Vec::new(),
-            ctes: BTreeSet::new(),
             returns_rows: false,
             unsorted_too: false,
             inner: false,
@@ -112,7 +109,8 @@ impl<'a> Shuffler<'a> {
                     key.expr = outer_name(&key.expr, select.map_or(&[], |select| &select.projection));
                 }
                 query.body =
-                    parse_query(&format!("SELECT * FROM ({}) AS afs_rows", query.body), self.engine)?.body;
+                    parse_query(&format!("SELECT * FROM ({}) AS afs_rows", query.body), self.sources.engine)?
+                        .body;
             }
         }
         keys.push(self.random.clone());
@@ -144,7 +142,7 @@ impl<'a> Shuffler<'a> {
     fn shuffle_call(&self, function: &mut Function) -> Option<()> {
         let name = function_name(function);
         let collects = ORDER_SENSITIVE_AGGREGATES.contains(&name.as_str())
-            || self.engine == Engine::DuckDb && MORE_IN_DUCKDB.split(' ').any(|known| known == name);
+            || self.sources.engine == Engine::DuckDb && MORE_IN_DUCKDB.split(' ').any(|known| known == name);
         let sorted_input = self.levels.last().is_some_and(|level| level.sorted_input);
         if let Some(window) = &function.over {
             let mut spec = self.spelled_out(window)?;
@@ -170,7 +168,9 @@ impl<'a> Shuffler<'a> {
             return Some(());
         }
         match &mut function.args {
-            FunctionArguments::Subquery(query) if query.order_by.is_none() && !inherits_order(query) => {
+            FunctionArguments::Subquery(query)
+                if query.order_by.is_none() && !self.sources.pass_order_to(query) =>
+            {
                 self.break_ties(query)
             }
             FunctionArguments::List(list)
@@ -192,12 +192,15 @@ impl<'a> Shuffler<'a> {
     /// A view's query in place of its name, if it has ties of its own.
     fn opened_view(&self, factor: &TableFactor) -> Option<TableFactor> {
         let TableFactor::Table { name, alias, args: None, .. } = factor else { return None };
-        let view = self.catalog.table(&table_name(name)).filter(|table| table.kind == TableKind::View)?;
-        if self.ctes.contains(&view.name.name) || self.views_deep >= VIEW_DEPTH {
+        let view =
+            self.sources.catalog.table(&table_name(name)).filter(|table| table.kind == TableKind::View)?;
+        if self.sources.ctes.iter().any(|cte| folded(&cte.alias.name) == view.name.name)
+            || self.views_deep >= VIEW_DEPTH
+        {
             return None;
         }
-        let mut query = parse_query(view.definition.as_ref()?, self.engine)?;
-        let mut shuffler = Shuffler::new(self.catalog, self.engine, self.views_deep + 1)?;
+        let mut query = parse_query(view.definition.as_ref()?, self.sources.engine)?;
+        let mut shuffler = Shuffler::new(self.sources.catalog, self.sources.engine, self.views_deep + 1)?;
         let _ = walk::edit(&mut query, &mut shuffler);
         let name = name.0.last()?.as_ident()?.clone();
         let alias =
@@ -226,23 +229,24 @@ impl VisitorMut for Shuffler<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.ctes
-            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| folded(&cte.alias.name)));
         let windows =
             if let SetExpr::Select(select) = &*query.body { select.named_window.clone() } else { Vec::new() };
-        let order = query.order_by.take();
-        self.levels.push(Level { windows, sorted_input: inherits_order(query) });
-        query.order_by = order;
+        let sorted_input = self.sources.are_sorted_for(query);
+        self.levels.push(Level { windows, sorted_input, ctes: self.sources.ctes.len() });
+        self.sources.ctes.extend(query.with.iter().flat_map(|with| with.cte_tables.clone()));
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.levels.pop();
+        let level = self.levels.pop();
+        self.sources.ctes.truncate(level.as_ref().map_or(0, |level| level.ctes));
         let outermost = self.returns_rows && self.levels.is_empty();
         let picks = matches!(&*query.body, SetExpr::Select(select) if matches!(select.distinct, Some(Distinct::On(_))));
         let keeps_ties = query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
         let open = picks || query.order_by.is_some() || is_cut(query) || outermost && self.unsorted_too;
-        if open && !keeps_ties && !inherits_order(query) && self.break_ties(query).is_some() {
+        let inherits = self.sources.pass_order_to(query)
+            || picks && query.order_by.is_none() && level.is_some_and(|level| level.sorted_input);
+        if open && !keeps_ties && !inherits && self.break_ties(query).is_some() {
             self.outer |= outermost;
             self.inner |= picks || !outermost;
         }

@@ -132,3 +132,37 @@ async fn a_seed_fixes_the_search() {
     }
     assert_eq!(found[0], found[1]);
 }
+
+#[tokio::test]
+async fn time_ends_a_search_as_inconclusive() {
+    let options = quick().databases(1_000_000).time_budget(Duration::from_millis(300));
+    let pair = ["SELECT name FROM pet WHERE age >= 12", "SELECT name FROM pet WHERE age > 11"];
+    let finding = verify(&TestDatabase::new(PETS), pair[0], pair[1], &options).await;
+    assert_eq!(finding.verdict, Verdict::Inconclusive);
+    assert!(finding.reason.contains("ran out of time"), "{}", finding.reason);
+}
+
+#[tokio::test]
+async fn a_reason_names_the_time_zone_and_nothing_internal() {
+    let database = TestDatabase::new("CREATE TABLE visit (at timestamptz, page text)");
+    let range = "SELECT at FROM visit WHERE at >= '2025-03-01 00:00Z' AND at < '2025-03-02 00:00Z'";
+    for (zone, verdict) in [("UTC", Verdict::Tested), ("Asia/Tokyo", Verdict::Different)] {
+        let day = format!("SET timezone = '{zone}'; SELECT at FROM visit WHERE at::date = '2025-03-01'");
+        let finding = verify(&database, &day, range, &quick()).await;
+        assert!(finding.verdict == verdict && finding.reason.contains(zone), "{}", finding.reason);
+    }
+    let odd = "SELECT n + 1 AS n FROM (SELECT CASE WHEN md5(page) = 'x' THEN 1 END AS n FROM visit) v";
+    let finding = verify(&database, odd, &odd.replace("'x'", "'y'"), &quick()).await;
+    assert_eq!(finding.search.unwrap().never_reached, ["md5(page) = 'x'", "md5(page) = 'y'"]);
+}
+
+#[tokio::test]
+async fn a_rare_choice_among_real_ties_is_no_difference() {
+    let database =
+        TestDatabase::new("CREATE TABLE run AS SELECT n, 1 AS score FROM generate_series(1, 5000) n");
+    let best = |order: &str| {
+        format!("SELECT n = 5000 AS last FROM (SELECT n FROM run ORDER BY {order} LIMIT 1) r, (VALUES (1)) v")
+    };
+    let finding = verify(&database, &best("score"), &best("score, n DESC"), &quick()).await;
+    assert_ne!(finding.verdict, Verdict::Different, "{}", finding.reason);
+}

@@ -94,3 +94,8 @@ async fn views_partitions_and_triggers() {
 async fn writes() {
     judge_file("rewrites/writes.sql", TestDatabase::on_newest).await;
 }
+
+#[tokio::test]
+async fn edges_counts_and_inherited_orders() {
+    judge_file("rewrites/edges.sql", TestDatabase::new).await;
+}

@@ -3,19 +3,23 @@
 //! A scenario builds rows that a statement should find. Mutations then move a database that gave rows one
 //! step at a time, which is where two statements that are nearly the same come apart.
 
+mod copies;
+mod inflate;
 mod mutate;
 mod repair;
 mod scenario;
+
+use std::collections::BTreeMap;
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::coverage::Contrast;
+use super::contrast::Contrast;
 use super::reading::Reading;
 use super::sample::Sample;
 use super::schema::Schema;
-use super::values::{NULL, Value, Values};
+use super::values::{MAX_COUNT, NULL, Value, Values};
 
 /// How much more often a field is changed when the two statements treat it differently.
 const CONTRAST_WEIGHT: u32 = 12;
@@ -42,7 +46,12 @@ pub(super) struct Generator<'a> {
     schema: &'a Schema,
     reading: &'a Reading,
     values: &'a Values,
+    contrast: &'a Contrast,
     freedoms: Freedoms,
+    /// The numbers of rows to copy a row to.
+    counts: Vec<u64>,
+    /// See [`Contrast::rivals`].
+    rivals: BTreeMap<usize, usize>,
     /// How often each field is changed. One with no weight keeps its plainest value.
     weights: Vec<u32>,
     /// For each field, the values on which the two statements' predicates disagree.
@@ -55,7 +64,7 @@ impl<'a> Generator<'a> {
         schema: &'a Schema,
         reading: &'a Reading,
         values: &'a Values,
-        contrast: &Contrast,
+        contrast: &'a Contrast,
         freedoms: Freedoms,
         seed: u64,
     ) -> Self {
@@ -70,12 +79,18 @@ impl<'a> Generator<'a> {
                 () => u32::from(hidden || points || stored.has_unknown_key()),
             }
         };
-        let fields = 0..schema.fields.len();
+        let (fields, totals) = (0..schema.fields.len(), values.unmet_totals(reading));
         Self {
             schema,
             reading,
             values,
+            contrast,
             freedoms,
+            counts: Contrast::small_counts(reading)
+                .into_iter()
+                .chain(totals.filter(|it| *it <= MAX_COUNT))
+                .collect(),
+            rivals: contrast.rivals(reading),
             weights: fields.clone().map(weight).collect(),
             suspects: fields.map(|field| contrast.suspects(reading, values, field)).collect(),
             rng: ChaCha8Rng::seed_from_u64(seed),
@@ -118,6 +133,10 @@ impl<'a> Generator<'a> {
             self.add_scenario(&mut sample, free_parameters);
             while self.chance(0.3) {
                 self.add_scenario(&mut sample, false);
+            }
+            // A group may have to pass several thresholds before anything shows.
+            while !self.reading.counting.is_empty() && self.chance(0.45) {
+                self.grow(&mut sample);
             }
         }
         self.finish(sample)
@@ -179,13 +198,11 @@ impl<'a> Generator<'a> {
         &mut self,
         condition: usize,
         current: &[Value],
-        usable: impl Fn(usize, Value) -> bool,
+        usable: impl Fn(&[Value]) -> bool,
     ) -> Option<&'a [Value]> {
         let distance = |values: &[Value]| values.iter().zip(current).filter(|(a, b)| a != b).count();
         let satisfying = self.values.truths[condition].satisfying.iter().map(Vec::as_slice);
-        let mut usable: Vec<_> = satisfying
-            .filter(|values| values.iter().enumerate().all(|(at, &value)| usable(at, value)))
-            .collect();
+        let mut usable: Vec<_> = satisfying.filter(|values| usable(values)).collect();
         let least = usable.iter().map(|values| distance(values)).min()?;
         usable.retain(|values| distance(values) == least);
         usable.choose(&mut self.rng).copied()

@@ -1,27 +1,24 @@
 //! Small steps away from a database that gave rows.
 
-use std::collections::{BTreeSet, HashMap};
-
+use afs_core::TypeCategory;
 use rand::RngExt;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 
 use super::Generator;
+use crate::search::bracket::Bracket;
 use crate::search::reading::Test;
 use crate::search::sample::{Edit, Sample};
-use crate::search::values::{MAX_COUNT, NULL, Value};
-
-/// The most rows that copying may bring a database to.
-const MAX_ROWS: usize = 4000;
+use crate::search::values::{FREE, Value};
 
 impl Generator<'_> {
     /// A neighbour of `parent`. `unmet` are conditions that no database has satisfied yet.
     pub fn mutant(&mut self, parent: &Sample, unmet: &[&Test]) -> Sample {
         let mut sample = parent.clone();
-        if let Some(count) = self.row_count() {
-            self.multiply(&mut sample, count);
-            if self.chance(0.5) {
-                return self.finish(sample);
-            }
+        if self.chance(if self.counts.is_empty() { 0.04 } else { 0.2 })
+            && self.grow(&mut sample).is_some()
+            && self.chance(0.5)
+        {
+            return self.finish(sample);
         }
         loop {
             self.step(&mut sample, unmet);
@@ -76,7 +73,7 @@ impl Generator<'_> {
     }
 
     /// A field of a table that has rows, by weight.
-    fn occupied_field(&mut self, sample: &Sample) -> Option<usize> {
+    pub(super) fn occupied_field(&mut self, sample: &Sample) -> Option<usize> {
         let occupied = |&field: &usize| !sample.tables[self.schema.fields[field].table].is_empty();
         let fields: Vec<_> = (0..self.schema.fields.len()).filter(occupied).collect();
         // A table whose columns go unnamed still has its rows counted.
@@ -86,7 +83,7 @@ impl Generator<'_> {
     /// Changes some rows so that they satisfy a condition.
     fn meet(&mut self, sample: &mut Sample, test: &Test) -> Option<()> {
         let values = self.values.truths[test.condition].satisfying.choose(&mut self.rng)?;
-        let row: usize = self.rng.random_range(0..MAX_ROWS);
+        let row: usize = self.rng.random_range(0..usize::from(u16::MAX));
         for (&field, &value) in self.reading.conditions[test.condition].fields.iter().zip(values) {
             let rows = &mut sample.tables[self.schema.fields[field].table];
             let row = row.checked_rem(rows.len())?;
@@ -95,116 +92,89 @@ impl Generator<'_> {
         Some(())
     }
 
-    /// Now and then, a number of copies that takes a result to either side of a limit or a count.
-    fn row_count(&mut self) -> Option<usize> {
-        let counts: Vec<_> = self.reading.counts.range(2..=MAX_COUNT).copied().chain([3]).collect();
-        let count = *counts.choose(&mut self.rng)? as usize;
-        let share = if self.freedoms.many_rows { 25.0 } else { 3.0 } / count as f64;
-        let usual = if self.reading.counts.is_empty() { 0.04 } else { 0.2 };
-        self.chance(share.min(usual)).then(|| (count + self.rng.random_range(0..4)).saturating_sub(2).max(1))
-    }
-
-    /// Copies one row, or all the rows that hang together, with new values in some families.
-    fn multiply(&mut self, sample: &mut Sample, copies: usize) -> Option<()> {
-        let (schema, domains) = (self.schema, &self.values.domains);
-        let table = schema.fields[self.occupied_field(sample)?].table;
-        let renewed = self.families_to_renew(table);
-        let holds_renewed = |table: usize| {
-            schema.tables[table].fields.clone().any(|field| renewed.contains(&domains[field].family))
-        };
-        let mut originals = Vec::new();
-        if self.chance(0.65) {
-            let tables = (0..schema.parameters()).filter(|&table| holds_renewed(table));
-            originals.extend(
-                tables.flat_map(|table| sample.tables[table].iter().map(move |row| (table, row.clone()))),
-            );
-        }
-        if originals.is_empty() || originals.len() * copies > MAX_ROWS.min(40 + 12 * copies) {
-            originals = vec![(table, sample.tables[table].choose(&mut self.rng)?.clone())];
-        }
-        if table == schema.parameters() || sample.rows() + originals.len() * copies > MAX_ROWS {
-            return None;
-        }
-
-        let noise = if copies > 1 && self.chance(0.3) { 0.1 } else { 0.0 };
-        let mut unused: HashMap<usize, Vec<Value>> = HashMap::new();
-        for _ in 0..copies {
-            let mut renamed: HashMap<(usize, Value), Value> = HashMap::new();
-            for (table, original) in &originals {
-                let mut row = original.clone();
-                for (field, value) in schema.tables[*table].fields.clone().zip(&mut row) {
-                    let family = domains[field].family;
-                    if *value != NULL && renewed.contains(&family) {
-                        let unused =
-                            unused.entry(family).or_insert_with(|| self.unused_values(sample, field));
-                        let new = *renamed
-                            .entry((family, *value))
-                            .or_insert_with(|| unused.pop().unwrap_or(*value));
-                        *value = if domains[field].allows(new) { new } else { *value };
-                    } else if self.chance(noise) {
-                        *value = self.value(sample, field);
-                    }
-                }
-                sample.tables[*table].push(row);
+    /// `parent` with an extreme in the fields of an operation that only one statement has.
+    pub fn strained(&mut self, parent: &Sample) -> Option<Sample> {
+        let (schema, mut sample) = (self.schema, Sample { is_strained: true, ..parent.clone() });
+        let mut fields = self.contrast.strained.iter().choose(&mut self.rng)?.clone();
+        fields.shuffle(&mut self.rng);
+        // Extremes of both signs would cancel in a sum of floats, by an amount that depends on their order.
+        let (is_low, row) = (self.chance(0.25), self.rng.random_range(0..usize::from(u16::MAX)));
+        let (is_end, count) = (self.chance(0.5), if self.chance(0.5) { 1 } else { fields.len() });
+        let place: f64 = self.rng.random();
+        for (turn, &field) in fields.iter().take(count).enumerate() {
+            let (table, at, domain) =
+                (schema.fields[field].table, schema.offset(field), &self.values.domains[field]);
+            let mut ends = self.ends(field, is_low);
+            ends.truncate(if is_end { ends.len() } else { (ends.len() as f64 * place) as usize + 1 });
+            let (mut value, row) = (ends.pop()?, row.checked_rem(sample.tables[table].len())?);
+            let neighbour = ends.pop().filter(|_| self.chance(0.6)).unwrap_or(value);
+            if turn > 0 && self.chance(0.5) {
+                value = neighbour;
+            }
+            let old = sample.tables[table][row][at];
+            if self.chance(0.4) {
+                sample.rename(schema, self.values, domain.family, old, value);
+            }
+            sample.tables[table][row][at] = value;
+            if table != schema.parameters() && self.chance(0.35) {
+                let mut twin = sample.tables[table][row].clone();
+                twin[at] = neighbour;
+                sample.tables[table].push(twin);
             }
         }
-        Some(())
+        Some(self.finish(sample))
     }
 
-    /// A key of this table, some or all of the other keys, and perhaps what rows are grouped or sorted by.
-    fn families_to_renew(&mut self, table: usize) -> BTreeSet<usize> {
-        let (schema, domains) = (self.schema, &self.values.domains);
-        let keys = *[0.0, 0.4, 1.0].choose(&mut self.rng).unwrap_or(&0.0);
-        let others = *[0.0, 0.0, 0.5, 1.0].choose(&mut self.rng).unwrap_or(&0.0);
-        let tested = self.reading.predicates.iter().filter_map(|predicate| predicate.test.as_ref());
-        let (joins, filters): (Vec<_>, Vec<_>) = tested
-            .map(|test| &self.reading.conditions[test.condition])
-            .partition(|condition| condition.equality);
-        let family_of = |conditions: Vec<&crate::search::reading::Condition>| -> BTreeSet<_> {
-            conditions
-                .iter()
-                .flat_map(|condition| &condition.fields)
-                .map(|&field| domains[field].family)
-                .collect()
-        };
-        let (joined, mut filtered) = (family_of(joins), family_of(filters));
-        filtered.extend(schema.tables[schema.parameters()].fields.clone().map(|field| domains[field].family));
-
-        let mut chances = std::collections::BTreeMap::new();
-        for (field, family) in domains.iter().map(|domain| domain.family).enumerate() {
-            let chance = match () {
-                () if filtered.contains(&family) => 0.1,
-                () if schema.is_in_key(field) || joined.contains(&family) => keys,
-                () if self.reading.used.contains(&field) => others,
-                () => continue,
-            };
-            chances.entry(family).and_modify(|known: &mut f64| *known = known.max(chance)).or_insert(chance);
-        }
-        let mut renewed: BTreeSet<_> = chances
-            .into_iter()
-            .filter(|(_, chance)| self.chance(*chance))
-            .map(|(family, _)| family)
-            .collect();
-        let own_key = schema.tables[table].keys.first().and_then(|key| key.choose(&mut self.rng));
-        renewed.extend(own_key.map(|at| domains[schema.tables[table].fields.start + at].family));
-        renewed
-    }
-
-    /// Values that the field's family does not have yet, the first to use last.
-    fn unused_values(&self, sample: &Sample, field: usize) -> Vec<Value> {
+    /// A field's extremes and its outermost other value, on one side, the outermost last.
+    fn ends(&self, field: usize, is_low: bool) -> Vec<Value> {
         let domain = &self.values.domains[field];
-        let kin =
-            (0..self.schema.fields.len()).filter(|&other| self.values.domains[other].family == domain.family);
-        let used: BTreeSet<_> = kin.flat_map(|other| sample.column(self.schema, other)).collect();
-        let (plain, rest) = domain.choices.split_at(domain.choices.len().min(3));
-        plain
-            .iter()
-            .chain(&domain.spares)
-            .chain(rest)
-            .rev()
-            .copied()
-            .filter(|value| !used.contains(value))
-            .collect()
+        let size = |value: Value| match self.schema.fields[field].column.category {
+            TypeCategory::Text | TypeCategory::Json | TypeCategory::Jsonb => {
+                domain.text(value).map_or(0, str::len) as f64
+            }
+            _ => domain.number(value).unwrap_or(0.0) * if is_low { -1.0 } else { 1.0 },
+        };
+        let outermost = domain.choices.iter().copied().max_by(|a, b| size(*a).total_cmp(&size(*b)));
+        let mut ends =
+            Vec::from_iter(domain.extremes.iter().copied().filter(|it| size(*it) > 0.0).chain(outermost));
+        ends.sort_by(|a, b| size(*a).total_cmp(&size(*b)));
+        ends
+    }
+
+    /// A number of `parent`'s that may cross a threshold on its way to a far value.
+    pub fn bracket(&mut self, parent: &Sample) -> Option<Bracket> {
+        const FAR: [f64; 6] = [0.0, 100.0, 1e4, 1e6, 1e6, -100.0];
+        let schema = self.schema;
+        let is_free = |field: &&usize| {
+            let (own, at) = (&schema.fields[**field], schema.offset(**field));
+            matches!(own.column.category, TypeCategory::Integer | TypeCategory::Decimal | TypeCategory::Float)
+                && !schema.is_in_key(**field)
+                && !schema.tables[own.table].references.iter().any(|key| key.columns.contains(&at))
+        };
+        let fields = Vec::from_iter(self.reading.measured.iter().filter(is_free).copied());
+        let field = *fields.choose_weighted(&mut self.rng, |&field| self.weights[field].pow(2) + 1).ok()?;
+        let (table, at, domain) =
+            (schema.fields[field].table, schema.offset(field), &self.values.domains[field]);
+        let mut sample = parent.free.is_none().then(|| parent.clone())?;
+        let row = (0..sample.tables[table].len()).choose(&mut self.rng)?;
+        let (old, others) = (sample.tables[table][row][at], self.rng.random_range(0..4));
+        // The other rows stay, move with it, or leave a sum to it.
+        for cell in sample.tables[table].iter_mut().map(|cells| &mut cells[at]) {
+            match others {
+                1 if *cell == old => *cell = FREE,
+                2 | 3 => *cell = domain.plainest(),
+                _ => {}
+            }
+        }
+        sample.tables[table][row][at] = FREE;
+        let far = match self.chance(0.3) {
+            true => {
+                let is_low = self.chance(0.5);
+                domain.number(*self.ends(field, is_low).first()?)?
+            }
+            false => *FAR.choose(&mut self.rng)?,
+        };
+        Some(Bracket::new(sample, &schema.fields[field].column, [far, domain.number(old)?]))
     }
 
     /// An update or a delete, for triggers to keep up with.

@@ -75,9 +75,8 @@ impl Generator<'_> {
             if holds.unwrap_or_else(|| self.chance(0.7)) {
                 continue;
             }
-            for (&field, &value) in fields
-                .iter()
-                .zip(self.nearest(constraint.condition, &current, |_, _| true).unwrap_or_default())
+            for (&field, &value) in
+                fields.iter().zip(self.nearest(constraint.condition, &current, |_| true).unwrap_or_default())
             {
                 row[self.schema.offset(field)] = value;
             }

@@ -8,7 +8,7 @@ use super::Generator;
 use crate::search::reading::{Goal, Test};
 use crate::search::sample::Sample;
 use crate::search::schema::Classes;
-use crate::search::values::{NULL, Value};
+use crate::search::values::{NULL, Value, Values};
 
 /// How often conditions over several fields are gone through, since mending one can break another.
 const ROUNDS: usize = 4;
@@ -66,9 +66,13 @@ impl<'a> Generator<'a> {
             class.value = self.class_value(sample, class, &taken);
             taken.extend(class.fields.first().map(|&field| (self.values.domains[field].family, class.value)));
         }
+        let parts_ways = self.chance(0.5);
         for test in tests.iter().filter(|test| test.slots.len() > 1).cycle().take(ROUNDS * tests.len()) {
             let roots: Vec<_> = test.slots.iter().map(|&slot| same.root(slot)).collect();
-            self.satisfy(test.condition, &roots, &mut classes);
+            let rival = self.rivals.get(&test.condition).copied().filter(|_| parts_ways);
+            if rival.is_none() || !self.satisfy(test.condition, rival, &roots, &mut classes) {
+                self.satisfy(test.condition, None, &roots, &mut classes);
+            }
         }
 
         sample.tables[self.schema.parameters()].clear();
@@ -133,9 +137,14 @@ impl<'a> Generator<'a> {
     fn narrow(&self, class: &mut Class, condition: usize) {
         let satisfying = self.values.truths[condition].satisfying.iter().map(|values| values[0]);
         let mut options: Vec<_> = satisfying.filter(|&value| self.fits(class, value)).collect();
-        let spares = class.fields.first().map_or(&[][..], |&field| &self.values.domains[field].spares);
-        if options.iter().any(|value| spares.binary_search(value).is_err()) {
-            options.retain(|value| spares.binary_search(value).is_err());
+        let is_ordinary = |value: &Value| {
+            let domain = class.fields.first().map(|&field| &self.values.domains[field]);
+            domain.is_none_or(|it| {
+                [&it.spares, &it.extremes].iter().all(|rare| rare.binary_search(value).is_err())
+            })
+        };
+        if options.iter().any(is_ordinary) {
+            options.retain(is_ordinary);
         }
         if !options.is_empty() {
             class.options = Some(options);
@@ -174,20 +183,42 @@ impl<'a> Generator<'a> {
             .unwrap_or(NULL)
     }
 
-    fn satisfy(&mut self, condition: usize, roots: &[usize], classes: &mut BTreeMap<usize, Class>) {
-        let current: Vec<_> = roots.iter().map(|root| classes[root].value).collect();
-        if self.values.truths[condition].holds(&current) == Some(true) {
-            return;
-        }
-        let domains = &self.values.domains;
-        let usable = |at: usize, value: Value| {
-            let class = &classes[&roots[at]];
-            class.fields.iter().all(|&field| domains[field].allows(value))
-                && class.options.as_ref().is_none_or(|options| options.binary_search(&value).is_ok())
+    /// Makes a condition hold, and its rival fail. Returns whether it could.
+    fn satisfy(
+        &mut self,
+        condition: usize,
+        rival: Option<usize>,
+        roots: &[usize],
+        classes: &mut BTreeMap<usize, Class>,
+    ) -> bool {
+        let (conditions, Values { domains, truths, .. }) = (&self.reading.conditions, self.values);
+        let fails = |rival: usize, values: &[Value]| {
+            let (own, theirs) = (&conditions[condition].fields, &conditions[rival].fields);
+            let of = |field| own.iter().position(|it| it == field).map_or(NULL, |at| values[at]);
+            let values = if own == theirs { values.to_vec() } else { theirs.iter().map(of).collect() };
+            if conditions[rival].equality {
+                values[0] != values[1]
+            } else {
+                truths[rival].holds(&values) == Some(false)
+            }
         };
-        for (root, &value) in roots.iter().zip(self.nearest(condition, &current, usable).unwrap_or_default())
+        let current: Vec<_> = roots.iter().map(|root| classes[root].value).collect();
+        if truths[condition].holds(&current) == Some(true) && rival.is_none_or(|rival| fails(rival, &current))
         {
+            return true;
+        }
+        let fits = |(root, value): (&usize, &Value)| {
+            let class = &classes[root];
+            class.fields.iter().all(|&field| domains[field].allows(*value))
+                && class.options.as_ref().is_none_or(|options| options.binary_search(value).is_ok())
+        };
+        let usable = |values: &[Value]| {
+            roots.iter().zip(values).all(fits) && rival.is_none_or(|rival| fails(rival, values))
+        };
+        let found = self.nearest(condition, &current, usable);
+        for (root, &value) in roots.iter().zip(found.unwrap_or_default()) {
             classes.entry(*root).or_default().value = value;
         }
+        found.is_some()
     }
 }

@@ -1,8 +1,8 @@
 //! Check constraints, domains and partition bounds, as conditions.
 
 use afs_core::{Catalog, Table};
-use afs_sql::tree::peel;
-use sqlparser::ast::{BinaryOperator, Expr};
+use afs_sql::binder::syntax::conjuncts;
+use sqlparser::ast::Expr;
 
 use super::{Goal, Origin, Reader, Source};
 
@@ -57,14 +57,9 @@ impl Reader<'_> {
 
     fn constrain(&mut self, table: usize, name: &str, sql: &str, source: &Source) {
         let Ok(expr) = afs_sql::parse_expr(sql, self.engine) else { return };
-        let mut pending = vec![&expr];
-        while let Some(term) = pending.pop() {
-            if let Expr::BinaryOp { left, op: BinaryOperator::And, right } = peel(term) {
-                pending.extend([&**left, &**right]);
-                continue;
-            }
+        for term in conjuncts(&expr) {
             // A check lets NULL pass.
-            let passes = Expr::IsNotFalse(Box::new(Expr::Nested(Box::new(term.clone()))));
+            let passes = Expr::IsNotFalse(Box::new(Expr::Nested(Box::new(term))));
             let resolved = self.within(vec![source.clone()], |reader| reader.resolve(&passes).expr);
             if let Some(test) = self.test(&resolved) {
                 self.reading.constraints.push(Constraint {

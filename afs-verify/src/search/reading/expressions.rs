@@ -9,15 +9,16 @@ use sqlparser::ast::{
     UnaryOperator, Value, Visit, VisitorMut,
 };
 
+use super::counts::{is_count, is_plain_count, whole_numbers};
+use super::forms::{Form, bounded_aggregate};
 use super::{
-    COUNT, Condition, Goal, Hint, Origin, Predicate, Reader, SLOT, Test, UNKNOWN, is_named, named, slot_expr,
-    slot_of, unknown,
+    COUNT, Condition, Goal, HEAP, Hint, Origin, Predicate, Reader, Test, is_named, is_stand_in, is_unknown,
+    named, slot_expr, slot_of, unknown,
 };
 
 /// Aggregates whose value over one row is that row's.
 const PASS_THROUGH: &[&str] =
     &["sum", "avg", "min", "max", "bool_and", "bool_or", "every", "first_value", "last_value"];
-const COUNTING: &[&str] = &["count", "row_number", "rank", "dense_rank", "ntile"];
 /// Words that the parser takes for columns.
 const SESSION_VALUES: &[&str] = &["current_user", "session_user", "current_role", "current_schema", "user"];
 /// The most nodes in an expression that is put in place of a name. Nested views would double it each time.
@@ -35,14 +36,14 @@ pub(super) struct Resolved {
 
 /// Whether a resolved expression is the same for every row.
 pub(in crate::search) fn is_constant(expr: &Expr) -> bool {
-    !any_expr(expr, |expr| matches!(expr, Expr::Identifier(name) if name.value.starts_with("afs_")))
+    !any_expr(expr, is_stand_in)
 }
 
 impl Reader<'_> {
     /// The goal of making a predicate true, or false.
     pub(super) fn condition(&mut self, expr: &Expr, wanted: bool) -> Goal {
         let expr = peel(expr);
-        let mut test = None;
+        let (mut test, mut needs) = (None, None);
         let first_hint = self.reading.hints.len();
         let goal = match expr {
             Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
@@ -71,12 +72,14 @@ impl Reader<'_> {
             Expr::IsTrue(expr) | Expr::IsNotFalse(expr) => return self.condition(expr, wanted),
             Expr::Exists { subquery, negated } => {
                 let rows = self.query(subquery).1;
+                self.note_dependence(subquery, *negated);
                 if *negated == wanted { rows.maybe(UNWANTED_ROW) } else { rows }
             }
             Expr::In { expr, target: InTarget::Subquery(subquery), negated, .. } => {
                 let mut goals = Vec::new();
                 let left = self.value(expr, &mut goals);
                 let (columns, rows) = self.query(subquery);
+                self.note_dependence(subquery, *negated);
                 let left = if let Expr::Tuple(values) = left { values } else { vec![left] };
                 let equal =
                     Goal::All(left.into_iter().zip(columns).map(|(a, (_, b))| self.equal(a, b)).collect());
@@ -89,11 +92,12 @@ impl Reader<'_> {
             }
             _ => {
                 let mut resolved = self.resolve(expr);
-                if any_expr(&resolved.expr, |expr| is_named(expr, COUNT)) {
+                if is_plain_count(&resolved.expr) {
                     self.reading.counting.push(expr.clone());
                 }
                 let positive = self.test(&resolved.expr);
                 test = positive.clone().filter(|_| resolved.exact);
+                needs = positive.as_ref().and_then(|test| self.note_threshold(expr, test, resolved.exact));
                 let negative =
                     Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(nested(resolved.expr)) };
                 let aim = if wanted { positive } else { self.test(&negative) };
@@ -108,16 +112,52 @@ impl Reader<'_> {
         let has_columns = any_expr(expr, |expr| {
             matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Function(_))
         });
-        if self.own_text && (has_columns || !fields.is_empty()) {
+        // A `CASE` that was put in place of a name has been read where it was written.
+        if self.own_text && (has_columns || !fields.is_empty()) && is_constant(expr) {
             self.reading.predicates.push(Predicate {
                 origin: self.origin,
                 written: expr.clone(),
                 test,
                 guards: None,
                 fields,
+                needs,
             });
         }
         goal
+    }
+
+    /// The predicate that is noted next holds only where the subquery that was just read has rows.
+    fn note_dependence(&mut self, subquery: &Query, is_negated: bool) {
+        let gathers = |expr: &Expr| matches!(expr, Expr::Function(it) if self.catalog.aggregates.contains(&function_name(it)));
+        let is_plain = subquery.body.as_select().is_some_and(|select| !any_expr(&select.projection, gathers));
+        let next = self.reading.predicates.len();
+        if let Some(block) = self.reading.blocks.last_mut().filter(|block| block.predicates.end == next)
+            && self.own_text
+            && is_plain
+            && !is_negated
+        {
+            block.predicates.end += 1;
+        }
+    }
+
+    /// Notes what a predicate's test says of thresholds. Returns its condition if some row has to meet that.
+    fn note_threshold(&mut self, written: &Expr, test: &Test, is_exact: bool) -> Option<usize> {
+        let condition = &self.reading.conditions[test.condition];
+        if !is_exact || condition.fields.len() > 1 && !condition.equality {
+            self.reading.measured.extend(&condition.fields);
+        }
+        let numbers = whole_numbers(written);
+        let is_sum = |expr: &Expr| matches!(expr, Expr::Function(it) if function_name(it) == "sum");
+        if any_expr(written, is_sum) {
+            self.reading.totals.extend(numbers.iter().map(|total| (*total, test.condition)));
+        }
+        // A mean lies among its terms, and a sum has the sign of one.
+        let is_needed = match bounded_aggregate(written).as_deref() {
+            Some("min" | "max" | "avg") => true,
+            Some("sum") => numbers == [0],
+            _ => is_exact,
+        };
+        is_needed.then_some(test.condition)
     }
 
     /// Resolves an expression that is returned, sorted by or grouped by.
@@ -161,8 +201,9 @@ impl Reader<'_> {
     /// Notes which fields a resolved expression uses, and which constants it holds beside them.
     fn note(&mut self, resolved: &Expr) {
         self.note_use(resolved);
+        self.note_bounds(resolved);
         let fields = self.fields(&slots(resolved));
-        self.reading.hints.push(Hint { origin: self.origin, fields, expr: resolved.clone() });
+        self.reading.hints.push(Hint { origin: self.origin, fields, expr: resolved.clone(), is_term: false });
     }
 
     fn fields(&self, slots: &[usize]) -> Vec<usize> {
@@ -185,15 +226,11 @@ impl Reader<'_> {
             self.reading.links.extend(fields.iter().flat_map(|&a| fields.iter().map(move |&b| (a, b))));
         }
         if any_expr(&expr, |expr| is_named(expr, COUNT)) {
-            let _ = walk::read_expressions(&expr, |expr| {
-                if let Expr::Value(value) = expr {
-                    self.reading.counts.extend(value.to_string().parse::<u64>());
-                }
-                ControlFlow::<()>::Continue(())
-            });
+            self.reading.counts.extend(whole_numbers(&expr).into_iter().filter(|_| is_plain_count(&expr)));
+            self.reading.measured.extend(fields);
             return None;
         }
-        if slots.is_empty() || any_expr(&expr, |expr| is_named(expr, UNKNOWN)) {
+        if slots.is_empty() || any_expr(&expr, is_unknown) {
             return None;
         }
         let equality = slots.len() == 2
@@ -203,6 +240,8 @@ impl Reader<'_> {
             )
             && matches!(peel(&expr), Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
                 if slot_of(peel(left)).is_some() && slot_of(peel(right)).is_some());
+        self.reading.joins.extend(equality.then(|| [slots[0], slots[1]]));
+        let form = Form::of(&expr);
         let _ = walk::edit_expressions(&mut expr, |expr| {
             if let Some(at) = slot_of(expr).and_then(|slot| slots.iter().position(|&other| other == slot)) {
                 *expr = named(format!("c{at}"));
@@ -211,7 +250,7 @@ impl Reader<'_> {
         });
         let (sql, conditions) = (expr.to_string(), &mut self.reading.conditions);
         let condition = *self.known_conditions.entry((fields.clone(), sql.clone())).or_insert_with(|| {
-            conditions.push(Condition { fields, sql, equality });
+            conditions.push(Condition { fields, sql, equality, form });
             conditions.len() - 1
         });
         Some(Test { condition, slots })
@@ -234,7 +273,7 @@ impl Reader<'_> {
         if let Some(whole_row) = sources().find(|source| source.alias == name).cloned() {
             whole_row.columns.iter().for_each(|(_, expr)| self.note_use(expr));
         }
-        unknown()
+        if self.counters.iter().any(|counter| counter == name) { named(COUNT) } else { unknown() }
     }
 }
 
@@ -274,25 +313,39 @@ impl Resolver<'_, '_> {
         };
         let name = name.as_str();
         let gathers = PASS_THROUGH.contains(&name)
-            || COUNTING.contains(&name)
+            || is_count(function)
             || self.reader.catalog.aggregates.contains(name);
         if !gathers && function.over.is_none() {
             return None;
         }
         self.exact = false;
         function.filter.iter().for_each(|filter| self.branch(filter));
-        self.reader.note_mentions(function);
+        let mentioned = self.reader.note_mentions(function);
+        let fields = self.reader.fields(&slots(&Expr::Tuple(mentioned)));
+        self.reader.reading.gathered.extend(fields);
+        if let Some(window) = &function.over {
+            self.reader.note_sizes(window);
+            arguments.iter().skip(usize::from(name != "ntile")).for_each(|it| self.reader.note_sizes(it));
+        }
         let first = match arguments.first() {
             Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first))) => first.clone(),
             _ => unknown(),
         };
-        Some(if COUNTING.contains(&name) {
-            self.reader.value(&first, &mut self.goals);
+        Some(if is_count(function) {
+            if !is_unknown(&first) {
+                self.reader.value(&first, &mut self.goals);
+            }
             named(COUNT)
         } else if PASS_THROUGH.contains(&name) {
-            nested(first)
+            let Resolved { expr, goals, .. } = self.reader.resolve(&first);
+            self.goals.extend(goals);
+            if name == "sum" || name == "avg" {
+                self.reader.note(&expr);
+                self.reader.reading.hints.last_mut().into_iter().for_each(|hint| hint.is_term = true);
+            }
+            nested(expr)
         } else {
-            Expr::Tuple(vec![first, unknown()])
+            Expr::Tuple(vec![first, unknown(), named(HEAP)])
         })
     }
 }
@@ -302,11 +355,7 @@ impl VisitorMut for Resolver<'_, '_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         let replacement = match &*expr {
-            Expr::Identifier(name)
-                if name.value.starts_with(SLOT) || name.value == UNKNOWN || name.value == COUNT =>
-            {
-                None
-            }
+            expr if is_stand_in(expr) => None,
             Expr::Identifier(name)
                 if SESSION_VALUES.contains(&folded(name).as_str()) && name.quote_style.is_none() =>
             {
@@ -369,7 +418,7 @@ fn nested(expr: Expr) -> Expr {
 }
 
 /// The slots in a resolved expression, each once.
-fn slots(expr: &Expr) -> Vec<usize> {
+pub(in crate::search) fn slots(expr: &Expr) -> Vec<usize> {
     let mut slots = Vec::new();
     let _ = walk::read_expressions(expr, |expr| {
         if let Some(slot) = slot_of(expr).filter(|slot| !slots.contains(slot)) {

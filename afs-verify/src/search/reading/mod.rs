@@ -4,7 +4,9 @@
 //! A reading only steers the search, so it may be approximate. The server judges every answer.
 
 mod constraints;
+mod counts;
 mod expressions;
+mod forms;
 mod queries;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +18,8 @@ use sqlparser::ast::{Expr, Ident, Query};
 use super::schema::Schema;
 
 pub(super) use constraints::Constraint;
-pub(super) use expressions::is_constant;
+pub(super) use expressions::{is_constant, slots};
+pub(super) use forms::{Form, is_length};
 
 /// The most uses of tables that are followed. Views over views can multiply them without end.
 const MAX_INSTANCES: usize = 400;
@@ -63,6 +66,7 @@ pub(super) struct Condition {
     pub sql: String,
     /// Whether it only says that two fields are equal.
     pub equality: bool,
+    pub form: Form,
 }
 
 /// One use of a table.
@@ -82,6 +86,8 @@ pub(super) struct Hint {
     pub origin: Origin,
     pub fields: Vec<usize>,
     pub expr: Expr,
+    /// Whether it is what a sum adds up, and so is worked out in a narrower type than the sum.
+    pub is_term: bool,
 }
 
 /// A predicate as a statement spells it.
@@ -93,6 +99,21 @@ pub(super) struct Predicate {
     /// The hints that no row gets to unless it holds.
     pub guards: Option<Range<usize>>,
     pub fields: Vec<usize>,
+    /// A condition that some row has to meet for it to hold.
+    pub needs: Option<usize>,
+}
+
+/// One `SELECT`.
+pub(super) struct Block {
+    pub origin: Origin,
+    /// Whether its rows are the statement's.
+    pub is_outermost: bool,
+    /// The predicates in it, and the one that it is the subquery of, if that holds only where it has rows.
+    pub predicates: Range<usize>,
+    /// The conditions that each of its rows has to meet.
+    pub needs: Vec<usize>,
+    /// The uses of tables that its `FROM` multiplies.
+    pub instances: Range<usize>,
 }
 
 #[derive(Default)]
@@ -113,6 +134,20 @@ pub(super) struct Reading {
     pub counts: BTreeSet<u64>,
     /// The predicates, as written, that compare a count or a rank.
     pub counting: Vec<Expr>,
+    /// Other numbers of rows that may matter, such as a window's frame.
+    pub sizes: BTreeSet<(u64, Origin)>,
+    /// The thresholds of sums, each with the condition that one row passes it alone.
+    pub totals: BTreeSet<(u64, usize)>,
+    /// Fields that aggregates and windows gather.
+    pub gathered: BTreeSet<usize>,
+    /// Fields whose thresholds are no constants.
+    pub measured: BTreeSet<usize>,
+    /// Slots that are said to be equal.
+    pub joins: BTreeSet<[usize; 2]>,
+    pub blocks: Vec<Block>,
+    /// Whether a column that takes no NULL can still show one, through an outer join or a grouping set.
+    pub pads_with_nulls: bool,
+    pub recurses: bool,
     pub tables_read: BTreeSet<usize>,
 }
 
@@ -132,6 +167,8 @@ pub(super) struct Reader<'a> {
     own_text: bool,
     scopes: Vec<Vec<Source>>,
     ctes: Vec<(Source, Query)>,
+    /// The columns in which recursive CTEs count their steps.
+    counters: Vec<String>,
     depth: usize,
     known_conditions: BTreeMap<(Vec<usize>, String), usize>,
     pub reading: Reading,
@@ -147,6 +184,7 @@ impl<'a> Reader<'a> {
             own_text: false,
             scopes: Vec::new(),
             ctes: Vec::new(),
+            counters: Vec::new(),
             depth: 0,
             known_conditions: BTreeMap::new(),
             reading: Reading::default(),
@@ -194,6 +232,13 @@ const SLOT: &str = "afs_slot_";
 const UNKNOWN: &str = "afs_unknown";
 /// Stands for a number of rows.
 const COUNT: &str = "afs_count";
+/// Stands for a value that grows with the number of rows.
+const HEAP: &str = "afs_heap";
+
+/// Whether an expression is one of the names that a reading puts in.
+fn is_stand_in(expr: &Expr) -> bool {
+    slot_of(expr).is_some() || [UNKNOWN, COUNT, HEAP].iter().any(|name| is_named(expr, name))
+}
 
 fn named(name: impl Into<String>) -> Expr {
     Expr::Identifier(Ident::new(name))
@@ -203,13 +248,17 @@ fn slot_expr(slot: usize) -> Expr {
     named(format!("{SLOT}{slot}"))
 }
 
-fn slot_of(expr: &Expr) -> Option<usize> {
+pub(super) fn slot_of(expr: &Expr) -> Option<usize> {
     let Expr::Identifier(name) = expr else { return None };
     name.value.strip_prefix(SLOT)?.parse().ok()
 }
 
 fn unknown() -> Expr {
     named(UNKNOWN)
+}
+
+pub(super) fn is_unknown(expr: &Expr) -> bool {
+    is_named(expr, UNKNOWN)
 }
 
 fn is_named(expr: &Expr, name: &str) -> bool {

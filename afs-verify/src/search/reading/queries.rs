@@ -1,14 +1,16 @@
 //! Statements, queries and their `FROM` clauses.
 
 use afs_core::{Plan, Table};
-use afs_sql::tree::{folded, function_name, peel, sort_keys, table_name};
+use afs_sql::binder::syntax::conjuncts;
+use afs_sql::tree::{any_expr, folded, function_name, peel, sort_keys, table_name};
 use sqlparser::ast::{
     AssignmentTarget, BinaryOperator, Distinct, Expr, FromTable, GroupByExpr, Insert, JoinConstraint,
     JoinOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator,
     Statement, TableAlias, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind,
 };
 
-use super::{Goal, MAX_INSTANCES, Origin, Reader, Source, unknown};
+use super::counts::counters;
+use super::{Block, COUNT, Goal, MAX_INSTANCES, Origin, Reader, Source, named, unknown};
 use crate::syntax::{self, limit_and_offset};
 
 /// The deepest nesting of queries, views and CTEs that is followed.
@@ -22,6 +24,10 @@ impl Reader<'_> {
         (self.origin, self.own_text) = (origin, true);
         let goal = self.statement(statement).1;
         self.reading.goals.push(goal);
+        if let Some(block) = self.reading.blocks.last_mut().filter(|block| block.origin == origin) {
+            block.is_outermost =
+                matches!(statement, Statement::Query(query) if query.body.as_select().is_some());
+        }
     }
 
     /// Reads the conditions in a plan. That shows row-level security, inlined functions, and statements
@@ -119,13 +125,17 @@ impl Reader<'_> {
             return (Vec::new(), Goal::NOTHING);
         }
         self.depth += 1;
-        let (visible, mut goals) = (self.ctes.len(), Vec::new());
+        let (visible, counted, mut goals) = (self.ctes.len(), self.counters.len(), Vec::new());
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
             if !matches!(
                 *cte.query.body,
                 SetExpr::Select(_) | SetExpr::SetOperation { .. } | SetExpr::Query(_)
             ) {
                 goals.push(self.query(&cte.query).1);
+            }
+            if query.with.as_ref().is_some_and(|with| with.recursive) {
+                self.counters.extend(counters(cte));
+                self.reading.recurses = true;
             }
             let columns = cte.alias.columns.iter().map(|column| (folded(&column.name), unknown())).collect();
             self.ctes.push((Source { alias: folded(&cte.alias.name), columns }, (*cte.query).clone()));
@@ -140,6 +150,7 @@ impl Reader<'_> {
         self.reading.counts.extend(counts.iter().copied().reduce(u64::saturating_add));
         self.reading.counts.extend(counts);
         self.ctes.truncate(visible);
+        self.counters.truncate(counted);
         self.depth -= 1;
         (columns, Goal::All(goals))
     }
@@ -190,7 +201,10 @@ impl Reader<'_> {
     fn select(&mut self, select: &Select, sort_keys: &[&Expr]) -> (Columns, Goal) {
         let first = (self.reading.predicates.len(), self.reading.hints.len());
         self.scopes.push(Vec::new());
+        let first_instance = self.reading.instances.len();
         let mut goals: Vec<_> = select.from.iter().map(|from| self.joined(from)).collect();
+        let (instances, first_filter) =
+            (first_instance..self.reading.instances.len(), self.reading.predicates.len());
         goals
             .extend(select.selection.iter().chain(&select.having).map(|filter| self.condition(filter, true)));
 
@@ -228,6 +242,21 @@ impl Reader<'_> {
             self.value(expr, &mut goals);
         }
         self.note_mentions(&select.named_window);
+        self.note_sizes(&select.named_window);
+        self.reading.pads_with_nulls |= any_expr(&select.group_by, |it| {
+            matches!(it, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_))
+        });
+        let terms = Vec::from_iter(select.selection.iter().chain(&select.having).flat_map(conjuncts));
+        let own = self.reading.predicates[first_filter..].iter().filter(|it| terms.contains(&it.written));
+        let (needs, predicates) =
+            (own.filter_map(|it| it.needs).collect(), first.0..self.reading.predicates.len());
+        self.reading.blocks.push(Block {
+            origin: self.origin,
+            is_outermost: false,
+            predicates,
+            needs,
+            instances,
+        });
         for predicate in &mut self.reading.predicates[first.0..] {
             predicate.guards.get_or_insert(first.1..self.reading.hints.len());
         }
@@ -246,6 +275,7 @@ impl Reader<'_> {
                 JoinOperator::FullOuter(on) => (on, true, true),
                 _ => (&JoinConstraint::None, false, false),
             };
+            self.reading.pads_with_nulls |= keeps_left || keeps_right;
             let on = match constraint {
                 JoinConstraint::On(expr) => self.condition(expr, true),
                 JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
@@ -332,6 +362,11 @@ impl Reader<'_> {
         self.scopes.pop();
         let mut source = Source { alias: String::new(), columns };
         source.rename(declared.columns.iter().map(|(name, _)| name.clone()));
+        for (name, expr) in &mut source.columns {
+            if self.counters.contains(name) && super::is_constant(expr) {
+                *expr = named(COUNT);
+            }
+        }
         self.ctes.extend(later);
         (source, goal)
     }

@@ -5,10 +5,21 @@ use std::collections::HashSet;
 use afs_core::{Column, TypeCategory};
 
 use super::clues::Clues;
-use super::{documents, text, time};
+use super::{documents, edges, text, time};
 
 /// The most values in a family, apart from its spares.
-const MAX_VALUES: usize = 220;
+const MAX_VALUES: usize = 260;
+/// How many of a family's constants get a run of values on each side.
+const RUNS: usize = 3;
+
+/// A family's values in order: its choices, its spares, then its extremes.
+pub(super) struct List {
+    pub texts: Vec<String>,
+    pub first_spare: usize,
+    pub first_extreme: usize,
+    /// Whether it holds every constant with its neighbours.
+    pub is_whole: bool,
+}
 
 /// A family's values, from the plainest to the most far-fetched.
 #[derive(Default)]
@@ -21,6 +32,12 @@ pub(super) struct Candidates {
     /// Awkward values of the type.
     awkward: Vec<String>,
     pub far: Vec<String>,
+    /// Whether the statements apply different operations to it, which makes the next worth trying.
+    has_operations: bool,
+    pub edges: Vec<String>,
+    pub extremes: Vec<String>,
+    /// The literal parts of its patterns.
+    pub words: Vec<String>,
     /// A document for each condition so far, from which those that satisfy several are built.
     pub documents: Vec<serde_json::Value>,
 }
@@ -31,6 +48,13 @@ impl Candidates {
         let mut values = ordinary(column, column.category);
         self.awkward.extend(values.split_off(values.len().min(3)));
         self.plain.extend(values);
+    }
+
+    /// Adds the values that break operations on this type.
+    pub fn add_edges(&mut self, column: &Column, with_extremes: bool) {
+        self.has_operations = true;
+        self.edges.extend(edges::awkward(column.category));
+        self.extremes.extend(edges::extremes(column).into_iter().filter(|_| with_extremes));
     }
 
     /// Adds the values that an expression's constants suggest.
@@ -84,6 +108,12 @@ impl Candidates {
             self.near.extend(steps.iter().flat_map(|step| [number - step, number + step]).map(print));
             self.far.extend([-number, (number / 2.0).ceil(), number / 2.0, number * 2.0].map(print));
         }
+        // Whole numbers in the ratio of a fraction.
+        let fractions = numbers.iter().filter(|number| number.fract() != 0.0).take(4);
+        self.edges.extend(fractions.flat_map(|ratio| [-ratio, -100.0 * ratio, 100.0 * ratio]).map(print));
+        self.extremes
+            .extend(clues.bounds.iter().flat_map(|bound| [*bound, bound + 1]).map(|end| end.to_string()));
+        self.near.extend(clues.pieces().filter(|piece| piece.parse::<i64>().is_ok()));
         // What solves `x + a = b`, `x * a = b` and `x / a = b`.
         for (a, b) in numbers.iter().take(4).flat_map(|a| numbers.iter().take(4).map(move |b| (*a, *b))) {
             let solutions = [b - a, b + a, b / a, b * a].into_iter().filter(|x| a != b && x.is_finite());
@@ -91,16 +121,44 @@ impl Candidates {
         }
     }
 
-    /// The values in order, then `spares` plain ones, and where those start.
-    pub fn into_list(self, column: &Column, spares: usize) -> (Vec<String>, usize) {
+    /// `run` is how many spares follow each of the first constants, on either side.
+    pub fn into_list(mut self, category: TypeCategory, spares: usize, run: usize) -> List {
+        let runs = self.exact.iter().take(RUNS).flat_map(|constant| {
+            (2..2 + run as i64)
+                .flat_map(move |step| [step, -step])
+                .filter_map(move |step| moved(category, constant, step))
+        });
+        let spares = Vec::from_iter((0..spares).filter_map(|n| spare(category, n)).chain(runs));
+        self.near.splice(0..0, text::mixed(&self.words));
         let mut seen = HashSet::new();
-        let all = [self.plain, self.exact, self.near, self.awkward, self.far].into_iter().flatten();
-        let mut list: Vec<_> = all.filter(|text| seen.insert(text.clone())).take(MAX_VALUES).collect();
-        let first_spare = list.len();
-        list.extend(
-            (0..spares).filter_map(|n| spare(column.category, n)).filter(|text| !seen.contains(text)),
-        );
-        (list, first_spare)
+        let is_whole =
+            HashSet::<&String>::from_iter(self.exact.iter().chain(&self.near)).len() < MAX_VALUES / 2;
+        // A condition on several fields is tried on the first few of each, so the three sorts take turns.
+        let mut sorts = [self.edges, self.near, self.awkward].map(Vec::into_iter);
+        let next = match self.has_operations {
+            true => Vec::from_iter((0..3 * MAX_VALUES).filter_map(|turn| sorts[turn % 3].next())),
+            false => sorts.into_iter().skip(1).flatten().collect(),
+        };
+        let all = [self.plain, self.exact, next, self.far].into_iter().flatten();
+        let mut texts: Vec<_> = all.filter(|text| seen.insert(text.clone())).take(MAX_VALUES).collect();
+        let first_spare = texts.len();
+        texts.extend(spares.into_iter().filter(|text| seen.insert(text.clone())));
+        let first_extreme = texts.len();
+        texts.extend(self.extremes.into_iter().filter(|text| seen.insert(text.clone())));
+        List { texts, first_spare, first_extreme, is_whole }
+    }
+}
+
+/// A value some steps from a constant, which is likely to pass the same tests as its neighbour on that side.
+fn moved(category: TypeCategory, constant: &str, steps: i64) -> Option<String> {
+    use TypeCategory as Type;
+    match category {
+        Type::Integer | Type::Decimal | Type::Float => {
+            Some((constant.parse::<f64>().ok()?.floor() + steps as f64).to_string())
+        }
+        Type::Text => (steps > 0).then(|| format!("{constant}{steps}")),
+        Type::Date | Type::Timestamp | Type::TimestampTz => time::moved(constant, steps),
+        _ => None,
     }
 }
 
@@ -119,7 +177,6 @@ fn ordinary(column: &Column, category: TypeCategory) -> Vec<String> {
     use TypeCategory as Type;
     let texts: &[&str] = match category {
         Type::Boolean => &["true", "false"],
-        // No extremes: an overflow in one spelling of a sum is not what its author wants to hear about.
         Type::Integer => &["1", "2", "3", "0", "-1", "4", "5", "7", "10", "-3", "100"],
         Type::Decimal => {
             &["1", "2", "3", "0", "0.5", "-1", "1.25", "2.5", "10", "0.05", "-2.5", "100", "0.005"]
@@ -223,7 +280,7 @@ pub(super) fn plausible(column: &Column, text: &str) -> bool {
 }
 
 /// The digits before the point in a type such as `numeric(5,2)`.
-fn whole_digits(type_name: &str) -> Option<i32> {
+pub(super) fn whole_digits(type_name: &str) -> Option<i32> {
     let (precision, scale) = type_name.split_once('(')?.1.strip_suffix(')')?.split_once(',')?;
     Some(precision.trim().parse::<i32>().ok()? - scale.trim().parse::<i32>().ok()?)
 }

@@ -8,8 +8,9 @@ use afs_sql::tree::{any_expr, function_name};
 use afs_sql::walk;
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, Visitor};
 
+use super::candidates::whole_digits;
 use super::server::Server;
-use crate::search::reading::{Hint, Origin, Reading, is_constant};
+use crate::search::reading::{Hint, Origin, Reading, is_constant, is_length};
 use crate::search::schema::Schema;
 
 /// The most constants taken from one expression. Those that only one statement has come first.
@@ -22,6 +23,41 @@ pub(super) struct Clues {
     pub path: Vec<String>,
     /// Whether the constants may be regular expressions.
     pub regex: bool,
+    /// Whether it joins values into one text.
+    pub joins: bool,
+    /// Whether it passes a value to a function or holds it against a pattern.
+    pub searches: bool,
+    /// The greatest lengths and numbers that its casts take, and the numbers that it passes to functions.
+    pub bounds: Vec<u64>,
+    /// Whether it casts something to a number.
+    pub reads_number: bool,
+}
+
+impl Clues {
+    /// The ways to cut in two each constant that joined values are held against.
+    pub fn pieces(&self) -> impl Iterator<Item = String> {
+        const LONGEST: usize = 12;
+        let short = self.constants.iter().filter(|constant| self.joins && constant.len() <= LONGEST).take(3);
+        let cuts = short.flat_map(|text| text.char_indices().skip(1).map(|(at, _)| text.split_at(at)));
+        cuts.flat_map(|(start, end)| [start, end].map(str::to_owned))
+    }
+}
+
+/// The greatest length or whole number that a cast's type takes, where that is small enough to reach.
+pub(in crate::search) fn cast_bound(expr: &Expr) -> Option<u64> {
+    let Expr::Cast { data_type, .. } = expr else { return None };
+    let name = data_type.to_string().to_lowercase();
+    let first = || name.split(['(', ',', ')']).nth(1)?.trim().parse::<u64>().ok();
+    match name.split('(').next()?.trim() {
+        "smallint" | "int2" => Some(i16::MAX.unsigned_abs().into()),
+        "name" => Some(63),
+        "numeric" | "decimal" => {
+            let digits = whole_digits(&name).map_or_else(first, |digits| digits.try_into().ok())?;
+            Some(10_u64.checked_pow(digits.try_into().ok()?)? - 1)
+        }
+        text if text.contains("char") => first(),
+        _ => None,
+    }
 }
 
 /// Each hint's fields and clues. What sets the two statements apart comes first.
@@ -35,6 +71,7 @@ pub(super) async fn gather(
     let mut origins: BTreeMap<String, BTreeSet<Origin>> = BTreeMap::new();
     for hint in reading.hints.iter().filter(|hint| !hint.fields.is_empty()) {
         let mut collector = Collector::default();
+        collector.clues.searches = has_pattern(&hint.expr, true);
         let _ = walk::read(&hint.expr, &mut collector);
         let mut clues = collector.clues;
         for expr in collector.computed.iter().take(MAX_CONSTANTS) {
@@ -51,7 +88,11 @@ pub(super) async fn gather(
         for constant in &clues.constants {
             origins.entry(constant.clone()).or_default().insert(hint.origin);
         }
-        if !clues.constants.is_empty() || !clues.path.is_empty() {
+        if !clues.constants.is_empty()
+            || !clues.path.is_empty()
+            || !clues.bounds.is_empty()
+            || clues.reads_number
+        {
             found.push((hint, clues));
         }
     }
@@ -86,9 +127,10 @@ fn elements(constant: &str) -> Vec<String> {
 }
 
 /// Whether the expression matches text against a pattern or passes it to a function.
-pub(super) fn has_pattern(expr: &Expr) -> bool {
+pub(super) fn has_pattern(expr: &Expr, lengths_too: bool) -> bool {
     any_expr(expr, |expr| match expr {
-        Expr::Function(_) | Expr::Like { .. } | Expr::ILike { .. } | Expr::Substring { .. } => true,
+        Expr::Function(_) => lengths_too || !is_length(expr),
+        Expr::Position { .. } | Expr::Like { .. } | Expr::ILike { .. } | Expr::Substring { .. } => true,
         Expr::BinaryOp { op: BinaryOperator::PGLikeMatch | BinaryOperator::PGILikeMatch, .. } => true,
         _ => is_regex(expr),
     })
@@ -150,6 +192,21 @@ impl Visitor for Collector {
         }
         self.clues.constants.extend(text);
         self.clues.regex |= is_regex(expr);
+        self.clues.joins |= match expr {
+            Expr::Function(function) => function_name(function).starts_with("concat"),
+            _ => matches!(expr, Expr::BinaryOp { op: BinaryOperator::StringConcat, .. }),
+        };
+        if let Expr::Cast { data_type, .. } = expr {
+            let name = data_type.to_string().to_lowercase().replace("interval", "");
+            self.clues.reads_number |=
+                ["int", "float", "real", "double", "numeric"].iter().any(|part| name.contains(part));
+        }
+        self.clues.bounds.extend(cast_bound(expr).filter(|_| !constant));
+        if let Expr::Value(value) = expr
+            && self.clues.searches
+        {
+            self.clues.bounds.extend(value.to_string().parse::<u32>().map(u64::from));
+        }
         self.constant.push(constant && !matches!(expr, Expr::Array(_) | Expr::Tuple(_)));
         ControlFlow::Continue(())
     }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::candidates::Candidates;
 use super::clues::Clues;
+use super::edges::SPELLED;
 
 pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
     let mut documents = Vec::new();
@@ -43,6 +44,8 @@ pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
         let mut others = leaves.into_iter().map(|leaf| nested(&clues.path, leaf));
         documents.extend(others.next());
         candidates.near.extend(others.map(|document| document.to_string()));
+        let numbers = SPELLED.iter().filter(|_| clues.reads_number).filter_map(|text| text.parse().ok());
+        candidates.extremes.extend(numbers.map(|number| nested(&clues.path, number).to_string()));
         // The keys may also be siblings, or the elements of an array.
         candidates.far.extend(
             clues.path.iter().flat_map(|key| [json!({ key: 1 }), json!([key])]).map(|one| one.to_string()),

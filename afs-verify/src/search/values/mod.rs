@@ -5,29 +5,37 @@
 mod candidates;
 mod clues;
 mod documents;
+mod edges;
 mod server;
 mod text;
 mod time;
+mod truth;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use afs_core::{Column, Result, TypeCategory};
 
-use super::reading::{Hint, Origin, Reading};
+use super::contrast::Contrast;
+use super::reading::{Hint, Reading};
 use super::schema::{Classes, Schema};
 use crate::judge::Judge;
-use candidates::Candidates;
+use candidates::{Candidates, List};
+pub(super) use clues::cast_bound;
 use server::Server;
+use truth::Truth;
 
 /// A position in a family's list of values. Fields that are compared with each other share a list, so equal
 /// positions are equal values.
 pub(super) type Value = u16;
 pub(super) const NULL: Value = 0;
 
-/// The most rows that are made to get past a limit or a count.
-pub(super) const MAX_COUNT: u64 = 1100;
-/// The most combinations of values that a condition over several fields is tried on.
-const MAX_COMBINATIONS: usize = 2500;
+/// Stands for the one value of a database that is on no list.
+pub(super) const FREE: Value = Value::MAX;
+
+/// The most copies of a row that are written out one by one. More come from a series.
+pub(super) const MAX_COUNT: u64 = 130;
+/// The spares of a family that matters, where no count calls for more.
+const SPARES: usize = 40;
 
 /// What one field can hold.
 #[derive(Clone, Default)]
@@ -41,6 +49,10 @@ pub(super) struct Domain {
     pub choices: Vec<Value>,
     /// Plain values for when many different ones are needed.
     pub spares: Vec<Value>,
+    /// Values so great or so long that they are tried one at a time.
+    pub extremes: Vec<Value>,
+    /// Whether every constant that it meets was tried, with its neighbours.
+    is_whole: bool,
     /// Values that were read from the fork's rows.
     pub borrowed: Vec<Value>,
     /// A parameter's given value.
@@ -54,6 +66,10 @@ impl Domain {
 
     pub fn text(&self, value: Value) -> Option<&str> {
         self.texts.get(usize::from(value))?.as_deref()
+    }
+
+    pub fn number(&self, value: Value) -> Option<f64> {
+        self.text(value)?.parse().ok()
     }
 
     pub fn plainest(&self) -> Value {
@@ -74,31 +90,7 @@ impl Domain {
         self.allowed.iter_mut().zip(0..).for_each(|(allowed, value)| *allowed &= !forbidden(value));
         self.choices.retain(|&value| !forbidden(value));
         self.spares.retain(|&value| !forbidden(value));
-    }
-}
-
-/// Where a condition holds.
-#[derive(Default)]
-pub(super) struct Truth {
-    /// For each of its fields, the values that were tried.
-    tried: Vec<Vec<Value>>,
-    /// The allowed combinations that make it true, in order.
-    pub satisfying: Vec<Vec<Value>>,
-    /// Whether only values that the constraints rule out make it true.
-    pub forbidden: bool,
-}
-
-impl Truth {
-    /// Whether it was tried, and nothing satisfied it.
-    pub fn is_unsatisfied(&self) -> bool {
-        !self.tried.is_empty() && self.satisfying.is_empty()
-    }
-
-    /// `None` for a combination that was not tried.
-    pub fn holds(&self, values: &[Value]) -> Option<bool> {
-        let tried = self.tried.len() == values.len()
-            && self.tried.iter().zip(values).all(|(tried, value)| tried.binary_search(value).is_ok());
-        tried.then(|| self.satisfying.binary_search_by(|other| other.as_slice().cmp(values)).is_ok())
+        self.extremes.retain(|&value| !forbidden(value));
     }
 }
 
@@ -122,7 +114,12 @@ pub(super) fn alike(a: &Column, b: &Column) -> bool {
 
 impl Values {
     /// Call this while the tables still hold their rows: it borrows values that it cannot make up.
-    pub async fn find(judge: &Judge<'_>, schema: &Schema, reading: &Reading) -> Result<Self> {
+    pub async fn find(
+        judge: &Judge<'_>,
+        schema: &Schema,
+        reading: &Reading,
+        contrast: &Contrast,
+    ) -> Result<Self> {
         let mut server = Server::new(judge);
         let mut classes = Classes::new(schema.fields.len());
         let compared =
@@ -138,29 +135,38 @@ impl Values {
         for (field, value) in parameters.clone().zip(given) {
             families.entry(classes.root(field)).or_default().exact.extend(value.clone());
         }
+        for fields in &contrast.operations {
+            for &field in fields {
+                let candidates = families.entry(classes.root(field)).or_default();
+                candidates.add_edges(&schema.fields[field].column, contrast.strained.contains(fields));
+            }
+        }
         for (fields, clues) in clues::gather(&mut server, schema, reading, given).await? {
             for field in fields {
                 families.entry(classes.root(field)).or_default().add(&schema.fields[field].column, &clues);
             }
         }
-        let largest = reading.counts.range(..=MAX_COUNT).next_back().map_or(0, |&count| count as usize);
-        let lists: BTreeMap<_, _> = families
-            .into_iter()
-            .map(|(family, candidates)| {
-                let mut members = (0..schema.fields.len()).filter(|&field| classes.root(field) == family);
-                let matters = members.any(|field| reading.used.contains(&field) || schema.is_in_key(field));
-                let spares = if matters { 40 + (4 * largest).min(2 * MAX_COUNT as usize) } else { 0 };
-                (family, candidates.into_list(&schema.fields[family].column, spares))
-            })
-            .collect();
+        let largest = Contrast::small_counts(reading).last().map_or(0, |&count| count as usize);
+        let sweeps = if contrast.fields.is_empty() { 0 } else { MAX_COUNT as usize };
+        let mut lists = BTreeMap::new();
+        for (family, candidates) in families {
+            let members = || (0..schema.fields.len()).filter(|&field| classes.root(field) == family);
+            let is_used = members().any(|field| reading.used.contains(&field));
+            let spares = match members().any(|field| schema.is_in_key(field)) {
+                true => SPARES + (4 * largest).max(sweeps),
+                false => (SPARES + 4 * largest) * usize::from(is_used),
+            };
+            let run = (largest + 8) * usize::from(is_used);
+            lists.insert(family, candidates.into_list(schema.fields[family].column.category, spares, run));
+        }
 
         let mut values = Self { domains: Vec::new(), truths: Vec::new(), used: reading.used.clone() };
         for (field, at) in schema.fields.iter().zip(0..) {
-            let (texts, first_spare) = &lists[&classes.root(at)];
-            let mut domain = Domain { family: classes.root(at), ..Domain::default() };
+            let List { texts, first_spare, first_extreme, is_whole } = &lists[&classes.root(at)];
+            let mut domain = Domain { family: classes.root(at), is_whole: *is_whole, ..Domain::default() };
             domain.texts.push(None);
             domain.allowed.push(!field.column.not_null && server.takes_null(&field.column).await?);
-            domain.extend(server.cast(&field.column, texts).await?, *first_spare);
+            domain.extend(server.cast(&field.column, texts).await?, *first_spare, *first_extreme);
             if let Some(given) = parameters.contains(&at).then(|| given.get(at - parameters.start)).flatten()
             {
                 let position = |given| texts.iter().position(|text| text == given).map(|at| at as Value + 1);
@@ -240,100 +246,30 @@ impl Values {
                 self.domains.iter_mut().zip(&schema.fields).filter(|(domain, _)| domain.family == family)
             {
                 let first = domain.texts.len() as Value;
-                domain.extend(server.cast(&member.column, &texts).await?, texts.len());
+                domain.extend(server.cast(&member.column, &texts).await?, texts.len(), texts.len());
                 domain.borrowed.extend(first..domain.texts.len() as Value);
             }
         }
         Ok(borrowed)
     }
-
-    async fn truth(
-        &self,
-        server: &mut Server<'_>,
-        schema: &Schema,
-        reading: &Reading,
-        at: usize,
-    ) -> Result<Truth> {
-        let condition = &reading.conditions[at];
-        let domains: Vec<_> = condition.fields.iter().map(|&field| &self.domains[field]).collect();
-        let tried = match domains[..] {
-            [only] => vec![only.typed()],
-            _ => combinable(&domains),
-        };
-        let columns: Vec<_> = condition.fields.iter().map(|&field| &schema.fields[field].column).collect();
-        let Some(mut satisfying) = server.satisfying(&condition.sql, &columns, &domains, &tried).await?
-        else {
-            return Ok(Truth::default());
-        };
-        let possible = !satisfying.is_empty();
-        let only_null = satisfying.iter().all(|values| values.contains(&NULL));
-        satisfying.retain(|values| {
-            values.iter().zip(&domains).all(|(&value, domain)| domain.allows(value))
-                && !self.breaks_constraint(reading, &condition.fields, values)
-        });
-        satisfying.sort();
-        // Text has too many shapes for a few refused values to show that a pattern allows none.
-        let patterned = |hint: &&Hint| hint.origin == Origin::Schema && clues::has_pattern(&hint.expr);
-        let unsure = reading
-            .hints
-            .iter()
-            .filter(patterned)
-            .any(|hint| hint.fields.iter().any(|field| condition.fields.contains(field)));
-        let forbidden = possible && satisfying.is_empty() && (only_null || !unsure);
-        Ok(Truth { tried, satisfying, forbidden })
-    }
-
-    fn breaks_constraint(&self, reading: &Reading, fields: &[usize], values: &[Value]) -> bool {
-        reading.constraints.iter().any(|constraint| {
-            let own = &reading.conditions[constraint.condition].fields;
-            let value = |field| fields.iter().position(|other| other == field).map(|at| values[at]);
-            own.len() > 1
-                && own
-                    .iter()
-                    .map(value)
-                    .collect::<Option<Vec<_>>>()
-                    .is_some_and(|values| self.truths[constraint.condition].holds(&values) == Some(false))
-        })
-    }
 }
 
 impl Domain {
-    /// Takes more values, of which those from `first_spare` on are spares.
-    fn extend(&mut self, texts: Vec<Option<String>>, first_spare: usize) {
+    /// Takes more values, the choices first.
+    fn extend(&mut self, texts: Vec<Option<String>>, first_spare: usize, first_extreme: usize) {
         let mut seen: HashSet<_> = self.texts.iter().flatten().cloned().collect();
         for (at, text) in texts.into_iter().enumerate() {
             // A short type can turn two values into one.
             if text.as_ref().is_some_and(|text| seen.insert(text.clone())) {
-                let list = if at < first_spare { &mut self.choices } else { &mut self.spares };
+                let list = match at {
+                    _ if at < first_spare => &mut self.choices,
+                    _ if at < first_extreme => &mut self.spares,
+                    _ => &mut self.extremes,
+                };
                 list.push(self.texts.len() as Value);
             }
             self.allowed.push(text.is_some());
             self.texts.push(text);
         }
     }
-}
-
-/// As many of each field's first values as can be tried in every combination.
-fn combinable(domains: &[&Domain]) -> Vec<Vec<Value>> {
-    let lists: Vec<Vec<Value>> = domains
-        .iter()
-        .map(|domain| {
-            let preferred = domain.given.iter().chain(&domain.borrowed).chain(domain.choices.first());
-            let mut seen = HashSet::new();
-            let all = preferred.chain(&[NULL]).chain(&domain.choices).copied();
-            all.filter(|&value| (value == NULL || domain.allows(value)) && seen.insert(value)).collect()
-        })
-        .collect();
-    let combinations =
-        |cap: usize| lists.iter().fold(1usize, |product, list| product.saturating_mul(list.len().min(cap)));
-    let cap = (1..=MAX_COMBINATIONS / 8)
-        .take_while(|&cap| combinations(cap) <= MAX_COMBINATIONS)
-        .last()
-        .unwrap_or(1);
-    let first = |mut list: Vec<Value>| {
-        list.truncate(cap);
-        list.sort_unstable();
-        list
-    };
-    lists.iter().cloned().map(first).collect()
 }

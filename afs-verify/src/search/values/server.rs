@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use afs_core::{Call, Column, Result, Statement, StatementKind, TableName, quote_literal};
+use afs_core::{Column, Result, TableName, quote_literal};
 
 use super::candidates::plausible;
 use super::{Domain, Value};
 use crate::Row;
-use crate::answer::Answer;
 use crate::judge::{Judge, rolled_back, tolerate};
 use crate::syntax::quoted;
 
@@ -35,11 +34,10 @@ impl<'a> Server<'a> {
         if let Some(known) = self.answers.get(&sql) {
             return Ok(known.clone());
         }
-        let call = Call::new(Statement::new(sql, StatementKind::Select), TIMEOUT);
-        let mut answer = Answer::new(1);
-        let ran = tolerate(self.judge.session.answer(&call, &[], &mut answer).await)?;
-        let rows = ran.map(|_| answer.parts[0].head(usize::MAX)).transpose()?;
-        self.answers.insert(call.statement.sql, rows.clone());
+        let rows = tolerate(self.judge.ask(&sql, TIMEOUT).await)?;
+        // Past the deadline, a failure says nothing of the values.
+        self.judge.limit(TIMEOUT)?;
+        self.answers.insert(sql, rows.clone());
         Ok(rows)
     }
 

@@ -4,22 +4,35 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::candidates::Candidates;
 use super::clues::Clues;
+use super::edges::SPELLED;
 
+/// Longer text is an extreme, up to the second length.
 const MAX_LENGTH: usize = 300;
+pub(super) const LONGEST: u64 = 200_000;
+/// How many words of a family's patterns are put in every order.
+const MAX_WORDS: usize = 4;
 
 pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
-    let lengths: Vec<usize> = clues
-        .constants
-        .iter()
-        .filter_map(|constant| constant.parse().ok())
-        .filter(|&n| n <= MAX_LENGTH)
-        .take(3)
-        .collect();
+    let bounds = clues.bounds.iter().filter(|bound| **bound <= LONGEST).map(|bound| *bound as usize);
+    let lengths = clues.constants.iter().filter_map(|constant| constant.parse().ok()).chain(bounds.clone());
+    let lengths: Vec<usize> = lengths.filter(|&n| n <= MAX_LENGTH).take(3).collect();
+    let long = bounds.filter(|length| *length > MAX_LENGTH).take(2);
+    candidates.extremes.extend(long.flat_map(|n| [n - 1, n, n + 1]).map(|n| "a".repeat(n)));
+    candidates.near.extend(clues.pieces());
+    candidates.extremes.extend(SPELLED.iter().filter(|_| clues.reads_number).map(|it| (*it).to_owned()));
     let is_separator =
         |constant: &&String| constant.len() == 1 && !constant.starts_with(char::is_alphanumeric);
     let separators: Vec<_> = clues.constants.iter().filter(is_separator).collect();
+    candidates
+        .edges
+        .extend(separators.iter().flat_map(|it| [format!("a{it}a"), format!("a{it}"), format!("{it}a")]));
 
     for constant in &clues.constants {
+        if clues.regex {
+            candidates.words.extend(constant.split(|c: char| !c.is_alphanumeric()).map(str::to_owned));
+        } else if clues.searches && constant.parse::<f64>().is_err() {
+            candidates.words.extend(constant.split('%').map(|word| like_match(word, "")));
+        }
         let mut matches = if clues.regex { regex_matches(constant) } else { Vec::new() };
         if constant.contains(['%', '_']) {
             matches.extend([
@@ -28,6 +41,7 @@ pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
                 like_match(constant, " b "),
             ]);
             candidates.near.extend([constant.clone(), like_match(constant, "é"), like_match(constant, "~")]);
+            candidates.edges.extend(["😀", "zzzzzzzzzzzz", "\n"].map(|filler| like_match(constant, filler)));
         }
         if !constant.contains('%') {
             matches.push(constant.clone());
@@ -82,6 +96,28 @@ pub(super) fn add(candidates: &mut Candidates, clues: &Clues) {
         ]);
         candidates.far.extend([length.saturating_sub(1), length + 1].map(|n| n.to_string()));
     }
+}
+
+/// The words of some patterns in other orders, and run into each other where one ends as the next begins.
+pub(super) fn mixed(words: &[String]) -> Vec<String> {
+    let mut few = Vec::new();
+    for word in words.iter().map(String::as_str).filter(|word| !word.is_empty()) {
+        few.extend((few.len() < MAX_WORDS && !few.contains(&word)).then_some(word));
+    }
+    let mut texts = Vec::new();
+    for turn in (0..few.len()).filter(|_| few.len() > 2) {
+        let mut order = few.clone();
+        order.rotate_left(turn);
+        texts.push(order.join(" "));
+        order.reverse();
+        texts.push(order.join(" "));
+    }
+    for (a, b) in few.iter().flat_map(|a| few.iter().map(move |b| (a, b))) {
+        let shared = (1..=b.len()).rfind(|end| b.get(..*end).is_some_and(|start| a.ends_with(start)));
+        texts.extend((a != b).then(|| format!("{a} {b}")));
+        texts.extend(shared.map(|end| format!("{a}{}", &b[end..])));
+    }
+    texts
 }
 
 /// A string that a `LIKE` pattern matches, with `filler` for each `%`.
@@ -140,6 +176,7 @@ mod tests {
 
     #[test]
     fn patterns_are_matched() {
+        assert_eq!(mixed(&["ab", "", "bc"].map(str::to_owned)), ["ab", "ab bc", "abc", "bc ab", "bc"]);
         assert_eq!(like_match(r"a\_%b_", "-"), "a_-bx");
         assert_eq!(regex_matches(r"^[A-Z]{2}-\d+(x|yy)$")[..2], ["AA-1x", "BB-22yy"]);
     }

@@ -43,6 +43,25 @@ pub(super) fn spare(n: usize) -> Option<String> {
     Some(format!("{} 00:00:00", date(2024, 4, 1).checked_add((n as i64).days()).ok()?))
 }
 
+pub(super) fn moved(text: &str, days: i64) -> Option<String> {
+    let (moment, offset) = moment(text)?;
+    let moved = moment.checked_add(days.days()).ok()?;
+    Some(format!("{} {}{offset}", moved.date(), moved.time()))
+}
+
+/// The days on which the year, the month and the week around a moment turn, by either reckoning of weeks.
+fn turns(moment: DateTime) -> impl Iterator<Item = DateTime> {
+    let day = moment.start_of_day();
+    let years = [day.first_of_year(), day.last_of_year()]
+        .into_iter()
+        .flat_map(|end| [-3, -1, 0, 1, 3].map(|by| (end, by)));
+    let near = [-1, 1, 2, 3, 6, 7, -6, -7].map(|by| (day, by));
+    years
+        .chain(near)
+        .chain([(day.last_of_month(), 0)])
+        .map(|(from, by): (_, i64)| from.saturating_add(by.days()))
+}
+
 /// A moment and its offset from UTC as written. A year or a month stands for its start.
 fn moment(text: &str) -> Option<(DateTime, &str)> {
     let offset =
@@ -106,6 +125,9 @@ pub(super) fn add_moments(candidates: &mut Candidates, category: TypeCategory, c
         let starts = [day.first_of_month(), day.first_of_year(), day.saturating_sub(1.year()), birthday];
         candidates.far.extend(shifts.into_iter().chain(starts).map(|moment| print(moment, offset)));
     }
+    for &(anchor, offset) in anchors.iter().take(2) {
+        candidates.edges.extend(turns(anchor).map(|moment| print(moment, offset)));
+    }
     if anchors.is_empty() {
         anchors.push((BASE.into(), ""));
     }
@@ -113,6 +135,10 @@ pub(super) fn add_moments(candidates: &mut Candidates, category: TypeCategory, c
         anchors.iter().take(3).flat_map(|anchor| spans.iter().map(move |span| (anchor, *span)))
     {
         let shifted = [anchor.saturating_add(span), anchor.saturating_sub(span)];
+        // Adding months takes the last days of a long one to the same day.
+        let late =
+            shifted.into_iter().flat_map(|moment| [1, 2, 3].map(|by: i64| moment.saturating_add(by.days())));
+        candidates.edges.extend(late.filter(|_| span.get_months() != 0).map(|moment| print(moment, offset)));
         candidates.near.extend(shifted.into_iter().flat_map(around).map(|moment| print(moment, offset)));
     }
 
