@@ -8,8 +8,9 @@ const DOUBLE_TOLERANCE: f64 = 1e-9;
 const SINGLE_TOLERANCE: f64 = 1e-4;
 /// A decimal with this many digits after the point came from a division or a float, and was rounded.
 const ROUNDED_DIGITS: usize = 9;
-/// A division keeps about 16 digits, so a quotient this long has lost some of its fraction.
-const LONG_WHOLE_DIGITS: usize = 14;
+/// A division keeps about 16 digits. A decimal this long was rounded by one, if it has a long fraction or another
+/// than its partner; and so was a whole number of the second length.
+const QUOTIENT_DIGITS: (usize, usize) = (16, 18);
 /// The longest printed double that shows no sign of rounding.
 const SHORT_BYTES: usize = 12;
 
@@ -111,7 +112,10 @@ fn same_decimal(a: &[u8], b: &[u8]) -> bool {
     }
     let (left, right) = (split(a), split(b));
     let rounded = left.1.len().max(right.1.len()) >= ROUNDED_DIGITS;
-    let is_cut = left.0.len() >= LONG_WHOLE_DIGITS && left.1.len() != right.1.len() && close(a, b, 1e-15);
+    let fraction = left.1.len().max(right.1.len());
+    let is_quotient =
+        left.0.len() + fraction >= QUOTIENT_DIGITS.0 && (fraction > 3 || left.1.len() != right.1.len());
+    let is_cut = (is_quotient || left.0.len() >= QUOTIENT_DIGITS.1) && close(a, b, 1e-14);
     number(a).is_some() && (left == right || is_cut || rounded && close(a, b, DOUBLE_TOLERANCE))
 }
 
@@ -151,6 +155,7 @@ mod tests {
             (Likeness::Decimal, "0.99999999999999999999", "1", true),
             (Likeness::Decimal, "123456789012345.01", "123456789012345.02", false),
             (Likeness::Decimal, "92233720368547758.1", "92233720368547758.07", true),
+            (Likeness::Decimal, "1431655767.33333334", "1431655767.33333333", true),
             (Likeness::Decimal, "9007199254740993", "9007199254740990", false),
             (Likeness::Composite, r#"{"a": 0.30000000000000004}"#, r#"{"a": 0.3}"#, true),
             (Likeness::Composite, r#"{"a": "1.0"}"#, r#"{"a": "1"}"#, false),

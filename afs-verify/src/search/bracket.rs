@@ -6,6 +6,7 @@
 use afs_core::{Column, TypeCategory};
 
 use super::sample::Sample;
+use super::values::decimals;
 
 /// The original's rows, and their digest.
 pub(super) type Seen = (u64, u128);
@@ -20,8 +21,7 @@ pub(super) struct Bracket {
 impl Bracket {
     /// The number is the sample's free value.
     pub fn new(sample: Sample, column: &Column, ends: [f64; 2]) -> Self {
-        let scale =
-            column.base_type.split([',', ')']).nth(1).and_then(|scale| scale.trim().parse::<i32>().ok());
+        let scale = decimals(&column.base_type);
         let decimals =
             if column.category == TypeCategory::Decimal { scale.unwrap_or(2).clamp(0, 4) } else { 0 };
         Self {

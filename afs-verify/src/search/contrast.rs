@@ -72,23 +72,36 @@ impl Contrast {
         Self { fields, hints, predicates, operations, strained }
     }
 
-    /// The numbers of rows that only one statement speaks of.
+    /// The numbers of rows that only one statement speaks of, and that are not scaled down.
     pub fn sizes(reading: &Reading) -> impl Iterator<Item = u64> {
         let is_shared =
             |size| [Origin::Original, Origin::Rewrite].iter().all(|it| reading.sizes.contains(&(size, *it)));
-        reading.sizes.iter().map(|(size, _)| *size).filter(move |size| !is_shared(*size))
+        reading
+            .sizes
+            .iter()
+            .map(|(size, _)| *size)
+            .filter(move |size| !is_shared(*size) && !reading.counts.contains(size))
     }
 
     /// The numbers of rows that matter and can be written out.
-    pub fn small_counts(reading: &Reading) -> BTreeSet<u64> {
+    pub fn reachable_counts(reading: &Reading) -> BTreeSet<u64> {
         let all = reading.counts.iter().copied().chain(Self::sizes(reading));
         all.filter(|count| (2..=MAX_COUNT).contains(count)).collect()
     }
 
     /// Whether the session's time zone can bear on what differs.
     pub fn depends_on_time_zone(&self, schema: &Schema, reading: &Reading) -> bool {
-        const WORDS: [&str; 6] =
-            ["now(", "current_date", "current_time", "localtime", "time zone", "timestamptz"];
+        const WORDS: [&str; 9] = [
+            "now(",
+            "current_date",
+            "current_time",
+            "localtime",
+            "time zone",
+            "timestamptz",
+            "timezone(",
+            "to_timestamp(",
+            "age(",
+        ];
         let is_zoned = |field: &usize| schema.fields[*field].column.category == TypeCategory::TimestampTz;
         let differing = reading.hints.iter().zip(&self.hints).filter(|(_, differs)| **differs);
         differing.map(|(hint, _)| hint).any(|hint| {
@@ -149,7 +162,15 @@ pub(super) fn is_structural(reading: &Reading) -> bool {
             !hint.fields.is_empty() && any_expr(&hint.expr, |expr| matches!(expr, Expr::Value(_)));
         !has_constant && !any_expr(&hint.expr, |expr| is_operation(expr) || is_unknown(expr))
     };
+    // Checks can keep two columns from sharing any of the values that are tried, and a chain of comparisons needs many.
+    let is_compared = |field: &usize| reading.links.iter().any(|(own, other)| own == field && other != field);
+    let orders = reading.conditions.iter().filter(|it| it.fields.len() > 1 && !it.equality);
     reading.predicates.len() <= FEW.0
+        && orders.count() as u64 <= FEW.1
+        && !reading
+            .hints
+            .iter()
+            .any(|hint| hint.origin == Origin::Schema && hint.fields.iter().any(is_compared))
         && reading.blocks.iter().all(|block| block.instances.len() as u64 <= FEW.1)
         && reading.counts.iter().all(|count| *count <= FEW.1)
         && reading.hints.iter().filter(|hint| hint.origin != Origin::Schema).all(is_plain)

@@ -25,7 +25,7 @@ const CORPUS: usize = 48;
 const GROUP: u64 = 32;
 /// How long the search goes on for a plain witness once it has one that depends on the plan.
 const TRIES_AFTER_LATENT: u64 = 300;
-/// A statement that runs out of time on fewer rows than this is taken never to end.
+/// A rewrite that runs out of time on fewer rows than this may never end.
 const FEW_ROWS: usize = 30;
 /// Up to this many databases, extremes and sweeps get the first of their shares, since a brief search ends soon after.
 const EARLY: u64 = 300;
@@ -195,7 +195,7 @@ impl Explorer<'_> {
             }
             Outcome::Skipped => tally.effort.skipped += 1,
             Outcome::TimedOut | Outcome::RewriteTimedOut => {
-                let is_endless = sample.rows() < FEW_ROWS || self.reading.recurses;
+                let is_endless = self.reading.recurses || sample.is_strained || sample.free.is_some();
                 (tally.has_endless, tally.was_cut) =
                     (tally.has_endless || is_endless, tally.was_cut || !is_endless);
                 tally.effort.skipped += 1;

@@ -14,7 +14,7 @@ use super::witness::Witness;
 use crate::Effort;
 
 /// The most rows in one database, which take about a second to load.
-const MAX_SERIES: u64 = 250_000;
+pub(super) const MAX_SERIES: u64 = 250_000;
 /// The most databases, and the most rows in all of them: where a difference is known to be there, and where it may be.
 const LIFTING: (usize, usize) = (60, 1_000_000);
 const REACHING: (usize, usize) = (40, 150_000);

@@ -32,7 +32,7 @@ use contrast::Contrast;
 use coverage::Coverage;
 use explore::Explorer;
 use generate::{Freedoms, Generator};
-use large::Large;
+use large::{Large, MAX_SERIES};
 use reading::{Origin, Reader, Reading};
 use schema::Schema;
 use stage::Stage;
@@ -56,6 +56,12 @@ pub(crate) enum Conclusion {
     TooWeak(String),
     /// The time ran out first.
     Late,
+}
+
+impl Conclusion {
+    fn weakened(self, why: String) -> Self {
+        if matches!(self, Self::Agrees) { Self::TooWeak(why) } else { self }
+    }
 }
 
 pub(crate) struct Searched {
@@ -133,12 +139,13 @@ impl Search<'_> {
                 }
             }
         }
+        let has_sizes = Contrast::sizes(&reading).any(|size| size > values::MAX_COUNT);
         let many_rows = matches!(small, Some((Conclusion::Suspect(_), _)));
         let pass = Pass { judge, trees, reading: &reading, databases, unscaled: None, many_rows };
         Ok(match (rolled_back(judge.session, Box::pin(self.pass(pass, &schema, searched))).await?, small) {
             (differs @ Conclusion::Differs(_), _) => differs,
             (_, Some((suspect @ Conclusion::Suspect(_), _))) => suspect,
-            (Conclusion::TooWeak(_), Some((Conclusion::Agrees, never_reached))) => {
+            (Conclusion::TooWeak(_), Some((Conclusion::Agrees, never_reached))) if !has_sizes => {
                 searched.effort.never_reached = never_reached;
                 Conclusion::Agrees
             }
@@ -200,6 +207,8 @@ impl Search<'_> {
             let all = Vec::from_iter(self.catalog.tables.iter().map(|table| table.name.clone()));
             judge.session.empty(&all, judge.limit(HOUSEKEEPING)?).await?;
         }
+        // The first emptying also cuts the keys that point here, which in a large schema takes longest.
+        judge.session.empty(&relations, judge.limit(HOUSEKEEPING)?).await?;
         let shuffled =
             trees[1].and_then(|tree| syntax::shuffled(tree, self.catalog, judge.shape.ordered, engine));
         let (own_setup, shared_setup) =
@@ -254,11 +263,13 @@ impl Search<'_> {
                 "with every limit and count made small, {how}; no witness was found at full size"
             ));
         } else if pass.unscaled.is_none() && !matches!(conclusion, Conclusion::Differs(_)) {
-            large = Large::reaching(
-                tally.corpus,
-                &mut explorer.generator,
-                Contrast::sizes(reading).chain(values.unmet_totals(reading)),
-            );
+            let sizes = Vec::from_iter(Contrast::sizes(reading));
+            if sizes.iter().any(|size| *size > MAX_SERIES) {
+                conclusion = conclusion
+                    .weakened(format!("they may differ past {MAX_SERIES} rows, and no more are generated"));
+            }
+            let sizes = sizes.into_iter().chain(values.unmet_totals(reading));
+            large = Large::reaching(tally.corpus, &mut explorer.generator, sizes);
         }
         if let Some(large) = large {
             let mut stage = stage.clone();
@@ -267,10 +278,13 @@ impl Search<'_> {
             // Only the deadline ends a statement on so many rows.
             (stage.judge.original.call.timeout, stage.judge.candidate.call.timeout) =
                 (HOUSEKEEPING, HOUSEKEEPING);
-            conclusion = large
-                .search(&stage, &mut explorer.generator, effort)
-                .await?
-                .map_or(conclusion, Conclusion::Differs);
+            let tried = effort.databases;
+            conclusion = match large.search(&stage, &mut explorer.generator, effort).await? {
+                Some(witness) => Conclusion::Differs(witness),
+                None if effort.databases > tried => conclusion,
+                None => conclusion
+                    .weakened("they may differ on many rows, and the constraints turned those down".into()),
+            };
         }
         if let Conclusion::Differs(witness) = &mut conclusion {
             // A search that ends with a witness has not tried to reach the rest.

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use afs_sql::tree::any_expr;
 use afs_sql::walk;
-use sqlparser::ast::{Expr, Query, Statement, Value, VisitMut, VisitorMut};
+use sqlparser::ast::{Expr, InTarget, Query, Statement, Value, VisitMut, VisitorMut};
 
 use super::reading::Reading;
 
@@ -46,6 +47,19 @@ struct Scaler<'a> {
 }
 
 impl Scaler<'_> {
+    /// A subquery's numbers are its own.
+    fn scale_bounds(&self, predicate: &mut Expr) {
+        match predicate {
+            _ if !any_expr(predicate, |expr| matches!(expr, Expr::Subquery(_))) => self.scale(predicate),
+            Expr::BinaryOp { left: a, right: b, .. } | Expr::Between { low: a, high: b, .. } => {
+                self.scale_bounds(a);
+                self.scale_bounds(b);
+            }
+            Expr::In { target: InTarget::List(list), .. } => self.scale(list),
+            _ => {}
+        }
+    }
+
     fn scale(&self, node: &mut impl VisitMut) {
         let _ = walk::edit_expressions(node, |expr| {
             if let Expr::Value(value) = expr
@@ -68,9 +82,9 @@ impl VisitorMut for Scaler<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         if self.counting.contains(expr) {
-            self.scale(expr);
+            self.scale_bounds(expr);
         }
         ControlFlow::Continue(())
     }

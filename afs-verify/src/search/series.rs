@@ -23,7 +23,7 @@ pub(super) struct Series {
     pub copies: u64,
     /// Each row with its table.
     pub templates: Vec<(usize, Vec<Cell>)>,
-    /// Whether moments count backwards.
+    /// Whether moments count backwards, and text is numbered at its start.
     pub descends: bool,
     /// Whether a table gets the copies before its other rows.
     pub goes_first: bool,
@@ -59,6 +59,7 @@ impl Series {
             let literal = sandbox.literal(column, sample.text(values, field, value));
             let Cell::Renewed { start, step, .. } = cell else { return literal };
             match column.category {
+                TypeCategory::Text if self.descends => format!("n || '-' || {literal}"),
                 TypeCategory::Text => format!("{literal} || '-' || n"),
                 TypeCategory::Uuid => format!("CAST(md5({literal} || n) AS uuid)"),
                 TypeCategory::Date => format!("CAST({literal} AS date) {sign} CAST(n AS int)"),

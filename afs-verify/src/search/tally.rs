@@ -21,9 +21,9 @@ pub(super) struct Tally {
     pub effort: Effort,
     pub seen: HashSet<u64>,
     pub repeats: usize,
-    /// Whether a statement has failed to end on a few rows.
+    /// Whether a statement has failed to end, in a recursion or on a great value.
     pub has_endless: bool,
-    /// Whether one has run out of time on more, which a quicker machine might not have.
+    /// Whether one has run out of time otherwise, which a quicker machine might not have.
     pub was_cut: bool,
     /// The bisection that is under way, and the databases that all have taken.
     pub bracket: Option<Bracket>,
@@ -75,7 +75,7 @@ impl Explorer<'_> {
         let proving = Settings::from([("constraint_exclusion".to_owned(), "on".to_owned())]);
         for (side, origin) in [(&judge.original, Origin::Original), (&judge.candidate, Origin::Rewrite)] {
             if judge.session.database().engine == Engine::PostgreSql && side.parameters == 0 {
-                let mut call = side.call.clone();
+                let mut call = side.call.clone().with_timeout(judge.limit(side.call.timeout)?);
                 call.settings.extend(proving.clone());
                 let plan = tolerate(judge.session.explain(&call).await)?;
                 refuted.extend(plan.filter(|plan| self.is_plain && !reads_rows(&plan.root)).map(|_| origin));

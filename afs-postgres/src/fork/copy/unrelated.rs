@@ -24,17 +24,20 @@ pub(super) async fn find(source: &Link, selection: &Selection, request: &ForkReq
     let texts: Vec<_> = request.calls.iter().map(|call| call.statement.sql.as_str()).collect();
     let pick = async |wanted: &[u32], condition: &str| {
         let given = format!(
-            "SELECT {} AS wanted, {} AS named, {} AS statements",
+            "SELECT {} AS wanted, {} AS named, {} AS statements, {} AS only_verifies",
             oid_array(wanted),
             oid_array(&named),
-            quote_literal(&texts.join(" "))
+            quote_literal(&texts.join(" ")),
+            request.generates_rows
         );
         let query =
             format!("WITH RECURSIVE given AS ({given})\n{} {condition}", include_str!("unrelated.sql"));
         source.column::<u32>(&query).await
     };
     let mut kept = pick(&copied, "is_kept").await?;
-    let Some(reached) = source.attend(reach::of_generated_rows(source.turn(), &kept, &named)).await? else {
+    // Only advice has its generated rows updated and deleted.
+    let changed = if request.generates_rows { &[][..] } else { &named };
+    let Some(reached) = source.attend(reach::of_generated_rows(source.turn(), &kept, changed)).await? else {
         return Ok(Vec::new());
     };
     kept.extend(reached);

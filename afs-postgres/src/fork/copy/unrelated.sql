@@ -5,9 +5,10 @@
           UNION ALL SELECT prosrc FROM pg_proc WHERE oid >= 16384 AND prosrc ~* 'nextval|currval|setval') code (text)
 ), kept (classid, objid) AS (
     SELECT 'pg_class'::regclass::oid, unnest(wanted) FROM given
-    -- The views on the named tables, and the keys that point at them.
+    -- The views on the named tables, and the keys that point at them, which a change to the tables would meet.
     UNION SELECT classid, objid FROM pg_depend
           WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY ((SELECT named FROM given)::oid[])
+            AND (classid <> 'pg_constraint'::regclass OR NOT (SELECT only_verifies FROM given))
     -- Every function and type is copied, and one may be built on a table.
     UNION SELECT tableoid, oid FROM pg_proc WHERE oid >= 16384
     UNION SELECT tableoid, oid FROM pg_type WHERE oid >= 16384 AND typtype IN ('d', 'r')

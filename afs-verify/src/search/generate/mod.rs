@@ -86,7 +86,7 @@ impl<'a> Generator<'a> {
             values,
             contrast,
             freedoms,
-            counts: Contrast::small_counts(reading)
+            counts: Contrast::reachable_counts(reading)
                 .into_iter()
                 .chain(totals.filter(|it| *it <= MAX_COUNT))
                 .collect(),

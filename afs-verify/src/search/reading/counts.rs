@@ -6,7 +6,8 @@ use afs_sql::tree::{any_expr, arguments, folded, function_name, output, peel, un
 use afs_sql::walk;
 use sqlparser::ast::{BinaryOperator, Cte, Expr, Function, SelectItem, SetExpr, Visit};
 
-use super::{COUNT, HEAP, Reader, is_named};
+use super::{COUNT, HEAP, Reader, is_named, slots, unknown};
+use crate::search::large::MAX_SERIES;
 use crate::search::values::cast_bound;
 
 const COUNTING: &[&str] = &["count", "row_number", "rank", "dense_rank", "ntile"];
@@ -67,10 +68,22 @@ impl Reader<'_> {
 
     /// Notes the bounds that a resolved expression sets on a count, or on what grows with one.
     pub(super) fn note_bounds(&mut self, resolved: &Expr) {
-        if any_expr(resolved, |expr| is_named(expr, COUNT) || is_named(expr, HEAP)) {
-            self.note_sizes(resolved);
+        // A mean's threshold is no number of rows, and nor is a factor.
+        let is_mean = !slots(resolved).is_empty()
+            && any_expr(resolved, |it| matches!(it, Expr::BinaryOp { op: BinaryOperator::Divide, .. }));
+        if !is_mean && any_expr(resolved, |expr| is_named(expr, COUNT) || is_named(expr, HEAP)) {
+            let mut bounds = resolved.clone();
+            let _ = walk::edit_expressions(&mut bounds, |expr| {
+                if matches!(expr, Expr::BinaryOp { op: BinaryOperator::Multiply, .. }) {
+                    *expr = unknown();
+                }
+                ControlFlow::<()>::Continue(())
+            });
+            self.note_sizes(&bounds);
             let _ = walk::read_expressions(resolved, |expr| {
-                self.reading.sizes.extend(cast_bound(expr).map(|size| (size, self.origin)));
+                self.reading.sizes.extend(
+                    cast_bound(expr).filter(|size| *size <= MAX_SERIES).map(|size| (size, self.origin)),
+                );
                 ControlFlow::<()>::Continue(())
             });
         }

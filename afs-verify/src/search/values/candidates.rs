@@ -61,7 +61,7 @@ impl Candidates {
     pub fn add(&mut self, column: &Column, clues: &Clues) {
         use TypeCategory as Type;
         match column.category {
-            Type::Integer | Type::Decimal | Type::Float => self.add_numbers(column.category, clues),
+            Type::Integer | Type::Decimal | Type::Float => self.add_numbers(column, clues),
             Type::Date | Type::Timestamp | Type::TimestampTz => {
                 time::add_moments(self, column.category, clues)
             }
@@ -85,14 +85,14 @@ impl Candidates {
         }
     }
 
-    fn add_numbers(&mut self, category: TypeCategory, clues: &Clues) {
-        let steps: &[f64] = match category {
+    fn add_numbers(&mut self, column: &Column, clues: &Clues) {
+        let steps: &[f64] = match column.category {
             TypeCategory::Integer => &[1.0],
             // Sums of these are exact in binary, so the order of addition cannot matter.
             TypeCategory::Float => &[1.0, 0.25],
             _ => &[1.0, 0.01, 0.5, 0.001],
         };
-        let print = |number: f64| ((number * 1e6).round() / 1e6 + 0.0).to_string();
+        let print = |number: f64| ((number * 1e9).round() / 1e9 + 0.0).to_string();
         let mut numbers = Vec::new();
         for constant in &clues.constants {
             let Some(number) = constant.parse::<f64>().ok().filter(|number| number.is_finite()) else {
@@ -106,6 +106,12 @@ impl Candidates {
                 self.near.extend([number.floor(), number.ceil()].map(print));
             }
             self.near.extend(steps.iter().flat_map(|step| [number - step, number + step]).map(print));
+            if column.category == TypeCategory::Decimal {
+                // Its nearest neighbours: by the column's last decimal, or by one past the constant's own.
+                let written = constant.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);
+                let step = 10_f64.powi(-decimals(&column.base_type).unwrap_or(written + 1).min(9));
+                self.near.extend([number - step, number + step].map(print));
+            }
             self.far.extend([-number, (number / 2.0).ceil(), number / 2.0, number * 2.0].map(print));
         }
         // Whole numbers in the ratio of a fraction.
@@ -114,6 +120,14 @@ impl Candidates {
         self.extremes
             .extend(clues.bounds.iter().flat_map(|bound| [*bound, bound + 1]).map(|end| end.to_string()));
         self.near.extend(clues.pieces().filter(|piece| piece.parse::<i64>().is_ok()));
+        // The two parts of a number that was packed, as in `year * 100 + month = 202403`.
+        for (whole, factor) in
+            numbers.iter().take(4).flat_map(|a| numbers.iter().take(4).map(move |b| (*a, *b)))
+        {
+            let parts = [(whole / factor).floor(), whole % factor].into_iter();
+            self.near
+                .extend(parts.filter(|_| clues.multiplies && factor >= 10.0 && whole > factor).map(print));
+        }
         // What solves `x + a = b`, `x * a = b` and `x / a = b`.
         for (a, b) in numbers.iter().take(4).flat_map(|a| numbers.iter().take(4).map(move |b| (*a, *b))) {
             let solutions = [b - a, b + a, b / a, b * a].into_iter().filter(|x| a != b && x.is_finite());
@@ -279,8 +293,12 @@ pub(super) fn plausible(column: &Column, text: &str) -> bool {
     }
 }
 
-/// The digits before the point in a type such as `numeric(5,2)`.
+/// The digits after the point in a type such as `numeric(5,2)`.
+pub(in crate::search) fn decimals(type_name: &str) -> Option<i32> {
+    type_name.split([',', ')']).nth(1)?.trim().parse().ok()
+}
+
+/// The digits before it.
 pub(super) fn whole_digits(type_name: &str) -> Option<i32> {
-    let (precision, scale) = type_name.split_once('(')?.1.strip_suffix(')')?.split_once(',')?;
-    Some(precision.trim().parse::<i32>().ok()? - scale.trim().parse::<i32>().ok()?)
+    Some(type_name.split(['(', ',']).nth(1)?.trim().parse::<i32>().ok()? - decimals(type_name)?)
 }

@@ -25,6 +25,7 @@ pub(super) struct Clues {
     pub regex: bool,
     /// Whether it joins values into one text.
     pub joins: bool,
+    pub multiplies: bool,
     /// Whether it passes a value to a function or holds it against a pattern.
     pub searches: bool,
     /// The greatest lengths and numbers that its casts take, and the numbers that it passes to functions.
@@ -192,6 +193,7 @@ impl Visitor for Collector {
         }
         self.clues.constants.extend(text);
         self.clues.regex |= is_regex(expr);
+        self.clues.multiplies |= matches!(expr, Expr::BinaryOp { op: BinaryOperator::Multiply, .. });
         self.clues.joins |= match expr {
             Expr::Function(function) => function_name(function).starts_with("concat"),
             _ => matches!(expr, Expr::BinaryOp { op: BinaryOperator::StringConcat, .. }),

@@ -19,6 +19,7 @@ use super::contrast::Contrast;
 use super::reading::{Hint, Reading};
 use super::schema::{Classes, Schema};
 use crate::judge::Judge;
+pub(super) use candidates::decimals;
 use candidates::{Candidates, List};
 pub(super) use clues::cast_bound;
 use server::Server;
@@ -146,13 +147,14 @@ impl Values {
                 families.entry(classes.root(field)).or_default().add(&schema.fields[field].column, &clues);
             }
         }
-        let largest = Contrast::small_counts(reading).last().map_or(0, |&count| count as usize);
+        let largest = Contrast::reachable_counts(reading).last().map_or(0, |&count| count as usize);
         let sweeps = if contrast.fields.is_empty() { 0 } else { MAX_COUNT as usize };
-        let mut lists = BTreeMap::new();
+        let used = BTreeSet::from_iter(reading.used.iter().map(|&field| classes.root(field)));
+        let keys = (0..schema.fields.len()).filter(|&field| schema.is_in_key(field));
+        let (keys, mut lists) = (BTreeSet::from_iter(keys.map(|field| classes.root(field))), BTreeMap::new());
         for (family, candidates) in families {
-            let members = || (0..schema.fields.len()).filter(|&field| classes.root(field) == family);
-            let is_used = members().any(|field| reading.used.contains(&field));
-            let spares = match members().any(|field| schema.is_in_key(field)) {
+            let is_used = used.contains(&family);
+            let spares = match keys.contains(&family) {
                 true => SPARES + (4 * largest).max(sweeps),
                 false => (SPARES + 4 * largest) * usize::from(is_used),
             };

@@ -31,6 +31,7 @@ impl<'a> Server<'a> {
 
     /// `None` when the query fails.
     async fn ask(&mut self, sql: String) -> Result<Option<Vec<Row>>> {
+        self.judge.limit(TIMEOUT)?;
         if let Some(known) = self.answers.get(&sql) {
             return Ok(known.clone());
         }

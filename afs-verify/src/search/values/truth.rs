@@ -128,11 +128,10 @@ impl Values {
             let broken = domain.typed().into_iter().filter(|&value| value != NULL && !domain.allows(value));
             broken.map(|value| vec![value]).eq(refused.iter().filter(|values| values[0] != NULL).cloned())
         };
-        is_plain && domain.is_whole
-            || !refused.is_empty()
-                && (refused.iter().all(|values| values.contains(&NULL))
-                    || !has_pattern(true) && !condition.sql.contains(" % ")
-                    || is_negated_check())
+        let needs_null = refused.iter().all(|values| values.contains(&NULL));
+        // A remainder can pick values that lie between all those tried.
+        let is_regular = !has_pattern(true) && !condition.sql.contains(" % ");
+        is_plain && domain.is_whole || !refused.is_empty() && (needs_null || is_regular || is_negated_check())
     }
 
     fn breaks_constraint(&self, reading: &Reading, fields: &[usize], values: &[Value]) -> bool {
