@@ -89,7 +89,7 @@ impl<'a> Check<'a> {
         self
     }
 
-    /// Tries a part of the usual databases, for a caller that has many candidates.
+    /// Tries fewer databases where they are costly, for a caller that has many candidates.
     #[must_use]
     pub fn brief(mut self) -> Self {
         self.brief = true;

@@ -23,6 +23,6 @@ pub(super) fn databases(search: &Search<'_>, schema: &Schema, reading: &Reading,
         * if search.setup_apart { WITH_SETUP } else { 1.0 };
     let wanted = (WANTED.0 + WANTED.1 * reading.predicates.len() as u64).min(WANTED.2);
     let share = if search.check.brief { BRIEF } else { 1.0 };
-    let usual = ((wanted as f64).min(PLANNED_MS / ms) * share) as u64;
+    let usual = wanted.min((PLANNED_MS * share / ms) as u64);
     search.check.databases.unwrap_or(usual.max(FEWEST))
 }
