@@ -32,6 +32,12 @@ pub trait Sandbox: Send + Sync {
     /// None are needed where the executor has its own [`empty`](crate::QueryExecutor::empty).
     fn empty(&self, relations: &[TableName]) -> Vec<String>;
 
+    /// A statement that drops the keys with which other tables point at these relations, where emptying them would
+    /// otherwise go on through most of a large schema.
+    fn detach(&self, _relations: &[TableName]) -> Option<String> {
+        None
+    }
+
     /// Statements that insert the rows, identity columns included, with triggers and constraints in force.
     /// Tables come parents first, unless `cyclic` says that there is no such order.
     fn insert(&self, tables: &[NewRows<'_>], cyclic: bool) -> Vec<String>;

@@ -4,28 +4,25 @@ use afs_core::{Column, NewRows, Sandbox, Table, TableName, TypeCategory, quote_i
 
 pub(crate) struct PostgresSandbox;
 
+fn oids(relations: &[TableName]) -> String {
+    let names: Vec<_> = relations.iter().map(|name| quote_literal(&name.to_string())).collect();
+    format!("ARRAY(SELECT to_regclass(name)::oid FROM unnest(ARRAY[{}]::text[]) AS name)", names.join(", "))
+}
+
 impl Sandbox for PostgresSandbox {
     fn empty(&self, relations: &[TableName]) -> Vec<String> {
-        let names: Vec<_> = relations.iter().map(|name| quote_literal(&name.to_string())).collect();
         // Append-only tables refuse TRUNCATE with a trigger, which only a superuser can switch off.
-        // A key from a table that nothing reads would have TRUNCATE go on through most of a large schema.
         // Statistics outlive TRUNCATE, and would give other plans than a witness gets on an empty copy.
         // RESTART IDENTITY gives each sequence a new file, so the rollback also undoes later draws.
         let block = format!(
             "DECLARE
-                 wanted oid[] := ARRAY(SELECT to_regclass(name)::oid FROM unnest(ARRAY[{}]::text[]) AS name);
+                 wanted oid[] := {};
                  tables text := (SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
                                  WHERE oid = ANY (wanted) AND relkind IN ('r', 'p'));
                  superuser boolean := current_setting('is_superuser');
                  stored regclass;
-                 key record;
              BEGIN
                  IF superuser THEN SET LOCAL session_replication_role = replica; END IF;
-                 FOR key IN SELECT conrelid::regclass AS own, conname FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
-                            WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY (wanted) AND pg_has_role(relowner, 'USAGE')
-                              AND array_position(wanted, coalesce(pg_partition_root(conrelid), conrelid)::oid) IS NULL LOOP
-                     EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', key.own, key.conname);
-                 END LOOP;
                  IF tables IS NOT NULL THEN EXECUTE 'TRUNCATE ' || tables || ' RESTART IDENTITY CASCADE'; END IF;
                  IF superuser THEN
                      DELETE FROM pg_statistic
@@ -36,11 +33,33 @@ impl Sandbox for PostgresSandbox {
                      EXECUTE 'REFRESH MATERIALIZED VIEW ' || stored;
                  END LOOP;
              END",
-            names.join(", ")
+            oids(relations)
         );
         // The planner takes an empty table for a few thousand rows, and would compile and fork for them.
         let settings = "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0";
         vec![format!("DO {}", quote_literal(&block)), settings.to_owned()]
+    }
+
+    fn detach(&self, relations: &[TableName]) -> Option<String> {
+        // No event trigger may fire, and only a superuser can keep one from it.
+        let block = format!(
+            "DECLARE
+                 wanted oid[] := {};
+                 superuser boolean := current_setting('is_superuser');
+                 key record;
+             BEGIN
+                 IF superuser THEN SET LOCAL session_replication_role = replica; END IF;
+                 FOR key IN SELECT conrelid::regclass AS own, conname FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+                            WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY (wanted) AND pg_has_role(relowner, 'USAGE')
+                              AND array_position(wanted, coalesce(pg_partition_root(conrelid), conrelid)::oid) IS NULL
+                              AND (superuser OR NOT EXISTS (SELECT FROM pg_event_trigger)) LOOP
+                     EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', key.own, key.conname);
+                 END LOOP;
+                 IF superuser THEN SET LOCAL session_replication_role = origin; END IF;
+             END",
+            oids(relations)
+        );
+        Some(format!("DO {}", quote_literal(&block)))
     }
 
     fn insert(&self, tables: &[NewRows<'_>], cyclic: bool) -> Vec<String> {

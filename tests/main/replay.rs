@@ -37,7 +37,7 @@ async fn supersedes_each_attempt_with_what_it_finds(engine: &str, db: &str) {
             engine,
             "SELECT max(id) AS n FROM sale",
             8,
-            Some("SELECT max(a.id + b.id - b.id) AS n FROM sale a, sale b"),
+            Some("SELECT max(least(a.id, b.id)) AS n FROM sale a, sale b"),
         ),
         win("oracle", SLOW, 9, Some("SELECT 1")),
     ];

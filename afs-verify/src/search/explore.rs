@@ -51,7 +51,7 @@ impl Explorer<'_> {
     pub async fn run(&mut self, tally: &mut Tally) -> Result<Conclusion> {
         while !self.is_over(tally) {
             let stage = self.stage;
-            let Some(lead) = stage.afresh(self.batch(tally)).await? else { continue };
+            let Some(lead) = stage.afresh(Box::pin(self.batch(tally))).await? else { continue };
             match stage.replayed(lead).await? {
                 Some(witness) => return Ok(Conclusion::Differs(witness)),
                 None => {

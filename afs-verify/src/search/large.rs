@@ -73,7 +73,7 @@ impl Large {
             };
             let sample = generator.inflated(parent, *copies).filter(|it| it.rows() as u64 <= 2 * MAX_SERIES);
             let Some(sample) = sample.filter(|sample| seen.insert(sample.clone())) else { continue };
-            match stage.afresh(stage.attempt(&sample, Extras::default())).await? {
+            match stage.afresh(Box::pin(stage.attempt(&sample, Extras::default()))).await? {
                 Outcome::Rejected(_) => effort.rejected += 1,
                 Outcome::Skipped => (effort.skipped, rows) = (effort.skipped + 1, rows + sample.rows()),
                 outcome => {

@@ -174,10 +174,10 @@ impl Stage<'_> {
                     .iter_mut()
                     .for_each(|rows| if round == 0 { rows.reverse() } else { rows.shuffle(&mut rng) });
                 let run = async { tolerate(self.judge.run(&self.judge.original, None, &params).await) };
-                others.extend(self.on(&other, run).await?.ok().flatten());
+                others.extend(self.on(&other, Box::pin(run)).await?.ok().flatten());
             }
         }
-        let outcome = self.on(sample, self.compare(&params, extras, patience, &others)).await?;
+        let outcome = self.on(sample, Box::pin(self.compare(&params, extras, patience, &others))).await?;
         // What was cut off by the deadline may have been the run that explains a difference.
         self.judge.limit(LOAD_TIMEOUT).map(|_| outcome.unwrap_or_else(Outcome::Rejected))
     }

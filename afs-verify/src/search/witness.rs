@@ -37,7 +37,7 @@ impl Stage<'_> {
 
     /// `None` where the difference does not show again, or ties might explain it.
     pub async fn replayed(&self, sample: Sample) -> Result<Option<Box<Witness>>> {
-        let found = self.afresh(self.confirmed(&sample, 0)).await?;
+        let found = self.afresh(Box::pin(self.confirmed(&sample, 0))).await?;
         let Some(found) = found.filter(|found| !found.doubtful) else { return Ok(None) };
         let statements = self.script(&sample).into_iter().chain(self.refresh.iter().cloned());
         let mut script = Vec::from_iter(statements.map(|sql| sql + ";"));
