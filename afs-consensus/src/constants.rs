@@ -140,7 +140,7 @@ pub(crate) const GRACE: f64 = 0.05;
 /// The last check is given between these shares of the budget.
 pub(crate) const CHECKING: (f64, f64) = (1.0 / 16.0, 0.5);
 /// About how often the last check runs a call whose plan has changed, on each side, repairs included.
-pub(crate) const CHECKING_RUNS: f64 = 6.0;
+pub(crate) const CHECKING_RUNS: f64 = 4.0;
 /// A slower control is run less often than that.
 pub(crate) const SLOW_MS: f64 = 1000.0;
 /// The first pass of the last check takes this share of its time. The rest is for what a repair changes.

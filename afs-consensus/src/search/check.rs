@@ -170,7 +170,6 @@ impl Search<'_> {
         // Those whose plans are as they were go last, and get what time is left.
         due.sort_by_key(|at| (statements[*at].is_bulk, all[*at].iter().all(|plan| *plan == 0)));
         let changed = due.iter().filter(|at| all[**at].iter().any(|plan| *plan != 0)).count();
-        let pass_ends = self.testbed.now_ms() + self.left(until) * FIRST_PASS;
         for (position, at) in due.iter().copied().enumerate() {
             let statement = &self.model.statements[at];
             let (visible, hidden) =
@@ -182,8 +181,9 @@ impl Search<'_> {
                 due.len()
             ));
             let sharing = if position < changed { changed } else { due.len() } - position + 1;
-            let left_ms = if self.testbed.is_stopped() { 0.0 } else { self.left(pass_ends) };
-            let (allowance_ms, mut outcomes) = (left_ms / (sharing * all[at].len()) as f64, Vec::new());
+            let left_ms = if self.testbed.is_stopped() { 0.0 } else { self.left(until) };
+            let (allowance_ms, mut outcomes) =
+                (left_ms * FIRST_PASS / (sharing * all[at].len()) as f64, Vec::new());
             for (case, plan) in all[at].iter().copied().enumerate() {
                 let known = &self.model.statements[at].cases[case];
                 if known.is_endless() && known.plans[plan].time == Time::Unknown {
