@@ -80,15 +80,17 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
         inserts: writes && (!only_alters || catalog.tables.iter().any(|table| !table.triggers.is_empty())),
         deadline: None,
     };
-    let ties = Shape::of(candidate, &theirs.columns, &catalog, &their_reach.volatile_functions, engine);
-    let shuffled = ties.shuffled.as_deref().filter(|_| ties.has_inner_ties);
+    let ties = (!same_text)
+        .then(|| Shape::of(candidate, &theirs.columns, &catalog, &their_reach.volatile_functions, engine));
+    let relation = ties.as_ref().map_or(Candidate::SameText, |ties| {
+        Candidate::Rewrite(ties.shuffled.as_deref().filter(|_| ties.has_inner_ties))
+    });
 
     let on_data = if check.original.statement.params.len() < described.parameters.len() {
         OnData::new(DataOutcome::NotRun, "the parameters have no values, so the fork's data was not compared")
     } else {
         check.progress.step("Comparing the answers");
-        data::compare(&judge, if same_text { Candidate::SameText } else { Candidate::Rewrite(shuffled) })
-            .await?
+        data::compare(&judge, relation).await?
     };
     let search = Search {
         check,

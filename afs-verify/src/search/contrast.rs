@@ -8,7 +8,7 @@ use afs_sql::tree::{any_expr, function_name};
 use afs_sql::walk;
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value as Literal};
 
-use super::reading::{Hint, Origin, Reading, is_unknown, slot_of, slots};
+use super::reading::{Hint, Origin, Reading, compares, is_unknown, slot_of, slots};
 use super::schema::Schema;
 use super::values::{MAX_COUNT, NULL, Value, Values};
 
@@ -113,11 +113,15 @@ impl Contrast {
         })
     }
 
+    /// The conditions that only one statement has, each with that statement.
+    fn conditions(&self, reading: &Reading) -> impl Iterator<Item = (Origin, usize)> {
+        let differing = reading.predicates.iter().zip(&self.predicates).filter(|(_, differs)| **differs);
+        differing.filter_map(|(predicate, _)| Some((predicate.origin, predicate.test.as_ref()?.condition)))
+    }
+
     /// For each condition on several fields, one that the other statement has on the same fields in its place.
     pub fn rivals(&self, reading: &Reading) -> BTreeMap<usize, usize> {
-        let differing = reading.predicates.iter().zip(&self.predicates).filter(|(_, differs)| **differs);
-        let tests = differing
-            .filter_map(|(predicate, _)| Some((predicate.origin, predicate.test.as_ref()?.condition)));
+        let tests = self.conditions(reading);
         let tests = Vec::from_iter(tests.filter(|(_, at)| reading.conditions[*at].fields.len() > 1));
         let fields = |at: usize| BTreeSet::from_iter(&reading.conditions[at].fields);
         let rival = |&(origin, own): &(Origin, usize)| {
@@ -130,9 +134,8 @@ impl Contrast {
 
     /// The values of a field that one statement's predicates let through and the other's do not.
     pub fn suspects(&self, reading: &Reading, values: &Values, field: usize) -> Vec<Value> {
-        let differing = reading.predicates.iter().zip(&self.predicates).filter(|(_, differs)| **differs);
-        let tests: Vec<_> = differing
-            .filter_map(|(predicate, _)| Some((predicate.origin, predicate.test.as_ref()?.condition)))
+        let tests: Vec<_> = self
+            .conditions(reading)
             .filter(|(_, condition)| reading.conditions[*condition].fields == [field])
             .collect();
         let passes = |origin: Origin, value: Value| {
@@ -178,9 +181,8 @@ pub(super) fn is_structural(reading: &Reading) -> bool {
 
 /// Whether an expression works a new value out, or matches a pattern.
 fn is_operation(expr: &Expr) -> bool {
-    use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
     match expr {
-        Expr::BinaryOp { op, .. } => !matches!(op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq),
+        Expr::BinaryOp { op, .. } => !compares(op) && !matches!(op, BinaryOperator::And | BinaryOperator::Or),
         Expr::UnaryOp { op, .. } => *op != UnaryOperator::Not,
         Expr::Function(function) => !CHOOSING.contains(&function_name(function).as_str()),
         _ => matches!(

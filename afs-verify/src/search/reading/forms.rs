@@ -17,7 +17,7 @@ pub(in crate::search) enum Form {
     Other,
 }
 
-pub(super) fn compares(operator: &BinaryOperator) -> bool {
+pub(in crate::search) fn compares(operator: &BinaryOperator) -> bool {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq)
 }

@@ -19,7 +19,7 @@ use super::schema::Schema;
 
 pub(super) use constraints::Constraint;
 pub(super) use expressions::{is_constant, slots};
-pub(super) use forms::{Form, is_length};
+pub(super) use forms::{Form, compares, is_length};
 
 /// The most uses of tables that are followed. Views over views can multiply them without end.
 const MAX_INSTANCES: usize = 400;
