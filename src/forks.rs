@@ -1,7 +1,8 @@
 //! Listing forks, removing those that a killed run left behind, and checking that a provider can go back in time.
 
+use afs_bench::Bench;
 use afs_bench::pitr;
-use afs_core::{Error, FORMAT_VERSION, ForkInfo, PitrValidation, Progress, Result};
+use afs_core::{Error, FORMAT_VERSION, ForkInfo, ForkRequest, PitrValidation, Progress, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,4 +51,21 @@ pub async fn validate_pitr(target: &Target, progress: &Progress) -> Result<PitrV
     target.require_postgres("validate-pitr")?;
     let target = target.or_tiger();
     Ok(pitr::validate(&*target.writable_source()?, &*target.forks()?, progress).await)
+}
+
+/// Makes up to `most` forks, and at least one.
+pub(crate) async fn open_benches(
+    target: &Target,
+    request: ForkRequest,
+    most: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Bench>> {
+    let provider = target.forks()?;
+    let forks = if provider.separate_machines() { most } else { 1 };
+    if forks < most {
+        warnings
+            .push("One fork was used: forks that share a machine would disturb each other's times.".into());
+    }
+    let opening: Vec<_> = (0..forks).map(|_| Bench::open(provider.clone(), request.clone())).collect();
+    futures_util::future::try_join_all(opening).await
 }

@@ -373,6 +373,29 @@ impl Bench {
         Ok(built)
     }
 
+    /// Brings the fork up to another's: its lasting changes, and the indexes that a state needs. `indexes` has the
+    /// changes that build each one that the other has added, and `hidden` says which can wait.
+    pub async fn follow(
+        &mut self,
+        leader: &Self,
+        indexes: &[&[Change]],
+        hidden: &BTreeSet<usize>,
+    ) -> Result<()> {
+        let limit = leader.build_limit;
+        if let changes @ [_, ..] = &leader.lasting[self.lasting.len()..] {
+            self.commit(changes, limit).await?;
+        }
+        self.drops.resize(indexes.len(), String::new());
+        for (at, changes) in indexes.iter().enumerate() {
+            if !hidden.contains(&at) && !self.built.contains(&at) {
+                self.commit(changes, limit).await?;
+                self.built.push(at);
+                self.drops[at].clone_from(&leader.drops[at]);
+            }
+        }
+        Ok(())
+    }
+
     /// Lets a state hide one of the user's indexes too, and returns its number among those that were added.
     pub fn adopt(&mut self, index: &ExistingIndex) -> usize {
         self.drops.push(script(&[Change::DropIndex(index.clone())], Mode::Transaction).setup.concat() + ";");

@@ -7,6 +7,7 @@ use afs_core::{Call, Case, Change, Error, Kind, Outcome, Result, Samples, State,
 
 use crate::bench::Bench;
 use crate::effort::{Effort, Runs};
+use crate::estimate::compare_apart;
 use crate::faults::{is_interruption, is_statements_fault, or_nothing};
 use crate::sampler::{Arm, FAR_AHEAD, cut_off};
 
@@ -74,8 +75,17 @@ impl Bench {
             let earlier = match baseline {
                 Some((_, samples)) => samples.clone(),
                 None => match first_look(&control, &candidate).await? {
-                    (earlier, true) if earlier.timed_out => {
+                    (earlier, Some(own)) if earlier.timed_out && own.timed_out => {
                         return Ok(Outcome::Measured(cut_off(&earlier, candidate.call.timeout)));
+                    }
+                    (earlier, Some(own)) if !own.timed_out => {
+                        let mut measured = compare_apart(&earlier.ms, &own.ms, effort.confidence);
+                        (measured.lower_bound, measured.confirmed) = (earlier.timed_out, effort.confirms);
+                        // A gain is shown only with an interval.
+                        if effort.is_answered_by(&measured) && !measured.is_promising() {
+                            return Ok(Outcome::Measured(measured));
+                        }
+                        earlier
                     }
                     (earlier, _) => earlier,
                 },
@@ -106,15 +116,20 @@ fn is_own_violation(error: &Error, state: &State) -> bool {
 }
 
 /// The samples of a control that has never been run, which is waited for only until the candidate is far ahead.
-/// Returns whether the candidate was cut off too.
-async fn first_look(control: &Arm<'_>, candidate: &Arm<'_>) -> Result<(Samples, bool)> {
+/// Where the control is slow, the candidate has been run once too.
+async fn first_look(control: &Arm<'_>, candidate: &Arm<'_>) -> Result<(Samples, Option<Samples>)> {
     const RUNS: Runs = Runs { most: 2, allowance_ms: 20.0, once_from_ms: 120.0 };
     // What a write takes is its price, and has to be known.
     let limit = if control.call.statement.kind.is_write() { Duration::MAX } else { FIRST_LOOK };
     let samples = control.within(limit.min(control.call.timeout)).sample(RUNS).await?;
     let theirs = if samples.timed_out { or_nothing(candidate.sample(Runs::ONCE).await)? } else { None };
-    let Some(theirs) = theirs else { return Ok((samples, false)) };
+    let Some(theirs) = theirs else { return Ok((samples, None)) };
     let needed = duration(theirs.ms[0] * FAR_AHEAD).min(control.call.timeout);
     let samples = if needed > limit { control.within(needed).sample(RUNS).await? } else { samples };
-    Ok((samples, theirs.timed_out))
+    Ok((samples, Some(theirs)))
+}
+
+/// Whether a call was timed to its end, and took under this many times as long.
+pub fn is_within(outcome: &Outcome, tolerance: f64) -> bool {
+    matches!(outcome, Outcome::Measured(it) if !it.upper_bound && it.speedup * tolerance > 1.0)
 }

@@ -50,6 +50,10 @@ pub struct Effort {
     pub(crate) runs_to_the_end: bool,
     /// A call whose plan stays as it is is not timed.
     pub(crate) skips_same_plan: bool,
+    /// A candidate whose first run takes longer is of no use, however it compares with the control.
+    pub(crate) limit: Duration,
+    /// A call that takes under this many times as long leaves no doubt of harm.
+    tolerance: f64,
 }
 
 impl Effort {
@@ -67,11 +71,19 @@ impl Effort {
         confirms: false,
         runs_to_the_end: false,
         skips_same_plan: false,
+        limit: Duration::MAX,
+        tolerance: 1.0,
     };
 
     /// Cheaper still, where many statements share the time.
-    pub const SKIM: Self =
-        Self { most_pairs: 3, allowance: Duration::from_millis(40), is_unpaired: true, ..Self::SCREEN };
+    pub const SKIM: Self = Self {
+        confidence: 0.8,
+        least_pairs: 2,
+        most_pairs: 3,
+        allowance: Duration::from_millis(20),
+        is_unpaired: true,
+        ..Self::SCREEN
+    };
 
     /// For a leader, whose screening figure is the best of many and so too high.
     pub fn confirm(allowance: Duration) -> Self {
@@ -121,10 +133,36 @@ impl Effort {
         Self { skips_same_plan: true, ..self }
     }
 
+    /// The same, but that a candidate is cut off after this long.
+    #[must_use]
+    pub fn within(self, limit: Duration) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// The same for a call that may take up to this many times as long.
+    #[must_use]
+    pub fn tolerating(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
     /// The same, but that a slower candidate is not cut off.
     #[must_use]
     pub fn to_the_end(self) -> Self {
         Self { runs_to_the_end: true, ..self }
+    }
+
+    /// A first run that takes this long is a sample. Any other only warms the caches.
+    pub(crate) fn once_from_ms(&self) -> f64 {
+        match (self.is_unpaired, self.question) {
+            (true, _) => 30.0,
+            (_, Question::Harm) => 100.0,
+            _ => 1000.0,
+        }
+    }
+
+    /// Whether one run of each side, just taken, is enough.
+    pub(crate) fn is_answered_by(&self, measured: &Measurement) -> bool {
+        self.question == Question::Harm && measured.speedup * self.tolerance.sqrt() > 1.0
     }
 
     pub(crate) fn is_done(&self, measured: &Measurement, spent: Duration) -> bool {
@@ -137,7 +175,9 @@ impl Effort {
             Question::Harm => is_beside(margin.low),
             Question::Both => measured.gain != Gain::Inconclusive,
         };
-        let is_in_doubt = self.question != Question::Gain && measured.may_harm();
+        let is_in_doubt = self.question != Question::Gain
+            && measured.may_harm()
+            && measured.speedup * self.tolerance.sqrt() < 1.0;
         let looks_same = Gain::between(measured.before_ms, measured.after_ms) == Gain::Negligible;
         let is_late = match is_in_doubt {
             true => spent >= self.allowance.max(Duration::from_millis(250)) * DOUBT,

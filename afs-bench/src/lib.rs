@@ -14,7 +14,7 @@ mod stage;
 pub mod suite;
 
 pub use bench::{Bench, Built};
-pub use compare::call_in;
+pub use compare::{call_in, is_within};
 pub use effort::{Effort, Runs};
 pub use entry_lengths::{ENTRY_TOO_LONG, check_entry_lengths, safer_forms};
 pub use estimate::{compare_pairs, typical};

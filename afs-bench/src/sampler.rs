@@ -13,8 +13,6 @@ use crate::faults::within_limit;
 pub(crate) const FAR_AHEAD: f64 = 3.0;
 /// Beside a slower call, a cold start is too little to pass for a difference.
 const WARM_UP_BELOW_MS: f64 = 100.0;
-/// A slower candidate gets no run before its first sample.
-const TRIAL_RUN_BELOW_MS: f64 = 1000.0;
 /// A candidate is cut off at this many times its control, plus slack for loading catalogs and the JIT compiler.
 const CUTOFF: (f64, f64) = (1.25, 400.0);
 /// A cut-off this short may have been a pause of the machine, so the candidate gets a second chance.
@@ -113,9 +111,10 @@ impl<'a> Arm<'a> {
             }
             false => duration(before_ms * CUTOFF.0 + CUTOFF.1).min(patient),
         };
+        let (may_retry, cutoff) = (cutoff < SHORT_CUTOFF.min(effort.limit), cutoff.min(effort.limit));
         let (hurried, asked) = (self.within(cutoff), Instant::now());
         let mut first = within_limit(hurried.run(false).await)?;
-        if first.is_none() && cutoff < SHORT_CUTOFF && asked.elapsed() < PROMPT_STOP {
+        if first.is_none() && may_retry && asked.elapsed() < PROMPT_STOP {
             first = within_limit(hurried.run(false).await)?;
         }
         let Some(first_ms) = first.map(|timing| milliseconds(timing.elapsed)) else {
@@ -135,7 +134,7 @@ impl<'a> Arm<'a> {
             control.run(false).await?;
         }
         let (mut before, mut after) = (Vec::new(), Vec::new());
-        let mut unused = (first_ms >= TRIAL_RUN_BELOW_MS).then_some(first_ms);
+        let mut unused = (first_ms >= effort.once_from_ms()).then_some(first_ms);
         let started = if unused.is_some() { asked } else { Instant::now() };
         loop {
             // The Thue-Morse order: balanced, and with no period for a scheduler to fall in step with.
@@ -198,7 +197,9 @@ impl<'a> Arm<'a> {
 /// The measurement of a candidate that did not end within `limit`.
 pub(crate) fn cut_off(earlier: &Samples, limit: Duration) -> Measurement {
     let mut measured = compare_apart(&earlier.ms, &[milliseconds(limit)], 0.0);
-    measured.gain = if earlier.timed_out { Gain::Inconclusive } else { Gain::Slower };
+    let is_slower =
+        !earlier.timed_out && Gain::between(measured.before_ms, measured.after_ms) == Gain::Slower;
+    measured.gain = if is_slower { Gain::Slower } else { Gain::Inconclusive };
     (measured.lower_bound, measured.upper_bound) = (earlier.timed_out, true);
     measured
 }

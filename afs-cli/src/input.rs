@@ -50,3 +50,8 @@ fn unreadable(path: &Path, cause: &io::Error) -> Error {
         _ => error,
     }
 }
+
+/// What a file's proposals go by.
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

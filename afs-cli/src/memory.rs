@@ -19,12 +19,15 @@ pub(crate) struct MemoryArgs {
 }
 
 impl MemoryArgs {
-    /// Entries are named after the query's file, where it has one.
-    pub(crate) fn memory(&self, query: &Path) -> Memory {
+    pub(crate) fn memory(&self) -> Memory {
         let memory = if self.no_blackboard { Memory::off() } else { Memory::default() };
         let memory = self.blackboard.iter().fold(memory, Memory::folder);
-        let memory = self.benchmark.iter().fold(memory, Memory::benchmark);
+        self.benchmark.iter().fold(memory, Memory::benchmark)
+    }
+
+    /// Entries are named after the query's file, where it has one.
+    pub(crate) fn named_after(&self, query: &Path) -> Memory {
         let stem = query.file_stem().filter(|_| query.is_file() && !query.starts_with("/dev"));
-        stem.map(|stem| stem.to_string_lossy()).into_iter().fold(memory, Memory::query_name)
+        stem.map(|stem| stem.to_string_lossy()).into_iter().fold(self.memory(), Memory::query_name)
     }
 }

@@ -1,4 +1,4 @@
-//! Every constant that steers the search for a set of indexes. None of them decides what is faster or slower.
+//! Every constant that steers the search for a workload's indexes and variants. None of them decides what is faster or slower.
 //!
 //! Scores are in natural logarithms of one statement's speedup: 0.1 is one statement made 10% faster.
 
@@ -24,8 +24,38 @@ pub(crate) const CHARGE_FOR_HARM: f64 = 1000.0;
 pub(crate) const CHARGE_FOR_STRAYING: f64 = 0.04;
 /// For each difference in a repair, since it has to be measured again.
 pub(crate) const CHARGE_FOR_ANY_DIFFERENCE: f64 = 0.3;
+/// An application's call takes about this much longer than one that is repeated at once beside the server, so by the
+/// geometric mean the last tenths of a millisecond are not worth what another statement gains.
+pub(crate) const CALL_MS: f64 = 0.7;
 /// A smaller rise in the score is noise: this much, and a tenth of it for each statement.
 pub(crate) const LEAST_PROGRESS: f64 = 0.02;
+
+// Variants.
+
+/// A variant is a change to the application, so it counts as this many times slower and this many milliseconds more.
+const CHARGE_FOR_A_VARIANT: (f64, f64) = (1.12, 0.2);
+/// How much a statement's time as it is written counts beside its best variant's, by the geometric mean and by total
+/// time. Some users make only the setup, above all where the statements were recorded from a framework.
+pub(crate) const AS_WRITTEN: [f64; 2] = [0.1, 0.5];
+/// A statement keeps this many variants, since each is planned under every set.
+pub(crate) const MAX_VARIANTS: usize = 3;
+/// A route that its statement does not take gets this share of the attention.
+pub(crate) const RUNNER_UP: f64 = 0.4;
+/// A statement that is quicker, or has under this share of the mean weight, is not worth a change to the application.
+pub(crate) const WORTH_A_VARIANT: (f64, f64) = (1.0, 0.05);
+/// A variant that is this many times ahead shapes the choice, and so is tried on other values while the search goes on.
+pub(crate) const RELIED_ON: f64 = 2.0;
+/// A variant's checks take about this many of its runs, and this many milliseconds besides.
+pub(crate) const VETTING_RUNS: (f64, f64) = (20.0, 500.0);
+/// A statement whose variant is far ahead is run as it is written only under the best set; and only in the last check,
+/// if that takes this share of the budget.
+pub(crate) const DEFERRED_SHARE: f64 = 0.01;
+/// A variant's new plan is run where it would be the fastest route at this share of its estimate.
+pub(crate) const VARIANT_SURPRISE: f64 = 0.75;
+
+pub(crate) fn charged_as_variant(ms: f64) -> f64 {
+    ms * CHARGE_FOR_A_VARIANT.0 + CHARGE_FOR_A_VARIANT.1
+}
 
 // Simulated annealing.
 
@@ -125,6 +155,7 @@ pub(crate) const LEAST_BUILD_MS: f64 = 5000.0;
 
 // Sharing out the time. Pairs are the shares of the search's time for the first round and for each later one.
 
+pub(crate) const VARYING: [f64; 2] = [0.14, 0.10];
 pub(crate) const BUILDING: [f64; 2] = [0.15, 0.04];
 pub(crate) const PLANNING: [f64; 2] = [0.08, 0.035];
 pub(crate) const TIMING: [f64; 2] = [0.10, 0.045];
@@ -139,6 +170,8 @@ pub(crate) const CHOICES: (usize, usize) = (5, 2);
 pub(crate) const GRACE: f64 = 0.05;
 /// The last check is given between these shares of the budget.
 pub(crate) const CHECKING: (f64, f64) = (1.0 / 16.0, 0.5);
+/// The variants' checks get at most this share of the time that is left when the search begins.
+pub(crate) const VETTING: f64 = 0.3;
 /// About how often the last check runs a call whose plan has changed, on each side, repairs included.
 pub(crate) const CHECKING_RUNS: f64 = 4.0;
 /// A slower control is run less often than that.

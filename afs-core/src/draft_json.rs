@@ -17,6 +17,7 @@ struct Written {
     #[serde(alias = "rationale")]
     reason: Option<String>,
     transforms: Option<Vec<String>>,
+    statement: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +30,12 @@ enum Statements {
 impl Draft {
     /// Reads a JSON object with any of `setup` (or `sql_commands`), `query`, `settings` and `reason`.
     pub fn from_json(json: &str) -> Result<Self> {
+        Self::with_statement_from_json(json).map(|(_, draft)| draft)
+    }
+
+    /// The same with its `statement`, which is the id of the one that it is for in a workload.
+    #[doc(hidden)]
+    pub fn with_statement_from_json(json: &str) -> Result<(Option<String>, Self)> {
         let unreadable = |cause: String| {
             Error::input(cause)
                 .with_hint(r#"write {"setup": ["CREATE INDEX ..."], "query": "...", "settings": {...}}"#)
@@ -62,7 +69,7 @@ impl Draft {
         if draft.setup.is_empty() && draft.query.is_none() && draft.settings.is_empty() {
             return Err(unreadable("it has no setup, query or settings".to_owned()));
         }
-        Ok(draft)
+        Ok((written.statement.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned)), draft))
     }
 }
 

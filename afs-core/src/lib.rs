@@ -72,6 +72,6 @@ pub use statement::{Application, Call, Settings, Statement, StatementKind};
 pub use trial::{Trial, TrialStatus, Verdict};
 pub use tuning::{
     AdvisedChange, Batching, CounterAge, InnerStatement, Needless, NeedlessIndex, Objective, ParameterSet,
-    SearchEffort, StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
+    SearchEffort, SharedSetting, StatementStatus, StoragePoint, TunedStatement, Tuning, WritePrice,
 };
 pub use workload::{Case, Inner, Outcome, Samples, State, WorkloadStatement};

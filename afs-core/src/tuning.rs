@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Application, Change, DatabaseInfo, Error, Fidelity, ForkInfo, Kind, Measurement, Settings, Statement,
-    TableName, Trial, Verdict,
+    Application, Change, DatabaseInfo, Error, Fidelity, ForkInfo, Kind, Measurement, ModelUse, Prompt,
+    Settings, Statement, TableName, Trial, Verdict,
 };
 
 /// What makes one set of changes better than another.
@@ -165,6 +165,9 @@ pub struct TunedStatement {
     /// Changes that are clearly faster for it than the advice, and that a caller can see. They are in no speedup.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub suggestions: Vec<Trial>,
+    /// What came of the ideas that the user, a model or an outside proposer had for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proposals: Vec<Trial>,
     /// Its batched form, where it is a cheap lookup that makes up much of the calls.
     pub batching: Option<Batching>,
     /// What it pays as a write.
@@ -301,6 +304,24 @@ impl CounterAge {
     }
 }
 
+/// A setting that helps most statements and harms none. It is in the `settings` of each statement that gains by it,
+/// and not in the setup, since it also reaches statements that the workload does not hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SharedSetting {
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+    /// SQL that makes it the default for the workload's roles, or else for the database.
+    pub setup: Vec<String>,
+    /// SQL that takes that back.
+    pub undo: Vec<String>,
+    /// The ids of the statements that are clearly faster with it.
+    pub serves: Vec<String>,
+}
+
 /// How much a search did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -314,6 +335,11 @@ pub struct SearchEffort {
     pub plans_seen: usize,
     /// Those that were run.
     pub plans_timed: usize,
+    /// Rewrites and settings that were run.
+    pub variants_timed: usize,
+    /// The run on the blackboard whose advice it started from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_from: Option<String>,
     /// Why it ended: `converged`, `time_budget` or `stopped`.
     pub ended: String,
 }
@@ -365,6 +391,9 @@ pub struct Tuning {
     pub guessed: bool,
     /// Each change, the one that gives most for its size first.
     pub advice: Vec<AdvisedChange>,
+    /// Settings that can be made once, in place of each statement's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared_settings: Vec<SharedSetting>,
     /// The gain against the storage.
     pub storage_curve: Vec<StoragePoint>,
     /// Every statement.
@@ -383,6 +412,12 @@ pub struct Tuning {
     pub inconclusive: Vec<String>,
     /// Reasons to read the figures with care.
     pub warnings: Vec<String>,
+    /// What each language model was asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub model_use: Vec<ModelUse>,
+    /// Every prompt that was sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<Prompt>,
     /// The file that holds this result.
     pub saved_to: Option<String>,
 }

@@ -53,17 +53,14 @@ impl Squad {
         self.models.is_empty()
     }
 
-    /// The agents of one run, with the strategies that suit its engine.
+    /// The models of one run.
     #[doc(hidden)]
     pub fn muster(&self, engine: Engine) -> Muster {
-        let strategies = Strategy::all(engine);
-        let meter = Arc::new(Meter::new(&self.models, self.token_cap));
-        let count = if self.is_empty() { 0 } else { self.models.len().max(strategies.len()) };
-        let seats = (1..).zip(strategies.iter().cycle().zip((0..self.models.len()).cycle())).take(count);
-        let agents = seats.map(|(worker, (strategy, model))| {
-            Arc::new(Agent::new(worker, strategy, Arc::clone(&meter), model)) as Arc<dyn Proposer>
-        });
-        Muster { agents: agents.collect(), meter }
+        Muster {
+            engine,
+            models: self.models.len(),
+            meter: Arc::new(Meter::new(&self.models, self.token_cap)),
+        }
     }
 
     /// What each strategy is sent in the first round.
@@ -99,14 +96,21 @@ impl Squad {
 
 /// The agents of one run, which share its cap.
 pub struct Muster {
-    agents: Vec<Arc<dyn Proposer>>,
+    engine: Engine,
+    models: usize,
     meter: Arc<Meter>,
 }
 
 impl Muster {
-    /// The agents.
-    pub fn agents(&self) -> &[Arc<dyn Proposer>] {
-        &self.agents
+    /// The agents for one statement, with the strategies that suit the engine.
+    pub fn agents(&self) -> Vec<Arc<dyn Proposer>> {
+        let strategies = Strategy::all(self.engine);
+        let count = if self.models == 0 { 0 } else { self.models.max(strategies.len()) };
+        let seats = (1..).zip(strategies.iter().cycle().zip((0..self.models).cycle())).take(count);
+        let agent = |(worker, (strategy, model))| {
+            Arc::new(Agent::new(worker, strategy, Arc::clone(&self.meter), model)) as Arc<dyn Proposer>
+        };
+        seats.map(agent).collect()
     }
 
     /// What they have used so far.

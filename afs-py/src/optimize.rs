@@ -1,6 +1,5 @@
 //! `afs.optimize`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use afs::{Memory, OptimizeOptions};
@@ -12,7 +11,7 @@ use crate::decide::Scoring;
 use crate::extension::Extension;
 use crate::models::Models;
 use crate::target::{self, TargetOptions};
-use crate::tune::Sources;
+use crate::tune::{Remembering, Sources};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,18 +29,13 @@ struct Request {
     estimate_only: bool,
     show_prompt: bool,
     max_forks: usize,
-    remember: bool,
-    blackboard: Option<PathBuf>,
-    benchmark: Option<String>,
+    memory: Remembering,
     query_name: Option<String>,
 }
 
 impl Request {
     fn options(&self) -> PyResult<OptimizeOptions> {
-        let mut memory = if self.remember { Memory::default() } else { Memory::off() };
-        memory = self.blackboard.iter().fold(memory, Memory::folder);
-        memory = self.benchmark.iter().fold(memory, Memory::benchmark);
-        memory = self.query_name.iter().fold(memory, Memory::query_name);
+        let memory = self.query_name.iter().fold(self.memory.memory(), Memory::query_name);
         let mut options = OptimizeOptions::default()
             .application(self.target.application())
             .params(self.params.clone())

@@ -69,7 +69,7 @@ fn workload(statements: usize) -> Selection {
         StatementOptions {
             calls: rng.random_range(1.0_f64..1000.0),
             cases: vec![(1.0, plans)],
-            upkeep: Vec::new(),
+            ..Default::default()
         }
     };
     let statements: Vec<StatementOptions> = (0..statements).map(statement).collect();

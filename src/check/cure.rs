@@ -57,7 +57,7 @@ impl Checker<'_> {
         evidence.inner = inner_statements(session, &call, ms, reach, &evidence.catalog).await?;
         (evidence.plan, evidence.statement) = (subject.baseline.plan.clone(), call.statement);
         evidence.kinds.clone_from(&options.kinds);
-        let mut search = Search::new(Field::new(&options, &[]), &options, &evidence, started).skimming();
+        let mut search = Search::new(Field::new(&options, &[]), &options, &evidence, started).skimming(ms);
         let decision = search.run(&mut [Runner::new(&mut self.bench, subject, &evidence.catalog)]).await?;
         Ok(search.field.winner(&decision).cloned())
     }

@@ -15,6 +15,8 @@ use std::path::PathBuf;
 use afs_blackboard::{Blackboard, Entry, benchmark_for_database};
 use afs_core::{Background, DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
 
+#[cfg(feature = "postgres")]
+pub(crate) use self::lessons::Advised;
 use crate::StateDir;
 
 /// Where a run reads its lessons and records its trials. Entries hold the SQL with its literals.
@@ -83,6 +85,25 @@ impl Memory {
         }
     }
 
+    /// What won last for each of a workload's statements, which are given by id and text. The newest comes first.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn recall_advice(
+        &self,
+        state: Option<&StateDir>,
+        database: &DatabaseInfo,
+        statements: Vec<(String, String)>,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Advised> {
+        let Some((board, benchmark)) = self.place(state, database) else { return Vec::new() };
+        let engine = database.engine;
+        off_thread(move || lessons::recall_advice(&board, engine, &benchmark, &statements))
+            .await
+            .unwrap_or_else(|error| {
+                warnings.push(format!("The blackboard's lessons were not used: {error}"));
+                Vec::new()
+            })
+    }
+
     /// What a language model is shown of the blackboard.
     pub(crate) async fn background(
         &self,
@@ -107,6 +128,21 @@ impl Memory {
             let failure = self.append(state, &result.database, entries).await;
             result.warnings.extend(failure);
         }
+    }
+
+    /// The same for a workload's statements, each with its id.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn record_tuning(
+        &self,
+        state: Option<&StateDir>,
+        runs: &[(String, Optimization)],
+        result: &mut afs_core::Tuning,
+    ) {
+        let entries = |benchmark: &str| {
+            runs.iter().flat_map(|(id, run)| entries::of_run(run, benchmark, Some(id))).collect()
+        };
+        let failure = self.append(state, &result.database, entries).await;
+        result.warnings.extend(failure);
     }
 
     /// The same for each statement that a check found to change.

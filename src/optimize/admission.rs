@@ -8,14 +8,21 @@ use afs_sql::index_limits::new_failure;
 use super::field::Origin;
 use super::simplify::{draft_of, remove_change};
 
-pub(super) struct Offer {
+pub(crate) struct Offer {
     pub(super) proposer: String,
     pub(super) origin: Origin,
     pub(super) draft: Draft,
 }
 
+impl Offer {
+    /// What the blackboard remembers.
+    pub(crate) fn recalled(draft: Draft) -> Self {
+        Self { proposer: "blackboard".to_owned(), origin: Origin::RECALLED, draft }
+    }
+}
+
 /// Nothing where the database already has all that it proposes.
-pub(super) fn admit(offer: &Offer, evidence: &Evidence) -> Option<Trial> {
+pub(crate) fn admit(offer: &Offer, evidence: &Evidence) -> Option<Trial> {
     let mut draft = offer.draft.clone();
     if !offer.origin.built_in {
         (draft.proof, draft.estimated_bytes) = (None, None);

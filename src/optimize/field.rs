@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afs_consensus::Decision;
-use afs_core::{Draft, Evidence, Progress, Proposal, Proposer, Result, Trial};
+use afs_core::{Draft, Evidence, Progress, Proposer, Result, Trial};
 use afs_llm::Squad;
 use futures_util::FutureExt;
 
@@ -30,13 +30,20 @@ pub(super) struct Origin {
     pub(super) is_users: bool,
 }
 
+impl Origin {
+    pub(super) const RECALLED: Self = Self { precedence: u32::MAX, built_in: true, is_users: false };
+}
+
+/// Trims a trial, and says whether it is to be entered. It is told whether the trial is a rule's.
+type Filter = Box<dyn Fn(&mut Trial, bool) -> bool + Send + Sync>;
+
 pub(crate) struct Field {
     pub(crate) trials: Vec<Trial>,
     /// One for each trial.
     pub(super) origins: Vec<Origin>,
     /// For each trial whose indexes have been looked at, the trials of their forms that take every row.
     pub(super) safer_forms: BTreeMap<usize, Vec<usize>>,
-    pub(super) warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
     /// The names of the proposers that failed, and have brought nothing since.
     pub(super) failed: BTreeSet<String>,
     /// Nobody is asked for anything.
@@ -46,8 +53,11 @@ pub(crate) struct Field {
     rules: Vec<Arc<dyn Proposer>>,
     /// Each trial's place, by what it does.
     seen: BTreeMap<String, usize>,
-    /// Trims a proposal, and says whether it is to be tried.
-    filter: fn(&mut Proposal) -> bool,
+    /// What has gained before, and is tried again first.
+    known: Vec<Trial>,
+    filter: Filter,
+    /// Whether the leader is tried with each part left out.
+    simplifies: bool,
     progress: Progress,
 }
 
@@ -64,14 +74,45 @@ impl Field {
             outside: [&options.proposers[..], agents].concat(),
             rules: afs_propose::builtin(&options.kinds).into_iter().map(Arc::from).collect(),
             seen: BTreeMap::new(),
-            filter: |_| true,
+            known: Vec::new(),
+            filter: Box::new(|_, _| true),
+            simplifies: true,
             progress: options.progress.clone(),
         }
     }
 
     #[cfg(feature = "postgres")]
-    pub(crate) fn only(self, filter: fn(&mut Proposal) -> bool) -> Self {
-        Self { filter, ..self }
+    pub(crate) fn only(self, filter: impl Fn(&mut Trial, bool) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Box::new(filter), ..self }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn without_simplifying(self) -> Self {
+        Self { simplifies: false, ..self }
+    }
+
+    /// Has the rules build on a trial that gained in another state.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn starting_from(&mut self, earlier: &Trial) {
+        let mut trial = Trial::new(earlier.proposal.clone(), 0);
+        (trial.verdict, trial.verdict_reason) = (earlier.verdict, earlier.verdict_reason.clone());
+        self.known.push(trial);
+    }
+
+    /// Whether the rules have anything to try in their first round. Nothing is entered.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn has_ideas(&mut self, evidence: &Evidence, limit: Duration) -> bool {
+        let offers = self.offers(evidence, &Precedents::new(evidence), limit).await;
+        offers
+            .iter()
+            .filter_map(|offer| admit(offer, evidence))
+            .any(|mut trial| (self.filter)(&mut trial, true))
+    }
+
+    /// The trials of what did not come from the rules.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn outside_trials(&self) -> impl Iterator<Item = &Trial> {
+        self.trials.iter().zip(&self.origins).filter(|(_, origin)| !origin.built_in).map(|(trial, _)| trial)
     }
 
     /// Asks no model and no other proposer from here on.
@@ -91,12 +132,15 @@ impl Field {
         if !self.outside.is_empty() && evidence.round < Squad::ROUNDS {
             self.progress.step(format!("Asking for proposals, round {}", evidence.round + 1));
         }
+        for trial in std::mem::take(&mut self.known) {
+            self.enter(trial, Origin::RECALLED);
+        }
         let precedents = Precedents::new(evidence);
         let mut entries = Vec::new();
         let mut offered = BTreeSet::new();
         for offer in self.offers(evidence, &precedents, limit).await {
             if let Some(mut trial) = admit(&offer, evidence)
-                && (self.filter)(&mut trial.proposal)
+                && (self.filter)(&mut trial, offer.origin.built_in)
                 && offered.insert(effect(&trial))
             {
                 let place = (precedents.place(&trial.proposal), offer.origin.built_in);
@@ -121,7 +165,7 @@ impl Field {
         let mut trial = admit(&Offer { proposer, origin, draft }, evidence)?;
         trial.round = self.trials[of].round;
         trial.proposal.authorship = self.trials[of].proposal.authorship.clone();
-        (self.filter)(&mut trial.proposal).then(|| self.enter(trial, origin))
+        (self.filter)(&mut trial, origin.built_in).then(|| self.enter(trial, origin))
     }
 
     /// The place of the trial that does this, which is added if there is none.
@@ -139,8 +183,8 @@ impl Field {
             self.trials.iter().filter_map(Trial::gain).any(|gain| gain.after_ms < FAST_ENOUGH_MS);
         let outside = self.outside.iter().map(|proposer| (proposer.clone(), false));
         let rules = self.rules.iter().filter(|_| !fast_enough).map(|proposer| (proposer.clone(), true));
-        let simplifier =
-            (!evidence.kinds.is_empty()).then(|| (Arc::new(Simplifier) as Arc<dyn Proposer>, true));
+        let simplifier = (self.simplifies && !evidence.kinds.is_empty())
+            .then(|| (Arc::new(Simplifier) as Arc<dyn Proposer>, true));
         let proposers: Vec<_> = outside.chain(rules).chain(simplifier).collect();
         let known = Arc::new((evidence.clone(), self.trials.clone()));
         let asked: Vec<_> = proposers
@@ -180,11 +224,10 @@ impl Field {
             }
         }
         if evidence.round == 0 {
-            let origin = Origin { precedence: u32::MAX, built_in: true, is_users: false };
             let by_rules: Vec<_> =
                 offers.iter().filter(|offer| offer.origin.built_in).map(|offer| &offer.draft).collect();
             let again = precedents.winners(&by_rules).into_iter();
-            offers.extend(again.map(|draft| Offer { proposer: "blackboard".to_owned(), origin, draft }));
+            offers.extend(again.map(Offer::recalled));
         }
         offers
     }

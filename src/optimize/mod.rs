@@ -20,7 +20,6 @@ mod survey;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use afs_bench::Bench;
 use afs_core::{
     Application, Call, Case, FORMAT_VERSION, ForkRequest, Inner, Optimization, Result, TableName,
     TrialStatus, WorkloadStatement,
@@ -28,7 +27,11 @@ use afs_core::{
 
 use futures_util::future::try_join_all;
 
+#[cfg(feature = "postgres")]
+pub(crate) use self::admission::{Offer, admit};
 pub(crate) use self::field::Field;
+#[cfg(feature = "postgres")]
+pub(crate) use self::form::{Lenience, planned_call};
 use self::neighbours::Neighbours;
 pub use self::options::OptimizeOptions;
 pub(crate) use self::runner::{Runner, Step, Subject};
@@ -37,7 +40,7 @@ pub(crate) use self::suggestions::worth_showing;
 use self::survey::Survey;
 use crate::distinct_values::count_distinct;
 use crate::empty_tables::empty_tables;
-use crate::forks::left_behind;
+use crate::forks::{left_behind, open_benches};
 use crate::inner::inner_statements;
 use crate::{StateDir, Target, bounds, request};
 
@@ -92,7 +95,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     }
 
     let muster = options.squad.muster(survey.evidence.engine);
-    let field = Field::new(options, muster.agents());
+    let field = Field::new(options, &muster.agents());
     if options.estimate_only {
         estimate(&mut result, &survey, field, options).await;
     } else {
@@ -140,7 +143,7 @@ async fn measure(
     options: &OptimizeOptions,
     started: Instant,
 ) -> Result<()> {
-    let (provider, call) = (target.forks()?, main.call.clone());
+    let call = main.call.clone();
     let neighbours = Neighbours::read(&*target.source()?, &result.statement, &survey.reach, options).await?;
     let statement = WorkloadStatement {
         application: result.application.clone(),
@@ -156,14 +159,7 @@ async fn measure(
     }
     (request.application, request.progress) = (result.application.clone(), options.progress.clone());
     request.calls = vec![call.clone()];
-    let forks = if provider.separate_machines() { options.max_forks } else { 1 };
-    if forks < options.max_forks {
-        result
-            .warnings
-            .push("One fork was used: forks that share a machine would disturb each other's times.".into());
-    }
-    let opening: Vec<_> = (0..forks).map(|_| Bench::open(provider.clone(), request.clone())).collect();
-    let mut benches = try_join_all(opening).await?;
+    let mut benches = open_benches(target, request, options.max_forks, &mut result.warnings).await?;
     let started = bounds::budget_start(started, options.time_budget);
     options.progress.step("Measuring the statement as it is");
     let measuring: Vec<_> =

@@ -16,6 +16,7 @@ use afs_sql::Mode;
 use afs_verify::{Check, Finding};
 use futures_util::FutureExt;
 
+use super::form::Lenience;
 use super::neighbours::Neighbours;
 use crate::parameters::OtherValues;
 
@@ -104,9 +105,10 @@ pub(crate) struct Runner<'a> {
     pub subject: Subject,
     pub catalog: &'a Catalog,
     /// What the rules were told, where they take part.
-    pub(super) evidence: Option<Evidence>,
+    pub evidence: Option<Evidence>,
     /// Absent until a finalist needs them.
-    pub(super) other_values: Option<OtherValues>,
+    pub other_values: Option<OtherValues>,
+    pub lenience: Option<Lenience>,
     pub(super) neighbours: Neighbours,
     /// The first trial that was timed with each plan.
     timed_plans: BTreeMap<String, String>,
@@ -116,8 +118,8 @@ pub(crate) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(bench: &'a mut Bench, subject: Subject, catalog: &'a Catalog) -> Self {
-        let (evidence, other_values, neighbours, timed_plans, lost) = Default::default();
-        Self { bench, subject, catalog, evidence, other_values, neighbours, timed_plans, lost }
+        let (evidence, other_values, lenience, neighbours, timed_plans, lost) = Default::default();
+        Self { bench, subject, catalog, evidence, other_values, lenience, neighbours, timed_plans, lost }
     }
 
     /// Takes a step, and again on new sessions if it is interrupted.

@@ -42,10 +42,15 @@ const SUITE: f64 = 0.1;
 const ANSWER: f64 = 0.1;
 /// For searching beside a rule's proof.
 const SECOND_GUARD: f64 = 0.04;
+/// Among many statements, a rule's proposal is cut off at this many times the best time so far, plus this many
+/// milliseconds for a first run's extra work.
+const TO_BEAT: (f64, f64) = (1.2, 8.0);
 pub(super) const OUT_OF_TIME: &str = "the time budget ran out";
 
 pub(crate) struct Search<'a> {
     pub field: Field,
+    /// The time that went to waiting for models.
+    pub waited: Duration,
     terms: Terms<'a>,
     repairs: usize,
     has_had_finalist: bool,
@@ -59,18 +64,21 @@ struct Terms<'a> {
     reserve_ms: AtomicU64,
     /// It is one of many statements, so it is screened more cheaply, has other time for its finalists, and runs no suite.
     skims: bool,
+    /// There, the microseconds that a rule's proposal has to beat.
+    to_beat_us: AtomicU64,
 }
 
 impl<'a> Search<'a> {
     pub fn new(field: Field, options: &'a OptimizeOptions, evidence: &'a Evidence, started: Instant) -> Self {
         let (deadline, reserve_ms) = (started + options.time_budget, AtomicU64::new(RESERVE.0 as u64));
-        let terms = Terms { options, evidence, deadline, reserve_ms, skims: false };
-        Self { field, terms, repairs: 0, has_had_finalist: false }
+        let terms = Terms { options, evidence, deadline, reserve_ms, skims: false, to_beat_us: 0.into() };
+        Self { field, waited: Duration::ZERO, terms, repairs: 0, has_had_finalist: false }
     }
 
     #[cfg(feature = "postgres")]
-    pub fn skimming(mut self) -> Self {
+    pub fn skimming(mut self, to_beat_ms: f64) -> Self {
         (self.terms.skims, self.terms.reserve_ms) = (true, 0.into());
+        self.terms.to_beat_us = ((1000.0 * to_beat_ms) as u64).into();
         self
     }
 
@@ -112,6 +120,7 @@ impl<'a> Search<'a> {
             self.field.gather(&evidence, self.terms.remaining() / 2).await;
             if has_models {
                 self.terms.deadline += asked.elapsed();
+                self.waited += asked.elapsed();
             }
             let entries = self.field.trials.iter_mut().zip(self.field.origins.iter().copied());
             let queue = Mutex::new(entries.enumerate().skip(known));
@@ -360,8 +369,17 @@ impl Terms<'_> {
             runner.take(trial, Step::EntryLengths).await?;
         }
         if trial.status == TrialStatus::Untried {
-            let effort = if self.skims { Effort::SKIM } else { Effort::SCREEN };
+            let to_beat_ms = self.to_beat_us.load(Ordering::Relaxed) as f64 / 1000.0;
+            let effort = match self.skims && origin.built_in {
+                true => Effort::SKIM.within(duration(TO_BEAT.0 * to_beat_ms + TO_BEAT.1)),
+                false => Effort::SCREEN,
+            };
             runner.take(trial, Step::Screen(effort, origin.built_in)).await?;
+            // What needs an index may not get it.
+            let is_free = trial.proposal.changes.is_empty() && trial.proposal.difference.is_none();
+            if let Some(gain) = trial.gain().filter(|_| is_free && origin.built_in) {
+                self.to_beat_us.fetch_min((1000.0 * gain.after_ms) as u64, Ordering::Relaxed);
+            }
         }
         if trial.proposal.difference.is_some() && trial.status == TrialStatus::Measured {
             if trial.measurement.as_ref().is_some_and(Measurement::is_promising) {

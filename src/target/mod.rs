@@ -144,7 +144,7 @@ impl Target {
                 "{what} works only on PostgreSQL, and {file} is a DuckDB file"
             ))
             .with_hint(
-                "optimize, verify, forks and blackboard replay take one; run their advice in DuckDB yourself",
+                "optimize, tune, verify, forks and blackboard replay take one; run their advice in DuckDB yourself",
             )),
         }
     }

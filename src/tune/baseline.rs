@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use afs_bench::{Effort, Runs, is_statements_fault, or_nothing, within_limit};
 use afs_consensus::search::{CasePlans, KnownPlan, Model, Set, StatementPlans, Testbed, Time};
-use afs_core::units::{duration, milliseconds};
+use afs_core::units::milliseconds;
 use afs_core::{Case, Evidence, Inner, Operator, Outcome, QueryExecutor, Result, State};
 
 use super::candidates::ANALYSED_BELOW_MS;
@@ -141,6 +141,7 @@ impl<'a> Tuner<'a> {
         }
         // Calls that do ten times the recorded work can stand for no more than a tenth of the real ones.
         let excess = statement.fidelity.and_then(|it| Some(it.on_fork.pages? / it.recorded.pages?.max(1.0)));
+        evidence.engine = self.survey.database.engine;
         (evidence.statement, evidence.catalog) = (call.statement.clone(), admitted.catalog.clone());
         (evidence.kinds, evidence.fixed_values) =
             (self.options.kinds.clone(), self.options.only_these_values);
@@ -151,14 +152,16 @@ impl<'a> Tuner<'a> {
             indexes_today: (evidence.inner.iter().map(|inner| &inner.plan).chain([&evidence.plan]))
                 .flat_map(|plan| plan.nodes().filter_map(|node| node.index.clone()))
                 .collect(),
+            plan_today: evidence.plan.clone(),
             analysed: cases[0].plans[0].shape,
             planning_ms: evidence.plan.planning_ms.unwrap_or(0.0),
             statement,
             evidence,
             is_bulk,
             price: None,
-            rewrite: None,
-            suggestions: Vec::new(),
+            variant: None,
+            history: Default::default(),
+            passed: Default::default(),
             others: None,
             other_sets: Vec::new(),
             other_sets_under: Vec::new(),
@@ -183,11 +186,12 @@ impl<'a> Tuner<'a> {
     pub async fn prolong_baselines(&mut self, model: &mut Model, until: f64) -> Result<()> {
         let is_cured = |at: &usize| {
             let first = model.statements[*at].checked.as_ref().map(|checked| &checked.outcomes[0]);
+            let first = self.statements[*at].variant.as_ref().map(|it| &it.outcomes[0]).or(first);
             matches!(first, Some(Outcome::Measured(it)) if it.lower_bound && !it.upper_bound)
                 && !model.statements[*at].is_write
         };
         let (cured, advised): (Vec<_>, _) =
-            ((0..self.statements.len()).filter(is_cured).collect(), model.advised());
+            ((0..self.statements.len()).filter(is_cured).collect(), model.chosen.clone());
         for (position, at) in cured.iter().copied().enumerate() {
             let timeout = self.options.call_timeout(self.left(until) / (cured.len() - position + 1) as u32);
             let (measured, plans) = (&self.statements[at], &mut model.statements[at]);
@@ -201,15 +205,23 @@ impl<'a> Tuner<'a> {
                 (case.baseline.take(), Self::enter(&mut self.bench, measured, &states[0].hidden).await?);
             case.call.timeout = timeout;
             // Under new statistics it can no longer be run as it was.
-            if or_nothing(today(session, &mut self.pace, &mut case, false).await)?.is_some()
-                && case.baseline.as_ref().map(|it| it.0) == was.map(|it| it.0)
-                && let Some(checked) = &mut plans.checked
-                && let outcome @ Outcome::Measured(_) = self
-                    .bench
-                    .compare(&measured.statement, &case, states.each_ref(), &Effort::assess(duration(0.0)))
-                    .await?
+            if or_nothing(today(session, &mut self.pace, &mut case, false).await)?.is_none()
+                || case.baseline.as_ref().map(|it| it.0) != was.map(|it| it.0)
             {
-                checked.outcomes[0] = outcome;
+                continue;
+            }
+            let Measured { statement, variant, .. } = &mut self.statements[at];
+            let as_written = plans.checked.iter_mut().map(|it| (states[1].clone(), &mut it.outcomes[0]));
+            let varied =
+                variant.iter_mut().map(|it| (states[1].with(&it.trial.proposal), &mut it.outcomes[0]));
+            for (state, known) in as_written.chain(varied) {
+                let effort = Effort::assess(Duration::ZERO);
+                if matches!(known, Outcome::Measured(it) if !it.upper_bound)
+                    && let outcome @ Outcome::Measured(_) =
+                        self.bench.compare(statement, &case, [&states[0], &state], &effort).await?
+                {
+                    *known = outcome;
+                }
             }
         }
         Ok(())

@@ -48,7 +48,7 @@ impl Tuner<'_> {
                 continue;
             }
             self.step(format!("Measuring {} in batches", row.id));
-            let session = Self::enter(&mut self.bench, measured, &plans.hidden(&model.advised())).await?;
+            let session = Self::enter(&mut self.bench, measured, &plans.hidden(&model.chosen)).await?;
             let batching = measure(session, &measured.statement.cases[0].call, lookup, row.calls / all_calls);
             row.batching = or_nothing(batching.await)?.flatten();
         }

@@ -164,7 +164,7 @@ impl Tuner<'_> {
     }
 
     /// `None` where the statement cannot touch the candidate's table.
-    fn effect(&self, measured: &Measured<'_>, candidate: &BuiltIndex) -> Option<Effect> {
+    pub fn effect(&self, measured: &Measured<'_>, candidate: &BuiltIndex) -> Option<Effect> {
         let (catalog, reach, index) =
             (&measured.evidence.catalog, &measured.statement.reach, &candidate.index);
         let tables = || reach.tables.iter().filter_map(|name| catalog.table(name));

@@ -60,7 +60,7 @@ impl Tuner<'_> {
         let until = (deadline + share_ms * (1.0 - MEASURING)).max(self.now_ms() + share_ms * MEASURING);
         let (mut users, mut calls) = (Users::default(), Vec::new());
         users.unmeasured.extend(self.skipped.iter().map(|row| (row.id.clone(), row.statement.sql.clone())));
-        drops.advised = model.advised().iter().map(|at| self.candidates[*at].index.clone()).collect();
+        drops.advised = model.chosen.iter().map(|at| self.candidates[*at].index.clone()).collect();
         for at in 0..self.statements.len() {
             let is_late = self.is_past(until);
             self.count_scans(at, drops, &mut users);
@@ -176,7 +176,7 @@ impl Tuner<'_> {
         users: &mut Users,
     ) -> Result<Vec<Guarded>> {
         let (measured, plans) = (&mut self.statements[at], &model.statements[at]);
-        let setup = State::hiding(plans.hidden(&model.advised()));
+        let setup = State::hiding(plans.hidden(&model.chosen));
         let session = Self::enter(&mut self.bench, measured, &setup.hidden).await?;
         let mut cases = if other_values { Vec::new() } else { measured.statement.cases.clone() };
         if other_values && !measured.is_bulk && !self.options.only_these_values {
@@ -189,8 +189,7 @@ impl Tuner<'_> {
         }
         let near: Vec<_> =
             drops.usage.indexes.iter().filter(|(_, it)| measured.can_touch(&it.index.table, drops)).collect();
-        let rewritten =
-            measured.rewrite.iter().map(|it| State { changes: Vec::new(), ..setup.with(&it.trial.proposal) });
+        let rewritten = measured.variant.iter().map(|it| setup.with(&it.trial.proposal));
         let mut note = |plan: &Plan, state: &State| {
             let noted = if *state == setup { &mut users.planned } else { &mut users.rewritten };
             let scanned =
@@ -255,7 +254,7 @@ impl Tuner<'_> {
 
     /// Puts a statement's figures under the whole advice in place of those under the rest.
     async fn measure_without(&mut self, model: &mut Model, at: usize, gone: &Set) -> Result<()> {
-        let (advised, plans) = (model.advised(), &mut model.statements[at]);
+        let (advised, plans) = (model.chosen.clone(), &mut model.statements[at]);
         let hidden = [plans.hidden(&Set::new()), &plans.hidden(&advised) | gone];
         self.step(format!("Measuring {} afresh, with the drops", plans.id));
         self.statements[at].other_sets.clear();

@@ -8,8 +8,8 @@ use afs_consensus::search::{CasePlans, Model, Set, Testbed};
 use afs_core::{Change, Gain, Kind, Outcome, Proposal, Result, State, Trial, Verdict};
 
 use super::baseline::today;
-use super::rewrites::unmeasured;
 use super::tuner::Tuner;
+use super::variants::unmeasured;
 use crate::OptimizeOptions;
 use crate::distinct_values::count_distinct;
 use crate::optimize::{Field, Runner, Step, Subject};
@@ -115,7 +115,9 @@ impl Tuner<'_> {
 
     pub fn touched_by(&self, proposal: &Proposal) -> Vec<usize> {
         let is_touched = |at: &usize| {
-            proposal.changes.iter().any(|change| self.statements[*at].statement.reach.meets(change))
+            let measured = &self.statements[*at];
+            measured.variant.is_none()
+                && proposal.changes.iter().any(|change| measured.statement.reach.meets(change))
         };
         (0..self.statements.len()).filter(is_touched).collect()
     }

@@ -1,15 +1,27 @@
 //! What to tune, and what a caller can choose about the run.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use afs_core::{Application, Error, Kind, Objective, Progress, Result, Stop};
+use afs_core::{Application, Draft, Error, Kind, Objective, Progress, Proposer, Result, Stop};
+use afs_llm::Squad;
 use serde_json::Value;
 
-use crate::{OptimizeOptions, StateDir, bounds};
+use crate::{Memory, OptimizeOptions, StateDir, bounds};
+
+/// An idea of the caller's.
+#[derive(Clone)]
+pub(super) struct Given {
+    pub proposer: String,
+    /// The id of the statement that it is for.
+    pub statement: Option<String>,
+    pub draft: Draft,
+}
 
 /// The options of [`tune`](crate::tune()).
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct TuneOptions {
     pub(crate) application: Application,
     pub(super) params: BTreeMap<String, Vec<Vec<Option<String>>>>,
@@ -20,6 +32,11 @@ pub struct TuneOptions {
     pub(crate) time_budget: Duration,
     pub(super) statement_timeout: Option<Duration>,
     pub(super) top: Option<usize>,
+    pub(super) given: Vec<Given>,
+    pub(super) proposers: Vec<Arc<dyn Proposer>>,
+    pub(super) squad: Squad,
+    pub(super) max_forks: usize,
+    pub(super) memory: Memory,
     pub(super) stop: Stop,
     pub(super) state: Option<StateDir>,
     pub(crate) progress: Progress,
@@ -37,10 +54,22 @@ impl Default for TuneOptions {
             time_budget: Duration::from_secs(600),
             statement_timeout: None,
             top: None,
+            given: Vec::new(),
+            proposers: Vec::new(),
+            squad: Squad::default(),
+            max_forks: 1,
+            memory: Memory::default(),
             stop: Stop::default(),
             state: Some(StateDir::default()),
             progress: Progress::default(),
         }
+    }
+}
+
+impl fmt::Debug for TuneOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("TuneOptions");
+        options.field("kinds", &self.kinds).field("time_budget", &self.time_budget).finish_non_exhaustive()
     }
 }
 
@@ -133,6 +162,51 @@ impl TuneOptions {
     #[must_use]
     pub fn top(mut self, statements: usize) -> Self {
         self.top = Some(statements.max(1));
+        self
+    }
+
+    /// Adds an idea of the caller's, shown under the name `proposer`: indexes, a rewrite or settings. `statement` is the id
+    /// of the one that it is for. With none, its indexes join the candidates and its settings are tried on each statement.
+    #[must_use]
+    pub fn proposal(mut self, proposer: impl Into<String>, statement: Option<&str>, draft: Draft) -> Self {
+        self.given.push(Given { proposer: proposer.into(), statement: statement.map(str::to_owned), draft });
+        self
+    }
+
+    /// Like [`proposal`](Self::proposal), from a JSON object with `statement`, `setup`, `query` and `settings`.
+    pub fn proposal_json(self, proposer: impl Into<String>, json: &str) -> Result<Self> {
+        let proposer = proposer.into();
+        let (statement, draft) =
+            Draft::with_statement_from_json(json).map_err(|error| error.context(&proposer))?;
+        Ok(self.proposal(proposer, statement.as_deref(), draft))
+    }
+
+    /// Adds a source of ideas, which is asked about the statements that are still slow halfway through the search.
+    #[must_use]
+    pub fn proposer(mut self, proposer: Arc<dyn Proposer>) -> Self {
+        self.proposers.push(proposer);
+        self
+    }
+
+    /// Language models that are asked in the same way, under one cap on their tokens. Time spent waiting for them is not
+    /// counted against the time budget.
+    #[must_use]
+    pub fn squad(mut self, squad: Squad) -> Self {
+        self.squad = squad;
+        self
+    }
+
+    /// Spreads the trials of rewrites and settings over this many forks, where each has a machine of its own.
+    #[must_use]
+    pub fn max_forks(mut self, forks: usize) -> Self {
+        self.max_forks = forks.max(1);
+        self
+    }
+
+    /// Where the search's start comes from and its trials go; by default the blackboard in the state folder.
+    #[must_use]
+    pub fn memory(mut self, memory: Memory) -> Self {
+        self.memory = memory;
         self
     }
 

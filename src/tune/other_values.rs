@@ -9,21 +9,22 @@ use afs_core::{Measurement, Outcome, Result, State};
 
 use super::baseline::today;
 use super::tuner::Tuner;
+use crate::optimize::planned_call;
 use crate::parameters::OtherValues;
 use crate::workload::naming;
 
-const ALLOWANCE: Duration = Duration::from_millis(100);
+const ALLOWANCE: Duration = Duration::from_millis(40);
 /// However late it is, other values are given this many times the statement's own time, plus this long.
 const PATIENCE: (f64, Duration) = (2.0, Duration::from_millis(300));
 /// An index that serves the calls of a whole workload is not given up for a loss under this, on a call that nobody made.
-const SLIGHT: f64 = 1.5;
+pub(super) const SLIGHT: f64 = 1.5;
 
 impl Tuner<'_> {
     /// Tries other values on each statement that the set may serve, and has not met them under it. The quickest go
     /// first, since they have most to lose. A call that is harmed joins the search as one that only has to come to no
     /// harm. Returns whether any did.
     pub async fn try_other_values(&mut self, model: &mut Model, until: f64) -> Result<bool> {
-        let (advised, mut found) = (model.advised(), false);
+        let (advised, mut found) = (model.chosen.clone(), false);
         let changes: Vec<_> =
             advised.iter().flat_map(|at| self.candidates[*at].proposal.changes.clone()).collect();
         let mut due = self.not_tried_on_other_values(model);
@@ -53,14 +54,19 @@ impl Tuner<'_> {
                     continue;
                 }
                 case.call.timeout = case.call.timeout.min(limit);
-                let outcome =
-                    self.bench.compare(&planned, &case, states.each_ref(), &Effort::guard(ALLOWANCE)).await?;
-                let is_slight =
-                    matches!(&outcome, Outcome::Measured(it) if !it.upper_bound && it.speedup * SLIGHT > 1.0);
-                if is_slight || !outcome.may_harm() {
-                    measured
-                        .other_sets
-                        .extend(matches!(outcome, Outcome::Measured(_)).then(|| outcome.for_set(&case)));
+                let key = planned_call(&mut self.bench, &planned, &case, &states[1]).await?;
+                if let Some(known) = key.and_then(|key| measured.passed.get(&key)) {
+                    measured.other_sets.extend(known.clone());
+                    continue;
+                }
+                let outcome = self
+                    .bench
+                    .compare(&planned, &case, states.each_ref(), &Effort::guard(ALLOWANCE).tolerating(SLIGHT))
+                    .await?;
+                if afs_bench::is_within(&outcome, SLIGHT) || !outcome.may_harm() {
+                    let set = matches!(outcome, Outcome::Measured(_)).then(|| outcome.for_set(&case));
+                    measured.passed.extend(key.map(|key| (key, set.clone())));
+                    measured.other_sets.extend(set);
                     continue;
                 }
                 let session = self.bench.enter(&planned.application, &states[0]).await?;
@@ -78,20 +84,20 @@ impl Tuner<'_> {
     }
 
     fn not_tried_on_other_values(&self, model: &Model) -> Vec<usize> {
-        let advised = model.advised();
+        let advised = &model.chosen;
         let is_due = |at: &usize| {
             let (plans, measured) = (&model.statements[*at], &self.statements[*at]);
-            let visible = plans.visible(&advised);
+            let visible = plans.visible(advised);
             let is_new =
                 visible != measured.other_sets_under && visible.iter().any(|it| plans.effects[it].may_serve);
             is_new && !measured.is_bulk && !self.options.only_these_values
         };
-        (0..self.statements.len()).filter(is_due).collect()
+        (0..model.originals().len()).filter(is_due).collect()
     }
 
     /// Names the statements of which it is not known how other values fare.
     pub fn unchecked_values(&self, model: &Model) -> Option<String> {
-        let (due, advised) = (self.not_tried_on_other_values(model), model.advised());
+        let (due, advised) = (self.not_tried_on_other_values(model), model.chosen.clone());
         let is_open = |at: &usize| {
             let mut measurements = self.statements[*at].other_sets.iter().flat_map(|set| &set.measurement);
             // Where the set has only lost indexes since, none is untried.

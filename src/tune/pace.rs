@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use afs_bench::{Arm, Runs, typical, within_limit};
 use afs_consensus::search::Time;
 use afs_core::units::milliseconds;
-use afs_core::{Call, QueryExecutor, Result, Samples, Statement, StatementKind};
+use afs_core::{Call, Engine, QueryExecutor, Result, Samples, Statement, StatementKind};
 
 const YARDSTICK: &str =
     "SELECT pg_catalog.sum(n * 1.1) FROM pg_catalog.generate_series(1, 2000) AS n GROUP BY n % 7";
+const DUCKDB_YARDSTICK: &str = "SELECT sum(n * 1.1) FROM range(50000) AS numbers(n) GROUP BY n % 7";
 const READING: Runs = Runs { most: 1, allowance_ms: 0.0, once_from_ms: f64::MAX };
 const ROUND_TRIPS: Runs = Runs { most: 15, allowance_ms: 100.0, ..READING };
 const LIMIT: Duration = Duration::from_secs(10);
@@ -36,7 +37,8 @@ impl Pace {
         if let Some((_, slowness)) = self.latest.filter(|(taken, _)| taken.elapsed() < FRESH) {
             return Ok(slowness);
         }
-        let call = Call::new(Statement::new(YARDSTICK, StatementKind::Select), LIMIT);
+        let sql = if session.database().engine == Engine::DuckDb { DUCKDB_YARDSTICK } else { YARDSTICK };
+        let call = Call::new(Statement::new(sql, StatementKind::Select), LIMIT);
         let runs =
             if self.first_ms.is_some() { READING } else { Runs { most: 5, allowance_ms: 50.0, ..READING } };
         let ms = fastest(&Arm::new(session, call).sample(runs).await?);

@@ -48,13 +48,11 @@ pub(super) fn account_for_unmeasured(result: &mut Tuning) {
 
 impl Tuner<'_> {
     pub fn report(&self, model: &Model, ending: Ending, round_trip_ms: f64, result: &mut Tuning) {
-        let (advised, both) = (model.advised(), || self.statements.iter().zip(&model.statements));
-        let mut curve = model.selection(1.0, None).curve(&model.chosen);
-        let last = curve.last().map_or(1.0, |(_, speedup)| *speedup);
-        curve.extend(model.pinned.difference(&model.chosen).map(|at| (*at, last)));
+        let (advised, both) = (&model.chosen, || self.statements.iter().zip(&model.statements));
+        let curve = model.selection(1.0, None).curve(advised);
         // A stored column goes with the rewrite that reads it.
         let is_idle =
-            |kept, served: &[usize]| stores_columns(kept) && self.statements[served[0]].rewrite.is_none();
+            |kept, served: &[usize]| stores_columns(kept) && self.statements[served[0]].variant.is_none();
         let lasting = || self.lasting.iter().filter(|(kept, _, served)| !is_idle(kept, served));
         for (proposal, built, served) in lasting() {
             result.bytes += if stores_columns(proposal) { built.bytes } else { 0 };
@@ -70,7 +68,7 @@ impl Tuner<'_> {
             let served =
                 both().filter(|(it, plans)| it.uses(plans).contains(&at) && !it.never_finished(plans));
             let mut advice = advice(result, &candidate.proposal, candidate.built, served.map(|(it, _)| it));
-            let maintaining = model.statements.iter().filter(|plans| plans.upkeep(&own).next().is_some());
+            let maintaining = model.originals().iter().filter(|plans| plans.upkeep(&own).next().is_some());
             advice.maintained_by = maintaining.map(|plans| plans.id.clone()).collect();
             result.bytes += advice.bytes;
             let mut point = StoragePoint::default();
@@ -104,12 +102,13 @@ impl Tuner<'_> {
         result.statements.sort_by_key(|row| order.get(&row.id).copied().unwrap_or(usize::MAX));
 
         (result.needless_indexes, result.fork) =
-            (self.needless_indexes(&advised), Some(self.bench.fork().clone()));
+            (self.needless_indexes(advised), Some(self.bench.fork().clone()));
         let plans = || model.statements.iter().flat_map(|it| &it.cases).flat_map(|case| &case.plans);
         let search = &mut result.search;
         (search.indexes_built, search.indexes_screened) = (self.candidates.len(), self.screened);
         (search.plans_seen, search.plans_timed) =
             (plans().count(), plans().filter(|it| it.time != Time::Unknown).count());
+        (search.variants_timed, search.started_from) = (self.variants_timed, self.started_from.clone());
         search.ended.push_str(match ending {
             Ending::Converged => "converged",
             Ending::TimeBudget => "time_budget",
@@ -118,6 +117,13 @@ impl Tuner<'_> {
         result
             .warnings
             .extend(self.bench.fork().warnings.iter().cloned().chain(self.unchecked(model, &tables)));
+        result.warnings.extend(self.warnings.iter().cloned());
+        for (at, proposer) in self.given_indexes.iter().filter(|(at, _)| !advised.contains(at)) {
+            let title = afs_sql::describe(&Change::Index(self.candidates[*at].index.clone()));
+            result
+                .warnings
+                .push(format!("The index {title} of {proposer} was tried, and did not earn a place."));
+        }
         for advice in &result.advice {
             result.warnings.extend(advice.warnings.iter().map(|warning| format!("{}: {warning}", advice.id)));
         }
@@ -143,7 +149,7 @@ impl Tuner<'_> {
         let is_open = |(it, plans): &(&Measured, &StatementPlans)| {
             let mut outcomes = plans.checked.iter().flat_map(|checked| &checked.outcomes);
             !it.uses(plans).is_empty()
-                && it.rewrite.is_none()
+                && it.variant.is_none()
                 && !plans.is_write
                 && outcomes.any(|outcome| matches!(outcome, Outcome::Measured(it) if it.leaves_harm_open()))
         };
@@ -253,25 +259,26 @@ impl Measured<'_> {
             .checked
             .iter()
             .flat_map(|it| parameter_set(&self.statement.cases[0], &it.outcomes[0]).measurement);
-        self.rewrite.is_none() && first.take(1).any(|measured| measured.is_unknown())
+        self.variant.is_none() && first.take(1).any(|measured| measured.is_unknown())
     }
 
     /// The candidates that its plans use.
     fn uses(&self, plans: &StatementPlans) -> Set {
         let own = plans.checked.iter().flat_map(|checked| plans.needs(&checked.plans));
-        own.chain(self.rewrite.iter().flat_map(|rewrite| rewrite.uses.clone())).collect()
+        own.chain(self.variant.iter().flat_map(|rewrite| rewrite.uses.clone())).collect()
     }
 
     fn row(&self, plans: &StatementPlans, advice: &[AdvisedChange]) -> TunedStatement {
         let mut row = row(&self.admitted.entry, None);
         (row.statement, row.notes) = (self.evidence.statement.clone(), self.notes.clone());
         (row.fidelity, row.inner) = (self.statement.fidelity, self.inner.clone());
-        let best = self.rewrite.as_ref().and_then(|rewrite| rewrite.trial.speedup);
-        row.suggestions = worth_showing(&self.suggestions, best.unwrap_or(1.0));
+        let best = self.variant.as_ref().and_then(|rewrite| rewrite.trial.speedup);
+        row.suggestions = worth_showing(&self.history.suggestions, best.unwrap_or(1.0));
+        row.proposals.clone_from(&self.history.outside);
         let Some(checked) = &plans.checked else { return row };
         let under_setup = self.sets(&checked.outcomes);
         let mut under_all = under_setup.clone();
-        if let Some(rewrite) = &self.rewrite {
+        if let Some(rewrite) = &self.variant {
             row.rewrite_sets = self.sets(&rewrite.outcomes);
             // Where the rewrite could not be run, the statement stays as it is.
             for (at, _) in
@@ -316,7 +323,7 @@ impl Measured<'_> {
         let has =
             |gain: Gain| plans.cases.iter().zip(&all).any(|(case, it)| case.weight > 0.0 && it.gain == gain);
         row.status = match Gain::between(before_ms, after_ms) {
-            Gain::Faster if has(Gain::Faster) && (!row.uses.is_empty() || self.rewrite.is_some()) => {
+            Gain::Faster if has(Gain::Faster) && (!row.uses.is_empty() || self.variant.is_some()) => {
                 StatementStatus::Improved
             }
             Gain::Slower if has(Gain::Slower) => StatementStatus::Slower,

@@ -7,8 +7,8 @@ use afs_consensus::search::Model;
 use afs_core::{Evidence, Kind, Outcome, Proposal, Result, ResultColumn, State, Trial};
 use afs_sql::definition::Usage;
 
-use super::rewrites::unmeasured;
 use super::tuner::Tuner;
+use super::variants::unmeasured;
 
 const ALLOWANCE: Duration = Duration::from_millis(300);
 
@@ -27,17 +27,22 @@ fn packs_rows(evidence: &Evidence) -> bool {
 }
 
 impl Tuner<'_> {
-    /// Makes the change that has won for a statement, and returns true, unless another statement would gain columns by
+    /// Makes the change that has won for a statement, and returns the route of its rewrite, unless another statement would gain columns by
     /// it or be slowed. A write may pay for it, where the workload gains in total.
-    pub async fn store_columns(&mut self, model: &mut Model, own: usize, trial: &Trial) -> Result<bool> {
-        let (proposal, before) = (&trial.proposal, self.under(&model.advised()));
+    pub async fn store_columns(
+        &mut self,
+        model: &mut Model,
+        own: usize,
+        mut trial: Trial,
+    ) -> Result<Option<usize>> {
+        let (proposal, before) = (&trial.proposal, self.under(&model.chosen));
         let after = State { changes: proposal.changes.clone(), ..before.clone() };
         let touched = self.touched_by(proposal);
         let others = Vec::from_iter(touched.iter().copied().filter(|at| *at != own));
         if others.iter().any(|at| packs_rows(&self.statements[*at].evidence))
             || self.columns(&others, &before).await? != self.columns(&others, &after).await?
         {
-            return Ok(false);
+            return Ok(None);
         }
         let mut saved_ms =
             trial.gain().map_or(0.0, |it| model.statements[own].calls * (it.before_ms - it.after_ms));
@@ -54,19 +59,25 @@ impl Tuner<'_> {
                             if position == 0 { plans.calls * (it.after_ms - it.before_ms) } else { 0.0 };
                     }
                     Outcome::Measured(it) if !it.may_harm() && !it.is_unknown() => {}
-                    _ => return Ok(false),
+                    _ => return Ok(None),
                 }
             }
         }
         let bytes = trial.storage.map_or(0, |storage| storage.bytes.max(0).unsigned_abs());
-        if saved_ms <= 0.0 || model.room(&model.advised()).is_none_or(|room| room < bytes) {
-            return Ok(false);
+        if saved_ms <= 0.0 || model.room(&model.chosen).is_none_or(|room| room < bytes) {
+            return Ok(None);
         }
         let built = self.bench.commit(&proposal.changes, self.bench.build_limit).await?;
         model.storage_budget.iter_mut().for_each(|budget| *budget -= bytes);
         touched.into_iter().for_each(|at| model.statements[at].checked = None);
         self.lasting.push((proposal.clone(), Built { bytes, ..built }, vec![own]));
-        Ok(true)
+        trial.proposal.changes.clear();
+        let route = self.admit(model, own, trial).await?.map(|(route, _)| route);
+        // It is the one variant that the columns are there for.
+        for other in Vec::from_iter(model.variants(own).filter(|at| Some(*at) != route)) {
+            model.statements[other].retire();
+        }
+        Ok(route)
     }
 
     async fn columns(&mut self, statements: &[usize], state: &State) -> Result<Vec<Vec<ResultColumn>>> {

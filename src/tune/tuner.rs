@@ -1,26 +1,31 @@
 //! The fork with a workload and its candidates on it, as the search's testbed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use afs_bench::{Bench, Built, Effort, Runs, or_nothing};
-use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time};
+use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time, Variation};
 use afs_core::units::{duration, milliseconds};
 use afs_core::{
-    Evidence, Index, InnerStatement, Outcome, ParameterSet, Proposal, QueryExecutor, Result, State,
-    StatementKind, TableName, Trial, TunedStatement, WorkloadStatement, WritePrice, async_trait,
+    Engine, Evidence, Index, InnerStatement, Outcome, ParameterSet, Plan, Proposal, QueryExecutor, Result,
+    State, StatementKind, TableName, TunedStatement, WorkloadStatement, WritePrice, async_trait,
 };
+use afs_llm::Muster;
 use afs_propose::SharedIndex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::TuneOptions;
 use super::pace::Pace;
-use super::rewrites::Rewrite;
 use super::stored_columns::stores_columns;
+use super::variants::{History, Variant};
 use crate::parameters::OtherValues;
 use crate::workload::{Admitted, Survey};
 
 /// Planning is waited for this long, whatever the limit on running.
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
+const LEAST_BUILD_LIMIT: Duration = Duration::from_secs(60);
+/// For a call that only has to come to no harm.
+const GUARDING: Duration = Duration::from_millis(50);
 /// A slower plan is run once, since a first run's extra work is a small part of it.
 pub(super) const LOOK: Runs = Runs { most: 4, allowance_ms: 25.0, once_from_ms: 90.0 };
 /// A look's limit is stretched and padded, since a first run may find the index on disk and its catalog unread.
@@ -32,7 +37,8 @@ const CHECK_DISCOUNT: f64 = 0.99;
 /// A call whose plan is as it was is timed again only where its share of the time has room for this many runs.
 const SPARE_RUNS: f64 = 20.0;
 
-/// A statement that has been measured as it is.
+/// A route: a statement that has been measured as it is, or a variant of one, whose cases hold its text and settings.
+#[derive(Clone)]
 pub(super) struct Measured<'a> {
     pub admitted: &'a Admitted,
     pub statement: WorkloadStatement,
@@ -41,6 +47,7 @@ pub(super) struct Measured<'a> {
     /// The shape of that plan.
     pub analysed: u64,
     pub columns: BTreeSet<(TableName, String)>,
+    pub plan_today: Plan,
     /// The indexes that its first plan scanned.
     pub indexes_today: BTreeSet<String>,
     pub is_bulk: bool,
@@ -49,13 +56,16 @@ pub(super) struct Measured<'a> {
     /// Its inner statements as they run today.
     pub inner: Vec<InnerStatement>,
     pub price: Option<WritePrice>,
-    pub rewrite: Option<Rewrite>,
-    pub suggestions: Vec<Trial>,
+    /// What a variant is. Once the search is over, a statement has the one that is advised for it.
+    pub variant: Option<Variant>,
+    pub history: History,
     /// Its other values, once they are drawn.
     pub others: Option<OtherValues>,
     /// Its times on those, and the candidates that it could see then.
     pub other_sets: Vec<ParameterSet>,
     pub other_sets_under: Vec<usize>,
+    /// What each of those calls has shown with each plan.
+    pub passed: BTreeMap<u64, Option<ParameterSet>>,
     pub notes: Vec<String>,
 }
 
@@ -86,11 +96,15 @@ pub(super) struct BuiltIndex {
 
 pub(super) struct Tuner<'a> {
     pub bench: Bench,
+    /// Further forks, for [jobs](super::forks::Job).
+    pub helpers: Vec<Bench>,
+    pub muster: &'a Muster,
     pub pace: Pace,
     pub survey: &'a Survey,
     pub options: &'a TuneOptions,
     /// When the time budget began.
     pub started: Instant,
+    /// As in the search's model.
     pub statements: Vec<Measured<'a>>,
     pub skipped: Vec<TunedStatement>,
     pub candidates: Vec<BuiltIndex>,
@@ -104,15 +118,32 @@ pub(super) struct Tuner<'a> {
     pub lasting: Vec<(Proposal, Built, Vec<usize>)>,
     /// What was to be tried, and ran out of time.
     pub lost: BTreeSet<String>,
+    /// The statements that had a variant which there was no time to check.
+    pub unchecked_variants: Set,
+    /// The candidates that the user gave, each with its proposal's name.
+    pub given_indexes: BTreeMap<usize, String>,
+    pub variants_timed: usize,
+    /// The run on the blackboard that gave the search its start.
+    pub started_from: Option<String>,
+    pub warnings: BTreeSet<String>,
 }
 
 impl Tuner<'_> {
+    pub fn is_postgres(&self) -> bool {
+        self.survey.database.engine == Engine::PostgreSql
+    }
+
     pub fn is_past(&self, moment_ms: f64) -> bool {
         self.now_ms() >= moment_ms || self.is_stopped()
     }
 
     pub fn left(&self, moment_ms: f64) -> Duration {
         duration(moment_ms - self.now_ms())
+    }
+
+    /// The time limit on building an index that a rewrite or an outsider has asked for.
+    pub fn build_limit(&self) -> Duration {
+        (self.options.time_budget / 4).max(LEAST_BUILD_LIMIT)
     }
 
     /// A statement's session, in which it sees none of `hidden`.
@@ -144,6 +175,9 @@ impl Testbed for Tuner<'_> {
         let session = Self::enter(&mut self.bench, measured, hidden).await?;
         let unseen: Vec<_> =
             visible.iter().filter(|it| measured.serves_checks(&self.candidates[**it].index)).collect();
+        let settings = measured.variant.iter().flat_map(|it| &it.trial.proposal.settings);
+        let beyond = settings.filter(|(name, _)| afs_sql::acts_beyond_the_plan(name));
+        let beyond = beyond.fold(0, |digest, setting| digest ^ xxh3_64(format!("{setting:?}").as_bytes()));
         let mut inner = Vec::new();
         for call in measured.evidence.inner.iter().map(|inner| &inner.call) {
             inner.push(session.explain(&call.clone().with_timeout(PLANNING_LIMIT)).await?);
@@ -155,7 +189,7 @@ impl Testbed for Tuner<'_> {
                     || inner.iter().chain([&plan]).any(|plan| self.candidates[**it].index.is_used_by(plan))
             };
             let known = KnownPlan::new(&plan, visible.iter().filter(is_used).copied().collect());
-            let mut known = inner.iter().fold(known, KnownPlan::around);
+            let mut known = inner.iter().fold(known, KnownPlan::around).under_settings(beyond);
             known.cost *= CHECK_DISCOUNT.powi(unseen.len() as i32);
             plans.push(known);
         }
@@ -208,6 +242,32 @@ impl Testbed for Tuner<'_> {
         self.build_forms_of(model, &index.clone(), built.ms).await
     }
 
+    async fn vary(
+        &mut self,
+        model: &mut Model,
+        due: Vec<Variation>,
+        until: f64,
+    ) -> Result<Vec<(usize, Set)>> {
+        self.visit_all(model, &due, until).await
+    }
+
+    async fn try_on_other_values(&mut self, model: &mut Model, variants: &[usize], until: f64) -> Result<()> {
+        for batch in variants.chunks(self.fork_count()) {
+            if !self.is_past(until) {
+                self.step(format!(
+                    "Trying a rewrite or setting for {} with other values",
+                    model.statements[batch[0]].id
+                ));
+                self.vet(model, batch, false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn guard(&mut self, at: usize, case: usize, hidden: [&Set; 2]) -> Result<Outcome> {
+        self.compare(at, case, hidden, Effort::guard(GUARDING), 0.0).await
+    }
+
     async fn discard(&mut self, candidates: &[usize]) -> Result<()> {
         self.bench.discard(candidates).await
     }
@@ -219,16 +279,29 @@ impl Testbed for Tuner<'_> {
         hidden: [&Set; 2],
         allowance_ms: f64,
     ) -> Result<Outcome> {
+        self.compare(at, case, hidden, Effort::assess(duration(allowance_ms)), allowance_ms).await
+    }
+}
+
+impl Tuner<'_> {
+    async fn compare(
+        &mut self,
+        at: usize,
+        case: usize,
+        hidden: [&Set; 2],
+        mut effort: Effort,
+        allowance_ms: f64,
+    ) -> Result<Outcome> {
         let is_touched = hidden[0] != hidden[1]
             || self.lasting.iter().any(|(kept, _, served)| {
                 served.contains(&at) || stores_columns(kept) && self.touched_by(kept).contains(&at)
             });
         let is_write = self.statements[at].changes_rows();
-        if case == 0 && is_write {
+        if case == 0 && is_write && self.is_postgres() {
             self.price_write(at, hidden).await?;
         }
         let statement = &self.statements[at].statement;
-        let (case, mut effort) = (&statement.cases[case], Effort::assess(duration(allowance_ms)));
+        let case = &statement.cases[case];
         match &case.baseline {
             Some(_) if !is_touched => return Ok(Outcome::SamePlan),
             Some((_, samples)) if !is_write && SPARE_RUNS * (samples.ms[0] + 1.0) > allowance_ms => {

@@ -23,4 +23,5 @@ mod safe_advice;
 mod squad;
 mod tune;
 mod unchecked;
+mod variants;
 mod verify;

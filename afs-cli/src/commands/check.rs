@@ -76,7 +76,7 @@ impl Args {
             .application(self.role.application())
             .time_budget(self.time_budget)
             .statement_timeout(self.statement_timeout)
-            .memory(self.memory.memory(Path::new("")))
+            .memory(self.memory.memory())
             .progress(console.progress());
         for file in &self.migrations {
             options = options.migration(file.display().to_string(), read_text(file, SQL_LIMIT).await?);

@@ -9,7 +9,7 @@ use afs::{Curve, OptimizeOptions, Policy, Result, Weights, Workload};
 use crate::Exit;
 use crate::application::ApplicationArgs;
 use crate::console::Console;
-use crate::input::{SQL_LIMIT, read_text};
+use crate::input::{SQL_LIMIT, file_name, read_text};
 use crate::memory::MemoryArgs;
 use crate::models::ModelArgs;
 use crate::target::TargetArgs;
@@ -93,7 +93,7 @@ impl Args {
             .policy(policy)
             .squad(self.models.squad()?)
             .show_prompt(self.models.show_prompt)
-            .memory(self.memory.memory(&self.query))
+            .memory(self.memory.named_after(&self.query))
             .time_budget(self.time_budget)
             .estimate_only(self.estimate_only)
             .max_forks(self.max_forks.into());
@@ -101,8 +101,7 @@ impl Args {
             options = options.statement_timeout(timeout);
         }
         for path in &self.proposals {
-            let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
-            options = options.proposal_json(name, &read_text(path, SQL_LIMIT).await?)?;
+            options = options.proposal_json(file_name(path), &read_text(path, SQL_LIMIT).await?)?;
         }
         Ok(options)
     }

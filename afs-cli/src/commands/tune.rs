@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afs::{Objective, Result, TuneOptions, Workload};
+use afs::{Error, Objective, Result, TuneOptions, Workload};
 
 use crate::Exit;
 use crate::application::RoleArgs;
 use crate::console::Console;
-use crate::input::{SQL_LIMIT, read_text};
+use crate::input::{SQL_LIMIT, file_name, read_text};
+use crate::memory::MemoryArgs;
+use crate::models::ModelArgs;
 use crate::target::TargetArgs;
 
 #[derive(clap::Args)]
+#[command(mut_arg("show_prompt", |flag| flag.hide(true)))]
 pub(crate) struct Args {
     /// SQL files, folders, server logs, or an export of pg_stat_statements; - is standard input
     /// [default: the database's pg_stat_statements]
@@ -20,6 +23,9 @@ pub(crate) struct Args {
     /// What to try: index, query_rewrite, settings, statistics, light (all four) or none. With drop_index, needless indexes are dropped
     #[arg(long, value_name = "KIND,...", default_value = "light")]
     kinds: Vec<String>,
+    /// Also try this idea: a JSON object with setup, or with statement (an id), query and settings; repeatable
+    #[arg(long = "proposal", value_name = "FILE.json")]
+    proposals: Vec<PathBuf>,
     /// The most space that the changes may take together, such as 100MB
     #[arg(long, value_name = "SIZE", value_parser = crate::amounts::budget)]
     storage_budget: Option<u64>,
@@ -44,21 +50,35 @@ pub(crate) struct Args {
     /// A standby whose scans count before an index is dropped; repeatable
     #[arg(long, value_name = "URL")]
     replica: Vec<String>,
+    /// Spread the trials of rewrites and settings over this many forks, where each has a machine of its own
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=32))]
+    max_forks: u8,
     /// Exit with status 3 when there is advice, and with 4 when AFS could not tell
     #[arg(long)]
     fail_on_advice: bool,
     #[command(flatten)]
+    memory: MemoryArgs,
+    #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
     role: RoleArgs,
+    #[command(flatten)]
+    models: ModelArgs,
 }
 
 impl Args {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
+        if self.models.show_prompt {
+            return Err(Error::input("a workload's prompts depend on how its search goes")
+                .with_hint("run `afs optimize --show-prompt` on one of its statements"));
+        }
         let mut options = TuneOptions::default()
             .application(self.role.application())
             .kinds_named(&self.kinds.join(","))?
             .only_these_values(self.only_these_values)
+            .squad(self.models.squad()?)
+            .memory(self.memory.memory())
+            .max_forks(self.max_forks.into())
             .time_budget(self.time_budget)
             .progress(console.progress())
             .stop(console.stop_on_interrupt());
@@ -68,6 +88,9 @@ impl Args {
         options = self.top.into_iter().fold(options, |options, top| options.top(top as usize));
         if let Some(path) = &self.params {
             options = options.params_json(&read_text(path, SQL_LIMIT).await?)?;
+        }
+        for path in &self.proposals {
+            options = options.proposal_json(file_name(path), &read_text(path, SQL_LIMIT).await?)?;
         }
         let workload = self.sources.into_iter().fold(Workload::default(), Workload::path);
         let target = self.replica.iter().fold(self.target.target(console), afs::Target::replica);

@@ -50,8 +50,10 @@ pub(super) fn verification(mut result: Verification) -> Value {
 
 pub(super) fn tuning(result: &Tuning) -> Value {
     let result = &afs_report::masked_tuning(result);
-    let mut answer =
-        pick(result, "format_version objective speedup bytes setup undo guessed ignored warnings saved_to");
+    let mut answer = pick(
+        result,
+        "format_version objective speedup setup_speedup bytes setup undo shared_settings guessed ignored warnings saved_to",
+    );
     let advice = result.advice.iter().map(|advice| pick(advice, "id title bytes serves guessed warnings"));
     let statements = result
         .statements

@@ -136,10 +136,7 @@ pub(super) fn list() -> Vec<Tool> {
             "verify",
             "Checks that a rewrite keeps a statement's answer, and returns generated rows that break it.",
         ),
-        tool::<Tune>(
-            "tune",
-            "Chooses the set of changes that helps a whole workload most, by measuring. PostgreSQL only.",
-        ),
+        tool::<Tune>("tune", "Chooses the set of changes that helps a whole workload most, by measuring."),
         tool::<Check>(
             "check",
             "Runs a migration or a setting on a fork, and says what it slows, breaks or blocks. PostgreSQL only.",
@@ -202,6 +199,7 @@ impl Tools {
         let mut options = TuneOptions::default()
             .application(self.application.clone())
             .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
+            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
             .progress(progress);
         options = seconds(call.time_budget_seconds).fold(options, TuneOptions::time_budget);
         let budget = call.storage_budget_mb.map(|mb| u64::from(mb) << 20);

@@ -72,7 +72,7 @@ fn what_needs_postgres_says_so() {
     result["winner"] = json!({ "kind": "settings", "settings": { "threads": "1" } });
     shell.write("result.json", &result.to_string());
     for command in [
-        "tune all.sql",
+        "tune all.sql --kinds index",
         "recommend",
         "apply result.json --yes",
         "rollback result.json --yes",

@@ -11,7 +11,8 @@ impl Search<'_> {
     /// set's plans or, if `looks_ahead`, on each statement's fastest.
     pub(super) async fn build(&mut self, looks_ahead: bool, until: f64, limit_ms: f64) -> Result<bool> {
         let (allowance_ms, all) = (self.left(until), self.plan_all(&self.model.chosen.clone()).await?);
-        let has_room = |(at, _): &(usize, f64)| self.model.statements[*at].has_room(&all[*at]);
+        let has_room =
+            |(at, weight): &(usize, f64)| *weight > 0.0 && self.model.statements[*at].has_room(&all[*at]);
         let mut weights: Vec<_> = self.model.weights(&all).into_iter().enumerate().filter(has_room).collect();
         let ms = |at: usize| self.model.statements[at].ms(&all[at]);
         weights.sort_by(|a, b| b.1.total_cmp(&a.1).then(ms(b.0).total_cmp(&ms(a.0))));
@@ -100,7 +101,7 @@ impl Search<'_> {
             }
         }
         // Those that no statement has been shown yet have had no chance.
-        let shown = self.shown.iter().copied().max().unwrap_or(0);
+        let shown = model.statements.iter().map(|it| it.shown).max().unwrap_or(0);
         let is_spare = |at: &usize| !model.candidates[*at].is_out && !model.chosen.contains(at);
         let mut spare: Vec<_> = (0..shown).filter(is_spare).collect();
         let worth = |at: &usize| (gains[*at] + LEAST_PROGRESS) / (model.candidates[*at].bytes as f64).sqrt();
@@ -121,7 +122,7 @@ impl Search<'_> {
             for form in self.testbed.build_safer_forms(self.model, candidate).await? {
                 let mut swapped = without(&self.model.chosen, candidate);
                 swapped.insert(form);
-                let fits = self.model.room(&(&swapped | &self.model.pinned)).is_some();
+                let fits = self.model.room(&swapped).is_some();
                 if fits && self.does_about_as_well(&swapped).await? {
                     self.model.ban(candidate);
                     self.model.chosen = swapped;
@@ -134,7 +135,8 @@ impl Search<'_> {
 
     async fn does_about_as_well(&mut self, set: &Set) -> Result<bool> {
         let chosen = self.plan_all(&self.model.chosen.clone()).await?;
-        for (at, case, plan) in each_plan(&self.plan_all(set).await?) {
+        let in_use = self.model.in_use(&chosen);
+        for (at, case, plan) in each_plan(&self.plan_all(set).await?).filter(|id| in_use.contains(&id.0)) {
             let best_ms = self.model.statements[at].cases[case].ms(chosen[at][case]);
             if ![0, chosen[at][case]].contains(&plan) {
                 self.time((at, case, plan), set, PATIENCE * best_ms).await?;

@@ -116,9 +116,16 @@ impl StatementPlans {
 impl Search<'_> {
     /// About how long the check of the chosen set will take.
     pub(super) async fn checking_ms(&mut self) -> Result<f64> {
-        let ms = each_plan(&self.plan_all(&self.model.chosen.clone()).await?).map(|(at, case, plan)| {
+        let all = self.plan_all(&self.model.chosen.clone()).await?;
+        let taken = self.model.taken(&all);
+        let ms = each_plan(&all[..taken.len()]).map(|(at, case, plan)| {
             let case = &self.model.statements[at].cases[case];
-            let runs_ms = CHECKING_RUNS * (case.base_ms().min(SLOW_MS) + case.ms(plan) + OVERHEAD_MS);
+            let runs_ms = match taken[at] == at {
+                true => CHECKING_RUNS * (case.base_ms().min(SLOW_MS) + case.ms(plan) + OVERHEAD_MS),
+                false => {
+                    2.0 * case.ms(plan) + CHECKING_RUNS * (case.base_ms().min(SLOW_MS / 4.0) + OVERHEAD_MS)
+                }
+            };
             if plan == 0 || case.stays_endless(plan) { 0.0 } else { runs_ms }
         });
         Ok(ms.sum::<f64>().clamp(self.model.budget_ms * CHECKING.0, self.model.budget_ms * CHECKING.1))
@@ -166,8 +173,8 @@ impl Search<'_> {
 
     /// Measures the statements that have not been measured under this set, and returns the harmed.
     async fn measure_all(&mut self, writes: bool, until: f64) -> Result<Vec<usize>> {
-        let (set, all) = (self.model.advised(), self.plan_all(&self.model.advised()).await?);
-        let statements = &self.model.statements;
+        let (set, all) = (self.model.chosen.clone(), self.plan_all(&self.model.chosen.clone()).await?);
+        let statements = self.model.originals();
         let is_due = |at: &usize| {
             let statement = &statements[*at];
             let sees_all = statement.is_write || statement.hides_plans;
@@ -204,7 +211,7 @@ impl Search<'_> {
         }
         let is_harmed =
             |(_, it): &(usize, &StatementPlans)| it.is_write == writes && it.harmed_case().is_some();
-        Ok(self.model.statements.iter().enumerate().filter(is_harmed).map(|(at, _)| at).collect())
+        Ok(self.model.originals().iter().enumerate().filter(is_harmed).map(|(at, _)| at).collect())
     }
 
     /// Measures a statement under the advised set, whose plans are `all`, and learns from that.
@@ -215,11 +222,14 @@ impl Search<'_> {
         allowance_ms: f64,
         until: f64,
     ) -> Result<()> {
-        let (statement, set, mut outcomes) = (&self.model.statements[at], self.model.advised(), Vec::new());
+        let (statement, set, mut outcomes) =
+            (&self.model.statements[at], self.model.chosen.clone(), Vec::new());
         let (visible, hidden) =
             (statement.visible(&set), [statement.hidden(&Set::new()), statement.hidden(&set)]);
+        let is_replaced = self.model.taken(all)[at] != at;
         for (case, plan) in all[at].iter().copied().enumerate() {
             let known = &self.model.statements[at].cases[case];
+            let only_harm = is_replaced && known.ms(plan) > allowance_ms / CHECKING_RUNS;
             if known.is_endless() && known.plans[plan].time == Time::Unknown {
                 self.time_unless_known((at, case, plan), &set, known.base_ms()).await?;
             }
@@ -227,6 +237,7 @@ impl Search<'_> {
                 true if plan != 0 => {
                     Outcome::Skipped(Error::refused("it is cut off, and nothing promises a cure"))
                 }
+                _ if only_harm => self.testbed.guard(at, case, hidden.each_ref()).await?,
                 _ => self.testbed.measure(at, case, hidden.each_ref(), allowance_ms).await?,
             });
         }
@@ -251,14 +262,15 @@ impl Search<'_> {
             }
         }
         self.model.statements[at].learn();
+        all[at].iter().enumerate().for_each(|(case, plan)| self.model.share_time((at, case, *plan)));
         Ok(())
     }
 
     /// Measures the reads whose new plans gain too little to be sure of, the least first. Harm that shows while the search
     /// goes on is mended with all its means, and the last check then has less to measure twice. Returns whether there was any.
     pub(super) async fn measure_risky(&mut self, until: f64) -> Result<bool> {
-        let (all, mut risky) = (self.plan_all(&self.model.advised()).await?, Vec::new());
-        for (at, case, plan) in each_plan(&all) {
+        let (all, mut risky) = (self.plan_all(&self.model.chosen.clone()).await?, Vec::new());
+        for (at, case, plan) in each_plan(&all[..self.model.originals().len()]) {
             let (statement, known) = (&self.model.statements[at], &self.model.statements[at].cases[case]);
             let is_open = plan != 0
                 && !statement.is_write
@@ -281,7 +293,7 @@ impl Search<'_> {
     }
 
     async fn is_worth_a_late_repair(&mut self, harmed: &[usize]) -> Result<bool> {
-        let all = self.plan_all(&self.model.advised()).await?;
+        let all = self.plan_all(&self.model.chosen.clone()).await?;
         Ok(!self.testbed.is_stopped() && harmed.iter().any(|at| self.shares_an_index(*at, &all)))
     }
 
@@ -289,12 +301,12 @@ impl Search<'_> {
     /// or a repair.
     fn shares_an_index(&self, at: usize, all: &[Vec<usize>]) -> bool {
         let needs = |at: usize| self.model.statements[at].needs(&all[at]);
-        (0..all.len()).any(|other| other != at && !needs(other).is_disjoint(&needs(at)))
+        self.model.in_use(all).into_iter().any(|other| other != at && !needs(other).is_disjoint(&needs(at)))
     }
 
     /// Where a statement is still harmed as it was, takes out the index at fault that is missed least.
     async fn drop_culprit(&mut self, at: usize) -> Result<()> {
-        let set = self.model.advised();
+        let set = self.model.chosen.clone();
         let (plans, statement) = (self.plan(at, &set).await?, &mut self.model.statements[at]);
         let (visible, harmed) = (statement.visible(&set), statement.harmed_case());
         let (Some(case), Some(checked)) = (harmed, statement.checked.take()) else { return Ok(()) };
@@ -335,8 +347,8 @@ impl Search<'_> {
     /// Puts the writes' measured prices in place of the estimates, and takes out what then does not pay. Returns
     /// whether there was any. There are no additions: they would be measured on a fork that the writes have changed.
     fn drop_costly(&mut self) -> bool {
-        let (before, model) = (self.model.advised(), &mut *self.model);
-        let times: Vec<_> = model.statements.iter().map(StatementPlans::measured_times).collect();
+        let (before, model) = (self.model.chosen.clone(), &mut *self.model);
+        let mut times: Vec<_> = model.originals().iter().map(StatementPlans::measured_times).collect();
         // What each candidate costs all calls of the writes.
         let mut prices = vec![0.0_f64; model.candidates.len()];
         for (statement, (calls, before_ms, after_ms)) in model.statements.iter_mut().zip(&times) {
@@ -349,6 +361,9 @@ impl Search<'_> {
             }
             statement.upkeep(&before).for_each(|(candidate, ms)| prices[candidate] += calls * ms);
         }
+        for variant in model.statements.iter().filter(|it| it.checked.is_some()) {
+            variant.variant_of.into_iter().for_each(|of| times[of] = variant.measured_times());
+        }
         for candidate in model.chosen.clone().into_iter().filter(|at| prices[*at] > 0.0) {
             let selection = model.selection(PESSIMISM, None);
             if selection.score(&without(&model.chosen, candidate))
@@ -360,7 +375,7 @@ impl Search<'_> {
         // A write may pay only where the workload gains in total, and no set is advised that does not gain at all.
         let gains = |objective: Objective| objective.speedup(times.iter().copied()) > Some(1.0);
         let is_paid_for = prices.iter().all(|price| *price == 0.0) || gains(Objective::TotalTime);
-        if model.advised() == before && !(gains(model.objective) && is_paid_for) {
+        if model.chosen == before && !(gains(model.objective) && is_paid_for) {
             let selection = model.selection(PESSIMISM, None);
             let merit = |at: &usize| {
                 if is_paid_for { selection.score(&without(&model.chosen, *at)) } else { prices[*at] }
@@ -369,13 +384,13 @@ impl Search<'_> {
                 .into_iter()
                 .for_each(|worst| model.ban(worst));
         }
-        model.advised() != before
+        model.chosen != before
     }
 
     /// Takes out an index that only the search's noisy times spoke for, or whose work another does, and returns whether there was one.
     async fn drop_idle(&mut self, may_repair: bool) -> Result<bool> {
-        'candidates: for candidate in &self.model.chosen - &self.model.pinned {
-            let rest = without(&self.model.advised(), candidate);
+        'candidates: for candidate in self.model.chosen.clone() {
+            let rest = without(&self.model.chosen, candidate);
             for at in 0..self.model.statements.len() {
                 let statement = &self.model.statements[at];
                 let is_used = statement.checked.as_ref().is_some_and(|checked| {

@@ -7,6 +7,22 @@ use crate::constants::*;
 use crate::selection::Radius;
 
 impl Search<'_> {
+    /// Begins with what an earlier run advised, as far as that holds today. Each route comes with the candidates
+    /// that it used then.
+    pub async fn resume(&mut self, set: Set, routes: Vec<(usize, Set)>, until: f64) -> Result<()> {
+        if self.model.room(&set).is_some() && self.observe(&set, 0.0, until).await? {
+            self.adopt_if_better(&set, until).await?;
+        }
+        let all = self.plan_all(&self.model.chosen.clone()).await?;
+        for (at, used) in routes {
+            self.plan(at, &used).await?;
+            if self.model.chosen == set {
+                self.model.note_varied(self.model.original(at), &all);
+            }
+        }
+        Ok(())
+    }
+
     /// Chooses a set, looks at what it really does, and chooses again nearby until it does as foreseen. The
     /// best that was seen becomes the chosen set. After `choosing_ends`, only harm is mended.
     pub(super) async fn choose(
@@ -29,17 +45,25 @@ impl Search<'_> {
                 .model
                 .selection(if turn < CHOICES.1 { share } else { PESSIMISM }, None)
                 .choose(&set, radius);
-            if tried.contains(&next) || !self.observe(&next, last).await? {
+            if tried.contains(&next) || !self.observe(&next, 0.0, last).await? {
                 break;
             }
             self.adopt_if_better(&next, until).await?;
             tried.push(next.clone());
             (set, radius) = (next, if radius == Radius::Least { radius } else { Radius::Near });
         }
+        self.mend(set, last, until).await?;
+        self.mend(self.model.chosen.clone(), last, until).await
+    }
+
+    /// Looks at all that a set does, and repairs it until it harms nothing. No look begins after `last`.
+    async fn mend(&mut self, mut set: Set, last: f64, until: f64) -> Result<()> {
         // Taking out an index that many statements share changes all their plans, and so finds new harm: the least
         // repair comes first. Repairs can go on for ever, but removals come to an end.
         for turn in 0.. {
-            if !self.observe(&set, last).await? {
+            let deferred_ms =
+                if self.is_no_worse(&set).await? { DEFERRED_SHARE * self.model.budget_ms } else { 0.0 };
+            if !self.observe(&set, deferred_ms, last).await? {
                 break;
             }
             self.adopt_if_better(&set, until).await?;
@@ -60,26 +84,37 @@ impl Search<'_> {
     }
 
     /// Plans every statement under a set, and runs the plans whose times are not yet known well enough. The most
-    /// expensive are run last, and only while the set looks better than the chosen one. Returns false where `until`
-    /// came first.
-    async fn observe(&mut self, set: &Set, until: f64) -> Result<bool> {
-        let mut open = Vec::new();
-        for id @ (at, case, plan) in each_plan(&self.plan_all(set).await?) {
+    /// expensive are run last, and only while the set looks better than the chosen one. A statement that takes over
+    /// `deferred_ms` is not run as it is written where a variant is far ahead. Returns false where `until` came first.
+    pub(super) async fn observe(&mut self, set: &Set, deferred_ms: f64, until: f64) -> Result<bool> {
+        let all = self.plan_all(set).await?;
+        let ms = |(at, case, plan): &PlanId| self.model.statements[*at].cases[*case].ms(*plan);
+        let mut plans = Vec::from_iter(each_plan(&all).map(|id| (ms(&id), id)));
+        plans.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for (ms, id @ (at, case, plan)) in plans {
             let (statement, known) = (&self.model.statements[at], &self.model.statements[at].cases[case]);
+            let rival_ms = self.model.best_rival_ms(at, case, &all);
+            // A variant is of use only where it is the fastest, and a statement as it is written has to come to no harm.
+            let bound_ms = known.base_ms().min(statement.variant_of.map_or(f64::MAX, |_| rival_ms));
             let is_open = match known.plans[plan].time {
+                Time::Unknown if statement.variant_of.is_some() => ms * VARIANT_SURPRISE < rival_ms,
                 Time::Unknown => !statement.is_bulk,
-                Time::AtLeast(ms) => ms < known.base_ms(),
-                Time::Run(..) => known.seems_harmful(plan, statement.is_write),
+                Time::AtLeast(ms) => ms < bound_ms,
+                Time::Run(..) => {
+                    statement.variant_of.is_none() && known.seems_harmful(plan, statement.is_write)
+                }
             };
-            open.extend(is_open.then(|| (known.ms(plan), TOLERANCE * known.base_ms() + Gain::MIN_MS, id)));
-        }
-        open.sort_by(|a, b| a.0.total_cmp(&b.0));
-        for (ms, limit_ms, id) in open {
-            if ms > EXPENSIVE_SHARE * self.model.budget_ms && !self.is_better(set).await? {
+            let is_deferred = statement.variant_of.is_none() && ms > deferred_ms.max(RELIED_ON * rival_ms);
+            if !is_open || is_deferred {
+                continue;
+            } else if ms.min(bound_ms) > EXPENSIVE_SHARE * self.model.budget_ms
+                && !self.is_better(set).await?
+            {
                 break;
             } else if self.testbed.now_ms() > until {
                 return Ok(false);
             }
+            let limit_ms = TOLERANCE * bound_ms + Gain::MIN_MS;
             self.time_unless_known(id, set, limit_ms).await?;
             self.confirm_harm(id, set, limit_ms).await?;
         }
@@ -91,7 +126,8 @@ impl Search<'_> {
     async fn confirm_harm(&mut self, id @ (at, case, plan): PlanId, set: &Set, limit_ms: f64) -> Result<()> {
         for _ in 1..SECOND_OPINIONS.0 {
             let statement = &self.model.statements[at];
-            if statement.cases[case].seems_harmful(plan, statement.is_write) {
+            if statement.variant_of.is_none() && statement.cases[case].seems_harmful(plan, statement.is_write)
+            {
                 self.time((at, case, 0), &Set::new(), PATIENCE * limit_ms).await?;
                 self.time(id, set, limit_ms).await?;
             }
@@ -99,7 +135,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    async fn adopt_if_better(&mut self, set: &Set, until: f64) -> Result<()> {
+    pub(super) async fn adopt_if_better(&mut self, set: &Set, until: f64) -> Result<()> {
         if self.is_better(set).await? {
             self.look_again(set, until).await?;
             if self.is_better(set).await? {
@@ -107,6 +143,10 @@ impl Search<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn is_no_worse(&mut self, set: &Set) -> Result<bool> {
+        Ok(*set == self.model.chosen || self.is_better(set).await?)
     }
 
     async fn is_better(&mut self, set: &Set) -> Result<bool> {
@@ -117,14 +157,20 @@ impl Search<'_> {
     /// Of many plans, a choice takes those whose one run was lucky. So each that may really be no faster than
     /// the statement is today gets a second run, and so does today's.
     async fn look_again(&mut self, set: &Set, until: f64) -> Result<()> {
-        for (at, case, plan) in each_plan(&self.plan_all(set).await?).filter(|(.., plan)| *plan != 0) {
-            for (timed, under) in [(plan, set), (0, &Set::new())] {
+        let all = self.plan_all(set).await?;
+        let in_use = self.model.in_use(&all);
+        for (at, case, plan) in each_plan(&all).filter(|(at, _, plan)| *plan != 0 && in_use.contains(at)) {
+            let own = self.model.original(at);
+            let rival = if at == own { (0, &Set::new()) } else { (all[own][case], set) };
+            for (route, (timed, under)) in [(at, (plan, set)), (own, rival)] {
                 let known = &self.model.statements[at].cases[case];
-                let (base_ms, most_ms) = (known.base_ms(), PATIENCE * EXPENSIVE_SHARE * self.model.budget_ms);
+                let base_ms = self.model.statements[own].cases[case].ms(rival.0);
+                let most_ms = PATIENCE * EXPENSIVE_SHARE * self.model.budget_ms;
                 let is_doubtful =
                     !known.is_like(plan, 0) && PATIENCE * known.ms(plan) > base_ms && base_ms < most_ms;
-                if is_doubtful && matches!(known.plans[timed].time, Time::Run(_, 1)) && !self.is_past(until) {
-                    self.time((at, case, timed), under, PATIENCE * base_ms).await?;
+                let time = self.model.statements[route].cases[case].plans[timed].time;
+                if is_doubtful && matches!(time, Time::Run(_, 1)) && !self.is_past(until) {
+                    self.time((route, case, timed), under, PATIENCE * base_ms).await?;
                 }
             }
         }
@@ -136,7 +182,7 @@ impl Search<'_> {
         let (selection, mut culprits) = (self.model.selection(1.0, None), Set::new());
         for (at, case, plan) in each_plan(&self.plan_all(set).await?) {
             let statement = &self.model.statements[at];
-            if !statement.cases[case].is_harmful(plan, statement.is_write) {
+            if statement.variant_of.is_some() || !statement.cases[case].is_harmful(plan, statement.is_write) {
                 continue;
             }
             let (mut suspects, visible) =
@@ -160,10 +206,9 @@ impl Search<'_> {
         let all = self.plan_all(set).await?;
         Ok(self
             .model
-            .statements
-            .iter()
-            .zip(&all)
-            .flat_map(|(statement, plans)| statement.needs(plans))
+            .in_use(&all)
+            .into_iter()
+            .flat_map(|at| self.model.statements[at].needs(&all[at]))
             .collect())
     }
 }

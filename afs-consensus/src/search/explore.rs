@@ -1,6 +1,6 @@
 //! Finding the plans that statements could take near the chosen set, and running those most worth their time.
 
-use afs_core::Result;
+use afs_core::{Objective, Result};
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
@@ -14,12 +14,13 @@ impl Search<'_> {
         let weights = self.model.weights(&all);
         let has_room = |at: &usize| {
             let statement = &self.model.statements[*at];
-            (statement.has_room(&vec![0; statement.cases.len()]) || statement.has_room(&all[*at]))
-                && !statement.effects.is_empty()
+            !statement.effects.is_empty()
+                && (statement.has_room(&vec![0; statement.cases.len()]) || statement.has_room(&all[*at]))
         };
         let mut order: Vec<_> = (0..all.len()).filter(has_room).collect();
         order.shuffle(&mut self.rng);
-        order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]).then(self.shown[*a].cmp(&self.shown[*b])));
+        let shown = |at: &usize| self.model.statements[*at].shown;
+        order.sort_by(|a, b| weights[*b].total_cmp(&weights[*a]).then(shown(a).cmp(&shown(b))));
         for (position, at) in order.iter().copied().enumerate() {
             if self.is_past(every_one_by.unwrap_or(until)) && !(every_one_by.is_some() && position == 0) {
                 break;
@@ -40,12 +41,13 @@ impl Search<'_> {
         let useful = model.statements[at].effects.iter().filter(|(candidate, effect)| {
             effect.may_serve && !model.candidates[**candidate].is_out && model.bytes([*candidate]) <= budget
         });
-        let (fresh, mut known): (Vec<_>, Vec<_>) =
-            useful.map(|(candidate, _)| *candidate).partition(|candidate| *candidate >= self.shown[at]);
-        self.shown[at] = model.candidates.len();
+        let (fresh, mut known): (Vec<_>, Vec<_>) = useful
+            .map(|(candidate, _)| *candidate)
+            .partition(|candidate| *candidate >= model.statements[at].shown);
+        self.model.statements[at].shown = model.candidates.len();
         known.shuffle(&mut self.rng);
         known.truncate(SHOWN);
-        let is_slow_to_plan = model.statements[at].cases.iter().any(|case| case.planning_ms > 0.0);
+        let is_slow_to_plan = self.model.statements[at].cases.iter().any(|case| case.planning_ms > 0.0);
         for (position, pool) in fresh.chunks(SHOWN).chain([&known[..]]).enumerate() {
             let mut set: Set = chosen.iter().chain(pool).copied().collect();
             let (keeps_chosen, mut picked) = (self.rng.random_ratio(1, 2), Vec::new());
@@ -77,7 +79,18 @@ impl Search<'_> {
     pub(super) async fn time_plans(&mut self, until: f64) -> Result<()> {
         let current = self.plan_all(&self.model.chosen.clone()).await?;
         let mut weights = self.model.weights(&current);
-        let mut prospects: Vec<_> = (0..current.len()).map(|at| self.prospect(at, &current[at])).collect();
+        // By total time the statement as it is written counts for much, whatever its variants take.
+        let (taken, is_own) = (self.model.taken(&current), self.model.objective == Objective::TotalTime);
+        let rival = |at: usize| if is_own && at < taken.len() { at } else { taken[self.model.original(at)] };
+        let to_beat = |at: usize| {
+            let (rival, cases) = (rival(at), 0..current[at].len());
+            let ms = |route: usize, case: usize| {
+                Some(self.model.statements[route].cases.get(case)?.ms(current[route][case]))
+            };
+            Vec::from_iter(cases.map(|case| ms(rival, case).or(ms(at, case)).unwrap_or_default()))
+        };
+        let to_beat = Vec::from_iter((0..current.len()).map(to_beat));
+        let mut prospects: Vec<_> = (0..current.len()).map(|at| self.prospect(at, &to_beat[at])).collect();
         let mut runs = vec![1.0; current.len()];
         while !self.is_past(until) {
             let ranked = prospects.iter().flatten().map(|(promise, id)| (promise * weights[id.0], *id));
@@ -86,12 +99,12 @@ impl Search<'_> {
             let needs = self.model.statements[at].cases[case].plans[plan].needs.iter().copied().collect();
             self.plan(at, &needs).await?;
             let known = &self.model.statements[at].cases[case];
-            let limit_ms = (PATIENCE * known.ms(current[at][case])).min(TOLERANCE * known.base_ms());
+            let limit_ms = (PATIENCE * to_beat[at][case]).min(TOLERANCE * known.base_ms());
             self.time_unless_known(id, &known.plans[plan].under.iter().copied().collect(), limit_ms).await?;
             // Each further run of one statement counts for less, or the quick statements would take all the time.
             weights[at] *= runs[at] / (runs[at] + 1.0);
             runs[at] += 1.0;
-            prospects[at] = self.prospect(at, &current[at]);
+            prospects[at] = self.prospect(at, &to_beat[at]);
         }
         Ok(())
     }
@@ -101,7 +114,9 @@ impl Search<'_> {
     pub(super) async fn reconsider_unserved(&mut self, until: f64) -> Result<()> {
         let chosen = self.model.chosen.clone();
         let all = self.plan_all(&chosen).await?;
-        for (at, weight) in self.model.weights(&all).into_iter().enumerate() {
+        for (at, weight) in
+            self.model.weights(&all).into_iter().enumerate().take(self.model.originals().len())
+        {
             let statement = &self.model.statements[at];
             let is_unserved = statement.needs(&all[at]).is_empty() && !statement.is_write;
             if !is_unserved || weight < RECONSIDERED.0 || statement.ms(&all[at]) > ALIKE_FROM_MS {
@@ -136,10 +151,11 @@ impl Search<'_> {
     }
 
     /// A statement's untimed plan that promises most for each millisecond, over the timed ones that need no more storage.
-    fn prospect(&mut self, at: usize, current: &[usize]) -> Option<(f64, PlanId)> {
+    /// `current_ms` has the time to beat for each case.
+    fn prospect(&mut self, at: usize, current_ms: &[f64]) -> Option<(f64, PlanId)> {
         let (model, statement) = (&self.model, &self.model.statements[at]);
         let budget = model.storage_budget.unwrap_or(u64::MAX).min(model.data_bytes.max(1)) as f64;
-        let price = PRICE_OF_BUDGET * (model.statements.len() as f64).sqrt() / budget;
+        let price = PRICE_OF_BUDGET * (model.originals().len() as f64).sqrt() / budget;
         let mut prospects = Vec::new();
         for (position, case) in statement.cases.iter().enumerate().filter(|_| !statement.is_bulk) {
             let added = |plan: usize| {
@@ -153,7 +169,7 @@ impl Search<'_> {
             for plan in open {
                 let (ms, added) = (case.ms(plan), added(plan));
                 let no_larger = rivals.iter().filter(|(bytes, _)| *bytes <= added).map(|(_, ms)| *ms);
-                let to_beat = no_larger.fold(case.ms(current[position]), f64::min);
+                let to_beat = no_larger.fold(current_ms[position], f64::min);
                 let surprise = SURPRISE[0] + SURPRISE[1] * novelty[plan];
                 let gain = (to_beat / ms).ln() + surprise - added * price * self.rng.random::<f64>();
                 let promise = statement.share(position) * gain / (ms.min(to_beat) + OVERHEAD_MS).sqrt();

@@ -1,5 +1,5 @@
-//! The search for a set of indexes: build candidates, find the plans that they allow, time the promising plans,
-//! choose, and see whether the choice holds.
+//! The search for a workload's indexes and variants: find other text and settings, build candidates, find the plans
+//! that they allow, time the promising plans, choose, and see whether the choice holds.
 //!
 //! It knows no database and no clock but its [`Testbed`]. Moments are milliseconds on that clock.
 
@@ -12,6 +12,7 @@ mod outline;
 mod plans;
 #[cfg(test)]
 mod tests;
+mod vary;
 
 use std::collections::BTreeSet;
 
@@ -21,6 +22,7 @@ use rand_chacha::ChaCha8Rng;
 
 pub use self::model::{Checked, Effect, Model, StatementPlans};
 pub use self::plans::{CasePlans, KnownPlan, Time};
+pub use self::vary::{Stage, Variation};
 use crate::constants::*;
 use crate::selection::Radius;
 
@@ -42,7 +44,7 @@ pub struct Focus {
     pub plan: KnownPlan,
 }
 
-/// What a search asks of a database. Statements, cases and candidates are known by their positions.
+/// What a search asks of a database. Routes, cases and candidates are known by their positions.
 #[async_trait]
 pub trait Testbed: Send {
     /// The time since the run began.
@@ -76,6 +78,14 @@ pub trait Testbed: Send {
     /// Builds the forms of a candidate that take every row, and adds them to the model.
     async fn build_safer_forms(&mut self, model: &mut Model, candidate: usize) -> Result<Vec<usize>>;
 
+    /// Tries other text and settings for as many of these statements as it can by `until`, in their order. What gains is
+    /// added to the model. Returns the routes of the statements that it got to, each with the candidates that it wants.
+    async fn vary(&mut self, model: &mut Model, due: Vec<Variation>, until: f64)
+    -> Result<Vec<(usize, Set)>>;
+
+    /// Tries these variants on other values under the chosen set, as far as it can by `until`, and retires the harmful.
+    async fn try_on_other_values(&mut self, model: &mut Model, variants: &[usize], until: f64) -> Result<()>;
+
     /// Drops candidates for good.
     async fn discard(&mut self, candidates: &[usize]) -> Result<()>;
 
@@ -87,6 +97,9 @@ pub trait Testbed: Send {
         hidden: [&Set; 2],
         allowance_ms: f64,
     ) -> Result<Outcome>;
+
+    /// The same with as few runs as show that the call comes to no harm.
+    async fn guard(&mut self, statement: usize, case: usize, hidden: [&Set; 2]) -> Result<Outcome>;
 }
 
 /// Why a search ended.
@@ -105,24 +118,23 @@ pub struct Search<'a> {
     model: &'a mut Model,
     testbed: &'a mut dyn Testbed,
     rng: ChaCha8Rng,
-    /// For each statement, how many candidates there were when it had been shown them all.
-    shown: Vec<usize>,
 }
 
 impl<'a> Search<'a> {
     /// Takes up what the model knows.
     pub fn new(model: &'a mut Model, testbed: &'a mut dyn Testbed) -> Self {
-        Self { shown: vec![0; model.statements.len()], model, testbed, rng: ChaCha8Rng::seed_from_u64(0) }
+        Self { model, testbed, rng: ChaCha8Rng::seed_from_u64(0) }
     }
 
     /// Improves the chosen set until it is time to [check](Self::check) it by `deadline`.
     pub async fn improve(&mut self, deadline: f64) -> Result<Ending> {
-        let most_checking = self.left(deadline) * CHECKING.1;
-        let span = self.left(deadline) - self.checking_ms().await?.min(most_checking);
+        let most = [CHECKING.1, VETTING].map(|share| share * self.left(deadline));
+        let span = self.left(deadline) - self.closing_ms(most).await?;
         let (mut round, mut idle) = (0, 0);
+        let mut stage = if self.model.candidates.is_empty() { Stage::First } else { Stage::Middle };
         loop {
             let before = self.model.chosen.clone();
-            let until = deadline - self.checking_ms().await?.min(most_checking);
+            let until = deadline - self.closing_ms(most).await?;
             // No one job takes over a third of what is left.
             let end_of = |search: &Self, shares: [f64; 2]| {
                 search.testbed.now_ms()
@@ -130,6 +142,9 @@ impl<'a> Search<'a> {
             };
             let may_build = round == 0 || !self.is_past(until - span * CLOSING);
             let limit_ms = (span / 2.0).max(LEAST_BUILD_MS);
+            let known = self.score(&before).await?;
+            self.vary(std::mem::replace(&mut stage, Stage::Middle), end_of(self, VARYING)).await?;
+            let by_variants = self.score(&before).await? - known;
             let has_new = may_build && self.build(round % 2 == 1, end_of(self, BUILDING), limit_ms).await?;
             self.find_plans(end_of(self, PLANNING), (round == 0).then_some(until - span / 2.0)).await?;
             self.time_plans(end_of(self, TIMING)).await?;
@@ -140,8 +155,10 @@ impl<'a> Search<'a> {
                 }
                 self.choose(Radius::Near, PESSIMISM, end_of(self, CHOOSING), until).await?;
             }
-            let gained = self.score(&self.model.chosen.clone()).await? - self.score(&before).await?;
-            let least = LEAST_PROGRESS * (1.0 + self.model.statements.len() as f64 / 10.0);
+            self.try_variants_relied_on(end_of(self, TIMING)).await?;
+            let gained =
+                by_variants + self.score(&self.model.chosen.clone()).await? - self.score(&before).await?;
+            let least = LEAST_PROGRESS * (1.0 + self.model.originals().len() as f64 / 10.0);
             idle = if gained > least { 0 } else { idle + 1 };
             if idle == IDLE_ROUNDS / 2 && self.model.objective == Objective::TotalTime {
                 self.reconsider_unserved(end_of(self, TIMING)).await?;
@@ -158,12 +175,19 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// The time to keep back for the last check and for the variants' own, which get at most this much each.
+    async fn closing_ms(&mut self, most: [f64; 2]) -> Result<f64> {
+        Ok(self.checking_ms().await?.min(most[0]) + self.vetting_ms().await?.min(most[1]))
+    }
+
     async fn report_best(&mut self) -> Result<()> {
         let all = self.plan_all(&self.model.chosen.clone()).await?;
         let Model { statements, chosen, objective, .. } = &*self.model;
-        let times = statements.iter().zip(&all).map(|(statement, plans)| {
-            (statement.calls, statement.mean(|case| statement.cases[case].base_ms()), statement.ms(plans))
-        });
+        let times = self.model.taken(&all).into_iter().map(|at| (&statements[at], &all[at])).map(
+            |(statement, plans)| {
+                (statement.calls, statement.mean(|case| statement.cases[case].base_ms()), statement.ms(plans))
+            },
+        );
         let (size, speedup) = (units::size(self.model.bytes(chosen) as f64), objective.speedup(times));
         let speedup = units::times(speedup.unwrap_or(1.0));
         self.testbed.step(format!("Best so far: {} indexes, {size}, about {speedup}", chosen.len()));
@@ -184,7 +208,7 @@ impl<'a> Search<'a> {
         self.plan_without(at, set, &hidden).await
     }
 
-    /// The same for every statement. One set of drops serves them all.
+    /// The same for every route. One set of drops serves them all.
     pub async fn plan_all(&mut self, set: &Set) -> Result<Vec<Vec<usize>>> {
         let hidden: Set = (0..self.model.candidates.len()).filter(|at| !set.contains(at)).collect();
         let mut all = Vec::new();
@@ -197,7 +221,7 @@ impl<'a> Search<'a> {
     async fn plan_without(&mut self, at: usize, set: &Set, hidden: &Set) -> Result<Vec<usize>> {
         let statement = &mut self.model.statements[at];
         let visible = statement.visible(set);
-        if visible.is_empty() {
+        if statement.is_retired() || visible.is_empty() && statement.variant_of.is_none() {
             return Ok(vec![0; statement.cases.len()]);
         } else if let Some(plans) = statement.seen.get(&visible) {
             return Ok(plans.clone());
@@ -208,6 +232,7 @@ impl<'a> Search<'a> {
         };
         let plans: Vec<_> = statement.cases.iter_mut().zip(found).map(record).collect();
         statement.seen.insert(visible, plans.clone());
+        plans.iter().enumerate().for_each(|(case, plan)| self.model.take_time((at, case, *plan)));
         Ok(plans)
     }
 
@@ -221,6 +246,7 @@ impl<'a> Search<'a> {
                 .await?;
             let time = &mut statement.cases[case].plans[plan].time;
             *time = time.and(look);
+            self.model.share_time((at, case, plan));
         }
         Ok(())
     }

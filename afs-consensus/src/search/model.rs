@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use afs_core::{Objective, Outcome};
 
 use super::Set;
-use super::plans::{CasePlans, Time};
+use super::plans::{CasePlans, KnownPlan, Time};
 use crate::constants::*;
 use crate::selection::{Selection, StatementOptions};
 
@@ -42,7 +42,7 @@ pub struct Checked {
     pub outcomes: Vec<Outcome>,
 }
 
-/// A statement as the search sees it.
+/// A route as the search sees it: a statement as it is written, or a variant, which is other text or settings for one.
 #[derive(Clone, Debug, Default)]
 pub struct StatementPlans {
     /// Its name.
@@ -64,9 +64,25 @@ pub struct StatementPlans {
     pub seen: HashMap<Vec<usize>, Vec<usize>>,
     /// Its latest fresh measurement.
     pub checked: Option<Checked>,
+    /// For a variant, its statement's position.
+    pub variant_of: Option<usize>,
+    /// How many candidates there were when it had been shown them all.
+    pub shown: usize,
+    /// The shapes of the plans on which variants have been looked for.
+    pub varied: Vec<u64>,
 }
 
 impl StatementPlans {
+    /// Gives a variant up.
+    pub fn retire(&mut self) {
+        *self = Self { variant_of: self.variant_of, ..Self::default() };
+    }
+
+    /// Whether it is a variant that was given up.
+    pub fn is_retired(&self) -> bool {
+        self.cases.is_empty()
+    }
+
     /// The candidates on its tables that a set lacks.
     pub fn hidden(&self, set: &Set) -> Set {
         self.effects.keys().copied().filter(|at| !set.contains(at)).collect()
@@ -142,29 +158,85 @@ pub struct Model {
     pub data_bytes: u64,
     /// The time that the whole run may take.
     pub budget_ms: f64,
-    /// The workload.
+    /// The workload's statements, and after them their variants.
     pub statements: Vec<StatementPlans>,
     /// Every index that was built, in order.
     pub candidates: Vec<Candidate>,
     /// The best set so far.
     pub chosen: Set,
-    /// The candidates that a rewrite needs, which the choice does not see.
-    pub pinned: Set,
 }
 
 impl Model {
     /// Adds an index with its effect on each statement that can see it, and returns its position.
     pub fn add(&mut self, bytes: u64, effects: impl IntoIterator<Item = (usize, Effect)>) -> usize {
         for (statement, effect) in effects {
-            self.statements[statement].effects.insert(self.candidates.len(), effect);
+            if !self.statements[statement].is_retired() {
+                self.statements[statement].effects.insert(self.candidates.len(), effect);
+            }
         }
         self.candidates.push(Candidate { bytes, ..Candidate::default() });
         self.candidates.len() - 1
     }
 
-    /// The chosen set with what the rewrites need.
-    pub fn advised(&self) -> Set {
-        &self.chosen | &self.pinned
+    /// Adds a variant with each candidate's effect on it, and returns its position.
+    pub fn add_variant(&mut self, of: usize, effects: BTreeMap<usize, Effect>) -> usize {
+        // Today's time comes first here too, as a plan that the planner takes only where no other is known.
+        let today = |case: &CasePlans| CasePlans {
+            plans: vec![KnownPlan { cost: f64::MAX, time: case.plans[0].time, ..KnownPlan::default() }],
+            ..*case
+        };
+        let StatementPlans { id, calls, is_write, hides_plans, cases, .. } = &self.statements[of];
+        self.statements.push(StatementPlans {
+            id: id.clone(),
+            calls: *calls,
+            is_write: *is_write,
+            hides_plans: *hides_plans,
+            cases: cases.iter().map(today).collect(),
+            effects,
+            variant_of: Some(of),
+            ..StatementPlans::default()
+        });
+        self.statements.len() - 1
+    }
+
+    /// The workload's statements as they are written.
+    pub fn originals(&self) -> &[StatementPlans] {
+        &self.statements[..self.statements.partition_point(|it| it.variant_of.is_none())]
+    }
+
+    /// The position of a route's statement.
+    pub fn original(&self, route: usize) -> usize {
+        self.statements[route].variant_of.unwrap_or(route)
+    }
+
+    /// The positions of a statement's variants, but for the retired.
+    pub fn variants(&self, of: usize) -> impl Iterator<Item = usize> {
+        let is_own = move |at: &usize| self.original(*at) == of && !self.statements[*at].is_retired();
+        (self.originals().len()..self.statements.len()).filter(is_own)
+    }
+
+    /// The route that each statement does best to take, given the plans of all.
+    pub fn taken(&self, plans: &[Vec<usize>]) -> Vec<usize> {
+        let own = self.originals().iter().zip(plans).zip(0..);
+        let mut best = Vec::from_iter(own.map(|((statement, plans), at)| (statement.ms(plans), at)));
+        for (at, variant) in self.statements.iter().enumerate().skip(best.len()) {
+            let is_sound = |(case, plan): (&CasePlans, &usize)| !case.is_harmful(*plan, variant.is_write);
+            let (ms, of) = (charged_as_variant(variant.ms(&plans[at])), self.original(at));
+            // Its measurement says more than the looks do.
+            let ms = if variant.checked.is_some() { 0.0 } else { ms };
+            if !variant.is_retired()
+                && ms < best[of].0
+                && (ms == 0.0 || variant.cases.iter().zip(&plans[at]).all(is_sound))
+            {
+                best[of] = (ms, at);
+            }
+        }
+        best.into_iter().map(|(_, at)| at).collect()
+    }
+
+    /// The statements as they are written, and the variants that are taken.
+    pub(super) fn in_use(&self, plans: &[Vec<usize>]) -> Set {
+        (0..self.originals().len()).chain(self.taken(plans)).collect()
     }
 
     /// The size of some candidates.
@@ -180,18 +252,24 @@ impl Model {
     pub(super) fn ban(&mut self, candidate: usize) {
         self.candidates[candidate].is_out = true;
         self.chosen.remove(&candidate);
-        self.pinned.remove(&candidate);
     }
 
-    /// How much of the objective rides on each statement, given its plans; 1 on average.
+    /// How much of the objective rides on each route, given its plans; 1 on average for those that are taken.
     pub fn weights(&self, plans: &[Vec<usize>]) -> Vec<f64> {
-        let times = self
-            .statements
-            .iter()
-            .zip(plans)
-            .map(|(statement, plans)| statement.calls * statement.running_ms(plans));
-        let mean = times.clone().sum::<f64>() / plans.len() as f64;
-        times.map(|ms| if self.objective == Objective::TotalTime { ms / mean } else { 1.0 }).collect()
+        let taken = self.taken(plans);
+        let time = |at: usize| self.statements[at].calls * self.statements[at].running_ms(&plans[at]);
+        let mean = (0..taken.len()).map(time).sum::<f64>() / taken.len() as f64;
+        let weight = |at: usize| {
+            let best = taken[self.original(at)];
+            let share = if best == at { 1.0 } else { RUNNER_UP };
+            match self.objective {
+                _ if self.statements[at].is_retired() => 0.0,
+                Objective::TotalTime if at < taken.len() => time(at) / mean,
+                Objective::TotalTime => share * time(best) / mean,
+                _ => share,
+            }
+        };
+        (0..plans.len()).map(weight).collect()
     }
 
     /// Everything known, for choosing a set; or only the given plans, for judging the set that led to them. A plan
@@ -217,11 +295,11 @@ impl Model {
                 (statement.share(position), (0..case.plans.len()).filter(is_open).map(option).collect())
             };
             let cases = statement.cases.iter().enumerate().map(case).collect();
-            StatementOptions { calls: statement.calls, cases, upkeep: statement.upkeep(&all).collect() }
+            let (calls, variant_of) = (statement.calls, statement.variant_of);
+            StatementOptions { calls, cases, upkeep: statement.upkeep(&all).collect(), variant_of }
         };
         let sizes = self.candidates.iter().map(|candidate| candidate.bytes).collect();
-        let budget = self.storage_budget.map(|_| self.room(&self.pinned).unwrap_or(0));
         let statements = self.statements.iter().enumerate().map(options).collect();
-        Selection::new(self.objective, sizes, budget, self.data_bytes, statements)
+        Selection::new(self.objective, sizes, self.storage_budget, self.data_bytes, statements)
     }
 }

@@ -7,6 +7,9 @@ use super::outline::outline;
 use crate::constants::*;
 use crate::selection::PlanOption;
 
+/// PostgreSQL before 18 adds this to a plan's cost for a step that it was told to avoid.
+const DISABLED_STEP: f64 = 1e10;
+
 /// What is known of a plan's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Time {
@@ -52,6 +55,17 @@ impl KnownPlan {
     pub fn new(plan: &Plan, needs: Vec<usize>) -> Self {
         let cost = plan.root.total_cost.max(0.01);
         Self { shape: plan.digest(), outline: outline(plan), needs, cost, ..Self::default() }
+    }
+
+    /// The same under settings that change its time and leave its steps, of which this is a digest.
+    #[must_use]
+    pub fn under_settings(self, digest: u64) -> Self {
+        Self { shape: self.shape ^ digest, outline: self.outline ^ digest, ..self }
+    }
+
+    /// The planner's cost, without what it adds for each step of a method that is turned off.
+    fn work(&self) -> f64 {
+        if self.cost == f64::MAX { self.cost } else { (self.cost % DISABLED_STEP).max(0.01) }
     }
 
     /// The same with the plan of a statement that runs inside it.
@@ -105,16 +119,17 @@ impl CasePlans {
                 let distance = |other: &usize| {
                     let other = &self.plans[*other];
                     let shared = plan.needs.iter().filter(|need| other.needs.contains(need)).count();
-                    (plan.cost / other.cost).ln().abs()
+                    (plan.work() / other.work()).ln().abs()
                         + DISTANCE_OF_AN_INDEX * (plan.needs.len() + other.needs.len() - 2 * shared) as f64
                 };
                 let timed = (0..self.plans.len()).filter(|other| self.plans[*other].time != Time::Unknown);
                 match timed.min_by(|a, b| distance(a).total_cmp(&distance(b))) {
+                    Some(nearest) if self.plans[nearest].cost == f64::MAX => self.ms(nearest),
                     Some(nearest) => {
                         self.ms(nearest)
-                            + self.running_ms(nearest) * (plan.cost / self.plans[nearest].cost - 1.0)
+                            + self.running_ms(nearest) * (plan.work() / self.plans[nearest].work() - 1.0)
                     }
-                    None => plan.cost / COST_PER_MS,
+                    None => plan.work() / COST_PER_MS,
                 }
             }
         }
@@ -125,7 +140,9 @@ impl CasePlans {
         let (plan, other) = (&self.plans[at], &self.plans[timed]);
         let is_slow = matches!(other.time, Time::Run(ms, _) if ms > ALIKE_FROM_MS || self.planning_ms > 0.0)
             || self.stays_endless(timed);
-        is_slow && plan.outline == other.outline && (plan.cost / other.cost - 1.0).abs() < 1.5 * SMALL_PART
+        is_slow
+            && plan.outline == other.outline
+            && (plan.work() / other.work() - 1.0).abs() < 1.5 * SMALL_PART
     }
 
     /// Gives a plan that has not been run the time of one like it, and returns whether there was one.
@@ -169,7 +186,7 @@ impl CasePlans {
         let taken = self.plans[at].cost;
         for (_, passed) in self.plans.iter_mut().enumerate().filter(|(other, _)| *other != at) {
             if passed.cost <= taken && !passed.needs.iter().any(|need| hidden.contains(need)) {
-                passed.cost = taken * (1.0 + 1e-6);
+                passed.cost = taken + 1e-6 * (taken % DISABLED_STEP);
             }
         }
         at

@@ -12,7 +12,12 @@ type TruePlan = (Vec<usize>, f64, f64);
 struct Simulation {
     /// Each statement takes 100 ms today, and has these plans besides.
     plans: Vec<Vec<TruePlan>>,
+    /// The variants that are there to be found: each one's statement, and its plans.
+    unfound: Vec<(usize, Vec<TruePlan>)>,
+    /// Whether they are harmful on other values.
+    variants_harm: bool,
     sizes: Vec<u64>,
+    built: usize,
     /// The search's own looks see each plan this many times faster than it is.
     flattery: f64,
     objective: Objective,
@@ -24,7 +29,10 @@ impl Simulation {
     fn new(sizes: &[u64], plans: Vec<Vec<TruePlan>>) -> Self {
         Self {
             plans,
+            unfound: Vec::new(),
+            variants_harm: false,
             sizes: sizes.to_vec(),
+            built: 0,
             flattery: 1.0,
             objective: Objective::default(),
             now_ms: 0.0,
@@ -33,7 +41,10 @@ impl Simulation {
     }
 
     fn taken(&self, at: usize, sees: impl Fn(&usize) -> bool) -> TruePlan {
-        let open = self.plans[at].iter().filter(|plan| plan.0.iter().all(&sees)).cloned();
+        let open = self.plans[at]
+            .iter()
+            .filter(|plan| plan.0.iter().all(|need| *need < self.built && sees(need)))
+            .cloned();
         best(open.map(|plan| (-plan.1, plan))).unwrap_or((Vec::new(), 100.0, 100.0))
     }
 
@@ -46,7 +57,9 @@ impl Simulation {
         model.objective = self.objective;
         let mut search = Search::new(&mut model, self);
         let ending = search.improve(budget_ms).now_or_never().unwrap().unwrap();
-        search.check(true, budget_ms).now_or_never().unwrap().unwrap();
+        // What the variants' own checks do is the pipeline's part.
+        let has_variants = !search.variants_taken().now_or_never().unwrap().unwrap().is_empty();
+        search.check(!has_variants, budget_ms).now_or_never().unwrap().unwrap();
         (Vec::from_iter(model.chosen), ending)
     }
 }
@@ -65,7 +78,7 @@ impl Testbed for Simulation {
 
     async fn plan(&mut self, at: usize, visible: &[usize], _: &Set) -> Result<Vec<KnownPlan>> {
         let (needs, cost, _) = self.taken(at, |need| visible.contains(need));
-        let shape = if needs.is_empty() { 0 } else { cost.to_bits() };
+        let shape = if needs.is_empty() && cost == 100.0 { 0 } else { cost.to_bits() };
         self.now_ms += 2.0;
         Ok(vec![KnownPlan { shape, outline: shape, needs, cost, ..KnownPlan::default() }])
     }
@@ -86,12 +99,30 @@ impl Testbed for Simulation {
         let Some(bytes) = self.sizes.get(model.candidates.len()) else { return Ok(false) };
         let effect = Effect { may_serve: true, table_share: 1.0, upkeep_ms: 0.0 };
         model.add(*bytes, (0..self.plans.len()).map(|at| (at, effect)));
-        self.now_ms += 100.0;
+        (self.built, self.now_ms) = (self.built + 1, self.now_ms + 100.0);
         Ok(true)
     }
 
     async fn build_safer_forms(&mut self, _: &mut Model, _: usize) -> Result<Vec<usize>> {
         Ok(Vec::new())
+    }
+
+    async fn vary(&mut self, model: &mut Model, due: Vec<Variation>, _: f64) -> Result<Vec<(usize, Set)>> {
+        let mut found = Vec::from_iter(due.iter().map(|it| (it.statement, model.chosen.clone())));
+        for (of, plans) in std::mem::take(&mut self.unfound) {
+            found.push((model.add_variant(of, model.statements[of].effects.clone()), model.chosen.clone()));
+            self.plans.push(plans);
+        }
+        Ok(found)
+    }
+
+    async fn try_on_other_values(&mut self, model: &mut Model, variants: &[usize], _: f64) -> Result<()> {
+        variants.iter().filter(|_| self.variants_harm).for_each(|at| model.statements[*at].retire());
+        Ok(())
+    }
+
+    async fn guard(&mut self, at: usize, case: usize, hidden: [&Set; 2]) -> Result<Outcome> {
+        self.measure(at, case, hidden, 0.0).await
     }
 
     async fn discard(&mut self, _: &[usize]) -> Result<()> {
@@ -173,5 +204,26 @@ fn a_new_plan_that_is_surely_slower_is_harm_even_under_the_tenth() {
     for (ms, expected) in [(108.0, &[][..]), (103.0, &[0])] {
         let plans = vec![vec![(vec![0], 1.0, 1.0)], vec![(vec![0], 50.0, ms)]];
         assert_eq!(Simulation::new(&[9], plans).run(None, 60_000.0).0, expected);
+    }
+}
+
+/// Two statements that each want an index, with room for one, and a variant of the first that does nearly as well with none.
+fn with_a_free_variant() -> Simulation {
+    let plans = vec![vec![(vec![0], 1.0, 2.0)], vec![(vec![1], 10.0, 10.0)]];
+    Simulation { unfound: vec![(0, vec![(vec![], 3.0, 3.0)])], ..Simulation::new(&[9, 9], plans) }
+}
+
+#[test]
+fn a_variant_frees_the_bytes_of_an_index_unless_it_harms_other_values() {
+    assert_eq!(with_a_free_variant().run(Some(10), 60_000.0).0, [1]);
+    assert_eq!(Simulation { variants_harm: true, ..with_a_free_variant() }.run(Some(10), 60_000.0).0, [0]);
+}
+
+#[test]
+fn an_index_is_built_for_a_variant_unless_it_harms_the_statement_as_written() {
+    for (as_written, expected) in [(vec![], &[0][..]), (vec![(vec![0], 50.0, 150.0)], &[])] {
+        let unfound = vec![(0, vec![(vec![], 99.0, 100.0), (vec![0], 5.0, 5.0)])];
+        let mut simulation = Simulation { unfound, ..Simulation::new(&[9], vec![as_written]) };
+        assert_eq!(simulation.run(None, 60_000.0).0, expected);
     }
 }

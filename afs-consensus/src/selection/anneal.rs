@@ -16,8 +16,10 @@ pub(super) struct Configuration<'a> {
     has: Vec<bool>,
     /// For each statement and case, the position of the plan that it takes.
     taken: Vec<Vec<usize>>,
-    /// Each statement's part of `sum`, and how many of its calls are harmed.
-    parts: Vec<(f64, u32)>,
+    /// The time of each statement and variant, and how many of its calls are harmed.
+    times: Vec<(f64, u32)>,
+    /// Each statement's part of `sum`.
+    parts: Vec<f64>,
     sum: f64,
     /// What each statement's own speedup counts for, and the logarithms of their times, weighted by that.
     credits: Vec<f64>,
@@ -31,7 +33,7 @@ pub(super) struct Configuration<'a> {
 
 impl<'a> Configuration<'a> {
     pub fn new(selection: &'a Selection, set: &BTreeSet<usize>) -> Self {
-        let count = selection.statements.len();
+        let count = selection.variants.len();
         let for_size = if selection.budget == u64::MAX { CHARGE_WITHOUT_BUDGET } else { CHARGE_FOR_SIZE };
         let for_each = match selection.objective {
             Objective::TotalTime => CHARGE_BY_TOTAL_TIME.0.min(CHARGE_BY_TOTAL_TIME.1 * count as f64),
@@ -45,7 +47,8 @@ impl<'a> Configuration<'a> {
             selection,
             has: (0..selection.sizes.len()).map(|change| set.contains(&change)).collect(),
             taken: Vec::new(),
-            parts: vec![(0.0, 0); count],
+            times: vec![(f64::INFINITY, 0); selection.statements.len()],
+            parts: vec![0.0; count],
             sum: 0.0,
             credits: selection.credits(for_each * CREDIT_FOR_OWN_GAIN.0),
             own: 0.0,
@@ -58,7 +61,7 @@ impl<'a> Configuration<'a> {
             statement.cases.iter().map(|(_, plans)| state.first_open(plans, 0)).collect::<Vec<_>>()
         };
         state.taken = selection.statements.iter().map(firsts).collect();
-        (0..count).for_each(|statement| state.refresh(statement));
+        (0..selection.statements.len()).for_each(|statement| state.refresh(statement));
         state
     }
 
@@ -98,16 +101,26 @@ impl<'a> Configuration<'a> {
         for (share, plan) in self.plans(at) {
             (ms, harmed) = (ms + share * plan.ms, harmed + u32::from(plan.harmful));
         }
-        let part = if self.selection.objective == Objective::TotalTime {
-            statement.calls * ms
-        } else {
-            ms.max(1e-6).ln()
-        };
-        let old = std::mem::replace(&mut self.parts[at], (part, harmed));
-        if self.credits[at] > 0.0 {
-            self.own += self.credits[at] * (part / if old.0 > 0.0 { old.0 } else { 1.0 }).ln();
+        if statement.variant_of.is_none() {
+            self.harmed = self.harmed + harmed - self.times[at].1;
         }
-        (self.sum, self.harmed) = (self.sum + part - old.0, self.harmed + harmed - old.1);
+        self.times[at] = (ms, harmed);
+
+        let (at, &Selection { as_written, call_ms, .. }) =
+            (statement.variant_of.unwrap_or(at), self.selection);
+        let variants = self.selection.variants[at].iter().filter(|it| !self.taken[**it].is_empty());
+        let harmless = variants.map(|it| self.times[*it]).filter(|(_, harmed)| *harmed == 0);
+        let own = self.times[at].0;
+        let best = harmless.map(|(ms, _)| charged_as_variant(ms)).fold(own, f64::min);
+        let part = match self.selection.objective {
+            Objective::TotalTime => statement.calls * (best + as_written * (own - best)),
+            _ => (1.0 - as_written) * (best + call_ms).ln() + as_written * (own + call_ms).ln(),
+        };
+        let old = std::mem::replace(&mut self.parts[at], part);
+        if self.credits[at] > 0.0 {
+            self.own += self.credits[at] * (part / if old > 0.0 { old } else { 1.0 }).ln();
+        }
+        self.sum += part - old;
     }
 
     pub fn toggle(&mut self, change: usize) {
@@ -157,7 +170,9 @@ impl<'a> Configuration<'a> {
         if toggled.is_empty() {
             return toggled;
         }
-        let displaced = self.plans(statement).flat_map(|(_, plan)| &plan.needs).copied();
+        let own = self.selection.statements[statement].variant_of.unwrap_or(statement);
+        let routes = self.selection.variants[own].iter().copied().chain([own]);
+        let displaced = routes.flat_map(|at| self.plans(at)).flat_map(|(_, plan)| &plan.needs).copied();
         let displaced: BTreeSet<_> = displaced.filter(|change| !needs.contains(change)).collect();
         let harmed = self.harmed;
         toggled.iter().for_each(|change| self.toggle(*change));
@@ -172,7 +187,7 @@ impl<'a> Configuration<'a> {
     /// there: the change that harms is never taken alone, and the one that repairs gains nothing alone.
     fn repair(&mut self) -> Vec<usize> {
         let (selection, mut added) = (self.selection, Vec::new());
-        for (at, statement) in selection.statements.iter().enumerate() {
+        for (at, statement) in selection.statements[..self.parts.len()].iter().enumerate() {
             for (case, (_, plans)) in statement.cases.iter().enumerate() {
                 let taken = self.taken[at][case];
                 if !plans.get(taken).is_some_and(|plan| plan.harmful) {

@@ -2,7 +2,8 @@
 //!
 //! Of the plans that a set makes possible, the planner takes the one that it costs lowest, whatever that plan
 //! really takes. So a set is judged by the measured time of each statement's cheapest plan. That foresees the
-//! index that tempts the planner into a slower plan, and no set has to be built to be judged.
+//! index that tempts the planner into a slower plan, and no set has to be built to be judged. Among a statement and
+//! its variants, which are other text or settings for it, it is the user who chooses, and so the fastest is taken.
 
 mod anneal;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use afs_core::Objective;
 
 use self::anneal::Configuration;
-use crate::constants::CREDIT_FOR_OWN_GAIN;
+use crate::constants::{AS_WRITTEN, CALL_MS, CREDIT_FOR_OWN_GAIN};
 
 /// One plan of one call.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,7 +29,7 @@ pub struct PlanOption {
     pub harmful: bool,
 }
 
-/// One statement.
+/// One statement, or a variant of one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StatementOptions {
     /// How often it runs.
@@ -38,6 +39,8 @@ pub struct StatementOptions {
     pub cases: Vec<(f64, Vec<PlanOption>)>,
     /// The milliseconds that each change adds to a call, whatever the plan.
     pub upkeep: Vec<(usize, f64)>,
+    /// The position of the statement that it can stand in for. Variants come after all statements.
+    pub variant_of: Option<usize>,
 }
 
 /// How far a choice may stray from the set that it starts from.
@@ -59,6 +62,12 @@ pub struct Selection {
     budget: u64,
     data_bytes: f64,
     statements: Vec<StatementOptions>,
+    /// For each statement, the positions of its variants.
+    variants: Vec<Vec<usize>>,
+    /// How much a statement's time as it is written counts, beside that of its fastest variant.
+    as_written: f64,
+    /// What each call takes besides its plan's time.
+    call_ms: f64,
     /// For each change, the statement and the case that it bears on, with the plans there that need it.
     touched: Vec<Vec<(usize, usize, Vec<usize>)>>,
 }
@@ -84,8 +93,23 @@ impl Selection {
                 needing.into_iter().for_each(|(change, plans)| touched[change].push((at, case, plans)));
             }
         }
+        let mut variants = vec![Vec::new(); statements.iter().filter(|it| it.variant_of.is_none()).count()];
+        for (at, statement) in statements.iter().enumerate() {
+            statement.variant_of.into_iter().for_each(|of| variants[of].push(at));
+        }
+        let as_written = AS_WRITTEN[usize::from(objective == Objective::TotalTime)];
         let (budget, data_bytes) = (budget.unwrap_or(u64::MAX), data_bytes.max(1 << 20) as f64);
-        Self { objective, sizes, budget, data_bytes, statements, touched }
+        Self {
+            objective,
+            sizes,
+            budget,
+            data_bytes,
+            statements,
+            variants,
+            as_written,
+            call_ms: CALL_MS,
+            touched,
+        }
     }
 
     fn credits(&self, most: f64) -> Vec<f64> {
@@ -95,9 +119,10 @@ impl Selection {
         let ms = |it: &StatementOptions| {
             it.calls * it.cases.iter().map(|(share, plans)| share * today(plans)).sum::<f64>()
         };
-        let least = CREDIT_FOR_OWN_GAIN.1 * self.statements.iter().map(ms).sum::<f64>();
+        let statements = &self.statements[..self.variants.len()];
+        let least = CREDIT_FOR_OWN_GAIN.1 * statements.iter().map(ms).sum::<f64>();
         let credit = |it| most * (ms(it) / least.max(f64::MIN_POSITIVE)).min(1.0);
-        self.statements.iter().map(credit).collect()
+        statements.iter().map(credit).collect()
     }
 
     /// The best set that was found within the budget. The same arguments give the same set.
@@ -111,13 +136,15 @@ impl Selection {
     }
 
     /// The changes of a set, the one that gives most for its size first, each with the objective's speedup
-    /// up to there.
+    /// up to there. That is with the variants.
     pub fn curve(&self, set: &BTreeSet<usize>) -> Vec<(usize, f64)> {
-        let nothing = Configuration::new(self, &BTreeSet::new()).gain();
-        let mut state = Configuration::new(self, set);
+        let [today, adopted] =
+            [1.0, 0.0].map(|as_written| Self { as_written, call_ms: 1e-6, ..self.clone() });
+        let nothing = Configuration::new(&today, &BTreeSet::new()).gain();
+        let mut state = Configuration::new(&adopted, set);
         let mut points = Vec::new();
         loop {
-            let speedup = ((state.gain() - nothing) / self.statements.len().max(1) as f64).exp();
+            let speedup = ((state.gain() - nothing) / self.variants.len().max(1) as f64).exp();
             let losses = state
                 .set()
                 .into_iter()

@@ -12,7 +12,7 @@ fn demand(calls: f64, plans: &[(&[usize], f64, f64)]) -> StatementOptions {
         harmful: ms > 110.0,
     };
     let plans = plans.iter().chain(&[(&[][..], 100.0, 100.0)]).map(plan).collect();
-    StatementOptions { calls, cases: vec![(1.0, plans)], upkeep: Vec::new() }
+    StatementOptions { calls, cases: vec![(1.0, plans)], ..Default::default() }
 }
 
 fn chosen(

@@ -2,6 +2,7 @@
 
 mod around;
 mod auto_explain;
+mod defaults;
 mod download;
 mod export;
 mod format;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use afs_core::{Application, Footprint, Statement};
 
 pub use self::around::names_leading_to;
+pub use self::defaults::default_setting;
 pub use self::format::read_pasted_log;
 pub use self::group::Collector;
 pub use self::hypothetical::Hypothetical;

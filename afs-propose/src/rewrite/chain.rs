@@ -82,7 +82,7 @@ impl<'a> Chain<'a> {
     pub fn drafts(&self, kinds: &[Kind], promise: f64) -> Vec<Draft> {
         let Some(mut alone) = self.draft() else { return Vec::new() };
         let catalog = self.bound.facts.catalog;
-        alone.settings.extend(self.steps.iter().filter_map(|step| step.threshold.clone()).filter(|_| {
+        alone.settings.extend(self.steps.iter().filter_map(|step| step.setting.clone()).filter(|_| {
             kinds.contains(&Kind::Settings) && alone.proof.is_some() && !may_read_threshold(&self.original)
         }));
         let mut wanted: Vec<&Need> = Vec::new();

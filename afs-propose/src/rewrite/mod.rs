@@ -27,6 +27,15 @@ const ENOUGH: f64 = 30.0;
 pub struct RewriteProposer;
 
 impl RewriteProposer {
+    /// The rewrite that the rules of these names make of a statement today.
+    pub fn again(evidence: &Evidence, transforms: &[String]) -> Option<Draft> {
+        let (sql, catalog) = (&evidence.statement.sql, duckdb::readable(&evidence.catalog));
+        let (book, start) = (Book::of(evidence.engine, sql), Chain::start(sql, &evidence.columns, &catalog)?);
+        let rules = transforms.iter().filter_map(|name| book.all().find(|rule| rule.name == name));
+        let chain = rules.fold(start, |chain, rule| chain.then_opening(rule, book.openers).unwrap_or(chain));
+        chain.drafts(&[], 1.0).into_iter().next()
+    }
+
     /// Every rewrite that holds for a statement, alone and in chains, whether or not it would be faster. `columns`
     /// are the names in its result, which only DuckDB needs. It is public for tests that run the rules on a server.
     #[doc(hidden)]

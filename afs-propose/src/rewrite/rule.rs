@@ -65,8 +65,8 @@ pub(super) struct Step {
     /// The facts that make it exact.
     pub proof: Vec<String>,
     pub needs: Vec<Need>,
-    /// A trigram threshold under which it is fast. Its own answer is the same under any.
-    pub threshold: Option<(String, String)>,
+    /// A setting under which it is fast. Its own answer is the same under any value.
+    pub setting: Option<(String, String)>,
     /// Sibling conditions that the replacement covers too.
     pub absorbs: Vec<Expr>,
     /// Something that it assumes and the catalog cannot show. The rewrite then carries no proof.

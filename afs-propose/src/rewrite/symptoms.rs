@@ -64,6 +64,14 @@ pub(super) fn condenses(plan: &Plan) -> bool {
     has_busy(plan, Operator::groups)
 }
 
+/// Whether working out the aggregates takes much of the time.
+pub(super) fn mostly_aggregates(plan: &Plan) -> bool {
+    const MUCH: f64 = 0.3;
+    let own_ms: f64 =
+        plan.nodes().filter(|node| node.operator().is_aggregate()).filter_map(PlanNode::own_ms).sum();
+    condenses(plan) && plan.root.total_ms().is_none_or(|all_ms| own_ms > MUCH * all_ms)
+}
+
 pub(super) fn sorts(plan: &Plan) -> bool {
     has_busy(plan, |operator| matches!(operator, Operator::Sort | Operator::IncrementalSort))
 }

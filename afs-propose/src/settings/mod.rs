@@ -1,8 +1,9 @@
 //! The plan scanner: planner and memory settings for the one statement.
 //!
-//! The first round tries what the plan itself points at. The second turns each method that the plan uses
-//! off, on top of the leader where there is one, and the third tries pairs of what helped. A setting that
-//! leaves the plan as it was is never timed, so most of these cost a millisecond.
+//! The first round tries what the plan itself points at. The second turns each method that the plan uses off, on top
+//! of the leader where there is one. Later rounds do the same to each new plan. That reaches the plans of all sets of
+//! switches, since to turn off a method that a plan does not use leaves it as it is. A setting that gives a known
+//! plan is never timed, so most of these cost a millisecond.
 
 mod duckdb;
 mod memory;
@@ -79,9 +80,8 @@ fn drafts(evidence: &Evidence, trials: &[Trial]) -> Vec<Draft> {
     current.extend(leader.iter().flat_map(|leader| leader.proposal.settings.clone()));
 
     let mut probes = pointed_at(plan, &current);
-    // The broad scan runs once on what the first round left, and once more if a change has replaced that plan.
-    let is_new_ground = leader.is_some_and(|leader| leader.round == 1 && leader.proposal.settings.is_empty());
-    if evidence.round == 1 || evidence.round == 2 && is_new_ground {
+    // The broad scan runs on what the first round left, and again whenever there is a new leader.
+    if evidence.round == 1 || leader.is_some_and(|leader| leader.round + 1 == evidence.round) {
         probes.extend(methods(&Reading::new(plan, &evidence.catalog)));
         probes.extend(costs_and_limits(plan, &current));
     }
@@ -126,12 +126,13 @@ fn no_compiling(plan: &Plan) -> Probe {
 
 /// Turns off each method that has a part in the time.
 fn methods(reading: &Reading) -> Vec<Probe> {
-    const METHODS: [(Operator, &str, &str); 11] = [
+    const METHODS: [(Operator, &str, &str); 12] = [
         (Operator::NestedLoop, "enable_nestloop", "disable_nestloop"),
         (Operator::HashJoin, "enable_hashjoin", "disable_hashjoin"),
         (Operator::MergeJoin, "enable_mergejoin", "disable_mergejoin"),
         (Operator::SeqScan, "enable_seqscan", "disable_seqscan"),
         (Operator::IndexScan, "enable_indexscan", "disable_indexscan"),
+        (Operator::IndexOnlyScan, "enable_indexonlyscan", "disable_indexonlyscan"),
         (Operator::BitmapHeapScan, "enable_bitmapscan", "disable_bitmapscan"),
         (Operator::Sort, "enable_sort", "disable_sort"),
         (Operator::IncrementalSort, "enable_incremental_sort", "disable_incremental_sort"),
@@ -201,7 +202,8 @@ fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
             0.15,
         ));
     }
-    if is_long && workers < 4.0 {
+    // Where there are none, somebody has decided so.
+    if is_long && (1.0..4.0).contains(&workers) {
         let mut probe = Probe::new(
             &[("max_parallel_workers_per_gather", "4")],
             "more_workers",
@@ -255,7 +257,8 @@ fn costs_and_limits(plan: &Plan, current: &Settings) -> Vec<Probe> {
 /// The leader with each other setting that helped, and each setting with the cure for what its own plan ran into.
 fn pairs(evidence: &Evidence, trials: &[Trial], leader: Option<&Trial>) -> Vec<Draft> {
     const MAX_PAIRS: usize = 2;
-    const MAX_SECOND_METHODS: usize = 6;
+    const MAX_FURTHER_METHODS: usize = 8;
+    const MAX_METHODS_OFF: usize = 3;
     let is_recent = |trial: &&Trial| {
         trial.round + 1 == evidence.round && !trial.proposal.settings.is_empty() && rounds::is_sound(trial)
     };
@@ -308,19 +311,28 @@ fn pairs(evidence: &Evidence, trials: &[Trial], leader: Option<&Trial>) -> Vec<D
     });
     drafts.extend(cures.take(1));
     // With one method off, the planner often turns to another that is as wrong.
-    let has_one_off = |trial: &&Trial| {
+    let may_go_on = |trial: &&Trial| {
         trial.status == TrialStatus::Measured
-            && afs_sql::methods_turned_off(&trial.proposal.settings).count() == 1
+            && (1..MAX_METHODS_OFF).contains(&afs_sql::methods_turned_off(&trial.proposal.settings).count())
     };
-    let seconds = recent().filter(has_one_off).flat_map(|trial| {
+    let mut parents = Vec::from_iter(recent().filter(may_go_on));
+    parents.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
+    let further = parents.into_iter().flat_map(|trial| {
         let mut probes = trial
             .plan
             .iter()
             .flat_map(|plan| methods(&Reading::new(plan, &evidence.catalog)))
             .collect::<Vec<_>>();
         probes.retain(|probe| !trial.proposal.settings.contains_key(probe.settings[0].0));
-        probes.into_iter().map(|probe| probe.draft(Some(trial)))
+        // Past a plan that is far behind, only what leaves one way to join has a fair chance.
+        if trial.measurement.as_ref().is_some_and(|it| it.upper_bound) {
+            let off = Vec::from_iter(afs_sql::methods_turned_off(&trial.proposal.settings));
+            let is_join = |name: &str| name.ends_with("join") || name.ends_with("loop");
+            probes.retain(|probe| matches!(off[..], [one] if is_join(one)) && is_join(probe.settings[0].0));
+        }
+        probes.sort_by(|a, b| b.promise.total_cmp(&a.promise));
+        probes.into_iter().take(MAX_FURTHER_METHODS / 2).map(|probe| probe.draft(Some(trial)))
     });
-    drafts.extend(seconds.take(MAX_SECOND_METHODS));
+    drafts.extend(further.take(MAX_FURTHER_METHODS));
     drafts
 }

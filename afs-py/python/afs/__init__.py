@@ -34,8 +34,9 @@ from afs._errors import (
     UnsupportedError,
 )
 from afs._forks import ForkInfo, ForkList, PitrValidation, clean_forks, list_forks, validate_pitr
+from afs._ideas import Evidence, Proposer, Trial, TunedStatement
 from afs._models import LlmClient, Model, Prompt
-from afs._optimize import Evidence, Optimization, Proposer, Trial, optimize
+from afs._optimize import Optimization, optimize
 from afs._recommend import (
     analyze_tradeoffs,
     build_recommendations,
@@ -59,7 +60,7 @@ from afs._record import Record
 from afs._replay import Replay, ReplayedAttempt
 from afs._report import report
 from afs._target import TargetOptions
-from afs._tune import TunedStatement, Tuning, tune
+from afs._tune import Tuning, tune
 from afs._verify import Verification, verify
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from afs import _afs
 from afs._errors import InputError
 from afs._files import sql_text
-from afs._optimize import Trial
+from afs._ideas import Trial
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable, report
 from afs._target import Duration, TargetOptions, duration, parameters, path, target

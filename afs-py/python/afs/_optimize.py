@@ -1,51 +1,21 @@
 """Making one statement faster."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, ClassVar
 
 from afs import _afs
-from afs._decide import ScorerChoice, Standing, Weights, scoring
-from afs._errors import InputError
-from afs._files import SQL_LIMIT_MB, document, sql_text
+from afs._decide import ScorerChoice, Weights, scoring
+from afs._files import sql_text
+from afs._ideas import ProposerChoice, Trial, given, memory, over_json
 from afs._models import ModelChoice, Prompt, squad
-from afs._record import Record, StrPath, dump, listed, load, parse, plain
+from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
-from afs._target import Duration, TargetOptions, duration, parameters, path, target
-from afs._tune import TunedStatement, WorkloadChoice, sources
+from afs._target import Duration, TargetOptions, duration, parameters, target
+from afs._tune import WorkloadChoice, sources
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class Trial(Record):
-    """A proposal, and what came of it."""
-
-    id: str
-    title: str
-    kind: str | None
-    setup: list[str]
-    undo: list[str]
-    query: str | None
-    settings: dict[str, str]
-    proposer: str
-    reason: str
-    difference: str | None
-    transforms: list[str]
-    round: int
-    status: str
-    detail: str | None
-    speedup: float | None
-    measurement: Record | None
-    verdict: str | None
-    storage: Record | None
-    plan: Record | None
-    parameter_sets: list[Record]
-    neighbours: list[TunedStatement]
-    score: Standing | None
-
-    _nested: ClassVar = {"score": Standing, "neighbours": TunedStatement}
 
 
 class Optimization(Reportable):
@@ -74,33 +44,6 @@ class Optimization(Reportable):
         # A notebook saves this beside the report, so it must hold no value either.
         winner = self.winner.id if self.winner else None
         return f"<Optimization {self.run_id}: winner={winner!r}, {len(self.proposals)} proposals>"
-
-
-class Evidence(Record):
-    """What is known about a statement."""
-
-    engine: str
-    statement: Record
-    columns: list[str]
-    catalog: Record
-    plan: Record
-    lessons: list[Record]
-    kinds: list[str]
-    round: int
-
-
-class Proposer(Protocol):
-    """A source of ideas. A plain function of the same two arguments will do as well.
-
-    It is called once a round, until a round brings nothing new. Its ideas are gated, measured and checked like
-    any others. If it raises, the run goes on with a warning. Results show it under its `name`, if it has one.
-    """
-
-    def propose(self, evidence: Evidence, trials: list[Trial], /) -> Iterable[object] | None:
-        """Dicts or dataclasses with any of `setup`, `query`, `settings`, `reason` and `transforms`."""
-
-
-ProposerChoice = Proposer | Callable[[Evidence, list[Trial]], Iterable[object] | None]
 
 
 def optimize(
@@ -163,58 +106,18 @@ def optimize(
         "only_these_values": only_these_values,
         "workload": sources(workload),
         "kinds": ",".join(listed(kinds)) or "none",
-        "proposals": [_proposal(number, idea) for number, idea in enumerate(_several(proposals), 1)],
+        "proposals": given(proposals),
         "time_budget": duration(time_budget),
         "statement_timeout": duration(statement_timeout),
         "estimate_only": estimate_only,
         "show_prompt": show_prompt,
         "max_forks": max_forks,
-        "remember": blackboard is not False,
-        "blackboard": None if isinstance(blackboard, bool) else path(blackboard),
-        "benchmark": benchmark,
+        "memory": memory(blackboard, benchmark),
         "query_name": query_name,
     }
-    theirs = [_over_json(proposer) for proposer in _several(proposers)]
+    theirs = over_json(proposers)
     asked = squad(() if show_prompt else models, max_tokens)
     return load(
         Optimization,
         _afs.optimize(request, scoring(weights, scorer, storage_budget), theirs, asked, progress),
     )
-
-
-def _several(value: object) -> list[object]:
-    """A list, of one where the caller left the brackets out."""
-    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
-        return list(value)
-    return [] if value is None else [value]
-
-
-def _proposal(number: int, idea: object) -> tuple[str, str]:
-    name = Path(idea).name if isinstance(idea, str | os.PathLike) else f"proposal {number}"
-    return name, document(idea, f"proposal {number}", SQL_LIMIT_MB)
-
-
-def _over_json(proposer: object) -> tuple[str, Callable[[str], str]]:
-    propose = getattr(proposer, "propose", proposer)
-    if not callable(propose):
-        raise InputError("a proposer is a function, or an object with a `propose` method")
-
-    def call(argument: str) -> str:
-        evidence, trials = parse(argument)
-        return dump([_draft(idea) for idea in _several(propose(Evidence(evidence), [*map(Trial, trials)]))])
-
-    name = getattr(proposer, "name", None) or getattr(proposer, "__name__", type(proposer).__name__)
-    return str(name() if callable(name) else name), call
-
-
-def _draft(idea: object) -> object:
-    """An idea in the loose form that a proposal file may have, made strict."""
-    fields = plain(idea)
-    if not isinstance(fields, dict):
-        return fields
-    fields["setup"] = listed(fields.pop("sql_commands", None) or fields.get("setup"))
-    settings = (fields.get("settings") or {}).items()
-    fields["settings"] = {
-        name: ("off", "on")[it] if isinstance(it, bool) else str(it) for name, it in settings
-    }
-    return {name: value for name, value in fields.items() if value is not None}

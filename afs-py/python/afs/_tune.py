@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from afs import _afs
 from afs._errors import InputError
+from afs._ideas import ProposerChoice, TunedStatement, given, memory, over_json
+from afs._models import ModelChoice, Prompt, squad
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
 from afs._target import Duration, TargetOptions, duration, parameters, target
@@ -14,40 +16,20 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class TunedStatement(Record):
-    """One statement, before and after."""
-
-    id: str
-    status: str
-    reason: str | None
-    statement: Record
-    calls: float
-    query: str | None
-    settings: dict[str, str]
-    uses: list[str]
-    before_ms: float | None
-    after_ms: float | None
-    speedup: float | None
-    parameter_sets: list[Record]
-    suggestions: list[Record] | None
-    batching: Record | None
-    write: Record | None
-    fidelity: Record | None
-    inner: list[Record] | None
-
-
 class Tuning(Reportable):
     """What to change for a workload, and the evidence."""
 
     run_id: str
     objective: str
     speedup: float | None
+    setup_speedup: float | None
     measured_share: float | None
     bytes: int
     setup: list[str]
     undo: list[str]
     guessed: bool
     advice: list[Record]
+    shared_settings: list[Record] | None
     storage_curve: list[Record]
     statements: list[TunedStatement]
     ignored: dict[str, int]
@@ -56,9 +38,11 @@ class Tuning(Reportable):
     counters: list[Record]
     inconclusive: list[str]
     warnings: list[str]
+    model_use: list[Record] | None
+    prompts: list[Prompt] | None
     saved_to: str | None
 
-    _nested: ClassVar = {"statements": TunedStatement}
+    _nested: ClassVar = {"statements": TunedStatement, "prompts": Prompt}
 
     def __repr__(self) -> str:
         return f"<Tuning {self.run_id}: {len(self.advice)} changes, {len(self.statements)} statements>"
@@ -80,6 +64,13 @@ def tune(
     params: Mapping[str, Iterable[Iterable[object]]] | None = None,
     only_these_values: bool = False,
     replicas: str | Iterable[str] | None = None,
+    proposals: Iterable[object] = (),
+    proposers: Iterable[ProposerChoice] = (),
+    models: ModelChoice | Iterable[ModelChoice] = (),
+    max_tokens: int | None = None,
+    max_forks: int = 1,
+    blackboard: StrPath | bool | None = True,
+    benchmark: str | None = None,
     progress: Callable[[str], object] | None = None,
     **options: "Unpack[TargetOptions]",
 ) -> Tuning:
@@ -88,7 +79,7 @@ def tune(
     Args:
         workload: SQL text, the path of a file, folder, server log or export, a list of those, or a dict of
             SQL by name. By default the database's `pg_stat_statements`.
-        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
         kinds: What to try, such as `["index", "settings"]`. With `"drop_index"`, needless indexes are dropped.
         storage_budget: The most that the changes may take together: bytes, or text such as `"100MB"`.
         time_budget: How long the run may take; 10 minutes by default.
@@ -98,6 +89,12 @@ def tune(
         params: Sets of values by statement id, in place of logged or drawn ones.
         only_these_values: The statements never run with other values, so judge advice on theirs alone.
         replicas: The URLs of standbys whose scans count before an index is dropped.
+        proposals: Your own ideas, as for `optimize`. One with a `query` names its `statement` by id.
+        proposers, models, max_tokens: As for `optimize`. They are asked about the statements that are still
+            slow halfway through the search.
+        max_forks: Spread the trials of rewrites and settings over this many forks, where each has a machine
+            of its own.
+        blackboard, benchmark: As for `optimize`. The search starts from the advice of the last run there.
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
@@ -112,8 +109,11 @@ def tune(
         "time_budget": duration(time_budget),
         "statement_timeout": duration(statement_timeout),
         "top": top,
+        "proposals": given(proposals),
+        "max_forks": max_forks,
+        "memory": memory(blackboard, benchmark),
     }
-    return load(Tuning, _afs.tune(request, progress))
+    return load(Tuning, _afs.tune(request, over_json(proposers), squad(models, max_tokens), progress))
 
 
 def is_sql(text: str) -> bool:

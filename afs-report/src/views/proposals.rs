@@ -1,6 +1,6 @@
 //! The proposals of one statement: what each does, how it scored, and what came of it.
 
-use afs_core::{Engine, Gain, Optimization, Trial, TrialStatus, TunedStatement, Verdict, units};
+use afs_core::{Engine, Gain, Optimization, Proposal, Trial, TrialStatus, TunedStatement, Verdict, units};
 
 use super::{change, joined, sentence, statements, timing};
 use crate::mask::Mask;
@@ -161,6 +161,27 @@ pub(super) fn all(result: &Optimization, mask: &Mask) -> [Block; 3] {
                 .map(|trial| Block::folded(title(trial, mask), advice(trial, &Subject::Alone(result), mask))),
         ),
     ]
+}
+
+/// What came of the ideas that the user, models and outside proposers had for a workload's statements.
+pub(super) fn from_outside(rows: &[&TunedStatement], mask: &Mask) -> Block {
+    let line = |(row, trial): (&TunedStatement, &Trial)| {
+        let Proposal { query, settings, proposer, title, .. } = &trial.proposal;
+        let is_advised = row.verdict.is_some() && (query, settings) == (&row.query, &row.settings);
+        let outcome = match (&trial.measurement, trial.verdict) {
+            _ if trial.status != TrialStatus::Measured => ending(trial, mask),
+            (_, Some(Verdict::Different)) => "it changes the answer".to_owned(),
+            (_, Some(Verdict::Inconclusive)) => "its answer could not be checked".to_owned(),
+            _ if is_advised => "advised".to_owned(),
+            (Some(it), _) if it.gain == Gain::Faster => {
+                format!("{} when it was screened", units::times(it.speedup))
+            }
+            _ => "no clear gain".to_owned(),
+        };
+        vec![row.id.clone(), proposer.clone(), mask.prose(title), outcome]
+    };
+    let trials = rows.iter().flat_map(|row| row.proposals.iter().map(move |trial| (*row, trial)));
+    Block::table(&["statement", "from", "idea", "outcome"], trials.map(line))
 }
 
 fn title(trial: &Trial, mask: &Mask) -> String {

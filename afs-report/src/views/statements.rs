@@ -27,8 +27,11 @@ pub(super) fn learn(rows: &[TunedStatement], mask: &mut Mask) {
     captured.iter().for_each(|row| mask.learn_captured(&row.statement.sql));
     for row in rows {
         mask.learn_parameters(&row.statement.sql, &row.parameter_sets);
-        let suggested =
-            row.suggestions.iter().flat_map(|it| it.proposal.setup.iter().chain(&it.proposal.query));
+        let suggested = row
+            .suggestions
+            .iter()
+            .chain(&row.proposals)
+            .flat_map(|it| it.proposal.setup.iter().chain(&it.proposal.query));
         row.query.iter().chain(suggested).for_each(|sql| mask.learn_advised(sql));
         row.inner.iter().for_each(|inner| mask.learn_captured(&inner.sql));
     }

@@ -1,6 +1,8 @@
 //! The result of `tune`.
 
-use afs_core::{Kind, Objective, SearchEffort, StatementStatus, TunedStatement, Tuning, units};
+use afs_core::{
+    Kind, Objective, SearchEffort, SharedSetting, StatementStatus, TunedStatement, Tuning, units,
+};
 
 use super::{change, count, database, joined, proposals, saved, some_of, statements, timing, took};
 use crate::mask::Mask;
@@ -27,6 +29,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     page.warnings = result.warnings.iter().cloned().chain(hazards).map(|it| mask.prose(&it)).collect();
 
     page.section("Changes to the database", changes(result, mask));
+    page.section("A setting for every statement", result.shared_settings.iter().map(shared_setting));
     page.section(
         "Changes to the application",
         measured.iter().map(|row| statements::for_application(row, engine, mask)),
@@ -36,6 +39,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
         Block::titled(&row.id, row.suggestions.iter().map(|it| proposals::suggestion(it, &subject, mask)))
     };
     page.section(proposals::SUGGESTIONS, measured.iter().map(suggestions));
+    page.section("Ideas from outside", [proposals::from_outside(&measured, mask)]);
     page.section(
         "N+1 lookups (not counted in the speedup)",
         measured.iter().filter_map(|row| statements::batching(row, mask)),
@@ -83,6 +87,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
     );
     page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.footer.extend(result.fork.is_some().then(|| search_effort(&result.search)));
+    page.footer.extend(result.model_use.iter().map(crate::models::usage));
     page.next_steps = saved(result.saved_to.as_ref(), !result.setup.is_empty());
     page
 }
@@ -90,8 +95,10 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
 pub(crate) fn learn(result: &Tuning, mask: &mut Mask) {
     statements::learn(&result.statements, mask);
     result.setup.iter().for_each(|sql| mask.learn_advised(sql));
-    // Only AFS's own rules propose here, and they take their constants from the plan.
-    mask.learn_predicates(&result.changes, |_| true);
+    let outside = || result.statements.iter().flat_map(|row| &row.proposals);
+    // AFS's own rules take their constants from the plan.
+    mask.learn_predicates(&result.changes, |_| outside().next().is_none());
+    outside().for_each(|trial| mask.learn_predicates(&trial.proposal.changes, |_| false));
 }
 
 fn announce(page: &mut Page, result: &Tuning, measured: &[&TunedStatement], skipped: usize) {
@@ -175,14 +182,34 @@ fn changes(result: &Tuning, mask: &Mask) -> [Block; 4] {
     ]
 }
 
+fn shared_setting(setting: &SharedSetting) -> Block {
+    let why = format!(
+        "It slows none of the workload, and makes these faster: {}. Once it is set, no statement needs it as its own. \
+         It reaches statements that were not measured too, so it is not in the setup.",
+        some_of(&setting.serves)
+    );
+    let scripts = [("Run, for new sessions", &setting.setup), ("Undo", &setting.undo)];
+    let scripts = scripts.map(|(title, sql)| change::script(title, sql, &str::to_owned));
+    Block::titled(
+        format!("{} = {}", setting.name, setting.value),
+        [Block::Text(why)].into_iter().chain(scripts),
+    )
+}
+
 fn search_effort(search: &SearchEffort) -> String {
     let ended = match search.ended.as_str() {
         "stopped" => "was stopped",
         "time_budget" => "used its time budget",
         _ => "found no more to gain",
     };
+    let start =
+        search.started_from.as_ref().map(|run| format!("started from run {run}, ")).unwrap_or_default();
+    let variants = match search.variants_timed {
+        0 => String::new(),
+        timed => format!(", tried {timed} rewrites and settings"),
+    };
     format!(
-        "The search built {} indexes, timed {} of {} plans, and {ended}.",
+        "The search {start}built {} indexes, timed {} of {} plans{variants}, and {ended}.",
         search.indexes_built, search.plans_timed, search.plans_seen
     )
 }

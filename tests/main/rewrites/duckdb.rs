@@ -20,7 +20,7 @@ const NOT_OFFERED: &str = "bare_condition contains_to_any position_to_like in_to
     needless_null_order not_in_to_not_exists skip_scan top_rows_lateral carry_range cast_other_side coalesce_to_or \
     compute_once cursor_to_bound distinct_before_count late_lookup limit_per_arm lookup_per_key merge_subquery \
     not_distinct_to_equal page_first pairs_to_values similarity_to_operator span_to_range total_apart count_rows \
-    exists_before_value one_row_to_scalar";
+    exists_before_value one_row_to_scalar count_along_joins factor_sums join_in_order";
 
 struct Lab {
     session: Box<dyn QueryExecutor>,

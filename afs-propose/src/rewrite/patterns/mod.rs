@@ -2,6 +2,7 @@
 
 pub(super) mod clock;
 pub(super) mod correlation;
+pub(super) mod counted;
 pub(super) mod cte;
 pub(super) mod distinct_values;
 pub(super) mod feed;

@@ -15,6 +15,7 @@ mod correlated_to_grouped_join;
 mod correlated_to_join;
 mod correlated_to_partition;
 mod correlated_to_window;
+mod count_along_joins;
 mod count_children_apart;
 mod count_rows;
 mod count_through_joins;
@@ -29,11 +30,13 @@ mod distinct_cte;
 mod exists_before_value;
 mod exists_to_in;
 mod expand_view;
+mod factor_sums;
 mod filter_shared_cte;
 mod group_extreme_lateral;
 mod in_to_array;
 mod in_to_exists;
 mod inequality_to_extremes;
+mod join_in_order;
 mod join_to_exists;
 mod late_lookup;
 mod latest_row_lateral;
@@ -180,6 +183,9 @@ const POSTGRESQL: Book = Book {
         &[&unused_aggregates::RULE, &needless_join::RULE, &needless_distinct::RULE],
         &[&split_exists::RULE, &or_exists_to_in::RULE],
         &[&count_through_joins::RULE, &lookup_per_key::RULE],
+        &[&count_along_joins::RULE],
+        &[&factor_sums::RULE],
+        &[&join_in_order::RULE],
         &[&carry_range::RULE],
         &[&compute_once::RULE],
         &[&lookup_per_key::RULE],

@@ -69,7 +69,7 @@ fn rewrite(condition: &Expr, site: &Site, facts: &Facts) -> Option<Step> {
         let class = format!("{}.gin_trgm_ops", quote_ident(schema));
         let need = Need::search(searched, "gin", class.trim_start_matches("public."), facts);
         step.needs.extend(need.filter(|_| is_immutable(searched, facts)));
-        step.threshold = number.filter(|number| number < default).map(|number| (setting, number.to_string()));
+        step.setting = number.filter(|number| number < default).map(|number| (setting, number.to_string()));
     }
     Some(Step { sql: format!("{condition} AND ({})", list(tests, " OR ")), ..step })
 }
