@@ -304,8 +304,8 @@ impl CounterAge {
     }
 }
 
-/// A setting that helps most statements and harms none. It is in the `settings` of each statement that gains by it,
-/// and not in the setup, since it also reaches statements that the workload does not hold.
+/// A setting that helps most statements and harms none. It is not in the setup, since it also reaches statements
+/// that the workload does not hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]

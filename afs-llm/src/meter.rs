@@ -1,5 +1,6 @@
 //! The tokens of one run, and the cap on them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use afs_core::{Error, LlmClient, ModelUse, Prompt, Reply, Result};
@@ -25,6 +26,8 @@ struct Ledger {
     /// The most that the requests in flight can take.
     reserved: u64,
     sent: Vec<Prompt>,
+    /// The models whose latest request failed.
+    silent: BTreeSet<usize>,
 }
 
 pub(crate) struct Meter {
@@ -52,6 +55,10 @@ impl Meter {
         self.ledger.borrow().uses.clone()
     }
 
+    pub(crate) fn is_silent(&self, model: usize) -> bool {
+        self.ledger.borrow().silent.contains(&model)
+    }
+
     pub(crate) fn sent(&self) -> Vec<Prompt> {
         self.ledger.borrow().sent.clone()
     }
@@ -65,6 +72,7 @@ impl Meter {
         self.ledger.send_modify(|ledger| {
             ledger.reserved -= reserved;
             ledger.sent.push(prompt);
+            _ = if outcome.is_ok() { ledger.silent.remove(&model) } else { ledger.silent.insert(model) };
             let used = &mut ledger.uses[model];
             used.requests += 1;
             if let Ok(reply) = &outcome {

@@ -102,7 +102,7 @@ pub struct Muster {
 }
 
 impl Muster {
-    /// The agents for one statement, with the strategies that suit the engine.
+    /// The agents for one statement, with the strategies that suit the engine. A model that has stopped replying gets none.
     pub fn agents(&self) -> Vec<Arc<dyn Proposer>> {
         let strategies = Strategy::all(self.engine);
         let count = if self.models == 0 { 0 } else { self.models.max(strategies.len()) };
@@ -110,7 +110,7 @@ impl Muster {
         let agent = |(worker, (strategy, model))| {
             Arc::new(Agent::new(worker, strategy, Arc::clone(&self.meter), model)) as Arc<dyn Proposer>
         };
-        seats.map(agent).collect()
+        seats.filter(|(_, (_, model))| !self.meter.is_silent(*model)).map(agent).collect()
     }
 
     /// What they have used so far.

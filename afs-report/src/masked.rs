@@ -17,6 +17,12 @@ pub fn masked_optimization(result: &Optimization) -> Optimization {
     masked.rationale = mask.rationale(result);
     edit(&mut masked.warnings, |text| mask.prose(text));
     masked.proposals.iter_mut().chain(&mut masked.winner).for_each(|trial| mask_trial(trial, &mask));
+    // Nobody has looked at a statement that `tune` took from a log.
+    if result.from_log && result.command == "tune" {
+        let rewrites =
+            masked.proposals.iter_mut().chain(&mut masked.winner).flat_map(|it| &mut it.proposal.query);
+        edit(rewrites.chain([&mut masked.statement.sql]), |sql| mask.captured(&result.statement.sql, sql));
+    }
     masked
 }
 

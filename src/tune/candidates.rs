@@ -6,7 +6,7 @@ use std::time::Duration;
 use afs_bench::{ENTRY_TOO_LONG, check_entry_lengths, is_statements_fault, safer_forms, within_limit};
 use afs_consensus::search::{Effect, Focus, Model, Set, Testbed, Time};
 use afs_core::units::duration;
-use afs_core::{Change, Draft, ErrorKind, Evidence, Index, Proposal, Result, TableName};
+use afs_core::{Catalog, Change, Draft, ErrorKind, Evidence, Index, Proposal, Result, TableName};
 use afs_postgres::workload::Hypothetical;
 use afs_propose::SharedIndex;
 
@@ -133,7 +133,12 @@ impl Tuner<'_> {
         if let Some(at) = self.candidates.iter().position(is_same) {
             return Ok((self.candidates[at].index == *index && !model.candidates[at].is_out).then_some(at));
         }
-        let Some(catalog) = self.reaching(&index.table).next().map(|it| it.catalog.clone()) else {
+        // Candidates are hidden by the table that a statement names, so one on a partition would always be seen.
+        let is_root = |catalog: &Catalog| {
+            catalog.table(&index.table).is_some_and(|it| catalog.root(it).name == index.table)
+        };
+        let Some(catalog) = self.reaching(&index.table).next().map(|it| it.catalog.clone()).filter(is_root)
+        else {
             return Ok(None);
         };
         let work = async {

@@ -13,11 +13,12 @@ use crate::memory::Advised;
 use crate::off_thread;
 use crate::optimize::{Offer, admit};
 
-/// A recalled idea as a trial, if today's run may advise it.
+/// As much of a recalled idea as today's run may advise.
 fn recalled(draft: Draft, evidence: &Evidence) -> Option<Trial> {
-    let is_wanted = |trial: &Trial| trial.proposal.kinds().iter().all(|kind| evidence.kinds.contains(kind));
-    admit(&Offer::recalled(draft), evidence)
-        .filter(|trial| trial.status == TrialStatus::Untried && is_wanted(trial))
+    let mut trial =
+        admit(&Offer::recalled(draft), evidence).filter(|it| it.status == TrialStatus::Untried)?;
+    trial.proposal.changes.retain(|change| change.kind().is_none_or(|kind| evidence.kinds.contains(&kind)));
+    trial.proposal.kinds().iter().all(|kind| evidence.kinds.contains(kind)).then_some(trial)
 }
 
 impl Tuner<'_> {
@@ -25,18 +26,18 @@ impl Tuner<'_> {
     pub async fn resume(&mut self, model: &mut Model, earlier: &[Advised], until: f64) -> Result<()> {
         let (mut start, mut routes) = (Set::new(), Vec::new());
         for Advised { id, run_id, draft } in earlier {
-            let Some(at) = model.originals().iter().position(|it| it.id == *id) else { continue };
+            let Some(at) = model.originals().iter().position(|it| it.id == *id && !it.is_bulk) else {
+                continue;
+            };
             let (mut draft, mut used) = (draft.clone(), Set::new());
             if self.is_past(until) {
                 break;
             }
             self.step(format!("Taking up the earlier advice for {id}"));
-            for sql in std::mem::take(&mut draft.setup) {
-                let mut one = Draft::default();
-                one.setup.push(sql);
-                if let Some(trial) = recalled(one, &self.statements[at].evidence) {
-                    used.extend(self.build_all(model, &trial.proposal).await?.into_iter().flatten());
-                }
+            let mut setup = Draft::default();
+            setup.setup = std::mem::take(&mut draft.setup);
+            if let Some(trial) = recalled(setup, &self.statements[at].evidence) {
+                used.extend(self.build_all(model, &trial.proposal).await?.into_iter().flatten());
             }
             let mut route = at;
             if draft.query.is_some() || !draft.settings.is_empty() {
@@ -80,7 +81,7 @@ impl Tuner<'_> {
             (run.statement, run.from_log) =
                 (measured.statement.cases[0].call.statement.clone(), measured.admitted.entry.counted);
             run.parameter_sets = measured.statement.cases.iter().map(|case| case.set.clone()).collect();
-            run.baseline.plan = measured.plan_today.clone();
+            (run.baseline.plan, run.inner) = (measured.plan_today.clone(), measured.inner.clone());
             let as_written = plans.checked.iter().filter_map(|checked| {
                 self.winner(at, Trial::default(), &plans.needs(&checked.plans), &checked.outcomes[0])
             });

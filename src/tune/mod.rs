@@ -120,11 +120,21 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
             .warnings
             .push("A change that was kept slowed a statement, so the run began again without statistics, maintenance or definitions.".to_owned());
     }
-    for setting in &mut result.shared_settings {
+    for mut setting in std::mem::take(&mut result.shared_settings) {
         let roles = survey.admitted.iter().map(|it| it.entry.application.role.clone()).collect();
-        let session = target.source()?.connect(&Default::default()).await?;
-        (setting.setup, setting.undo) =
-            default_setting(&*session, roles, &setting.name, &setting.value).await?;
+        let scripts = async {
+            let session = target.source()?.connect(&Default::default()).await?;
+            default_setting(&*session, roles, &setting.name, &setting.value).await
+        };
+        match scripts.await {
+            Ok(scripts) => {
+                (setting.setup, setting.undo) = scripts;
+                result.shared_settings.push(setting);
+            }
+            Err(error) => {
+                result.warnings.push(format!("{} is not advised for every statement: {error}", setting.name))
+            }
+        }
     }
     drops.into_iter().for_each(|drops| drops.advise(&mut result));
     report::account_for_unmeasured(&mut result);

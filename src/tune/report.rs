@@ -51,8 +51,9 @@ impl Tuner<'_> {
         let (advised, both) = (&model.chosen, || self.statements.iter().zip(&model.statements));
         let curve = model.selection(1.0, None).curve(advised);
         // A stored column goes with the rewrite that reads it.
-        let is_idle =
-            |kept, served: &[usize]| stores_columns(kept) && self.statements[served[0]].variant.is_none();
+        let is_idle = |kept, served: &[usize]| {
+            stores_columns(kept) && !self.statements[served[0]].reads_columns_of(kept)
+        };
         let lasting = || self.lasting.iter().filter(|(kept, _, served)| !is_idle(kept, served));
         for (proposal, built, served) in lasting() {
             result.bytes += if stores_columns(proposal) { built.bytes } else { 0 };
@@ -65,8 +66,9 @@ impl Tuner<'_> {
         }
         for (at, estimated_speedup) in curve {
             let (candidate, own) = (&self.candidates[at], Set::from([at]));
-            let served =
-                both().filter(|(it, plans)| it.uses(plans).contains(&at) && !it.never_finished(plans));
+            let served = both().filter(|(it, plans)| {
+                it.uses(plans).contains(&at) && (it.variant.is_some() || !it.never_finished(plans))
+            });
             let mut advice = advice(result, &candidate.proposal, candidate.built, served.map(|(it, _)| it));
             let maintaining = model.originals().iter().filter(|plans| plans.upkeep(&own).next().is_some());
             advice.maintained_by = maintaining.map(|plans| plans.id.clone()).collect();
@@ -132,8 +134,9 @@ impl Tuner<'_> {
     /// Warnings of the statements that the advice may have slowed unseen.
     fn unchecked(&self, model: &Model, advised: &[TableName]) -> impl Iterator<Item = String> + use<> {
         let both = self.statements.iter().zip(&model.statements);
-        let replanned =
-            both.clone().filter(|(it, plans)| it.never_finished(plans) && !it.uses(plans).is_empty());
+        let is_replanned =
+            |plans: &StatementPlans| plans.checked.iter().any(|it| !plans.needs(&it.plans).is_empty());
+        let replanned = both.clone().filter(|(it, plans)| it.never_finished(plans) && is_replanned(plans));
         let skipped = self.survey.skipped.iter().chain(&self.skipped).filter(|row| {
             let names = afs_sql::names_in(&row.statement.sql).unwrap_or_default();
             advised.iter().any(|table| names.contains(&table.name))
@@ -146,10 +149,9 @@ impl Tuner<'_> {
             &Vec::from_iter(skipped.map(|row| &row.id)),
             "These were skipped, so nothing shows that the changes to their tables do not slow them",
         );
-        let is_open = |(it, plans): &(&Measured, &StatementPlans)| {
+        let is_open = |(_, plans): &(&Measured, &StatementPlans)| {
             let mut outcomes = plans.checked.iter().flat_map(|checked| &checked.outcomes);
-            !it.uses(plans).is_empty()
-                && it.variant.is_none()
+            is_replanned(plans)
                 && !plans.is_write
                 && outcomes.any(|outcome| matches!(outcome, Outcome::Measured(it) if it.leaves_harm_open()))
         };
@@ -259,7 +261,7 @@ impl Measured<'_> {
             .checked
             .iter()
             .flat_map(|it| parameter_set(&self.statement.cases[0], &it.outcomes[0]).measurement);
-        self.variant.is_none() && first.take(1).any(|measured| measured.is_unknown())
+        first.take(1).any(|measured| measured.is_unknown())
     }
 
     /// The candidates that its plans use.

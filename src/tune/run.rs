@@ -38,6 +38,12 @@ const OUTSIDERS: (f64, f64) = (0.5, 0.3);
 /// The variants that are found last leave this much for their checks.
 const VETTING: f64 = 0.45;
 
+impl TuneOptions {
+    fn varies(&self) -> bool {
+        [Kind::QueryRewrite, Kind::Settings, Kind::StoredColumn].iter().any(|it| self.kinds.contains(it))
+    }
+}
+
 impl<'a> Tuner<'a> {
     pub async fn open(
         survey: &'a Survey,
@@ -57,7 +63,8 @@ impl<'a> Tuner<'a> {
         (request.calls, request.progress) =
             (admitted().map(|it| it.call.clone()).collect(), options.progress.clone());
         let mut warnings = Vec::new();
-        let mut helpers = open_benches(target, request, options.max_forks, &mut warnings).await?;
+        let forks = if options.varies() || options.has_outsiders() { options.max_forks } else { 1 };
+        let mut helpers = open_benches(target, request, forks, &mut warnings).await?;
         let (bench, started) = (helpers.remove(0), bounds::budget_start(started, options.time_budget));
         let (pace, statements, skipped, candidates, offers, tried, screened, lasting, lost) =
             Default::default();
@@ -128,7 +135,8 @@ impl<'a> Tuner<'a> {
         self.resume(model, earlier, self.by_share(RESUMING, deadline)).await?;
         let ending = self.search(model, deadline).await?;
         self.hand_variants_over(model);
-        if self.is_postgres() && kinds.contains(&Kind::Settings) {
+        // A setting could rest on an index that is then dropped.
+        if self.is_postgres() && kinds.contains(&Kind::Settings) && drops.is_none() {
             result.shared_settings = self.share_settings(model, deadline).await?;
         }
         self.prolong_baselines(model, deadline).await?;
@@ -165,9 +173,7 @@ impl<'a> Tuner<'a> {
         let (kinds, until) = (&self.options.kinds, self.by_share(1.0 - WRITES, deadline));
         let for_others = if self.options.only_these_values { 0.0 } else { OTHER_VALUES * model.budget_ms };
         let designs = kinds.iter().any(|kind| kind.is_index()) && !self.statements.is_empty();
-        let varies =
-            [Kind::QueryRewrite, Kind::Settings, Kind::StoredColumn].iter().any(|it| kinds.contains(it));
-        if self.has_outsiders() {
+        if self.options.has_outsiders() {
             let halfway = self.by_share(OUTSIDERS.0, until);
             if designs {
                 Search::new(model, self).improve(halfway).await?;
@@ -192,7 +198,7 @@ impl<'a> Tuner<'a> {
         if self.try_other_values(model, checked_by - for_repair).await? {
             Search::new(model, self).check(false, checked_by).await?;
         }
-        if varies {
+        if self.options.varies() {
             let for_variants = Search::new(model, self).vetting_ms().await?;
             let varied_by = self.by_share(1.0 - VETTING, until - for_variants);
             Search::new(model, self).vary(Stage::Last, varied_by).await?;

@@ -124,7 +124,7 @@ fn ranked(trials: &[Trial]) -> Vec<&Trial> {
 /// the other statements.
 fn is_for_one_statement(trial: &mut Trial, is_rules: bool, history: &History, is_glance: bool) -> bool {
     let proposal = &mut trial.proposal;
-    if proposal.difference.is_some() || stores_columns(proposal) {
+    if proposal.difference.is_some() || is_rules && stores_columns(proposal) {
         return true;
     }
     proposal.changes.retain(|change| !matches!(change, Change::Analyze { .. }));
@@ -202,7 +202,11 @@ impl Tuner<'_> {
             let table = evidence.catalog.tables.iter_mut().find(|table| table.name == index.table);
             table.into_iter().for_each(|table| table.indexes.push(index.clone()));
         }
-        let agents = if is_thorough { self.bring_outsiders(due.statement, &mut options) } else { Vec::new() };
+        let agents = if is_thorough {
+            self.bring_outsiders(due.statement, &mut options, &mut evidence.statement.sql)
+        } else {
+            Vec::new()
+        };
         let (history, is_glance, is_last) =
             (measured.history.clone(), due.is_known, due.stage == Stage::Last);
         let mut field = Field::new(&options, &agents).without_simplifying().only(move |trial, is_rules| {
@@ -257,8 +261,10 @@ impl Tuner<'_> {
             found.push((at, model.chosen.clone()));
             if let Some(trial) = stored {
                 let stored = self.store_columns(model, at, trial).await;
-                found
-                    .extend(self.survive(stored).await?.flatten().map(|route| (route, model.chosen.clone())));
+                if let Some(route) = self.survive(stored).await?.flatten() {
+                    found.push((route, model.chosen.clone()));
+                    continue;
+                }
             }
             let mut best = ranked(&field.trials);
             let mut seen = Vec::new();

@@ -20,13 +20,13 @@ const SEEN_TO_GAIN: f64 = 0.25;
 /// For each of a statement's own calls, and for each on other values.
 const ALLOWANCE: [Duration; 2] = [Duration::from_millis(300), Duration::from_millis(40)];
 
-/// To turn a method off or to fix an order suits only the plan that it was found for, and memory is taken by every call
-/// that runs beside another.
+/// To turn a method off or to fix an order suits only the plan that it was found for, and memory and workers are taken
+/// by every call that runs beside another.
 fn suits_any_statement(name: &str, value: &str) -> bool {
     let one = Settings::from([(name.to_owned(), value.to_owned())]);
     let steers = afs_sql::methods_turned_off(&one).next().is_some()
         || name.ends_with("_collapse_limit") && value == "1";
-    !steers && !name.contains("_mem") && !name.contains('.')
+    !steers && !["_mem", "_buffers", "parallel", "."].iter().any(|part| name.contains(part))
 }
 
 impl Measured<'_> {

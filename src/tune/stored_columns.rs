@@ -7,7 +7,7 @@ use afs_consensus::search::Model;
 use afs_core::{Evidence, Kind, Outcome, Proposal, Result, ResultColumn, State, Trial};
 use afs_sql::definition::Usage;
 
-use super::tuner::Tuner;
+use super::tuner::{Measured, Tuner};
 use super::variants::unmeasured;
 
 const ALLOWANCE: Duration = Duration::from_millis(300);
@@ -24,6 +24,16 @@ fn packs_rows(evidence: &Evidence) -> bool {
     let mut names =
         bodies.chain([evidence.statement.sql.clone()]).flat_map(|sql| afs_sql::names_in(&sql)).flatten();
     names.any(|name| PACKING.contains(&name.as_str()))
+}
+
+impl Measured<'_> {
+    /// Whether the rewrite that is advised for it has a name which only this setup gives.
+    pub fn reads_columns_of(&self, stored: &Proposal) -> bool {
+        let names = |sql: &str| afs_sql::names_in(sql).unwrap_or_default();
+        let (written, added) = (names(&self.evidence.statement.sql), names(&stored.setup.join(";")));
+        let rewrite = self.variant.iter().flat_map(|it| &it.trial.proposal.query);
+        rewrite.flat_map(|sql| names(sql)).any(|name| added.contains(&name) && !written.contains(&name))
+    }
 }
 
 impl Tuner<'_> {

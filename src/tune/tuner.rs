@@ -258,7 +258,7 @@ impl Testbed for Tuner<'_> {
                     "Trying a rewrite or setting for {} with other values",
                     model.statements[batch[0]].id
                 ));
-                self.vet(model, batch, false).await?;
+                self.vet(model, batch, None).await?;
             }
         }
         Ok(())

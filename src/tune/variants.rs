@@ -76,13 +76,14 @@ impl Tuner<'_> {
         for change in &proposal.changes {
             let Change::Index(index) = change else { continue };
             let mut own = Proposal::default();
-            own.changes = extensions.clone().chain([change]).cloned().collect();
+            own.changes =
+                extensions.clone().filter(|_| index.method != "btree").chain([change]).cloned().collect();
             own.warnings.clone_from(&proposal.warnings);
-            self.tried.push(index.clone());
             match self.build(model, own, self.build_limit()).await? {
                 Some(candidate) => built.insert(candidate),
                 None => return Ok(None),
             };
+            self.tried.push(index.clone());
         }
         Ok(Some(built))
     }

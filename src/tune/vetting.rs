@@ -20,8 +20,8 @@ const OTHER_VALUES: Duration = Duration::from_millis(100);
 /// A call on other values is cut off at this many times the variant's own time, or the statement's if that is more,
 /// plus this long.
 const PATIENCE: (f64, Duration) = (10.0, Duration::from_millis(500));
-/// For searching beside a rule's proof.
-const SECOND_GUARD: Duration = Duration::from_millis(200);
+/// Searching beside a rule's proof gets this share of a variant's even part of the time that is left, and at least this long.
+const SECOND_GUARD: (f64, Duration) = (0.25, Duration::from_millis(200));
 /// For each case against today.
 const MEASURING: Duration = Duration::from_millis(100);
 
@@ -127,6 +127,7 @@ impl Tuner<'_> {
             if due.is_empty() {
                 break;
             }
+            let guard = self.left(until).mul_f64(SECOND_GUARD.0 / due.len() as f64).max(SECOND_GUARD.1);
             for batch in due.chunks(self.fork_count()) {
                 let mut timely = Vec::new();
                 for (at, checks_ms) in batch.iter().copied() {
@@ -139,7 +140,7 @@ impl Tuner<'_> {
                         timely.push(at);
                     }
                 }
-                for at in self.vet(model, &timely, true).await? {
+                for at in self.vet(model, &timely, Some(guard)).await? {
                     self.measure_variant(model, at, &all).await?;
                 }
             }
@@ -149,18 +150,24 @@ impl Tuner<'_> {
         Ok(())
     }
 
-    /// Retires the variants that fail, and returns the others. With `is_final` false, only other values are tried.
-    pub async fn vet(&mut self, model: &mut Model, variants: &[usize], is_final: bool) -> Result<Vec<usize>> {
+    /// Retires the variants that fail, and returns the others. `guard` is the time for searching beside a proof; without it,
+    /// only other values are tried.
+    pub async fn vet(
+        &mut self,
+        model: &mut Model,
+        variants: &[usize],
+        guard: Option<Duration>,
+    ) -> Result<Vec<usize>> {
         let chosen = model.chosen.clone();
         let all = Search::new(model, self).plan_all(&chosen).await?;
-        let jobs = variants.iter().filter_map(|at| self.vetting(model, *at, &all, is_final)).collect();
+        let jobs = variants.iter().filter_map(|at| self.vetting(model, *at, &all, guard)).collect();
         let mut passed = Vec::new();
         for Vetted { at, variant, others, has_passed } in
             self.spread(jobs, &chosen).await?.into_iter().flatten()
         {
             let original = &mut self.statements[model.original(at)];
             original.others = others;
-            if is_final || !has_passed {
+            if guard.is_some() || !has_passed {
                 original.history.note(&variant.trial);
             }
             if variant.trial.status != TrialStatus::Measured
@@ -178,13 +185,26 @@ impl Tuner<'_> {
                 "a variant was checked"
             );
             passed.extend(has_passed.then_some(at));
-            self.statements[at].variant = Some(variant);
+            let route = &mut self.statements[at];
+            for name in route.variant.iter().flat_map(|it| it.trial.proposal.settings.keys()) {
+                if !variant.trial.proposal.settings.contains_key(name) {
+                    route.statement.cases.iter_mut().for_each(|case| _ = case.call.settings.remove(name));
+                    model.statements[at].seen.clear();
+                }
+            }
+            route.variant = Some(variant);
         }
         variants.iter().filter(|at| !passed.contains(at)).for_each(|at| model.statements[*at].retire());
         Ok(passed)
     }
 
-    fn vetting(&self, model: &Model, at: usize, all: &[Vec<usize>], is_final: bool) -> Option<Vetting> {
+    fn vetting(
+        &self,
+        model: &Model,
+        at: usize,
+        all: &[Vec<usize>],
+        guard: Option<Duration>,
+    ) -> Option<Vetting> {
         let (of, variant) = (model.original(at), self.statements[at].variant.clone()?);
         let (original, known) = (&self.statements[of], &model.statements[of].cases[0]);
         let (today_ms, ms) = (known.base_ms(), model.statements[at].cases[0].ms(all[at][0]));
@@ -209,8 +229,8 @@ impl Tuner<'_> {
             evidence: original.evidence.clone(),
             setup: self.under(&model.chosen),
             others: self.options.only_these_values.then(OtherValues::default).or(original.others.clone()),
-            confirming: is_final.then(|| duration(CONFIRMING.0 * ms).clamp(CONFIRMING.1, CONFIRMING.2)),
-            if_proven: if finishes { SECOND_GUARD } else { Duration::MAX },
+            confirming: guard.map(|_| duration(CONFIRMING.0 * ms).clamp(CONFIRMING.1, CONFIRMING.2)),
+            if_proven: guard.filter(|_| finishes).unwrap_or(Duration::MAX),
             variant,
             lenience,
         })

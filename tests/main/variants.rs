@@ -68,6 +68,54 @@ async fn the_setup_is_not_credited_with_a_rewrites_gain_and_the_next_run_starts_
 }
 
 #[tokio::test]
+async fn the_next_run_takes_up_a_partitioned_index_whole_and_an_index_with_its_extension() {
+    let database = TestDatabase::new(
+        "CREATE TABLE scan (day int, parcel int) PARTITION BY RANGE (day);
+        CREATE TABLE early PARTITION OF scan FOR VALUES FROM (0) TO (50);
+        CREATE TABLE late PARTITION OF scan FOR VALUES FROM (50) TO (100);
+        INSERT INTO scan SELECT n % 100, n FROM generate_series(1, 120000) n;
+        CREATE TABLE label AS SELECT n AS id, md5(n::text)::varchar(40) AS code FROM generate_series(1, 40000) n;
+        VACUUM ANALYZE;",
+    );
+    let workload = Workload::default()
+        .sql("parcel", "SELECT day FROM scan WHERE parcel = 77")
+        .sql("code", "SELECT id FROM label WHERE code ILIKE '%4ca4238a%'");
+    let folder = tempfile::tempdir().unwrap();
+    let options = options().kinds_named("index").unwrap().memory(Memory::default().folder(folder.path()));
+    let (first, second) =
+        (run(&database, &workload, options.clone()).await, run(&database, &workload, options).await);
+    assert_eq!(second.search.started_from, Some(first.run_id));
+    assert!(second.statements.iter().all(|row| row.speedup > Some(3.0)), "{second:#?}");
+    second.setup.iter().for_each(|sql| _ = database.psql(sql));
+}
+
+#[tokio::test]
+async fn a_logged_statements_values_reach_neither_a_model_nor_the_blackboard() {
+    let (database, folder) = (TestDatabase::new(CLUB), tempfile::tempdir().unwrap());
+    let line = |sql: &str| {
+        format!("2026-03-01 09:00:00.000 UTC [7] LOG:  duration: 9.0 ms  statement: {sql} /* zqann */\n")
+    };
+    let log = folder.path().join("server.log");
+    let statements = [
+        "SELECT id FROM visit WHERE guest = 77 AND at::text <> 'zq'",
+        "SELECT max(md5(at::text)) FROM visit",
+    ];
+    std::fs::write(&log, statements.map(line).concat()).unwrap();
+    let board = folder.path().join("board");
+    let options = options().kinds_named("index").unwrap().memory(Memory::default().folder(&board));
+    let result = run(
+        &database,
+        &Workload::default().path(log),
+        options.squad(Squad::default().model(Arc::new(Model))),
+    )
+    .await;
+    let entries = Blackboard::new(board).query(&Filter::new()).unwrap().to_vec().unwrap();
+    assert!(!entries.is_empty() && !result.prompts.is_empty(), "{result:#?}");
+    let shown = json!([entries, result.prompts]).to_string();
+    assert!(!shown.contains("zq"), "{shown}");
+}
+
+#[tokio::test]
 async fn a_users_ideas_are_checked_and_their_indexes_compete() {
     let (database, workload) =
         (TestDatabase::new(CLUB), Workload::default().sql("guest", BY_GUEST).sql("hashed", HASHED));

@@ -361,7 +361,10 @@ impl Search<'_> {
             }
             statement.upkeep(&before).for_each(|(candidate, ms)| prices[candidate] += calls * ms);
         }
-        for variant in model.statements.iter().filter(|it| it.checked.is_some()) {
+        // A rewrite that needs no index pays for none.
+        let uses_one =
+            |it: &&StatementPlans| it.checked.iter().any(|checked| !it.needs(&checked.plans).is_empty());
+        for variant in model.statements.iter().filter(uses_one) {
             variant.variant_of.into_iter().for_each(|of| times[of] = variant.measured_times());
         }
         for candidate in model.chosen.clone().into_iter().filter(|at| prices[*at] > 0.0) {
@@ -387,6 +390,27 @@ impl Search<'_> {
         model.chosen != before
     }
 
+    /// A variant is measured against today, which does not tell what one of its indexes adds. `plans` are those without it.
+    async fn is_idle_for_variant(&mut self, at: usize, candidate: usize, plans: &[usize]) -> Result<bool> {
+        let (statement, set) = (&self.model.statements[at], &self.model.chosen);
+        let is_close = |checked: &Checked| statement.ms(plans) < WELL_AHEAD * statement.ms(&checked.plans);
+        if statement.variant_of.is_none()
+            || self.model.candidates[candidate].serves_a_variant
+            || !statement.checked.iter().any(is_close)
+        {
+            return Ok(false);
+        }
+        let hidden = [statement.hidden(&without(set, candidate)), statement.hidden(set)];
+        for case in 0..plans.len() {
+            let outcome = self.testbed.measure(at, case, hidden.each_ref(), self.retest_ms() / 2.0).await?;
+            if outcome.measured().is_ok_and(|it| it.is_promising()) {
+                self.model.candidates[candidate].serves_a_variant = true;
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Takes out an index that only the search's noisy times spoke for, or whose work another does, and returns whether there was one.
     async fn drop_idle(&mut self, may_repair: bool) -> Result<bool> {
         'candidates: for candidate in self.model.chosen.clone() {
@@ -405,9 +429,13 @@ impl Search<'_> {
                 let is_spare = may_repair
                     && self.model.objective == Objective::TotalTime
                     && statement.is_served_by(&plans);
-                if statement.has(Gain::Faster) && !is_spare {
+                if statement.has(Gain::Faster)
+                    && !is_spare
+                    && !(may_repair && self.is_idle_for_variant(at, candidate, &plans).await?)
+                {
                     continue 'candidates;
                 }
+                let statement = &self.model.statements[at];
                 // It may be what keeps this statement off a slower plan through another index.
                 let is_safe = |(case, plan): (&super::CasePlans, &usize)| {
                     *plan == 0 || may_repair && !case.is_harmful(*plan, statement.is_write)

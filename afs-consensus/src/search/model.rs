@@ -18,6 +18,8 @@ pub struct Candidate {
     pub is_out: bool,
     /// It has been held against its forms that take every row.
     pub(super) was_challenged: bool,
+    /// A variant has been measured to gain by it.
+    pub(super) serves_a_variant: bool,
 }
 
 /// What a candidate on one of a statement's tables may mean to it.

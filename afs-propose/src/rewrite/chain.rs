@@ -82,9 +82,12 @@ impl<'a> Chain<'a> {
     pub fn drafts(&self, kinds: &[Kind], promise: f64) -> Vec<Draft> {
         let Some(mut alone) = self.draft() else { return Vec::new() };
         let catalog = self.bound.facts.catalog;
-        alone.settings.extend(self.steps.iter().filter_map(|step| step.setting.clone()).filter(|_| {
-            kinds.contains(&Kind::Settings) && alone.proof.is_some() && !may_read_threshold(&self.original)
-        }));
+        let keeps_answer = |name: &str| {
+            !name.starts_with("pg_trgm.") || alone.proof.is_some() && !may_read_threshold(&self.original)
+        };
+        let settings = self.steps.iter().filter_map(|step| step.setting.clone());
+        alone.settings =
+            settings.filter(|(name, _)| kinds.contains(&Kind::Settings) && keeps_answer(name)).collect();
         let mut wanted: Vec<&Need> = Vec::new();
         // DuckDB's joins and sorts use no index.
         for step in self.steps.iter().filter(|_| catalog.engine != Engine::DuckDb) {

@@ -151,6 +151,11 @@ impl Mask {
         self.hide(sql, &|value| self.redact || self.secret.contains(value), true)
     }
 
+    /// A statement that an application ran, or its rewrite, which may work out new constants from those of the `original`.
+    pub fn captured(&self, original: &str, sql: &str) -> String {
+        if literals(original).next().is_some() { self.observed(sql) } else { self.uncommented(sql) }
+    }
+
     /// Rows that were generated to fit a statement, and so may be made of the values that it ran with.
     pub fn generated(&self, sql: &str) -> String {
         if self.has_foreign_values { self.observed(sql) } else { self.sql(sql) }

@@ -4,7 +4,7 @@ use afs_core::{Engine, InnerStatement, ParameterSet, StatementStatus, TunedState
 
 use super::labels::labels;
 use super::{change, count, joined, number, some_of, timing};
-use crate::mask::{Mask, literals};
+use crate::mask::Mask;
 use crate::page::{Axis, Block, Ink, Mark, Plot, PlotRow};
 
 /// The inner statements that stand under their caller's time. Its details have all.
@@ -39,14 +39,7 @@ pub(super) fn learn(rows: &[TunedStatement], mask: &mut Mask) {
 
 /// A statement's text, or its rewrite.
 pub(crate) fn text(row: &TunedStatement, sql: &str, mask: &Mask) -> String {
-    if !is_captured(row) {
-        mask.sql(sql)
-    } else if literals(&row.statement.sql).next().is_some() {
-        // A rewrite may work out new constants from the captured ones.
-        mask.observed(sql)
-    } else {
-        mask.uncommented(sql)
-    }
+    if is_captured(row) { mask.captured(&row.statement.sql, sql) } else { mask.sql(sql) }
 }
 
 /// Its share of `recorded_ms`, which is the time of all statements at the source.

@@ -114,8 +114,13 @@ impl Facts<'_> {
             Expr::BinaryOp { left, op, right } => return self.type_of_arithmetic(left, op, right),
             Expr::Function(_) => return self.type_of_call(expr),
             Expr::Case { conditions, else_result, .. } => {
-                return self
-                    .common_type(conditions.iter().map(|when| &when.result).chain(else_result.as_deref()));
+                return widest(
+                    conditions
+                        .iter()
+                        .map(|when| &when.result)
+                        .chain(else_result.as_deref())
+                        .map(|it| self.type_of(it)),
+                );
             }
             Expr::AtTimeZone { timestamp, .. } => match self.type_of(timestamp)?.category {
                 Category::Timestamp => "timestamptz",
@@ -159,7 +164,7 @@ impl Facts<'_> {
             ("min" | "max", [value]) => {
                 return self.type_of(value).filter(|ty| ty.category != Category::Text);
             }
-            ("coalesce", values) => return self.common_type(values.iter().copied()),
+            ("coalesce", values) => return widest(values.iter().map(|value| self.type_of(value))),
             ("date_trunc", [_, value]) if !self.is_duckdb() => match self.type_of(value)?.category {
                 Category::Timestamp => "timestamp",
                 Category::Date | Category::TimestampTz => "timestamptz",
@@ -173,26 +178,18 @@ impl Facts<'_> {
     fn type_of_arithmetic(&self, left: &Expr, op: &BinaryOperator, right: &Expr) -> Option<Type> {
         use BinaryOperator::{Divide, Minus, Multiply, Plus};
         use Category::{Date, Integer, Interval, Timestamp, TimestampTz};
-        let name = match (self.type_of(left)?.category, op, self.type_of(right)?.category) {
+        let (left, right) = (self.type_of(left)?, self.type_of(right)?);
+        let name = match (left.category, op, right.category) {
             (Date, Plus | Minus, Integer) => "date",
             (Date | Timestamp, Plus | Minus, Interval) => "timestamp",
             (TimestampTz, Plus | Minus, Interval) => "timestamptz",
             (Integer, Multiply, Interval) | (Interval, Multiply, Integer) => "interval",
             // What DuckDB's division gives depends on a setting.
             (_, Divide, _) if self.is_duckdb() => return None,
-            (_, Plus | Minus | Multiply | Divide, _) => return self.common_type([left, right]),
+            (_, Plus | Minus | Multiply | Divide, _) => return widest([Some(left), Some(right)]),
             _ => return None,
         };
         Some(Type::named(name))
-    }
-
-    /// The widest of some numbers' types.
-    fn common_type<'e>(&self, values: impl IntoIterator<Item = &'e Expr>) -> Option<Type> {
-        const WIDENING: [&str; 5] = ["int2", "int4", "int8", "numeric", "float8"];
-        let width =
-            |value| self.type_of(value).and_then(|ty| WIDENING.iter().position(|name| *name == ty.name));
-        let widths: Vec<_> = values.into_iter().map(width).collect::<Option<_>>()?;
-        Some(Type::named(WIDENING[widths.into_iter().max()?]))
     }
 
     /// The column under a cast that changes nothing about comparing it with `other`.
@@ -235,4 +232,12 @@ impl Facts<'_> {
                 && (is_untyped(other) || self.type_of(other).is_some_and(|other| own.compares_like(&other)))
         })
     }
+}
+
+/// The widest of some numbers' types.
+fn widest(types: impl IntoIterator<Item = Option<Type>>) -> Option<Type> {
+    const WIDENING: [&str; 5] = ["int2", "int4", "int8", "numeric", "float8"];
+    let width = |ty: Option<Type>| ty.and_then(|ty| WIDENING.iter().position(|name| *name == ty.name));
+    let widths: Vec<_> = types.into_iter().map(width).collect::<Option<_>>()?;
+    Some(Type::named(WIDENING[widths.into_iter().max()?]))
 }

@@ -109,7 +109,8 @@ impl Source {
             .collect()
     }
 
-    fn is_unique_on(&self, given: &[ColumnRef], facts: &Facts) -> bool {
+    /// Whether no two of its rows agree on these columns.
+    pub fn is_unique_on(&self, given: &[ColumnRef], facts: &Facts) -> bool {
         let Some(inner) = self.definition(facts).and_then(|query| Block::with_fixed(query, facts)) else {
             return facts.keys(&self.alias).iter().any(|key| key.iter().all(|column| given.contains(column)));
         };

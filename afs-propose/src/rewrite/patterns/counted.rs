@@ -21,6 +21,9 @@ impl Node {
     /// Leaves one row for each value of the keys, and returns those as they are then called. They are joined on, so
     /// a NULL in one counts for nothing.
     pub fn count_by(&mut self, keys: &[ColumnRef], facts: &Facts) -> Option<Vec<ColumnRef>> {
+        if matches!(&self.rows.from[..], [only] if only.is_unique_on(keys, facts)) {
+            return Some(keys.to_vec());
+        }
         let (alias, rows) = (facts.fresh("counted"), &mut self.rows);
         for key in keys.iter().filter(|key| facts.field(key).is_some() && !facts.declared_not_null(key)) {
             rows.filters.push(parse_expr(&format!("{key} IS NOT NULL"))?);

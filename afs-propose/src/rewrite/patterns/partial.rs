@@ -144,6 +144,9 @@ impl Partial<'_> {
         }
         let (early, late): (Vec<_>, Vec<_>) =
             filter.into_iter().cloned().partition(|filter| is_within(filter, self.inside));
+        // The value is now computed before that test.
+        (guard.is_none() && late.is_empty() || value.is_none_or(|value| !facts.can_fail(value)))
+            .then_some(())?;
         let mut total = |outer: &str, inner: &str| {
             let argument = value.map_or_else(|| "*".to_owned(), Expr::to_string);
             let first = filtered(&parse_expr(&format!("{inner}({argument})"))?, &early)?;

@@ -11,7 +11,7 @@ use afs_sql::binder::syntax::{
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::rewrite::block::{Block, Join, Source};
-use crate::rewrite::patterns::partial::Partial;
+use crate::rewrite::patterns::partial::{Partial, is_within};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{mostly_aggregates, when};
 
@@ -38,6 +38,7 @@ fn rewrite(mut block: Block, facts: &Facts) -> Option<Step> {
     let (aggregates, aliases) = (block.aggregates(facts), block.aliases());
     (block.is_flat()
         && !has_subquery(&[block.outputs(), aggregates.clone()].concat())
+        && aggregates.iter().all(|aggregate| is_within(aggregate, &aliases))
         && facts.is_repeatable(&aggregates))
     .then_some(())?;
     block.group_by_dependents(facts);
@@ -54,7 +55,10 @@ fn rewrite(mut block: Block, facts: &Facts) -> Option<Step> {
         let all = summed.and_then(|it| it.args.first().copied()).map(factors).unwrap_or_default();
         let is_rare = |factor: &&Expr| {
             let columns = free_columns(*factor);
-            !columns.is_empty() && facts.has_groups_of(ROWS_FOR_EACH, &columns)
+            // A string may stand for infinity, which does not multiply a sum as it does its terms.
+            !columns.is_empty()
+                && !factor.to_string().contains('\'')
+                && facts.has_groups_of(ROWS_FOR_EACH, &columns)
         };
         let (mut rare, mut rest): (Vec<_>, Vec<_>) = all.iter().copied().partition(is_rare);
         if let Some(first) = rare.iter().position(|it| is_of(it, &["numeric"])).filter(|_| rest.is_empty()) {

@@ -2,7 +2,8 @@
 //! `join_collapse_limit = 1`. The planner then keeps that order, and has far less to plan.
 //!
 //! It starts from the smallest table that has a condition of its own. Each next one is joined to those before it; the
-//! ones with conditions come first, and otherwise the written order stays. All must be inner-joined.
+//! ones with conditions come first, and otherwise the written order stays. All must be inner-joined, and no
+//! condition may be able to fail.
 
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{free_columns, has_subquery, mentions, only_mentions};
@@ -27,6 +28,7 @@ fn rewrite(mut block: Block, facts: &Facts) -> Option<Step> {
     let is_inner = block.is_flat() && block.from.iter().all(|source| source.join != Join::Left);
     (is_inner && block.from.len() >= LEAST_TABLES).then_some(())?;
     let (written, conditions) = (block.from.clone(), block.conditions());
+    (!facts.can_fail(&conditions)).then_some(())?;
     let is_filtered = |source: &Source| conditions.iter().any(|test| only_mentions(test, &source.alias));
     let rows =
         |source: &Source| facts.table(&source.alias).and_then(|table| table.rows).unwrap_or(f64::MAX) as u64;
