@@ -176,6 +176,8 @@ pub(crate) const VETTING: f64 = 0.3;
 pub(crate) const CHECKING_RUNS: f64 = 4.0;
 /// A slower control is run less often than that.
 pub(crate) const SLOW_MS: f64 = 1000.0;
+/// A statement whose one run takes this share of the budget is checked only under a set that the quicker have passed.
+pub(crate) const COSTLY_CHECK: f64 = 0.0004;
 /// The first pass of the last check takes this share of its time. The rest is for what a repair changes.
 pub(crate) const FIRST_PASS: f64 = 0.6;
 /// A call that looks a little slower is measured again for this share of the budget, and at most this long; even past the

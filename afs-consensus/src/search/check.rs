@@ -7,6 +7,17 @@ use super::{Checked, Search, Set, StatementPlans, Time, best, each_plan, without
 use crate::constants::*;
 use crate::selection::Radius;
 
+/// The order in which statements are measured.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// It has a call that only has to come to no harm, and so has been harmed before.
+    Suspect,
+    Usual,
+    Costly,
+    /// Its plans are as they were, so it gets what time is left.
+    Unchanged,
+}
+
 fn is_slight(measured: &Measurement) -> bool {
     measured.speedup * SECOND_OPINIONS.1 > 1.0 && !measured.upper_bound
 }
@@ -184,15 +195,8 @@ impl Search<'_> {
             statement.is_write == writes && !statement.checked.as_ref().is_some_and(holds)
         };
         let mut due: Vec<_> = (0..statements.len()).filter(is_due).collect();
-        // A call that only has to come to no harm has been harmed before, so it goes first. Those whose plans are as
-        // they were go last, and get what time is left.
-        let is_suspect = |at: &usize| {
-            statements[*at].cases.iter().zip(&all[*at]).any(|(case, plan)| case.weight == 0.0 && *plan != 0)
-        };
-        due.sort_by_key(|at| {
-            (statements[*at].is_bulk, !is_suspect(at), all[*at].iter().all(|plan| *plan == 0))
-        });
-        let suspects = due.iter().take_while(|at| is_suspect(at)).count();
+        due.sort_by_cached_key(|at| (statements[*at].is_bulk, self.turn(*at, &all[*at])));
+        let turns = Vec::from_iter(due.iter().map(|at| self.turn(*at, &all[*at])));
         let changed = due.iter().filter(|at| all[**at].iter().any(|plan| *plan != 0)).count();
         for (position, at) in due.iter().copied().enumerate() {
             let id = &self.model.statements[at].id;
@@ -201,9 +205,12 @@ impl Search<'_> {
             let left_ms = if self.testbed.is_stopped() { 0.0 } else { self.left(until) };
             self.measure_one(at, &all, left_ms * FIRST_PASS / (sharing * all[at].len()) as f64, until)
                 .await?;
-            if position + 1 == suspects {
+            // Harm changes the set, so what follows would be measured in vain.
+            let next =
+                turns.get(position + 1).filter(|next| **next != turns[position] && **next != Turn::Unchanged);
+            if next.is_some() {
                 let is_harmed = |at: &usize| self.model.statements[*at].harmed_case().is_some();
-                let harmed = Vec::from_iter(due[..suspects].iter().copied().filter(is_harmed));
+                let harmed = Vec::from_iter(due[..=position].iter().copied().filter(is_harmed));
                 if !harmed.is_empty() {
                     return Ok(harmed);
                 }
@@ -212,6 +219,21 @@ impl Search<'_> {
         let is_harmed =
             |(_, it): &(usize, &StatementPlans)| it.is_write == writes && it.harmed_case().is_some();
         Ok(self.model.originals().iter().enumerate().filter(is_harmed).map(|(at, _)| at).collect())
+    }
+
+    fn turn(&self, at: usize, plans: &[usize]) -> Turn {
+        let statement = &self.model.statements[at];
+        let mut changed = statement.cases.iter().zip(plans).filter(|(_, plan)| **plan != 0).peekable();
+        if changed.peek().is_none() {
+            Turn::Unchanged
+        } else if changed.any(|(case, _)| case.weight == 0.0) {
+            Turn::Suspect
+        } else if statement.mean(|case| statement.cases[case].base_ms()) > COSTLY_CHECK * self.model.budget_ms
+        {
+            Turn::Costly
+        } else {
+            Turn::Usual
+        }
     }
 
     /// Measures a statement under the advised set, whose plans are `all`, and learns from that.
