@@ -310,7 +310,7 @@ impl Measured<'_> {
         let ((before_ms, after_ms), (bare_ms, setup_ms)) = (times(&all), times(&setup));
         (row.before_ms, row.after_ms, row.lower_bound) =
             (Some(before_ms), Some(after_ms), all[0].lower_bound);
-        if self.never_finished(plans) {
+        if self.variant.is_none() && self.never_finished(plans) {
             // It counts as no gain, as in any benchmark with a time limit.
             row.reason = Some(format!(
                 "it was cut off after {}, and nothing that was tried cured that",

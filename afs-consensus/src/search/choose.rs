@@ -13,6 +13,7 @@ impl Search<'_> {
         if self.model.room(&set).is_some() && self.observe(&set, 0.0, until).await? {
             self.adopt_if_better(&set, until).await?;
         }
+        self.model.start = (!routes.is_empty() && self.model.chosen == set).then(|| set.clone());
         let all = self.plan_all(&self.model.chosen.clone()).await?;
         for (at, used) in routes {
             self.plan(at, &used).await?;
@@ -150,8 +151,14 @@ impl Search<'_> {
     }
 
     async fn is_better(&mut self, set: &Set) -> Result<bool> {
-        Ok(*set != self.model.chosen
-            && self.score(set).await? > self.score(&self.model.chosen.clone()).await?)
+        let (chosen, mut margin) = (self.model.chosen.clone(), 0.0);
+        // That set has been measured in pairs, and this one was picked for its single looks.
+        if self.model.start.as_ref() == Some(&chosen) {
+            let (now, next) = (self.plan_all(&chosen).await?, self.plan_all(set).await?);
+            let changed = self.model.taken(&next).into_iter().filter(|at| now[*at] != next[*at]).count();
+            margin = 2.0 * DOUBT * (changed as f64).sqrt();
+        }
+        Ok(*set != chosen && self.score(set).await? > self.score(&chosen).await? + margin)
     }
 
     /// Of many plans, a choice takes those whose one run was lucky. So each that may really be no faster than

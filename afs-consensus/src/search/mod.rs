@@ -128,8 +128,13 @@ impl<'a> Search<'a> {
 
     /// Improves the chosen set until it is time to [check](Self::check) it by `deadline`.
     pub async fn improve(&mut self, deadline: f64) -> Result<Ending> {
-        let most = [CHECKING.1, VETTING].map(|share| share * self.left(deadline));
+        // What an earlier run found is checked before anything new is looked for.
+        let shares = if self.model.start.is_some() { [1.0; 2] } else { [CHECKING.1, VETTING] };
+        let most = shares.map(|share| share * self.left(deadline));
         let span = self.left(deadline) - self.closing_ms(most).await?;
+        if span <= 0.0 && self.model.start.is_some() {
+            return Ok(Ending::TimeBudget);
+        }
         let (mut round, mut idle) = (0, 0);
         let mut stage = if self.model.candidates.is_empty() { Stage::First } else { Stage::Middle };
         loop {

@@ -166,6 +166,8 @@ pub struct Model {
     pub candidates: Vec<Candidate>,
     /// The best set so far.
     pub chosen: Set,
+    /// The set that an earlier run advised, where the search began with that.
+    pub start: Option<Set>,
 }
 
 impl Model {
