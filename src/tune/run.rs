@@ -35,6 +35,8 @@ const RESUMING: f64 = 0.5;
 const WRITES: f64 = 0.04;
 /// With ideas from outside, the search gets the first share before they are asked for, and they get the second.
 const OUTSIDERS: (f64, f64) = (0.5, 0.3);
+/// Where time is short, this much of the variants' time comes before the check of the set.
+const LEADERS: f64 = 0.7;
 /// The variants that are found last leave this much for their checks.
 const VETTING: f64 = 0.45;
 
@@ -192,7 +194,11 @@ impl<'a> Tuner<'a> {
         }
         let for_variants =
             Search::new(model, self).vetting_ms().await?.min(milliseconds(self.left(until)) / 2.0);
-        let checked_by = until - for_variants;
+        let began = self.now_ms();
+        if ending == Ending::TimeBudget {
+            self.check_leading_variants(model, began + LEADERS * for_variants).await?;
+        }
+        let checked_by = until - (for_variants - (self.now_ms() - began)).max(0.0);
         Search::new(model, self).check(false, checked_by - for_others + for_repair).await?;
         let checked_by = checked_by.max(self.now_ms() + for_others / 2.0).min(deadline);
         if self.try_other_values(model, checked_by - for_repair).await? {

@@ -16,6 +16,8 @@ use crate::parameters::OtherValues;
 
 /// Fresh pairs get the time of this many runs, within these bounds.
 const CONFIRMING: (f64, Duration, Duration) = (24.0, Duration::from_millis(400), Duration::from_secs(3));
+/// A variant that is this many times ahead needs only the fewest pairs.
+const FAR_AHEAD: f64 = 2.0;
 const OTHER_VALUES: Duration = Duration::from_millis(100);
 /// A call on other values is cut off at this many times the variant's own time, or the statement's if that is more,
 /// plus this long.
@@ -127,27 +129,52 @@ impl Tuner<'_> {
             if due.is_empty() {
                 break;
             }
-            let guard = self.left(until).mul_f64(SECOND_GUARD.0 / due.len() as f64).max(SECOND_GUARD.1);
-            for batch in due.chunks(self.fork_count()) {
-                let mut timely = Vec::new();
-                for (at, checks_ms) in batch.iter().copied() {
-                    // One that has passed before needs only its times again.
-                    if model.statements[at].checked.is_none() && self.is_past(until - checks_ms / 2.0) {
-                        self.unchecked_variants.insert(model.original(at));
-                        model.statements[at].retire();
-                    } else {
-                        self.step(format!("Checking a rewrite or setting for {}", model.statements[at].id));
-                        timely.push(at);
-                    }
-                }
-                for at in self.vet(model, &timely, Some(guard)).await? {
-                    self.measure_variant(model, at, &all).await?;
-                }
+            for at in self.check_variants(model, &due, until).await? {
+                self.unchecked_variants.insert(model.original(at));
+                model.statements[at].retire();
             }
         }
         let count = model.originals().len();
         model.statements[count..].iter_mut().filter(|it| it.checked.is_none()).for_each(|it| it.retire());
         Ok(())
+    }
+
+    /// Checks the variants that are far ahead. The check of the set cannot be cut short, and may leave them no time.
+    pub async fn check_leading_variants(&mut self, model: &mut Model, until: f64) -> Result<()> {
+        let chosen = model.chosen.clone();
+        let mut search = Search::new(model, self);
+        let (all, mut due) = (search.plan_all(&chosen).await?, search.variants_taken().await?);
+        let ms = |route: usize| model.statements[route].ms(&all[route]);
+        due.retain(|(at, _)| ms(model.original(*at)) > FAR_AHEAD * ms(*at));
+        self.check_variants(model, &due, until).await.map(drop)
+    }
+
+    /// Each comes with about how long its checks take. Returns those that there was no time for.
+    async fn check_variants(
+        &mut self,
+        model: &mut Model,
+        due: &[(usize, f64)],
+        until: f64,
+    ) -> Result<Vec<usize>> {
+        let (chosen, mut left_out) = (model.chosen.clone(), Vec::new());
+        let all = Search::new(model, self).plan_all(&chosen).await?;
+        let guard = self.left(until).mul_f64(SECOND_GUARD.0 / due.len().max(1) as f64).max(SECOND_GUARD.1);
+        for batch in due.chunks(self.fork_count()) {
+            let mut timely = Vec::new();
+            for (at, checks_ms) in batch.iter().copied() {
+                // One that has passed before needs only its times again.
+                if model.statements[at].checked.is_none() && self.is_past(until - checks_ms / 2.0) {
+                    left_out.push(at);
+                } else {
+                    self.step(format!("Checking a rewrite or setting for {}", model.statements[at].id));
+                    timely.push(at);
+                }
+            }
+            for at in self.vet(model, &timely, Some(guard)).await? {
+                self.measure_variant(model, at, &all).await?;
+            }
+        }
+        Ok(left_out)
     }
 
     /// Retires the variants that fail, and returns the others. `guard` is the time for searching beside a proof; without it,
@@ -229,7 +256,10 @@ impl Tuner<'_> {
             evidence: original.evidence.clone(),
             setup: self.under(&model.chosen),
             others: self.options.only_these_values.then(OtherValues::default).or(original.others.clone()),
-            confirming: guard.map(|_| duration(CONFIRMING.0 * ms).clamp(CONFIRMING.1, CONFIRMING.2)),
+            confirming: guard.map(|_| match known.ms(all[of][0]) > FAR_AHEAD * ms {
+                true => MEASURING,
+                false => duration(CONFIRMING.0 * ms).clamp(CONFIRMING.1, CONFIRMING.2),
+            }),
             if_proven: guard.filter(|_| finishes).unwrap_or(Duration::MAX),
             variant,
             lenience,

@@ -7,13 +7,14 @@ use crate::constants::*;
 use crate::selection::Radius;
 
 impl Search<'_> {
-    /// Begins with what an earlier run advised, as far as that holds today. Each route comes with the candidates
+    /// Begins with what an earlier run advised, if that fits the budget. Each route comes with the candidates
     /// that it used then.
     pub async fn resume(&mut self, set: Set, routes: Vec<(usize, Set)>, until: f64) -> Result<()> {
-        if self.model.room(&set).is_some() && self.observe(&set, 0.0, until).await? {
-            self.adopt_if_better(&set, until).await?;
+        // Harm that it does today is mended like any other.
+        if !routes.is_empty() && self.model.room(&set).is_some() {
+            (self.model.chosen, self.model.start) = (set.clone(), Some(set.clone()));
+            self.observe(&set, 0.0, until).await?;
         }
-        self.model.start = (!routes.is_empty() && self.model.chosen == set).then(|| set.clone());
         let all = self.plan_all(&self.model.chosen.clone()).await?;
         for (at, used) in routes {
             self.plan(at, &used).await?;

@@ -35,7 +35,11 @@ pub struct Variation {
 impl Model {
     /// Whether a statement of this weight is worth a change to the application.
     pub fn is_worth_varying(&self, weight: f64, it: &Variation) -> bool {
-        it.ms[1] > WORTH_A_VARIANT.0 && weight > WORTH_A_VARIANT.1 && !self.statements[it.statement].is_bulk
+        let is_settled = it.taken != it.statement && self.statements[it.taken].checked.is_some();
+        !is_settled
+            && it.ms[1] > WORTH_A_VARIANT.0
+            && weight > WORTH_A_VARIANT.1
+            && !self.statements[it.statement].is_bulk
     }
 
     fn routes(&self, of: usize) -> Vec<usize> {
@@ -198,9 +202,10 @@ impl Search<'_> {
         Ok(found.into_iter().map(|(_, variant)| variant).collect())
     }
 
-    /// About how long the checks of those variants will take.
+    /// About how long the checks of those variants will take, but for the ones that have passed.
     pub async fn vetting_ms(&mut self) -> Result<f64> {
-        Ok(self.variants_taken().await?.into_iter().map(|(_, ms)| ms).sum())
+        let taken = self.variants_taken().await?.into_iter();
+        Ok(taken.filter(|(at, _)| self.model.statements[*at].checked.is_none()).map(|(_, ms)| ms).sum())
     }
 
     /// A variant that is found to harm other values only at the end would leave indexes that were chosen for it, and a
