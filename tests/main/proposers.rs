@@ -264,7 +264,9 @@ async fn the_broad_scan_fits_the_plan_and_pairs_what_helped() {
     let trials = [helped("enable_hashjoin", 2.0), helped("enable_sort", 1.5)];
     let drafts = afs_propose::builtin(&evidence.kinds)[0].propose(&evidence, &trials).await.unwrap();
     let settings: Vec<Vec<_>> = drafts.iter().map(|draft| draft.settings.keys().collect()).collect();
-    assert_eq!(settings, [["enable_hashjoin", "enable_sort"]]);
+    assert!(settings.iter().any(|it| *it == ["enable_hashjoin", "enable_sort"]), "{settings:?}");
+    // The scan goes on from the leader.
+    assert!(settings.iter().all(|it| it.len() > 1 && it.iter().any(|name| *name == "enable_hashjoin")));
 }
 
 #[tokio::test]
