@@ -96,11 +96,11 @@ def busy_machine() -> Iterator[None]:
         yield
 
 
-def afs(*arguments: str | Path, statuses: tuple[int, ...] = (0,)) -> Any:
-    """Runs the command in an empty folder, so that no run learns from another, and returns its JSON."""
-    with tempfile.TemporaryDirectory() as folder:
+def afs(*arguments: str | Path, statuses: tuple[int, ...] = (0,), folder: str | None = None) -> Any:
+    """Runs the command and returns its JSON. The usual folder is empty, so that no run learns from another."""
+    with tempfile.TemporaryDirectory() as empty:
         command = [AFS, *arguments, "--json", "--quiet"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, cwd=folder or empty, capture_output=True, text=True, check=False)
     if done.returncode not in statuses:
         raise RuntimeError(done.stderr.strip())
     return json.loads(done.stdout)

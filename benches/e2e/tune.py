@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -138,6 +139,7 @@ def main() -> None:
     parser.add_argument("--kinds", default="index")
     parser.add_argument("--storage-budget", default="100MB")
     parser.add_argument("--time-budget", default="3m")
+    parser.add_argument("--again", metavar="TIME", help="the budget of a second run, on the first's blackboard")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cap", type=float, default=20, help="seconds after which a query is cut off")
     given = parser.parse_args()
@@ -146,9 +148,14 @@ def main() -> None:
     if given.results:
         entrants = [advised(path.stem, json.loads(path.read_text())) for path in given.results]
     else:
-        budgets = ["--storage-budget", given.storage_budget, "--time-budget", given.time_budget]
-        result = afs("tune", given.queries.resolve(), "--db", given.db, "--kinds", given.kinds, *budgets)
-        entrants = [advised("AFS", result)]
+        tune = ["tune", given.queries.resolve(), "--db", given.db, "--storage-budget", given.storage_budget]
+        budgets = {"AFS": given.time_budget, "AFS again": given.again}
+        with tempfile.TemporaryDirectory() as folder:
+            entrants = [
+                advised(name, afs(*tune, "--kinds", given.kinds, "--time-budget", budget, folder=folder))
+                for name, budget in budgets.items()
+                if budget
+            ]
     entrants += [Entrant(path.stem, [path.read_text()]) for path in given.peers]
     base = Entrant("none", [])
     race(given.db, queries, [base, *entrants], given.rounds, 1000 * given.cap)
