@@ -98,7 +98,9 @@ fn ctrl_c_or_a_closed_terminal_leaves_nothing() {
 #[test]
 fn the_demo_finds_a_winner() {
     let result = Shell::new().run(&["demo", "--json"]).expect(0).json();
-    assert!(result["winner"]["setup"][0].as_str().unwrap().contains("purchase (customer_id"));
+    // Two indexes serve it, and which of them leads is a matter of timing.
+    let index = result["winner"]["setup"][0].as_str().unwrap();
+    assert!(index.starts_with("CREATE INDEX") && index.contains("customer_id"), "{index}");
     assert_eq!(result["fork"]["method"], "template");
 }
 
