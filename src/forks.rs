@@ -20,7 +20,7 @@ pub struct ForkList {
     pub forks: Vec<ForkInfo>,
 }
 
-/// The forks on the source's server, on the fork server, in private servers, and in the Tiger Cloud journal.
+/// The forks on the source's server, on the fork server, in private servers, and in the journals.
 pub async fn list_forks(target: &Target) -> Result<ForkList> {
     let mut forks = Vec::new();
     for target in target.with_every_provider() {

@@ -21,6 +21,9 @@ pub mod workload;
 mod tests;
 
 pub use connection::Postgres;
-pub use fork::{ForkOptions, LocalForks, admit_steps, check_isolation, finish_blocking};
+pub use fork::{
+    CommandForks, ForkCommands, ForkOptions, JournalEntry, LocalForks, admit_steps, check_isolation,
+    finish_blocking,
+};
 pub use server::{PrivateServer, Programs, ServerOptions};
 pub use setting::{SettingScope, setting_scope};

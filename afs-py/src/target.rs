@@ -17,6 +17,8 @@ pub(crate) struct TargetOptions {
     fork: Option<String>,
     fork_server: Option<String>,
     fork_db: Option<String>,
+    fork_create: Option<String>,
+    fork_delete: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<String>,
     replicas: Vec<String>,
@@ -36,6 +38,8 @@ impl TargetOptions {
         target = self.fork_server.iter().fold(target, Target::fork_server);
         target = self.replicas.iter().fold(target, Target::replica);
         target = self.fork_db.iter().fold(target, Target::fork_db);
+        target = self.fork_create.iter().fold(target, Target::fork_create);
+        target = self.fork_delete.iter().fold(target, Target::fork_delete);
         target = self.fork_from.iter().fold(target, Target::fork_from);
         Ok(duration("fork_timeout", self.fork_timeout.as_deref())?
             .into_iter()

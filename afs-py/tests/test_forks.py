@@ -1,9 +1,11 @@
 import http.server
+import os
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import harness
 import pytest
 
 import afs
@@ -21,6 +23,18 @@ def test_a_killed_runs_fork_is_listed_and_cleaned(database):
     (fork,) = [fork for fork in afs.list_forks(shop.url).forks if fork.method == "template"]
     assert fork.state == "abandoned"
     assert fork.id in [fork.id for fork in afs.clean_forks(db=shop.url).forks]
+    assert shop.psql("SELECT count(*) FROM pg_database WHERE datname LIKE 'afs%'") == "0"
+
+
+def test_commands_make_and_delete_the_fork(database, monkeypatch):
+    shop = database("CREATE TABLE ride AS SELECT generate_series(1, 10) AS id")
+    monkeypatch.setenv("PATH", f"{harness.programs()}:{os.environ['PATH']}")
+    monkeypatch.setenv("PGHOST", str(shop.server.folder))
+    monkeypatch.setenv("PGUSER", "postgres")
+    create = 'createdb -T "$AFS_SOURCE_DATABASE" "$AFS_FORK_NAME" && echo "host=$PGHOST dbname=$AFS_FORK_NAME"'
+    delete = 'dropdb --force --if-exists "$AFS_FORK_NAME"'
+    result = afs.optimize("SELECT id FROM ride", db=shop.url, fork_create=create, fork_delete=delete)
+    assert result.fork.method == "command"
     assert shop.psql("SELECT count(*) FROM pg_database WHERE datname LIKE 'afs%'") == "0"
 
 

@@ -162,7 +162,7 @@ impl ForkProvider for TigerForks {
         let record =
             Record { format_version: afs_core::FORMAT_VERSION, api, project, parent, name, asked_at };
         let mut info = describe(&record, ForkState::InUse);
-        let mut order = Order::new(self.api.clone(), Entry::write(&self.journal, record)?, None);
+        let mut order = Order::new(self.api.clone(), Entry::write(&self.journal, &info.id, record)?, None);
         request.progress.note(format!(
             "Asking Tiger Cloud for the fork {}, which is billed until it is deleted.",
             info.id

@@ -25,6 +25,8 @@ pub enum ForkMethod {
     Existing,
     /// Tiger Cloud's fork API, with the keys in the `TIGER_*` variables.
     Tiger,
+    /// A thin clone that [`Target::fork_create`] makes and [`Target::fork_delete`] deletes.
+    Command,
 }
 
 impl FromStr for ForkMethod {
@@ -36,8 +38,9 @@ impl FromStr for ForkMethod {
             "copy" => Ok(Self::Copy),
             "existing" => Ok(Self::Existing),
             "tiger" => Ok(Self::Tiger),
+            "command" => Ok(Self::Command),
             _ => Err(Error::input(format!("unknown way of forking {text:?}"))
-                .with_hint("use template, copy, existing or tiger")),
+                .with_hint("use template, copy, existing, command or tiger")),
         }
     }
 }
@@ -52,6 +55,8 @@ pub struct Target {
     method: Option<ForkMethod>,
     fork_server: Option<String>,
     fork_db: Option<String>,
+    fork_create: Option<String>,
+    fork_delete: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<Duration>,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
@@ -104,13 +109,25 @@ impl Target {
         Self { fork_db: Some(url.into()), built: OnceLock::new(), ..self }
     }
 
+    /// A shell command that makes a clone named `$AFS_FORK_NAME`, and prints its URL. It implies [`ForkMethod::Command`].
+    #[must_use]
+    pub fn fork_create(self, command: impl Into<String>) -> Self {
+        Self { fork_create: Some(command.into()), built: OnceLock::new(), ..self }
+    }
+
+    /// A shell command that deletes the clone named `$AFS_FORK_NAME`. It implies [`ForkMethod::Command`].
+    #[must_use]
+    pub fn fork_delete(self, command: impl Into<String>) -> Self {
+        Self { fork_delete: Some(command.into()), built: OnceLock::new(), ..self }
+    }
+
     /// What a Tiger Cloud fork starts from: `now`, `last-snapshot`, or a time in RFC 3339.
     #[must_use]
     pub fn fork_from(self, origin: impl Into<String>) -> Self {
         Self { fork_from: Some(origin.into()), built: OnceLock::new(), ..self }
     }
 
-    /// How long to wait for a Tiger Cloud fork to get ready; 30 minutes by default.
+    /// How long to wait for a Tiger Cloud fork to get ready, or for a fork's command; 30 minutes by default.
     #[must_use]
     pub fn fork_timeout(self, timeout: Duration) -> Self {
         Self { fork_timeout: Some(timeout), built: OnceLock::new(), ..self }
@@ -130,7 +147,7 @@ impl Target {
         Self { confirm, built: OnceLock::new(), ..self }
     }
 
-    /// Where Tiger Cloud forks are journalled; `.afs` by default.
+    /// Where the forks of Tiger Cloud and of commands are journalled; `.afs` by default.
     #[must_use]
     pub fn state_dir(self, state: StateDir) -> Self {
         Self { state, built: OnceLock::new(), ..self }
@@ -196,33 +213,38 @@ impl Target {
 
     /// The same source, forked by Tiger Cloud unless another method was given.
     pub(crate) fn or_tiger(&self) -> Self {
-        let chosen = self.method.is_some() || self.fork_server.is_some() || self.fork_db.is_some();
-        if chosen { self.clone() } else { self.clone().fork(ForkMethod::Tiger) }
+        let tiger = self.clone().fork(ForkMethod::Tiger);
+        if self.method.is_none() && tiger.method().is_ok() { tiger } else { self.clone() }
     }
 
     /// Each target under which an earlier run may have left forks, whatever method this one was given.
     pub(crate) fn with_every_provider(&self) -> Vec<Self> {
-        let local = Self {
-            method: None,
-            fork_from: None,
-            fork_timeout: None,
-            built: OnceLock::new(),
-            ..self.clone()
+        let plain = Self {
+            db: self.db.clone(),
+            state: self.state.clone(),
+            custom: self.custom.clone(),
+            ..Self::default()
         };
-        let journal = self.state.path().join(JOURNAL).read_dir();
-        let billed = self.method == Some(ForkMethod::Tiger)
-            || journal.is_ok_and(|mut entries| entries.next().is_some());
-        let tiger = Self { fork_server: None, fork_db: None, ..local.clone() }.fork(ForkMethod::Tiger);
-        (billed && self.custom.is_none() && self.file().is_none())
-            .then_some(tiger)
-            .into_iter()
-            .chain([local])
-            .collect()
+        let may_have_left = |method, journal| {
+            let records = self.state.path().join(journal).read_dir();
+            let is_used = self.method == Some(method) || records.is_ok_and(|mut it| it.next().is_some());
+            is_used && self.custom.is_none() && self.file().is_none()
+        };
+        let tiger =
+            may_have_left(ForkMethod::Tiger, TIGER_JOURNAL).then(|| plain.clone().fork(ForkMethod::Tiger));
+        let command = may_have_left(ForkMethod::Command, COMMAND_JOURNAL).then(|| Self {
+            fork_delete: self.fork_delete.clone(),
+            fork_timeout: self.fork_timeout,
+            ..plain.clone().fork(ForkMethod::Command)
+        });
+        let local = Self { fork_server: self.fork_server.clone(), fork_db: self.fork_db.clone(), ..plain };
+        tiger.into_iter().chain(command).chain([local]).collect()
     }
 }
 
-/// The folder, within the state folder, in which Tiger Cloud forks are recorded.
-const JOURNAL: &str = "tiger";
+// The folders, within the state folder, in which forks are recorded.
+const TIGER_JOURNAL: &str = "tiger";
+const COMMAND_JOURNAL: &str = "clones";
 
 /// URLs may hold passwords, so they are left out.
 impl fmt::Debug for Target {
@@ -262,6 +284,7 @@ mod tests {
             target.clone().fork(ForkMethod::Template).fork_db("clone"),
             target.clone().fork(ForkMethod::Existing),
             target.clone().fork_db(" "),
+            target.clone().fork_db("clone").fork_delete("true"),
             target.fork_from("now"),
         ] {
             assert_eq!(clash.forks().err().map(|error| error.kind()), Some(afs_core::ErrorKind::Input));

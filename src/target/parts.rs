@@ -46,6 +46,8 @@ impl Target {
         let options = [
             (self.fork_server.is_some(), ForkMethod::Copy, "--fork-server goes with --fork copy"),
             (self.fork_db.is_some(), ForkMethod::Existing, "--fork-db goes with --fork existing"),
+            (self.fork_create.is_some(), ForkMethod::Command, "--fork-create goes with --fork command"),
+            (self.fork_delete.is_some(), ForkMethod::Command, "--fork-delete goes with --fork command"),
         ];
         let mut method = self.method;
         for (_, implied, rule) in options.into_iter().filter(|(given, ..)| *given) {
@@ -53,8 +55,11 @@ impl Target {
                 return Err(Error::input(rule).with_hint("choose one way of forking"));
             }
         }
-        if method != Some(ForkMethod::Tiger) && (self.fork_from.is_some() || self.fork_timeout.is_some()) {
-            return Err(Error::input("--fork-from and --fork-timeout go with --fork tiger"));
+        if method != Some(ForkMethod::Tiger) && self.fork_from.is_some() {
+            return Err(Error::input("--fork-from goes with --fork tiger"));
+        }
+        if !matches!(method, Some(ForkMethod::Tiger | ForkMethod::Command)) && self.fork_timeout.is_some() {
+            return Err(Error::input("--fork-timeout goes with --fork tiger or --fork command"));
         }
         Ok(method)
     }
@@ -73,7 +78,7 @@ impl Target {
 
     #[cfg(feature = "postgres")]
     fn build(&self, method: Option<ForkMethod>) -> Result<Parts> {
-        use afs_postgres::{ForkOptions, LocalForks, Postgres};
+        use afs_postgres::{CommandForks, ForkCommands, ForkOptions, LocalForks, Postgres};
 
         let source = Postgres::new(self.db.as_deref())?;
         let local = |options: ForkOptions| -> Arc<dyn ForkProvider> {
@@ -93,6 +98,15 @@ impl Target {
                 return Err(
                     Error::input("--fork existing needs a clone").with_hint("give its URL with --fork-db")
                 );
+            }
+            (Some(ForkMethod::Command), ..) => {
+                let (create, delete) = (self.fork_create.clone(), self.fork_delete.clone());
+                let commands = ForkCommands { create, delete, limit: self.fork_timeout };
+                Arc::new(CommandForks::new(
+                    source.clone(),
+                    commands,
+                    self.state.folder(super::COMMAND_JOURNAL)?,
+                ))
             }
             #[cfg(feature = "tiger")]
             (Some(ForkMethod::Tiger), ..) => self.tiger(source.clone())?,
@@ -128,6 +142,6 @@ impl Target {
         if let Some(timeout) = self.fork_timeout {
             options = options.ready_timeout(timeout);
         }
-        Ok(Arc::new(afs_tiger::TigerForks::new(source, options, self.state.folder(super::JOURNAL)?)?))
+        Ok(Arc::new(afs_tiger::TigerForks::new(source, options, self.state.folder(super::TIGER_JOURNAL)?)?))
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Args {
     /// The file with the rewrite
     rewrite: PathBuf,
     /// Use no database: run this file of SQL on a private server, and verify there
-    #[arg(long, value_name = "FILE.sql", conflicts_with_all = ["db", "fork", "fork_server", "fork_db", "fork_from"])]
+    #[arg(long, value_name = "FILE.sql", conflicts_with_all = ["db", "fork", "fork_server", "fork_db", "fork_create", "fork_delete", "fork_from"])]
     schema: Option<PathBuf>,
     /// The seed of the search
     #[arg(long, value_name = "N", default_value_t = 0)]

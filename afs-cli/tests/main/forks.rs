@@ -11,15 +11,15 @@ use serde_json::Value;
 
 use crate::shell::{Output, Shell};
 
-const RIDES: &str =
+pub const RIDES: &str =
     "CREATE TABLE ride AS SELECT g AS id, g % 5000 AS dock FROM generate_series(1, 100000) g; ANALYZE ride";
-const ENDLESS: [&str; 4] = ["optimize", "endless.sql", "--time-budget", "1h"];
+pub const ENDLESS: [&str; 4] = ["optimize", "endless.sql", "--time-budget", "1h"];
 
 /// A run that has its fork and is measuring on it. It is killed with this value.
-struct Run(Child);
+pub struct Run(pub Child);
 
 impl Run {
-    fn start(shell: &Shell, mut command: Command) -> Self {
+    pub fn start(shell: &Shell, mut command: Command) -> Self {
         shell.write("endless.sql", "SELECT pg_sleep(600)");
         let mut run = Self(command.stderr(Stdio::piped()).spawn().unwrap());
         let mut progress = BufReader::new(run.0.stderr.as_mut().unwrap()).lines();
@@ -36,7 +36,7 @@ impl Drop for Run {
 }
 
 /// The forks in a result that were made in one way, as ids with states.
-fn forks(output: Output, method: &str) -> Vec<(String, String)> {
+pub fn forks(output: Output, method: &str) -> Vec<(String, String)> {
     let (result, text) = (output.expect(0).json(), |value: &Value| value.as_str().unwrap().to_owned());
     let forks = result["forks"].as_array().unwrap().iter().filter(|fork| fork["method"] == method);
     forks.map(|fork| (text(&fork["id"]), text(&fork["state"]))).collect()
@@ -143,12 +143,11 @@ fn tiger_command(shell: &Shell, tiger: &FakeTiger, arguments: &[&str]) -> Comman
 }
 
 fn on_tiger(shell: &Shell, tiger: &FakeTiger, arguments: &[&str]) -> Output {
-    let output = tiger_command(shell, tiger, arguments).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let output = Output::of(tiger_command(shell, tiger, arguments));
     for secret in [SECRET_KEY, "password-of", "source-password"] {
-        assert!(!stdout.contains(secret) && !stderr.contains(secret));
+        assert!(!output.stdout.contains(secret) && !output.stderr.contains(secret));
     }
-    Output { status: output.status.code(), stdout, stderr }
+    output
 }
 
 #[test]

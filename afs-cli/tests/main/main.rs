@@ -3,6 +3,7 @@
 mod apply;
 mod blackboard;
 mod check;
+mod clones;
 mod duckdb;
 mod forks;
 mod limits;

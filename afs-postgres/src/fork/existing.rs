@@ -22,6 +22,19 @@ const CLONE_LOCK: i64 = 0x0061_6673_636c_6f6e;
 const LINEAGE: &str = "SELECT s.system_identifier || '/' || d.oid || '/' || c.timeline_id \
     FROM pg_control_system() s, pg_control_checkpoint() c, pg_database d WHERE d.datname = current_database()";
 
+const UPTIME: &str = "extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())::float8";
+
+/// Where a clone comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Loan {
+    /// It is given back as it was.
+    Returned,
+    /// A service has just made it, and will delete it.
+    New,
+    /// A command that began then has named it, perhaps by mistake. Another will delete it.
+    OrderedAt(Instant),
+}
+
 /// A clone that one run has to itself.
 pub(super) struct Borrowed {
     database: Postgres,
@@ -47,7 +60,7 @@ const THINGS: &str = include_str!("existing.sql");
 pub(super) async fn create(
     source: &Postgres,
     clone: &Postgres,
-    is_disposable: bool,
+    loan: Loan,
     request: &ForkRequest,
 ) -> Result<LocalFork> {
     let in_clone = |error: Error| error.context("the fork's database");
@@ -56,7 +69,11 @@ pub(super) async fn create(
     let lease = Link::holding(clone).await.map_err(in_clone)?;
     let there = Survey::through(&lease).await?;
     refuse_source(&at_source, &lease, &there).await?;
-    if survey.standby && survey.database == there.database && !is_disposable {
+    let is_new_server = match loan {
+        Loan::OrderedAt(began) => lease.value::<f64>(UPTIME).await? < began.elapsed().as_secs_f64(),
+        loan => loan == Loan::New,
+    };
+    if survey.standby && survey.database == there.database && !is_new_server {
         refuse_primary(&at_source, &lease).await?;
     }
 
@@ -70,11 +87,11 @@ pub(super) async fn create(
             "the fork's database is no clone of the source: it lacks {}",
             some_of(&missing)
         ))
-        .with_hint("give --fork-db a recent clone"));
+        .with_hint("give a recent clone"));
     }
     take_turn(&lease).await?;
 
-    let database = clone.writable();
+    let (database, is_disposable) = (clone.writable(), loan != Loan::Returned);
     let link = Link::sharing(&database).await?;
     let ledger = (!is_disposable).then(|| Arc::new(Ledger::new()));
     let things = link.rows(THINGS).await?;
@@ -116,7 +133,7 @@ fn refuse(what: &str) -> Result<()> {
     Err(Error::refused(format!(
         "the fork's database {what}, and trials change the database that they run on"
     ))
-    .with_hint("give --fork-db a disposable clone, or use --fork copy"))
+    .with_hint("give a disposable clone, or use --fork copy"))
 }
 
 /// Addresses prove nothing, and a true clone has its source's identifiers. But only the source itself can see a
@@ -155,7 +172,7 @@ async fn take_turn(lease: &Link) -> Result<()> {
                 ErrorKind::Unsupported,
                 "the fork's database is already in use as a fork",
             )
-            .with_hint("wait for that run, or give --fork-db another clone"));
+            .with_hint("wait for that run, or give another clone"));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

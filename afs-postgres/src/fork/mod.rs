@@ -1,15 +1,18 @@
 //! Forks that need nothing but PostgreSQL: a template copy, a logical copy, or a clone made elsewhere.
 
+mod command;
 mod copy;
 mod disk;
 mod existing;
 mod hosted;
+mod journal;
 mod link;
 mod migration;
 mod private;
 mod seal;
 mod settings;
 mod shape;
+mod shell;
 mod survey;
 mod template;
 #[cfg(test)]
@@ -24,7 +27,10 @@ use afs_core::{
     Progress, QueryExecutor, Result, TableName, async_trait, quote_literal,
 };
 
+pub use self::command::{CommandForks, ForkCommands};
 use self::copy::Copier;
+use self::existing::Loan;
+pub use self::journal::JournalEntry;
 pub use self::link::finish_blocking;
 pub use self::migration::admit_steps;
 pub use self::seal::check_isolation;
@@ -42,10 +48,7 @@ enum Method {
     Choose,
     Template,
     Copy(Option<Postgres>),
-    Existing {
-        clone: Postgres,
-        is_disposable: bool,
-    },
+    Existing(Postgres, Loan),
 }
 
 /// How [`LocalForks`] makes a fork. The default is a template copy where the server is shown to be on this
@@ -74,12 +77,12 @@ impl ForkOptions {
 
     /// A clone of the source. It serves one fork at a time, and is given back as it was.
     pub fn existing(clone: Postgres) -> Self {
-        Self { method: Method::Existing { clone, is_disposable: false }, ..Self::default() }
+        Self { method: Method::Existing(clone, Loan::Returned), ..Self::default() }
     }
 
     /// A clone that the caller has just made and will delete, so that nothing on it is put back.
     pub fn disposable(clone: Postgres) -> Self {
-        Self { method: Method::Existing { clone, is_disposable: true }, ..Self::default() }
+        Self { method: Method::Existing(clone, Loan::New), ..Self::default() }
     }
 
     /// Who is asked before rows move between machines. By default the answer is no.
@@ -133,10 +136,7 @@ impl LocalForks {
 #[async_trait]
 impl ForkProvider for LocalForks {
     async fn create(&self, request: &ForkRequest) -> Result<Box<dyn Fork>> {
-        if request.at.is_some() {
-            return Err(Error::unsupported("a fork of an earlier moment")
-                .with_hint("--fork tiger can go back in time"));
-        }
+        refuse_earlier_moment(request)?;
         let fork = match &self.method {
             Method::Choose => self.choose(request).await,
             Method::Template => {
@@ -146,9 +146,7 @@ impl ForkProvider for LocalForks {
                 })
             }
             Method::Copy(server) => self.copier.create(server.as_ref(), request, "it was asked for").await,
-            Method::Existing { clone, is_disposable } => {
-                existing::create(&self.source, clone, *is_disposable, request).await
-            }
+            Method::Existing(clone, loan) => existing::create(&self.source, clone, *loan, request).await,
         };
         Ok(Box::new(fork.map_err(disk::simplify)?))
     }
@@ -186,6 +184,8 @@ struct LocalFork {
     source: Postgres,
     info: ForkInfo,
     backing: Backing,
+    /// What deletes a clone that a command made. It is dropped last, after the connections.
+    order: Option<command::Order>,
 }
 
 impl LocalFork {
@@ -200,7 +200,14 @@ impl LocalFork {
         let client = source.client_settings();
         let ledger = if let Backing::Borrowed(clone) = &backing { clone.ledger.clone() } else { None };
         let policy = ForkPolicy { settings: stand_in.settings_of(&stand_in.login, client), guard, ledger };
-        Self { database: database.as_fork(policy), stand_in, source: source.clone(), info, backing }
+        Self {
+            database: database.as_fork(policy),
+            stand_in,
+            source: source.clone(),
+            info,
+            backing,
+            order: None,
+        }
     }
 
     /// Refuses a request that could only be served by reaching outside.
@@ -243,10 +250,21 @@ impl Fork for LocalFork {
     async fn delete(mut self: Box<Self>) -> Result<()> {
         self.database.close_idle();
         match &mut self.backing {
-            Backing::Hosted(database) => database.delete().await,
-            Backing::Borrowed(clone) => clone.give_back().await,
-            Backing::Private(_) => Ok(()),
+            Backing::Hosted(database) => database.delete().await?,
+            Backing::Borrowed(clone) => clone.give_back().await?,
+            Backing::Private(_) => {}
         }
+        if let Some(order) = &mut self.order { order.cancel().await } else { Ok(()) }
+    }
+}
+
+fn refuse_earlier_moment(request: &ForkRequest) -> Result<()> {
+    match request.at {
+        Some(_) => {
+            Err(Error::unsupported("a fork of an earlier moment")
+                .with_hint("--fork tiger can go back in time"))
+        }
+        None => Ok(()),
     }
 }
 

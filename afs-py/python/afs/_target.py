@@ -17,9 +17,11 @@ Duration = float | str | datetime.timedelta
 class TargetOptions(TypedDict, total=False):
     """How to fork the database, and who runs the statements. Each is the command line's flag of that name."""
 
-    fork: Literal["template", "copy", "existing", "tiger"] | None
+    fork: Literal["template", "copy", "existing", "command", "tiger"] | None
     fork_server: str | None
     fork_db: str | None
+    fork_create: str | None
+    fork_delete: str | None
     fork_from: str | None
     fork_timeout: Duration | None
     yes: bool

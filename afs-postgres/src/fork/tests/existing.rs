@@ -31,6 +31,10 @@ async fn the_source_is_refused_however_it_is_spelled() {
             .message()
             .contains("the primary that the source follows")
     );
+    let (journal, create) = (tempfile::tempdir().unwrap(), Some(format!("echo '{}'", source.url())));
+    let commands = crate::ForkCommands { create, delete: Some("true".into()), limit: None };
+    let by_command = crate::CommandForks::new(postgres(&follower), commands, journal.path());
+    assert!(by_command.create(&request).await.err().unwrap().message().contains("the primary that"));
     assert!(refusal(&source.url(), using(&follower), &request).await.message().contains("read-only standby"));
     // Once promoted it is a physical clone, with every identifier of its source.
     testing::psql(standby.programs(), &follower, "SELECT pg_promote()").unwrap();
