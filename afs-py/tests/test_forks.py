@@ -31,7 +31,9 @@ def test_commands_make_and_delete_the_fork(database, monkeypatch):
     monkeypatch.setenv("PATH", f"{harness.programs()}:{os.environ['PATH']}")
     monkeypatch.setenv("PGHOST", str(shop.server.folder))
     monkeypatch.setenv("PGUSER", "postgres")
-    create = 'createdb -T "$AFS_SOURCE_DATABASE" "$AFS_FORK_NAME" && echo "host=$PGHOST dbname=$AFS_FORK_NAME"'
+    create = (
+        'createdb -T "$AFS_SOURCE_DATABASE" "$AFS_FORK_NAME" && echo "host=$PGHOST dbname=$AFS_FORK_NAME"'
+    )
     delete = 'dropdb --force --if-exists "$AFS_FORK_NAME"'
     result = afs.optimize("SELECT id FROM ride", db=shop.url, fork_create=create, fork_delete=delete)
     assert result.fork.method == "command"

@@ -139,7 +139,9 @@ def main() -> None:
     parser.add_argument("--kinds", default="index")
     parser.add_argument("--storage-budget", default="100MB")
     parser.add_argument("--time-budget", default="3m")
-    parser.add_argument("--again", metavar="TIME", help="the budget of a second run, on the first's blackboard")
+    parser.add_argument(
+        "--again", metavar="TIME", help="the budget of a second run, on the first's blackboard"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cap", type=float, default=20, help="seconds after which a query is cut off")
     given = parser.parse_args()
