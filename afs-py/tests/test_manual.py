@@ -28,7 +28,7 @@ PROGRAM = Path(sys.executable).with_name("afs")
 
 CALLS_AFS = re.compile(r"(?:^|\| )(?:[A-Z_]+=\S+ )*afs (.*?)(?: [|>#].*)?$")
 # These reach beyond the test's own server, so only their arguments are checked.
-NEEDS_A_SERVICE = re.compile(r"://|host=|PGSERVICE|--model |--fork tiger|validate-pitr")
+NEEDS_A_SERVICE = re.compile(r"://|host=|PGSERVICE|--model |--fork (tiger|command)|validate-pitr")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
 

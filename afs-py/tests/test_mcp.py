@@ -132,7 +132,8 @@ def test_a_client_works_on_a_duckdb_file_and_sees_none_of_its_values():
             assert len(wins["entries"]) == 1
             assert (await call(session, "verify", original=slow, rewrite=wrong))["verdict"] == "different"
             assert "22000" in await call(session, "optimize", sql="SELECT rider::int FROM ride")
-            assert "only on PostgreSQL" in await call(session, "tune", statements=[slow])
+            tuned = await call(session, "tune", statements=[slow])
+            assert tuned["speedup"] > tuned["setup_speedup"] == 1
 
     asyncio.run(use())
     assert Path("rides.duckdb").read_bytes() == before
