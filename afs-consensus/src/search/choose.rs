@@ -11,16 +11,25 @@ impl Search<'_> {
     /// that it used then.
     pub async fn resume(&mut self, set: Set, routes: Vec<(usize, Set)>, until: f64) -> Result<()> {
         // Harm that it does today is mended like any other.
-        if !routes.is_empty() && self.model.room(&set).is_some() {
+        let fits = !routes.is_empty() && self.model.room(&set).is_some();
+        if fits {
             (self.model.chosen, self.model.start) = (set.clone(), Some(set.clone()));
-            self.observe(&set, 0.0, until).await?;
         }
-        let all = self.plan_all(&self.model.chosen.clone()).await?;
+        let mut resumed = Vec::new();
         for (at, used) in routes {
             self.plan(at, &used).await?;
-            if self.model.chosen == set {
-                self.model.note_varied(self.model.original(at), &all);
+            if !self.is_past(until) {
+                // The planner's cost often speaks against a variant that is far faster.
+                if self.model.statements[at].variant_of.is_some() {
+                    self.time_route(at, &(&self.model.chosen | &used)).await?;
+                }
+                resumed.push(self.model.original(at));
             }
+        }
+        if fits {
+            self.observe(&set, 0.0, until).await?;
+            let all = self.plan_all(&set).await?;
+            resumed.into_iter().for_each(|at| self.model.note_varied(at, &all));
         }
         Ok(())
     }

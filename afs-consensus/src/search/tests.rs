@@ -48,13 +48,16 @@ impl Simulation {
         best(open.map(|plan| (-plan.1, plan))).unwrap_or((Vec::new(), 100.0, 100.0))
     }
 
-    fn run(&mut self, storage_budget: Option<u64>, budget_ms: f64) -> (Vec<usize>, Ending) {
+    fn model(&self, storage_budget: Option<u64>, budget_ms: f64) -> Model {
         let today = KnownPlan { cost: 100.0, time: Time::Run(100.0, 1), ..KnownPlan::default() };
         let cases = vec![CasePlans { weight: 1.0, planning_ms: 0.0, plans: vec![today] }];
         let statements = vec![StatementPlans { calls: 1.0, cases, ..Default::default() }; self.plans.len()];
-        let mut model =
-            Model { storage_budget, data_bytes: 1 << 30, budget_ms, statements, ..Model::default() };
-        model.objective = self.objective;
+        let objective = self.objective;
+        Model { objective, storage_budget, data_bytes: 1 << 30, budget_ms, statements, ..Model::default() }
+    }
+
+    fn run(&mut self, storage_budget: Option<u64>, budget_ms: f64) -> (Vec<usize>, Ending) {
+        let mut model = self.model(storage_budget, budget_ms);
         let mut search = Search::new(&mut model, self);
         let ending = search.improve(budget_ms).now_or_never().unwrap().unwrap();
         // What the variants' own checks do is the pipeline's part.
@@ -226,4 +229,16 @@ fn an_index_is_built_for_a_variant_unless_it_harms_the_statement_as_written() {
         let mut simulation = Simulation { unfound, ..Simulation::new(&[9], vec![as_written]) };
         assert_eq!(simulation.run(None, 60_000.0).0, expected);
     }
+}
+
+#[test]
+fn an_earlier_runs_variant_is_taken_whatever_the_planner_thinks_of_it() {
+    let mut database = Simulation::new(&[], vec![vec![]]);
+    let mut model = database.model(None, 10_000.0);
+    let variant = model.add_variant(0, Default::default());
+    database.plans.push(vec![(vec![], 900.0, 5.0)]);
+    let mut search = Search::new(&mut model, &mut database);
+    search.resume(Set::new(), vec![(variant, Set::new())], 5_000.0).now_or_never().unwrap().unwrap();
+    let taken = search.variants_taken().now_or_never().unwrap().unwrap();
+    assert_eq!(Vec::from_iter(taken.iter().map(|(at, _)| *at)), [variant]);
 }

@@ -138,13 +138,8 @@ impl Search<'_> {
     /// that pay.
     pub async fn take_up(&mut self, found: Vec<(usize, Set)>, stage: Stage) -> Result<()> {
         for (at, set) in &found {
-            let (at, is_new) =
-                (*at, self.model.statements[*at].variant_of.is_some() || *set != self.model.chosen);
-            for (case, plan) in self.plan(at, set).await?.into_iter().enumerate().filter(|_| is_new) {
-                let known = &self.model.statements[at].cases[case];
-                if known.plans[plan].time == Time::Unknown {
-                    self.time((at, case, plan), set, PATIENCE * known.base_ms()).await?;
-                }
+            if self.model.statements[*at].variant_of.is_some() || *set != self.model.chosen {
+                self.time_route(*at, set).await?;
             }
         }
         let all = self.plan_all(&self.model.chosen.clone()).await?;
@@ -161,6 +156,17 @@ impl Search<'_> {
             self.choose(Radius::Least, PESSIMISM, until, until).await?;
         }
         self.keep_best_variants().await
+    }
+
+    /// Runs each call of a route whose plan under the set has no time yet.
+    pub(super) async fn time_route(&mut self, at: usize, set: &Set) -> Result<()> {
+        for (case, plan) in self.plan(at, set).await?.into_iter().enumerate() {
+            let known = &self.model.statements[at].cases[case];
+            if known.plans[plan].time == Time::Unknown {
+                self.time((at, case, plan), set, PATIENCE * known.base_ms()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A variant is as good as its fastest plan that has been run, whatever indexes that needs.
