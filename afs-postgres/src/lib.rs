@@ -23,7 +23,7 @@ mod tests;
 pub use connection::Postgres;
 pub use fork::{
     CommandForks, ForkCommands, ForkOptions, JournalEntry, LocalForks, admit_steps, check_isolation,
-    finish_blocking,
+    finish_blocking, warn_if_left,
 };
 pub use server::{PrivateServer, Programs, ServerOptions};
 pub use setting::{SettingScope, setting_scope};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use afs_core::{Error, ErrorKind, Progress, Result, units};
-use afs_postgres::finish_blocking;
+use afs_postgres::{finish_blocking, warn_if_left};
 use secrecy::SecretString;
 
 use crate::api::{Api, Endpoint, Service};
@@ -23,6 +23,7 @@ pub(crate) struct Order {
     password: Option<SecretString>,
     /// Whether dropping this value has anything left to do.
     open: bool,
+    progress: Progress,
 }
 
 impl Record {
@@ -40,8 +41,8 @@ impl Record {
 
 impl Order {
     /// Takes charge of a recorded fork, whose id may not be known yet.
-    pub(crate) fn new(api: Api, entry: Entry, id: Option<String>) -> Self {
-        Self { api, entry, id, password: None, open: true }
+    pub(crate) fn new(api: Api, entry: Entry, id: Option<String>, progress: Progress) -> Self {
+        Self { api, entry, id, password: None, open: true, progress }
     }
 
     pub(crate) fn record(&self) -> &Record {
@@ -181,8 +182,9 @@ impl Order {
 
 impl Drop for Order {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.open.then(|| finish_blocking(self.cancel_within(DROP_LIMIT))) {
-            tracing::warn!(%error, "a Tiger Cloud fork may be left");
+        if self.open {
+            let outcome = finish_blocking(self.cancel_within(DROP_LIMIT));
+            warn_if_left(&self.progress, outcome);
         }
     }
 }

@@ -162,7 +162,12 @@ impl ForkProvider for TigerForks {
         let record =
             Record { format_version: afs_core::FORMAT_VERSION, api, project, parent, name, asked_at };
         let mut info = describe(&record, ForkState::InUse);
-        let mut order = Order::new(self.api.clone(), Entry::write(&self.journal, &info.id, record)?, None);
+        let mut order = Order::new(
+            self.api.clone(),
+            Entry::write(&self.journal, &info.id, record)?,
+            None,
+            request.progress.clone(),
+        );
         request.progress.note(format!(
             "Asking Tiger Cloud for the fork {}, which is billed until it is deleted.",
             info.id
@@ -208,7 +213,8 @@ impl ForkProvider for TigerForks {
         for (entry, service) in self.recorded().await?.into_iter().filter(|(entry, _)| !entry.in_use) {
             let info = describe(&entry.record, ForkState::Abandoned);
             if let Some(service) = service {
-                let mut order = Order::new(self.api.clone(), entry, Some(service.service_id));
+                let mut order =
+                    Order::new(self.api.clone(), entry, Some(service.service_id), Default::default());
                 outcomes.push(order.cancel().await.map(|()| info));
             } else if Timestamp::now().duration_since(entry.record.asked_at) > NEVER_COMING {
                 entry.strike_out();

@@ -51,6 +51,12 @@ impl<'a> Sides<'a> {
         let farthest = result.steps.iter().map(|step| extent(&step.sql)).max().unwrap_or(Extent::Tables);
         let changed = options.against.as_ref().unwrap_or(target);
         changed.require_postgres("check")?;
+        if options.against.as_ref().is_some_and(|other| other.shares_clones_with(target)) {
+            return Err(Error::input(
+                "--fork-create would clone the same database for both sides of --against",
+            )
+            .with_hint("use --fork copy"));
+        }
         admit_steps(&result.steps, changed.on_private_server().is_some())?;
         let needs_server = own_server != OwnServer::default() || farthest > Extent::Database;
         let has_lasting_change = needs_server || !result.steps.is_empty() || options.against.is_some();

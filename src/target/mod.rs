@@ -205,6 +205,12 @@ impl Target {
         may.then(|| self.clone().fork(ForkMethod::Copy))
     }
 
+    /// Whether one command makes the forks of both. It is not told which server it is to clone.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn shares_clones_with(&self, other: &Self) -> bool {
+        self.fork_create.is_some() && self.fork_create == other.fork_create
+    }
+
     /// Another database, which is forked in the same way.
     #[must_use]
     pub fn beside(&self, db: &str) -> Self {

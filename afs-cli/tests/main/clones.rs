@@ -61,6 +61,12 @@ fn each_fork_is_a_clone_that_is_deleted_afterwards() {
 
     rig.shell.write("rename.sql", "ALTER TABLE ride RENAME dock TO berth;");
     rig.run(&["check", "rename.sql", "--workload", "q.sql"], CREATE, DELETE).expect(3);
+    let against = rig.run(&["check", "--against", "dbname=other", "--workload", "q.sql"], CREATE, DELETE);
+    assert!(against.expect(2).stderr.contains("the same database for both sides"));
+    rig.shell.write("end.sql", "SELECT pg_drop_replication_slot('kept');");
+    rig.source.psql("SELECT pg_create_physical_replication_slot('kept')");
+    rig.run(&["check", "end.sql", "--workload", "q.sql"], CREATE, DELETE);
+    assert_eq!(rig.source.psql("SELECT slot_name FROM pg_replication_slots"), "kept");
     assert_eq!(rig.source.psql("SELECT max(dock) FROM ride"), "4999");
     assert_eq!(rig.clones(), (0, vec![]));
 }
@@ -71,14 +77,17 @@ fn a_create_that_goes_wrong_is_explained_and_undone() {
     for (create, told) in [
         (format!("{CREATE}; echo no room for password=hunter2 >&2; exit 7"), "no room"),
         (format!("({CREATE}) >/dev/null; echo postgres"), "printed no URL"),
-        (format!("{CREATE}; sleep 600"), "stopped after"),
+        ("set -x; : -u me:hunter2; exit 7".to_owned(), "it failed"),
         (format!("echo '{}'", rig.source.url()), "is the source itself"),
         (" ".to_owned(), "needs both"),
     ] {
-        let output = rig.run(&["optimize", "q.sql", "--fork-timeout", "3s"], &create, DELETE);
+        let output = rig.run(&["optimize", "q.sql"], &create, DELETE);
         assert!(output.status != Some(0) && output.stderr.contains(told), "{}", output.stderr);
         assert_eq!(rig.clones(), (0, vec![]));
     }
+    let late = rig.run(&["optimize", "q.sql", "--fork-timeout", "1s"], "sleep 600", "true").stderr;
+    assert!(late.contains("stopped after") && late.contains("may be left"), "{late}");
+    assert_eq!(rig.clones(), (0, vec!["abandoned".to_owned()]));
 }
 
 #[test]
@@ -96,6 +105,8 @@ fn a_clone_stays_in_the_journal_until_it_is_deleted() {
     assert!(!std::fs::read_to_string(record.path()).unwrap().contains("hunter2"));
     let bare = rig.shell.run(&["forks", "clean", "--db", &rig.source.url()]).expect(2);
     assert!(bare.stderr.contains("--fork-delete"), "{}", bare.stderr);
+    let other = rig.source.server().url("postgres");
+    rig.shell.run(&["forks", "clean", "--db", &other, "--fork-delete", "true"]).expect(2);
     rig.run(&["forks", "clean"], CREATE, DELETE).expect(0);
     assert_eq!(rig.clones(), (1, vec!["in_use".to_owned()]));
     drop(live);

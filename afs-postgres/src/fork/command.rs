@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Error, ErrorKind, FORMAT_VERSION, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, Result,
+    Error, ErrorKind, FORMAT_VERSION, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, Progress, Result,
     async_trait,
 };
 use backon::{ConstantBuilder, Retryable};
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::existing::{self, Loan};
-use super::journal::JournalEntry;
+use super::journal::{JournalEntry, warn_if_left};
 use super::link::finish_blocking;
 use super::{LocalFork, describe, shell};
 use crate::Postgres;
@@ -41,6 +41,8 @@ pub struct ForkCommands {
 struct Record {
     format_version: u32,
     name: String,
+    /// The source's host and port.
+    server: String,
     database: String,
     asked_at: Timestamp,
 }
@@ -66,14 +68,30 @@ impl CommandForks {
         Self { source, commands, journal: journal.into() }
     }
 
-    fn order(&self, entry: JournalEntry<Record>, delete: &str) -> Order {
-        Order { entry, delete: Some(delete.to_owned()), limit: self.commands.limit.unwrap_or(USUAL_LIMIT) }
+    fn order(&self, entry: JournalEntry<Record>, delete: &str, progress: Progress) -> Order {
+        let limit = self.commands.limit.unwrap_or(USUAL_LIMIT);
+        Order { entry, delete: Some(delete.to_owned()), limit, may_yet_come: false, progress }
     }
 
-    async fn make(&self, order: &Order, create: &str, request: &ForkRequest) -> Result<LocalFork> {
-        let began = Instant::now();
+    async fn make(&self, order: &mut Order, create: &str, request: &ForkRequest) -> Result<LocalFork> {
         let clone = order.place(create).await.map_err(|error| error.context("--fork-create"))?;
-        existing::create(&self.source, &clone, Loan::OrderedAt(began), request).await
+        existing::create(&self.source, &clone, Loan::Ordered, request).await
+    }
+
+    async fn delete(&self, entry: JournalEntry<Record>) -> Result<ForkInfo> {
+        let Record { name, server, database, .. } = &entry.record;
+        let info = entry.record.describe(ForkState::Abandoned);
+        // Which of several hosts is the source shows only on connecting.
+        drop(self.source.link().await);
+        // Another source's command would find nothing to delete, and succeed.
+        let is_own = *server == self.source.endpoint() && database == self.source.database_name();
+        let Some(delete) = given(&self.commands.delete).filter(|_| is_own) else {
+            return Err(Error::input(format!(
+                "the fork {name} of {database} at {server} was made by a command"
+            ))
+            .with_hint("give that --db, and the --fork-delete that goes with it"));
+        };
+        self.order(entry, delete, Progress::default()).cancel().await.map(|()| info)
     }
 }
 
@@ -95,21 +113,23 @@ impl ForkProvider for CommandForks {
         // Letters and digits alone make a name for a database, a branch, a cluster and a dataset alike.
         let (asked_at, random) = (Timestamp::now(), uuid::Uuid::new_v4().simple().to_string());
         let name = format!("afs{}{}", asked_at.strftime("%Y%m%d%H%M%S"), &random[20..]);
-        let database = self.source.database_name().to_owned();
-        let record = Record { format_version: FORMAT_VERSION, name: name.clone(), database, asked_at };
+        let (server, database) = (self.source.endpoint(), self.source.database_name().to_owned());
+        let record =
+            Record { format_version: FORMAT_VERSION, name: name.clone(), server, database, asked_at };
         let info = record.describe(ForkState::InUse);
-        let mut order = self.order(JournalEntry::write(&self.journal, &name, record)?, delete);
+        let mut order =
+            self.order(JournalEntry::write(&self.journal, &name, record)?, delete, request.progress.clone());
         request.progress.step(format!("Making the fork {name}"));
-        match self.make(&order, create, request).await {
+        match self.make(&mut order, create, request).await {
             Ok(mut fork) => {
                 let made = std::mem::replace(&mut fork.info, info);
                 (fork.info.bytes, fork.info.warnings, fork.order) = (made.bytes, made.warnings, Some(order));
                 Ok(Box::new(fork))
             }
-            Err(error) => Err(match order.cancel().await {
-                Ok(()) => error,
-                Err(left) => left.context(error.message()),
-            }),
+            Err(error) => {
+                warn_if_left(&request.progress, order.cancel().await);
+                Err(error)
+            }
         }
     }
 
@@ -127,12 +147,7 @@ impl ForkProvider for CommandForks {
     async fn clean(&self) -> Result<Vec<ForkInfo>> {
         let mut outcomes = Vec::new();
         for entry in JournalEntry::<Record>::all(&self.journal)?.into_iter().filter(|entry| !entry.in_use) {
-            let info = entry.record.describe(ForkState::Abandoned);
-            let Some(delete) = given(&self.commands.delete) else {
-                return Err(Error::input(format!("the fork {} was made by a command", info.id))
-                    .with_hint("give the --fork-delete that goes with it"));
-            };
-            outcomes.push(self.order(entry, delete).cancel().await.map(|()| info));
+            outcomes.push(self.delete(entry).await);
         }
         outcomes.into_iter().collect()
     }
@@ -144,6 +159,9 @@ pub(super) struct Order {
     /// Absent once it has been run.
     delete: Option<String>,
     limit: Duration,
+    /// The create command was cut short, and what it asked for may still be on its way.
+    may_yet_come: bool,
+    progress: Progress,
 }
 
 impl Order {
@@ -154,8 +172,11 @@ impl Order {
     }
 
     /// Makes the clone, and waits until it takes a connection.
-    async fn place(&self, create: &str) -> Result<Postgres> {
-        let printed = self.run(create).await?;
+    async fn place(&mut self, create: &str) -> Result<Postgres> {
+        self.may_yet_come = true;
+        let (began, printed) = (Instant::now(), self.run(create).await);
+        self.may_yet_come = printed.is_err() && began.elapsed() >= self.limit;
+        let printed = printed?;
         // Any other text would be taken for a database's name on the usual server.
         let is_address = |line: &&str| {
             let is_pair = |word: &str| word.starts_with("host=");
@@ -178,22 +199,29 @@ impl Order {
 
     pub(super) async fn cancel(&mut self) -> Result<()> {
         let Some(delete) = &self.delete else { return Ok(()) };
-        let outcome = self.run(delete).await;
+        let outcome = self.run(delete).await.map_err(|error| error.context("--fork-delete"));
         self.delete = None;
-        outcome.map(|_| self.entry.strike_out()).map_err(|error| {
-            let path = self.entry.path.display();
-            error
-                .context(format!("the fork {} may be left: --fork-delete", self.entry.record.name))
-                .with_hint(format!("run `afs forks clean --fork-delete CMD`, or remove {path} if it is gone"))
-        })
+        let error = match outcome {
+            Err(error) => error,
+            Ok(_) if self.may_yet_come => Error::new(ErrorKind::Fork, "it was still being made"),
+            Ok(_) => {
+                self.entry.strike_out();
+                return Ok(());
+            }
+        };
+        let path = self.entry.path.display();
+        Err(error
+            .context(format!("the fork {} may be left", self.entry.record.name))
+            .with_hint(format!("run `afs forks clean --fork-delete CMD`, or remove {path} if it is gone")))
     }
 }
 
 impl Drop for Order {
     fn drop(&mut self) {
         self.limit = self.limit.min(DROP_LIMIT);
-        if let Some(Err(error)) = self.delete.is_some().then(|| finish_blocking(self.cancel())) {
-            tracing::warn!(%error, "a fork was left behind");
+        if self.delete.is_some() {
+            let outcome = finish_blocking(self.cancel());
+            warn_if_left(&self.progress, outcome);
         }
     }
 }

@@ -22,8 +22,6 @@ const CLONE_LOCK: i64 = 0x0061_6673_636c_6f6e;
 const LINEAGE: &str = "SELECT s.system_identifier || '/' || d.oid || '/' || c.timeline_id \
     FROM pg_control_system() s, pg_control_checkpoint() c, pg_database d WHERE d.datname = current_database()";
 
-const UPTIME: &str = "extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())::float8";
-
 /// Where a clone comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Loan {
@@ -31,8 +29,8 @@ pub(super) enum Loan {
     Returned,
     /// A service has just made it, and will delete it.
     New,
-    /// A command that began then has named it, perhaps by mistake. Another will delete it.
-    OrderedAt(Instant),
+    /// A command has named it, perhaps by mistake, and perhaps on a shared server. Another will delete it.
+    Ordered,
 }
 
 /// A clone that one run has to itself.
@@ -69,11 +67,7 @@ pub(super) async fn create(
     let lease = Link::holding(clone).await.map_err(in_clone)?;
     let there = Survey::through(&lease).await?;
     refuse_source(&at_source, &lease, &there).await?;
-    let is_new_server = match loan {
-        Loan::OrderedAt(began) => lease.value::<f64>(UPTIME).await? < began.elapsed().as_secs_f64(),
-        loan => loan == Loan::New,
-    };
-    if survey.standby && survey.database == there.database && !is_new_server {
+    if survey.standby && survey.database == there.database && loan != Loan::New {
         refuse_primary(&at_source, &lease).await?;
     }
 
@@ -99,6 +93,9 @@ pub(super) async fn create(
         Borrowed { database: database.clone(), lease: Some(lease), ledger, found: things, undo: Vec::new() };
     let tenure = if is_disposable { Tenure::Disposable } else { Tenure::Borrowed(&mut borrowed.undo) };
     let sealed = seal::seal(&link, tenure).await?;
+    if loan == Loan::Ordered {
+        seal::shield_server(&link).await?;
+    }
     let settings = survey.settings.onto_stranger(&link, None).await?;
 
     let mut info = describe(there.database.clone(), "existing", "the clone was given with --fork-db");

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use afs_core::{Error, FORMAT_VERSION, Result};
+use afs_core::{Error, FORMAT_VERSION, Progress, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -78,6 +78,13 @@ impl<R: Serialize + DeserializeOwned> JournalEntry<R> {
         if let Err(error) = fs::remove_file(&self.path) {
             tracing::debug!(%error, "a fork's record stays");
         }
+    }
+}
+
+/// Tells of a delete that failed, in a run that ends with no result to hold a warning.
+pub fn warn_if_left(progress: &Progress, deleted: Result<()>) {
+    if let Err(error) = deleted {
+        progress.note(format!("Warning: {}\nhint: {}", error.message(), error.hint().unwrap_or_default()));
     }
 }
 

@@ -30,7 +30,7 @@ use afs_core::{
 pub use self::command::{CommandForks, ForkCommands};
 use self::copy::Copier;
 use self::existing::Loan;
-pub use self::journal::JournalEntry;
+pub use self::journal::{JournalEntry, warn_if_left};
 pub use self::link::finish_blocking;
 pub use self::migration::admit_steps;
 pub use self::seal::check_isolation;

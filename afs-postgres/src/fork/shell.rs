@@ -12,7 +12,8 @@ use tokio::process::{Child, Command};
 
 /// The outer shell keeps the journal's lock, which is its standard input, for as long as the command runs. So a fork
 /// that is still being made is not cleaned after a `kill -9`, and a server that the command starts holds no lock.
-const WRAPPER: &str = r#"sh -c "$1" </dev/null; exit $?"#;
+/// With those signals ignored, a prompt at the terminal fails and does not hang.
+const WRAPPER: &str = r#"trap '' TTIN TTOU; sh -c "$1" </dev/null; exit $?"#;
 /// Only the end of an output matters.
 const TAIL_BYTES: u64 = 64 << 10;
 const QUOTED_LINES: usize = 5;
@@ -51,7 +52,9 @@ pub(super) async fn run(
         Some(status) => format!("it failed ({status})"),
         None => format!("it was stopped after {}", units::time(units::milliseconds(limit))),
     };
-    let lines = Vec::from_iter(errors.lines().map(str::trim).filter(|line| !line.is_empty()));
+    // Under `set -x`, a line that begins with a plus is a command with its variables' values.
+    let is_message = |line: &&str| !line.is_empty() && !line.starts_with('+');
+    let lines = Vec::from_iter(errors.lines().map(str::trim).filter(is_message));
     let quoted = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().map(|line| without_secrets(line));
     Err(Error::new(ErrorKind::Fork, quoted.fold(what, |message, line| format!("{message}\n  {line}"))))
 }
@@ -66,7 +69,7 @@ fn tail(mut file: File) -> io::Result<String> {
 /// Cuts a line short where a login, a password or a key may follow.
 fn without_secrets(line: &str) -> String {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)(://).*@.*|((?:password|secret|token|key)\w*["']?\s*[=:]|--[\w-]*(?:password|secret|token|key)|bearer).*"#)
+        Regex::new(r#"(?i)(://).*@.*|((?:pass|pwd|secret|token|key|authorization)\w*["']?\s*[=:]|--[\w-]*(?:pass\w*|secret|token|key)|bearer).*"#)
             .expect("the pattern is fixed")
     });
     SECRET.replace(line, "${1}${2}...").into_owned()
@@ -75,9 +78,10 @@ fn without_secrets(line: &str) -> String {
 #[test]
 fn a_quoted_line_keeps_its_cause_and_loses_its_secrets() {
     for (line, shown) in [
-        ("+ echo postgres://me:hunter2@clone/shop", "+ echo postgres://..."),
-        ("+ PGPASSWORD=hunter2 psql", "+ PGPASSWORD=..."),
-        ("+ lab create --api-key hunter2", "+ lab create --api-key..."),
+        ("cannot reach postgres://me:hunter2@clone/shop", "cannot reach postgres://..."),
+        ("bad DB_PASS=hunter2", "bad DB_PASS=..."),
+        ("> Authorization: Basic hunter2", "> Authorization:..."),
+        ("failed: lab create --api-key hunter2", "failed: lab create --api-key..."),
         (r#"{"password": "hunter2"}"#, r#"{"password":..."#),
         ("password authentication failed", "password authentication failed"),
     ] {
