@@ -187,5 +187,7 @@ pub(crate) const RETEST: (f64, f64, f64) = (0.004, 1500.0, 0.85);
 pub(crate) const SECOND_INDEX: (f64, f64) = (0.25, 0.5);
 /// After this many repairs, whatever still harms a statement is only dropped.
 pub(crate) const REPAIRS: usize = 4;
+/// A repair that leaves under this share of the speedup has taken out an index that many share, and others may stand in for it.
+pub(crate) const COSTLY_REPAIR: f64 = 0.9;
 /// A repair gets at least this share of the budget.
 pub(crate) const LEAST_REPAIR: f64 = 0.02;

@@ -164,22 +164,41 @@ impl Search<'_> {
                 && (!self.is_past(until) || repairs == 0 && self.is_worth_a_late_repair(&harmed).await?)
             {
                 repairs += 1;
-                let ids: Vec<_> = harmed.iter().map(|at| self.model.statements[*at].id.as_str()).collect();
-                self.testbed.step(format!("Repairing a set that slows {}", ids.join(", ")));
-                let end = self.testbed.now_ms()
-                    + (self.left(until) * (1.0 - FIRST_PASS)).max(LEAST_REPAIR * self.model.budget_ms);
-                for at in &harmed {
-                    if let Some(case) = self.model.statements[*at].harmed_case() {
-                        self.build_cure(*at, case, (self.testbed.now_ms() + end) / 2.0).await?;
-                    }
-                    self.visit(*at, 0.0).await?;
-                }
-                self.choose(Radius::Least, PESSIMISM, end, end).await?;
+                self.repair(&harmed, until).await?;
+                continue;
             }
             for at in harmed {
                 self.drop_culprit(at).await?;
             }
         }
+    }
+
+    /// Cures the harmed statements, or takes out the indexes at fault.
+    async fn repair(&mut self, harmed: &[usize], until: f64) -> Result<()> {
+        let ids: Vec<_> = harmed.iter().map(|at| self.model.statements[*at].id.as_str()).collect();
+        self.testbed.step(format!("Repairing a set that slows {}", ids.join(", ")));
+        let allowance_ms =
+            |it: &Self| (it.left(until) * (1.0 - FIRST_PASS)).max(LEAST_REPAIR * it.model.budget_ms);
+        let (foreseen, cure_ms) =
+            (self.foreseen_speedup().await?, allowance_ms(self) / 2.0 / harmed.len() as f64);
+        for at in harmed {
+            if let Some(case) = self.model.statements[*at].harmed_case() {
+                self.build_cure(*at, case, self.testbed.now_ms() + cure_ms).await?;
+            }
+            self.visit(*at, 0.0).await?;
+        }
+        // However long the cures took, there has to be time to choose among them.
+        let end = self.testbed.now_ms() + allowance_ms(self);
+        self.choose(Radius::Least, PESSIMISM, end, end).await?;
+        for at in harmed {
+            self.drop_culprit(*at).await?;
+        }
+        if self.foreseen_speedup().await? < COSTLY_REPAIR * foreseen && !self.is_past(until) {
+            self.report_best().await?;
+            let end = self.testbed.now_ms() + allowance_ms(self);
+            self.choose(Radius::Near, PESSIMISM, end, end).await?;
+        }
+        self.report_best().await
     }
 
     /// Measures the statements that have not been measured under this set, and returns the harmed.

@@ -185,16 +185,21 @@ impl<'a> Search<'a> {
         Ok(self.checking_ms().await?.min(most[0]) + self.vetting_ms().await?.min(most[1]))
     }
 
-    async fn report_best(&mut self) -> Result<()> {
+    /// What the search's own times promise of the chosen set.
+    async fn foreseen_speedup(&mut self) -> Result<f64> {
         let all = self.plan_all(&self.model.chosen.clone()).await?;
-        let Model { statements, chosen, objective, .. } = &*self.model;
+        let Model { statements, objective, .. } = &*self.model;
         let times = self.model.taken(&all).into_iter().map(|at| (&statements[at], &all[at])).map(
             |(statement, plans)| {
                 (statement.calls, statement.mean(|case| statement.cases[case].base_ms()), statement.ms(plans))
             },
         );
-        let (size, speedup) = (units::size(self.model.bytes(chosen) as f64), objective.speedup(times));
-        let speedup = units::times(speedup.unwrap_or(1.0));
+        Ok(objective.speedup(times).unwrap_or(1.0))
+    }
+
+    async fn report_best(&mut self) -> Result<()> {
+        let (speedup, chosen) = (units::times(self.foreseen_speedup().await?), &self.model.chosen);
+        let size = units::size(self.model.bytes(chosen) as f64);
         self.testbed.step(format!("Best so far: {} indexes, {size}, about {speedup}", chosen.len()));
         Ok(())
     }
