@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Application, DatabaseInfo, ForkInfo, ModelUse, Plan, Prompt, Statement, Trial, Weights};
 
-/// The version of the JSON documents that AFS writes.
-pub const FORMAT_VERSION: u32 = 1;
-
 /// The statement as it runs today.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -4,7 +4,7 @@ use afs_core::apply::Applied;
 use afs_core::check::Check;
 use afs_core::replay::Replay;
 use afs_core::verify::Verification;
-use afs_core::{Error, FORMAT_VERSION, Optimization, PitrValidation, Result, Tuning, within_json_depth};
+use afs_core::{Error, Optimization, PitrValidation, Result, Tuning, within_json_depth};
 use afs_recommend::RecommendationResult;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -63,12 +63,7 @@ impl Report {
             .map_err(|cause| Error::input(format!("it is not JSON: {cause}")).with_hint(WHAT_TO_GIVE))?;
         let unknown = || Error::input("it is not a result that has a report").with_hint(WHAT_TO_GIVE);
         let version = value["format_version"].as_u64().ok_or_else(unknown)?;
-        if version > u64::from(FORMAT_VERSION) {
-            return Err(Error::input(format!(
-                "its format_version is {version}, and this AFS reads {FORMAT_VERSION}"
-            ))
-            .with_hint("use the AFS that wrote it, or a later one"));
-        }
+        afs_core::refuse_later_format(version, "its format_version is")?;
         let subject = match value["command"].as_str() {
             Some("optimize") => Subject::Optimization(read(&value)?),
             Some("tune") => Subject::Tuning(read(&value)?),

@@ -55,13 +55,10 @@ impl Journal {
         let document: Value =
             fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(unreadable)?;
         let version = document["format_version"].as_u64().unwrap_or_default();
-        if version > u64::from(FORMAT_VERSION) {
-            return Err(Error::input(format!(
-                "the journal {} has format_version {version}, and this AFS reads {FORMAT_VERSION}",
-                path.display()
-            ))
-            .with_hint("use the AFS that wrote it, or a later one"));
-        }
+        afs_core::refuse_later_format(
+            version,
+            format_args!("the journal {} has format_version", path.display()),
+        )?;
         let mut journal = Self::deserialize(document).map_err(|cause| unreadable(cause.into()))?;
         journal.steps.iter_mut().for_each(Step::renew_undo);
         Ok(Self { path: path.to_owned(), ..journal })

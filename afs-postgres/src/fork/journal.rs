@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use afs_core::{Error, FORMAT_VERSION, Progress, Result};
+use afs_core::{Error, Progress, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -59,13 +59,7 @@ impl<R: Serialize + DeserializeOwned> JournalEntry<R> {
             let document: Value =
                 serde_json::from_reader(io::BufReader::new(&file)).map_err(|cause| unreadable(&cause))?;
             let version = document["format_version"].as_u64().unwrap_or_default();
-            if version > u64::from(FORMAT_VERSION) {
-                return Err(Error::input(format!(
-                    "{} has format_version {version}, and this AFS reads {FORMAT_VERSION}",
-                    path.display()
-                ))
-                .with_hint("use the AFS that wrote it, or a later one"));
-            }
+            afs_core::refuse_later_format(version, format_args!("{} has format_version", path.display()))?;
             let record = R::deserialize(document).map_err(|cause| unreadable(&cause))?;
             entries.push(Self { record, in_use: file.try_lock_shared().is_err(), path, lock: file });
         }
