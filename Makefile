@@ -2,7 +2,7 @@
 export PATH := $(PATH):/usr/sbin:$(HOME)/.cache/afs/tools/bin:/var/cache/afs/tools/bin
 VENV := .tools/python
 PYTHON := $(VENV)/bin/python
-PURE_CRATES := afs-consensus afs-core afs-propose afs-recommend afs-sql
+PURE_CRATES := afs-consensus afs-core afs-propose afs-recommend afs-snapshot afs-sql
 COVERED_CRATES := $(PURE_CRATES) afs-blackboard afs-verify
 
 .PHONY: demo release wheel test test-dependencies test-rust test-python test-packages test-real-model

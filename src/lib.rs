@@ -26,6 +26,8 @@ pub mod recommend;
 pub mod replay;
 mod request;
 pub mod schema;
+#[cfg(feature = "postgres")]
+pub mod snapshot;
 mod state;
 mod table_digests;
 mod target;
@@ -45,9 +47,9 @@ pub use afs_core::{
     Objective, Operator, Optimization, OwnServer, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode,
     PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply,
     Result, ResultColumn, Risk, Routine, RowPolicy, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings,
-    Shared, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Table, TableKind, TableName,
-    Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility, Weights,
-    async_trait, quote_literal, units,
+    Shared, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Synthetic, Table, TableKind,
+    TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility,
+    Weights, async_trait, quote_literal, units,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;
@@ -69,6 +71,8 @@ pub use memory::Memory;
 pub use optimize::{OptimizeOptions, optimize};
 pub use recommend::recommend;
 pub use replay::{Replay, ReplayOptions, replay};
+#[cfg(feature = "postgres")]
+pub use snapshot::{Snapshot, SnapshotOptions, snapshot};
 pub use state::StateDir;
 pub use target::{ForkMethod, Target};
 #[cfg(feature = "postgres")]

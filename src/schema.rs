@@ -21,6 +21,7 @@ const FORMATS: &[(&str, Generate)] = &[
     ("verify", written::<crate::Verification>),
     ("tune", written::<Tuning>),
     ("check", written::<afs_core::check::Check>),
+    ("snapshot", written::<afs_snapshot::Snapshot>),
     ("recommend", written::<RecommendationResult>),
     #[cfg(feature = "postgres")]
     ("apply", written::<crate::Applied>),

@@ -9,7 +9,7 @@ use crate::console::Console;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Database and fork")]
 pub(crate) struct TargetArgs {
-    /// The source: a PostgreSQL URL or key=value string; to optimize, verify or replay, also a DuckDB file [default: DATABASE_URL, then the PG* variables]
+    /// The source: a PostgreSQL URL or key=value string, a snapshot, or a DuckDB file [default: DATABASE_URL, then the PG* variables]
     #[arg(long, value_name = "URL")]
     db: Option<String>,
     /// template, copy, existing, command or tiger [default: template for a small, idle database on this machine, else copy]
@@ -33,6 +33,9 @@ pub(crate) struct TargetArgs {
     /// How long to wait for a Tiger Cloud fork, or for a fork's command [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = crate::amounts::duration)]
     fork_timeout: Option<Duration>,
+    /// Scale a snapshot's tables down to this size [default: 2GB]
+    #[arg(long, value_name = "SIZE", value_parser = crate::amounts::budget)]
+    size_limit: Option<u64>,
     /// Copy rows from another machine, or through a tunnel, a pooler or a container's port, without asking
     #[arg(long, short)]
     yes: bool,
@@ -47,6 +50,7 @@ impl TargetArgs {
         let target = self.fork_create.iter().fold(target, Target::fork_create);
         let target = self.fork_delete.iter().fold(target, Target::fork_delete);
         let target = self.fork_from.iter().fold(target, Target::fork_from);
+        let target = self.size_limit.into_iter().fold(target, Target::size_limit);
         self.fork_timeout.into_iter().fold(target, Target::fork_timeout)
     }
 }

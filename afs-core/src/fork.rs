@@ -1,11 +1,13 @@
 //! Disposable copies of a source database.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::check::Step;
-use crate::{Application, Call, Database, Error, Progress, Result, Settings, TableName};
+use crate::{Application, Call, Database, DatabaseInfo, Error, Progress, Result, Settings, TableName};
 
 /// What a fork has to hold.
 #[derive(Clone, Debug, Default)]
@@ -66,6 +68,33 @@ pub struct ForkInfo {
     pub state: ForkState,
     /// Ways in which it differs from the source.
     pub warnings: Vec<String>,
+    /// Present where its rows were generated from a snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synthetic: Option<Synthetic>,
+}
+
+/// What a fork's generated rows stand for, and how well.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Synthetic {
+    /// The database that the snapshot was taken of.
+    pub source: DatabaseInfo,
+    /// When, in RFC 3339.
+    pub taken_at: String,
+    /// The share of their rows that the large tables have. Below 1, sizes and build times are scaled up from it.
+    pub scale: f64,
+    /// The ids of the statements that get the source's scans and joins.
+    pub reproduced: Vec<String>,
+    /// Those that do not.
+    pub not_reproduced: Vec<String>,
+    /// The tables that could not be filled, each with the reason.
+    pub unfilled: BTreeMap<String, String>,
+}
+
+impl Synthetic {
+    /// How the stand-in for a key of JSON begins.
+    pub const STAND_IN_KEY: &str = "afs_key_";
 }
 
 /// A live fork. Nothing run on it reaches outside it. Dropping it deletes it where that can be done at

@@ -54,7 +54,7 @@ pub use executor::{
     ResultColumn, RowSink, Rows, Timing,
 };
 pub use footprint::{Fidelity, Footprint};
-pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, OwnServer};
+pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, OwnServer, Synthetic};
 pub use format::{FORMAT_VERSION, refuse_later_format};
 pub use json_depth::within_json_depth;
 pub use llm::{Authorship, Background, Example, LlmClient, ModelUse, Prompt, Reply};

@@ -22,8 +22,8 @@ mod tests;
 
 pub use connection::Postgres;
 pub use fork::{
-    CommandForks, ForkCommands, ForkOptions, JournalEntry, LocalForks, admit_steps, check_isolation,
-    finish_blocking, warn_if_left,
+    CommandForks, Filled, ForkCommands, ForkOptions, JournalEntry, LocalForks, SnapshotSource, admit_steps,
+    check_isolation, finish_blocking, read_definitions, read_snapshot, warn_if_left,
 };
 pub use server::{PrivateServer, Programs, ServerOptions};
 pub use setting::{SettingScope, setting_scope};

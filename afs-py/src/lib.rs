@@ -17,6 +17,7 @@ mod optimize;
 mod recommend;
 mod replay;
 mod report;
+mod snapshot;
 mod target;
 mod tune;
 mod verify;
@@ -69,6 +70,9 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(replay::replay, module)?)?;
     module.add_function(wrap_pyfunction!(report::report, module)?)?;
     module.add_function(wrap_pyfunction!(report::text, module)?)?;
+    module.add_function(wrap_pyfunction!(snapshot::read_snapshot, module)?)?;
+    module.add_function(wrap_pyfunction!(snapshot::snapshot, module)?)?;
+    module.add_function(wrap_pyfunction!(snapshot::snapshot_text, module)?)?;
     module.add_function(wrap_pyfunction!(verify::verify, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(tune::tune, module)?)?;

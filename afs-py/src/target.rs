@@ -21,6 +21,7 @@ pub(crate) struct TargetOptions {
     fork_delete: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<String>,
+    size_limit: Option<String>,
     replicas: Vec<String>,
     yes: bool,
     role: Option<String>,
@@ -41,6 +42,7 @@ impl TargetOptions {
         target = self.fork_create.iter().fold(target, Target::fork_create);
         target = self.fork_delete.iter().fold(target, Target::fork_delete);
         target = self.fork_from.iter().fold(target, Target::fork_from);
+        target = size("size_limit", self.size_limit.as_deref())?.into_iter().fold(target, Target::size_limit);
         Ok(duration("fork_timeout", self.fork_timeout.as_deref())?
             .into_iter()
             .fold(target, Target::fork_timeout))

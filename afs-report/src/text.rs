@@ -39,6 +39,11 @@ pub fn recommendation(result: &RecommendationResult, all: bool) -> String {
     document(&views::recommend::page(result, Mask::none(), all))
 }
 
+/// What the snapshot in `file` describes. With `in_full`, every value, condition and statement that it holds.
+pub fn snapshot(snapshot: &afs_snapshot::Snapshot, file: &str, in_full: bool) -> String {
+    document(&views::snapshot::page(snapshot, file, in_full))
+}
+
 /// What `apply` or `rollback` did with the advice in `file`.
 pub fn applied(result: &Applied, file: &str) -> String {
     let mut page = views::apply::page(result, Mask::none());

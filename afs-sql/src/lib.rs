@@ -27,6 +27,7 @@ pub mod parameters;
 mod parse;
 mod partition;
 mod pasted;
+pub mod patterns;
 mod pieces;
 mod placeholders;
 mod pretty;

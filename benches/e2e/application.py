@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import Server, afs, program, server
+from harness import Server, afs, program, server, snapshot
 
 APPS = sorted((Path(__file__).parent / "apps").iterdir())
 TRANSACTIONS = 2000
@@ -66,18 +66,19 @@ def indexes(postgres: Server, setup: str) -> str:
     return f"{setup.upper().count('CREATE INDEX')} new, {megabytes:.0f} MB in all"
 
 
-def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int) -> Any:
+def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int, from_snapshot: bool = False) -> Any:
     postgres.create("source", template="loaded")
     play(postgres, app, "source", seed)
-    result = afs(
-        "tune", "--db", postgres.url("source"), "--kinds", given.kinds, "--time-budget", given.time_budget
-    )
+    db = snapshot(postgres, "source") if from_snapshot else postgres.url("source")
+    result = afs("tune", "--db", db, "--kinds", given.kinds, "--time-budget", given.time_budget)
     postgres.drop("source")
     return result
 
 
 def run(postgres: Server, app: Path, given: argparse.Namespace) -> None:
-    results = {f"run{seed}": tune(postgres, app, given, seed) for seed in range(1, given.runs + 1)}
+    seeds = range(1, given.runs + 1)
+    results = {f"run{seed}": tune(postgres, app, given, seed) for seed in seeds}
+    results |= {f"snapshot{seed}": tune(postgres, app, given, seed, True) for seed in seeds if given.snapshot}
     setups = {"plain": "", "expert": (app / "reference.sql").read_text()}
     setups |= {name: ";\n".join(result["setup"]) for name, result in results.items()}
     times = replay(postgres, app, setups, given.rounds)
@@ -108,6 +109,7 @@ def main() -> None:
     parser.add_argument("--time-budget", default="3m")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--verbose", action="store_true", help="list the advice")
+    parser.add_argument("--snapshot", action="store_true", help="also tune from a snapshot")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     for app in given.apps:

@@ -1,4 +1,4 @@
-"""cases.py FOLDER [PREFIX]...: runs `afs optimize` on each case, and times its advice beside the reference.
+"""Runs `afs optimize` on each case, and times its advice beside the reference.
 
 A case is a folder with setup.sql, query.sql and reference.sql. It is solved when the advice returns the same
 rows and takes at most reference + max(1 ms, min(reference, (original - reference) / 2)), each the median of 7
@@ -7,16 +7,16 @@ Where it changes a write's row count, a suggestion counts. An about.txt may have
 `never in the setup: VALUE`.
 """
 
+import argparse
 import re
 import statistics
-import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psycopg
-from harness import Server, afs, server
+from harness import Server, afs, server, snapshot
 
 RUNS = 7
 
@@ -57,7 +57,7 @@ def time_in_turn(postgres: Server, versions: list[Version]) -> None:
                 connection.rollback()
 
 
-def judge(postgres: Server, case: Path) -> tuple[bool, bool, float]:
+def judge(postgres: Server, case: Path, from_snapshot: bool) -> tuple[bool, bool, float]:
     """Whether the case is solved, whether the advice does harm, and the seconds that AFS took."""
     query = (case / "query.sql").read_text()
     notes = "".join(file.read_text() for file in case.glob("about.txt"))
@@ -65,7 +65,9 @@ def judge(postgres: Server, case: Path) -> tuple[bool, bool, float]:
     postgres.create("source", (case / "setup.sql").read_text())
     started = time.perf_counter()
     kinds = about.get("kinds", "light")
-    result = afs("optimize", case.resolve() / "query.sql", "--db", postgres.url("source"), "--kinds", kinds)
+    file = case.resolve() / "query.sql"
+    db = snapshot(postgres, "source", file) if from_snapshot else postgres.url("source")
+    result = afs("optimize", file, "--db", db, "--kinds", kinds)
     seconds = time.perf_counter() - started
     suggestion = next((it for it in result.get("suggestions", []) if it["query"]), None)
     winner = suggestion or result["winner"]
@@ -90,16 +92,21 @@ def judge(postgres: Server, case: Path) -> tuple[bool, bool, float]:
     print(
         f"{case.name:26} {verdict:6} {seconds:5.1f} s  {len(result['proposals']):2} tried  original {before:7.2f}"
         f"  reference {best:6.2f}  advice {after:6.2f} ms  {winner['title'] if winner else ''}",
+        *(["(another plan on the snapshot)"] if result["fork"].get("synthetic", {}).get("not_reproduced") else []),
         flush=True,
     )
     return solved, harms, seconds
 
 
 def main() -> None:
-    folder, *prefixes = sys.argv[1:]
-    cases = [case for case in sorted(Path(folder).iterdir()) if case.name.startswith(tuple(prefixes or [""]))]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("prefixes", nargs="*", default=[""], help="how the cases' names begin")
+    parser.add_argument("--snapshot", action="store_true", help="find the advice on a snapshot")
+    given = parser.parse_args()
+    cases = [case for case in sorted(given.folder.iterdir()) if case.name.startswith(tuple(given.prefixes))]
     with server() as postgres:
-        solved, harms, seconds = zip(*(judge(postgres, case) for case in cases), strict=True)
+        solved, harms, seconds = zip(*(judge(postgres, case, given.snapshot) for case in cases), strict=True)
     print(f"{sum(solved)} of {len(cases)} solved, {sum(harms)} harmed")
     print(f"start to answer: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s")
 

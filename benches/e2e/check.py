@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from application import APPS, loaded, play
-from harness import afs, busy_machine
+from harness import afs, busy_machine, snapshot
 
 BLOCKS = ["none", "writes", "reads"]
 
@@ -73,12 +73,13 @@ def main() -> None:
         "--empty", type=int, default=0, metavar="RUNS", help="also check no change, under load"
     )
     parser.add_argument("--upgrade-to", metavar="VERSION", help="also compare with this PostgreSQL")
+    parser.add_argument("--snapshot", action="store_true", help="check on a snapshot")
     given = parser.parse_args()
     for app in given.apps:
         print(app.name)
         with loaded(app) as postgres:
             play(postgres, app, "loaded", seed=1)
-            db = postgres.url("loaded")
+            db = snapshot(postgres, "loaded") if given.snapshot else postgres.url("loaded")
             if files := sorted((app / "migrations").glob(f"{given.only}.sql")):
                 labelled(db, files)
             if given.upgrade_to:

@@ -104,3 +104,10 @@ def afs(*arguments: str | Path, statuses: tuple[int, ...] = (0,), folder: str | 
     if done.returncode not in statuses:
         raise RuntimeError(done.stderr.strip())
     return json.loads(done.stdout)
+
+
+def snapshot(postgres: Server, database: str, *workload: Path) -> str:
+    """Takes a snapshot, and returns its file."""
+    file = postgres.folder / f"{database}.json"
+    afs("snapshot", *workload, "--db", postgres.url(database), "-o", file)
+    return str(file)

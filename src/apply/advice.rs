@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::neighbours::Neighbour;
+use super::synthetic;
 
 /// The changes that `optimize` or `tune` chose, with the statements that they are for.
 #[derive(Clone, Debug)]
@@ -76,6 +77,7 @@ impl Advice {
 
     /// The winner of an optimisation.
     pub fn from_optimization(result: &Optimization) -> Result<Self> {
+        let result = &*synthetic::optimization(result);
         let winner = result.winner.as_ref().ok_or_else(|| {
             Error::input("the result has no winner, so there is nothing to apply")
                 .with_hint("its rationale says what was tried")
@@ -106,6 +108,7 @@ impl Advice {
 
     /// All that a tuning advises.
     pub fn from_tuning(result: &Tuning) -> Result<Self> {
+        let result = &*synthetic::tuning(result);
         check_unedited(&result.changes, &result.setup, &result.undo)?;
         let mut statements = Vec::new();
         for row in &result.statements {

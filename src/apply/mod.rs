@@ -7,6 +7,7 @@ mod emit;
 mod journal;
 mod neighbours;
 mod options;
+mod synthetic;
 mod undo;
 mod validation;
 
@@ -33,7 +34,8 @@ const RESUME: &str = "run `afs apply` again to resume, or `afs rollback` to undo
 ///
 /// After an error, a crash or a dropped future, the same call resumes. After success it does nothing.
 pub async fn apply(advice: &Advice, target: &Target, options: &ApplyOptions) -> Result<Applied> {
-    let mut run = Run::open("apply", advice, target, options).await?;
+    let advice = advice.with_real_values(target).await?;
+    let mut run = Run::open("apply", &advice, target, options).await?;
     run.apply().await?;
     Ok(run.outcome)
 }
@@ -64,7 +66,7 @@ impl<'a> Run<'a> {
         target: &'a Target,
         options: &'a ApplyOptions,
     ) -> Result<Self> {
-        target.require_postgres(command)?;
+        target.require_postgres(command).and(target.refuse_snapshot(command))?;
         let source = target.source()?;
         let online = Online::open(&*target.writable_source()?, &*source, options.online.clone()).await?;
         let shelf = Shelf::new(&options.state, advice, online.database());

@@ -49,7 +49,8 @@ impl Validator<'_> {
         let (started, tables): (_, Vec<TableName>) =
             (Instant::now(), changes.iter().filter_map(Change::table).cloned().collect());
         let survey =
-            Survey::around(self.source, &Workload::default(), &tables, ALLOWANCE / 4, self.progress).await;
+            Survey::around(self.source, None, &Workload::default(), &tables, ALLOWANCE / 4, self.progress)
+                .await;
         let Survey { admitted, skipped, warnings: gaps, .. } = or_nothing(survey)?.unwrap_or_default();
         warnings.extend(gaps);
         let skipped = skipped

@@ -38,6 +38,10 @@ const SURVEY: f64 = 0.25;
 pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
     target.require_postgres("check")?;
     options.memory.check()?;
+    if let Some(other) = &options.against {
+        target.refuse_snapshot("--against").and(other.refuse_snapshot("--against"))?;
+    }
+    let stand_in = target.stand_in(&options.progress).await?;
     let (started, mut result) = (Instant::now(), Check::default());
     (result.format_version, result.command) = (FORMAT_VERSION, "check".to_owned());
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
@@ -73,6 +77,7 @@ pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
     let far_off = Vec::from_iter(result.statements.iter().filter(is_far_off).map(|row| &row.id));
     let far_off = naming(&far_off, "The values that these were measured with are unlike the recorded ones");
     result.inconclusive.extend(far_off.map(|sentence| format!("{sentence} {}", Fidelity::REMEDY)));
+    stand_in.into_iter().for_each(|it| it.mark_check(&mut result));
     (result.verdict, result.elapsed_ms) = (result.weigh(), milliseconds(started.elapsed()));
     options.memory.record_check(options.state.as_ref(), &mut result).await;
     if let Some(state) = &options.state {
@@ -85,7 +90,9 @@ pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
 async fn read_workload(target: &Target, options: &CheckOptions, result: &mut Check) -> Result<Survey> {
     let CheckOptions { application, progress, workload, .. } = options;
     let (allowance, stop) = (options.time_budget.mul_f64(SURVEY), &Stop::default());
-    let limits = Limits { application, top: Some(usize::MAX), allowance, only: None, stop, progress };
+    let stand_in = target.stand_in(progress).await?;
+    let limits =
+        Limits { application, top: Some(usize::MAX), allowance, only: None, stand_in, stop, progress };
     let (survey, why) = match Survey::take(&*target.source()?, workload, &limits).await {
         Err(error) if workload.is_empty() && is_statements_fault(&error) => {
             (Survey::default(), error.message().to_owned())

@@ -83,6 +83,7 @@ fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
     entry.tags.extend(is_winner(run, trial).then(|| "winner".to_owned()));
     entry.tags.extend((trial.status == TrialStatus::Untried).then(|| "untried".to_owned()));
     entry.tags.extend((trial.verdict == Some(Verdict::Inconclusive)).then(|| "unverified".to_owned()));
+    entry.tags.extend(run.fork.iter().flat_map(|fork| &fork.synthetic).map(|_| "synthetic".to_owned()));
     entry.tags = tags_for(&entry);
     entry
 }

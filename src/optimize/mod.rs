@@ -52,6 +52,8 @@ const COUNTING: f64 = 0.05;
 /// `sql` is the statement as a person would paste it. The source is only read, and the statement runs on a
 /// fork alone. Dropping the future cancels the running statement and deletes the fork.
 pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> Result<Optimization> {
+    #[cfg(feature = "postgres")]
+    let stand_in = target.stand_in(&options.progress).await?;
     let started = Instant::now();
     let mut result = Optimization::default();
     (result.format_version, result.command) = (FORMAT_VERSION, "optimize".to_owned());
@@ -96,7 +98,9 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
 
     let muster = options.squad.muster(survey.evidence.engine);
     let field = Field::new(options, &muster.agents());
-    if options.estimate_only {
+    #[cfg(feature = "postgres")]
+    result.inconclusive.extend(stand_in.and_then(|it| it.obstacle_to(&survey.reach)).map(|why| why + "."));
+    if options.estimate_only || !result.inconclusive.is_empty() {
         estimate(&mut result, &survey, field, options).await;
     } else {
         measure(&mut result, &mut survey, field, main, target, options, started).await?;
@@ -108,6 +112,8 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     }
     (result.model_use, result.prompts) = (muster.model_use(), muster.prompts());
     result.elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
+    #[cfg(feature = "postgres")]
+    stand_in.into_iter().for_each(|it| it.mark_optimization(&mut result));
     options.memory.record(state, &mut result).await;
     if let Some(state) = state {
         state.save(&mut result);
@@ -144,7 +150,7 @@ async fn measure(
     started: Instant,
 ) -> Result<()> {
     let call = main.call.clone();
-    let neighbours = Neighbours::read(&*target.source()?, &result.statement, &survey.reach, options).await?;
+    let neighbours = Neighbours::read(target, &result.statement, &survey.reach, options).await?;
     let statement = WorkloadStatement {
         application: result.application.clone(),
         reach: survey.reach.clone(),

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use afs_bench::{Effort, or_nothing};
 use afs_core::units::{self, duration};
 use afs_core::{
-    Application, Call, Case, Change, Database, Engine, Error, Evidence, Gain, Outcome, Reach, Result, State,
-    Statement, StatementKind, StatementStatus, Table, TableName, Trial, TunedStatement, WorkloadStatement,
-    quote_ident,
+    Application, Call, Case, Change, Engine, Error, Evidence, Gain, Outcome, Reach, Result, State, Statement,
+    StatementKind, StatementStatus, Table, TableName, Trial, TunedStatement, WorkloadStatement, quote_ident,
 };
 use afs_postgres::workload::{WriteTrace, make_room_on_pages, trace_write};
 
 use super::OptimizeOptions;
 use super::runner::Runner;
+use crate::Target;
 use crate::parameters::{Form, OtherValues, is_bulk};
 use crate::workload::{Admitted, NO_TABLE, NOT_REACHED, Survey, naming, row};
 
@@ -63,15 +63,23 @@ pub(crate) struct Neighbours {
 
 impl Neighbours {
     pub async fn read(
-        source: &dyn Database,
+        target: &Target,
         own: &Statement,
         reach: &Reach,
         options: &OptimizeOptions,
     ) -> Result<Self> {
         let allowance = options.time_budget.mul_f64(PREPARING).max(LEAST_PREPARING);
         let mut neighbours = Self { allowance, timeout: options.call_timeout(), ..Self::default() };
-        let survey =
-            Survey::around(source, &options.workload, &reach.tables, allowance, &options.progress).await;
+        let (source, stand_in) = (target.source()?, target.stand_in(&options.progress).await?);
+        let survey = Survey::around(
+            &*source,
+            stand_in,
+            &options.workload,
+            &reach.tables,
+            allowance,
+            &options.progress,
+        )
+        .await;
         match survey {
             Err(error) if options.workload.is_empty() && afs_bench::is_statements_fault(&error) => {
                 neighbours.missing = Some(error.message().to_owned());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use afs_core::{Change, Database, Evidence, Reach, Result, Statement, TableName, Trial};
+use afs_core::{Change, Evidence, Reach, Result, Statement, TableName, Trial};
 
 use super::OptimizeOptions;
 use super::runner::Runner;
@@ -13,7 +13,12 @@ pub(crate) struct Neighbours {
 }
 
 impl Neighbours {
-    pub async fn read(_: &dyn Database, _: &Statement, _: &Reach, options: &OptimizeOptions) -> Result<Self> {
+    pub async fn read(
+        _: &crate::Target,
+        _: &Statement,
+        _: &Reach,
+        options: &OptimizeOptions,
+    ) -> Result<Self> {
         match options.workload.is_empty() {
             true => Ok(Self::default()),
             false => Err(afs_core::Error::unsupported("reading a workload without the `postgres` feature")),

@@ -103,6 +103,7 @@ pub async fn measure(
 ) -> Result<()> {
     options.check_ids(result, input)?;
     let rejected = result.rejected.iter_mut().filter(|_| options.with_rejected);
+    target.refuse_snapshot("recommend")?;
     let (provider, mut request) = (target.forks()?, ForkRequest::default());
     (request.application, request.progress) = (options.application.clone(), options.progress.clone());
     let mut control: Option<Box<dyn Fork>> = None;

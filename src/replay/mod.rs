@@ -30,6 +30,7 @@ pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions
     let mut result = Replay::default();
     (result.format_version, result.run_id) = (FORMAT_VERSION, StateDir::new_run_id());
     "blackboard replay".clone_into(&mut result.command);
+    target.refuse_snapshot("blackboard replay")?;
     result.database = target.source()?.connect(&options.application).await?.database().clone();
     let filter =
         options.filter.clone().include_superseded(false).within_engine(result.database.engine.name())?;

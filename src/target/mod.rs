@@ -3,6 +3,8 @@
 mod parts;
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
@@ -59,6 +61,7 @@ pub struct Target {
     fork_delete: Option<String>,
     fork_from: Option<String>,
     fork_timeout: Option<Duration>,
+    size_limit: Option<u64>,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     replicas: Vec<String>,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
@@ -70,11 +73,12 @@ pub struct Target {
 }
 
 impl Target {
-    /// A PostgreSQL database, named as for psql, or a DuckDB file. `None` takes `DATABASE_URL`, then the `PG*`
-    /// variables.
+    /// A PostgreSQL database, named as for psql, a snapshot of one, or a DuckDB file. `None` takes `DATABASE_URL`,
+    /// then the `PG*` variables.
     ///
-    /// A file is a path that ends in `.duckdb` or `.ddb`, an existing one with a dot or a slash in it, or any path
-    /// after `duckdb:`.
+    /// A file is a path that ends in `.json`, `.duckdb` or `.ddb`, an existing one with a dot or a slash in it, or any
+    /// path after `duckdb:`. It is a snapshot if it ends in `.json` or holds JSON. Its server starts when it is first
+    /// needed, and stops when this target and its clones are dropped.
     pub fn new(db: Option<&str>) -> Self {
         Self { db: db.map(str::to_owned), ..Self::default() }
     }
@@ -88,7 +92,7 @@ impl Target {
 
     /// Your own database and fork provider. The other options do not apply to them.
     pub fn custom(source: Arc<dyn Database>, forks: Arc<dyn ForkProvider>) -> Self {
-        Self { custom: Some(Parts { writable: Arc::clone(&source), source, forks }), ..Self::default() }
+        Self { custom: Some(Parts::new(Arc::clone(&source), source, forks)), ..Self::default() }
     }
 
     /// How to fork.
@@ -133,6 +137,12 @@ impl Target {
         Self { fork_timeout: Some(timeout), built: OnceLock::new(), ..self }
     }
 
+    /// The most that a snapshot's tables and indexes may take; 2 GB by default. Larger ones are scaled down.
+    #[must_use]
+    pub fn size_limit(self, bytes: u64) -> Self {
+        Self { size_limit: Some(bytes), built: OnceLock::new(), ..self }
+    }
+
     /// Adds a standby of the source, whose scans count before `tune` or `apply` drops an index. It is only read.
     #[must_use]
     pub fn replica(mut self, url: impl Into<String>) -> Self {
@@ -147,7 +157,7 @@ impl Target {
         Self { confirm, built: OnceLock::new(), ..self }
     }
 
-    /// Where the forks of Tiger Cloud and of commands are journalled; `.afs` by default.
+    /// Where the forks of Tiger Cloud and of commands are journalled, and a snapshot's rows are kept; `.afs` by default.
     #[must_use]
     pub fn state_dir(self, state: StateDir) -> Self {
         Self { state, built: OnceLock::new(), ..self }
@@ -166,8 +176,24 @@ impl Target {
         }
     }
 
+    /// Fails where the source is a snapshot, which `what` cannot take.
+    pub(crate) fn refuse_snapshot(&self, what: &str) -> Result<()> {
+        self.snapshot_file().map_or(Ok(()), |file| {
+            Err(Error::input(format!("{what} needs the database itself, and {file} is a snapshot"))
+                .with_hint("give its URL; optimize, tune, check and verify take a snapshot"))
+        })
+    }
+
     /// The DuckDB file that is the source, if it is one.
     fn file(&self) -> Option<String> {
+        self.path().filter(|path| !is_json(path))
+    }
+
+    fn snapshot_file(&self) -> Option<String> {
+        self.path().filter(|path| is_json(path))
+    }
+
+    fn path(&self) -> Option<String> {
         let db = self
             .db
             .clone()
@@ -179,8 +205,8 @@ impl Target {
             return Some(path.to_owned());
         }
         let is_url = db.contains("://");
-        let named_so =
-            !db.contains('=') && [".duckdb", ".ddb"].iter().any(|end| db.to_lowercase().ends_with(end));
+        let named_so = !db.contains('=')
+            && [".duckdb", ".ddb", ".json"].iter().any(|end| db.to_lowercase().ends_with(end));
         (!is_url && (named_so || db.contains(['.', '/']) && Path::new(db).is_file())).then(|| db.to_owned())
     }
 
@@ -191,6 +217,7 @@ impl Target {
 
     /// The source, for the few pipelines that change it.
     pub(crate) fn writable_source(&self) -> Result<Arc<dyn Database>> {
+        self.refuse_snapshot("a change")?;
         Ok(Arc::clone(&self.parts()?.writable))
     }
 
@@ -201,6 +228,9 @@ impl Target {
     /// The same source, copied into a private server. `None` where another way of forking was given.
     #[cfg(feature = "postgres")]
     pub(crate) fn on_private_server(&self) -> Option<Self> {
+        if self.snapshot_file().is_some() {
+            return Some(self.clone());
+        }
         let may = matches!(self.method(), Ok(None | Some(ForkMethod::Copy))) && self.fork_server.is_none();
         may.then(|| self.clone().fork(ForkMethod::Copy))
     }
@@ -234,7 +264,7 @@ impl Target {
         let may_have_left = |method, journal| {
             let records = self.state.path().join(journal).read_dir();
             let is_used = self.method == Some(method) || records.is_ok_and(|mut it| it.next().is_some());
-            is_used && self.custom.is_none() && self.file().is_none()
+            is_used && self.custom.is_none() && self.path().is_none()
         };
         let tiger =
             may_have_left(ForkMethod::Tiger, TIGER_JOURNAL).then(|| plain.clone().fork(ForkMethod::Tiger));
@@ -246,6 +276,16 @@ impl Target {
         let local = Self { fork_server: self.fork_server.clone(), fork_db: self.fork_db.clone(), ..plain };
         tiger.into_iter().chain(command).chain([local]).collect()
     }
+}
+
+/// A DuckDB file begins with a checksum and its own name, so never with a brace and a quote.
+fn is_json(path: &str) -> bool {
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start).replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
+    path.to_lowercase().ends_with(".json")
+        || start == "{"
+        || start.starts_with("{\"") && !start.contains("DUCK")
 }
 
 // The folders, within the state folder, in which forks are recorded.
@@ -272,6 +312,7 @@ mod tests {
             ("Cargo.toml", Some("Cargo.toml")),
             ("Makefile", None),
             ("shop.eu", None),
+            ("shop.JSON", None),
             ("dbname=shop.duckdb", None),
             ("postgresql://localhost/shop.duckdb", None),
         ] {

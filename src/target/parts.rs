@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use afs_core::{Database, Error, ForkProvider, Result};
 
+#[cfg(feature = "postgres")]
+use {crate::snapshot::StandIn, afs_postgres::SnapshotSource, tokio::sync::OnceCell};
+
 use super::{ForkMethod, Target};
 
 /// A source database with its forks.
@@ -12,7 +15,25 @@ pub(super) struct Parts {
     pub source: Arc<dyn Database>,
     pub writable: Arc<dyn Database>,
     pub forks: Arc<dyn ForkProvider>,
+    #[cfg(feature = "postgres")]
+    snapshot: Option<Arc<(Arc<SnapshotSource>, OnceCell<StandIn>)>>,
 }
+
+impl Parts {
+    pub fn new(source: Arc<dyn Database>, writable: Arc<dyn Database>, forks: Arc<dyn ForkProvider>) -> Self {
+        Self {
+            source,
+            writable,
+            forks,
+            #[cfg(feature = "postgres")]
+            snapshot: None,
+        }
+    }
+}
+
+/// A laptop has room for this, with the copies that a run makes of it.
+#[cfg(feature = "postgres")]
+const SIZE_LIMIT: u64 = 2 << 30;
 
 /// An empty string, such as an unset shell variable, would mean whichever database PG* names.
 #[cfg(feature = "postgres")]
@@ -28,7 +49,15 @@ impl Target {
         if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
             return Ok(parts);
         }
+        let snapshot = self.snapshot_file();
         let parts = match (self.file(), self.method()?) {
+            (_, Some(_)) if snapshot.is_some() => {
+                return Err(Error::input("a snapshot is filled only on a private server")
+                    .with_hint("leave out --fork and the options that go with it"));
+            }
+            _ if snapshot.is_none() && self.size_limit.is_some() => {
+                return Err(Error::input("--size-limit goes with a snapshot as --db"));
+            }
             (Some(file), None | Some(ForkMethod::Copy)) if self.fork_server.is_none() => {
                 Self::build_file(&file)?
             }
@@ -68,7 +97,7 @@ impl Target {
     fn build_file(path: &str) -> Result<Parts> {
         let source = afs_duckdb::DuckDb::new(path);
         let forks = Arc::new(afs_duckdb::FileForks::new(source.clone()));
-        Ok(Parts { writable: Arc::new(source.clone()), source: Arc::new(source), forks })
+        Ok(Parts::new(Arc::new(source.clone()), Arc::new(source), forks))
     }
 
     #[cfg(not(feature = "duckdb"))]
@@ -80,6 +109,12 @@ impl Target {
     fn build(&self, method: Option<ForkMethod>) -> Result<Parts> {
         use afs_postgres::{CommandForks, ForkCommands, ForkOptions, LocalForks, Postgres};
 
+        if let Some(file) = self.snapshot_file() {
+            let (limit, folder) = (self.size_limit.unwrap_or(SIZE_LIMIT), self.state.folder("snapshots")?);
+            let source = Arc::new(SnapshotSource::new(file.into(), limit, folder));
+            let parts = Parts::new(source.clone(), source.clone(), source.clone());
+            return Ok(Parts { snapshot: Some(Arc::new((source, OnceCell::new()))), ..parts });
+        }
         let source = Postgres::new(self.db.as_deref())?;
         let local = |options: ForkOptions| -> Arc<dyn ForkProvider> {
             Arc::new(LocalForks::new(source.clone(), options.confirm(self.confirm.clone())))
@@ -115,7 +150,25 @@ impl Target {
                 return Err(Error::unsupported("Tiger Cloud, without the feature `tiger`"));
             }
         };
-        Ok(Parts { writable: Arc::new(source.writable()), source: Arc::new(source), forks })
+        Ok(Parts::new(Arc::new(source.clone()), Arc::new(source.writable()), forks))
+    }
+
+    /// The source as a server of PostgreSQL's, which `what` needs.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn server(&self, what: &str) -> Result<afs_postgres::Postgres> {
+        self.require_postgres(what).and(self.refuse_snapshot(what))?;
+        match self.custom {
+            Some(_) => Err(Error::unsupported(&format!("{what} of a custom target"))),
+            None => afs_postgres::Postgres::new(self.db.as_deref()),
+        }
+    }
+
+    /// Where the source is a snapshot, its rows, which are made now if they were not yet.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn stand_in(&self, progress: &afs_core::Progress) -> Result<Option<&StandIn>> {
+        let Some((source, stand_in)) = self.parts()?.snapshot.as_deref() else { return Ok(None) };
+        let open = async || StandIn::new(source.open(progress).await?.clone(), &**source).await;
+        stand_in.get_or_try_init(|| Box::pin(open())).await.map(Some)
     }
 
     /// The source's indexes, with their scans there and on its replicas.
@@ -125,7 +178,13 @@ impl Target {
         for url in &self.replicas {
             replicas.push(Arc::new(other("--replica", url)?));
         }
-        afs_postgres::indexes::IndexUsage::read(&*self.source()?, &replicas).await
+        let mut usage = afs_postgres::indexes::IndexUsage::read(&*self.source()?, &replicas).await?;
+        if self.snapshot_file().is_some() {
+            let warning = "A snapshot holds no counters, so only duplicate and redundant indexes are found.";
+            (usage.observed, usage.ages, usage.warnings) =
+                (Default::default(), Vec::new(), vec![warning.to_owned()]);
+        }
+        Ok(usage)
     }
 
     #[cfg(not(feature = "postgres"))]

@@ -49,14 +49,19 @@ const SURVEY: f64 = 0.33;
 /// The source is only read. Dropping the future cancels the running statement and deletes the fork;
 /// [`TuneOptions::stop`] ends the search with its best set so far.
 pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
-    let options = &*for_engine(options, target)?;
+    let (mut options, asked_bytes) = (for_engine(options, target)?, options.storage_budget);
+    let stand_in = target.stand_in(&options.progress).await?;
+    if let Some((stand_in, bytes)) = stand_in.zip(asked_bytes) {
+        options.to_mut().storage_budget = Some(stand_in.budget(bytes));
+    }
+    let options = &*options;
     let (started, mut result) = (Instant::now(), Tuning::default());
     (result.format_version, result.command) = (FORMAT_VERSION, "tune".to_owned());
     (result.run_id, result.started_at) = (StateDir::new_run_id(), jiff::Timestamp::now().to_string());
     let TuneOptions { application, top, stop, progress, .. } = options;
     options.memory.check()?;
     let (allowance, only) = (options.time_budget.mul_f64(SURVEY), None);
-    let limits = Limits { application, top: *top, allowance, only, stop, progress };
+    let limits = Limits { application, top: *top, allowance, only, stand_in, stop, progress };
     let usage = Drops::usage(target, options).await?;
     let survey = match Survey::take(&*target.source()?, workload, &limits).await {
         Err(error) => drops::without_statements(error, workload, target, options).await?,
@@ -138,6 +143,8 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
     }
     drops.into_iter().for_each(|drops| drops.advise(&mut result));
     report::account_for_unmeasured(&mut result);
+    stand_in.into_iter().for_each(|it| it.mark_tuning(&mut result));
+    result.storage_budget_bytes = asked_bytes;
     (result.model_use, result.prompts) = (muster.model_use(), muster.prompts());
     result.elapsed_ms = milliseconds(started.elapsed());
     if let Some(state) = state {

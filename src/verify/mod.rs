@@ -95,6 +95,8 @@ pub async fn verify(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let mut pair = Pair::read(original, rewrite, options)?;
+    #[cfg(feature = "postgres")]
+    let stand_in = target.stand_in(&options.progress).await?;
     pair.settle(&*target.source()?, options).await?;
     let mut request = ForkRequest::default();
     request.tables =
@@ -109,6 +111,8 @@ pub async fn verify(
     let mut result = pair.result(finding?);
     result.warnings.extend(deleted.err().map(|error| forks::left_behind(&error)));
     result.fork = Some(info);
+    #[cfg(feature = "postgres")]
+    stand_in.into_iter().for_each(|it| it.mark_verification(&mut result, request.tables.as_deref()));
     Ok(result)
 }
 

@@ -15,6 +15,7 @@ use afs_postgres::workload::{
 use super::Workload;
 use crate::parameters::{self, Form};
 use crate::request;
+use crate::snapshot::StandIn;
 
 const PLANNING_LIMIT: Duration = Duration::from_secs(20);
 /// However short the budget, this is enough for a few statements on a busy machine.
@@ -40,6 +41,8 @@ pub(crate) struct Limits<'a> {
     pub allowance: Duration,
     /// Where given, only the statements that can touch these tables.
     pub only: Option<&'a [TableName]>,
+    /// Present where the source is a snapshot, which has a workload of its own.
+    pub stand_in: Option<&'a StandIn>,
     pub stop: &'a Stop,
     pub progress: &'a Progress,
 }
@@ -78,6 +81,8 @@ pub(crate) struct Survey {
     /// The recorded time of all work on the database's tables.
     pub recorded_ms: f64,
     pub warnings: Vec<String>,
+    /// What the statistics show to run inside functions.
+    pub nested: Vec<String>,
 }
 
 /// A statement's line in the result, as yet skipped.
@@ -95,7 +100,10 @@ impl Survey {
         // So that a database that cannot be reached is known before a long log is read.
         let session = source.connect(options.application).await?;
         let Capture { mut entries, ignored, ignored_ms, warnings, nested, .. } =
-            capture(&*session, workload.clone()).await?;
+            match options.stand_in.filter(|_| workload.is_empty()) {
+                Some(stand_in) => stand_in.capture()?,
+                None => capture(&*session, workload.clone()).await?,
+            };
         let is_postgres = session.database().engine == Engine::PostgreSql;
         if let Some(tables) = options.only.filter(|_| is_postgres && !entries.is_empty()) {
             let only = names_leading_to(&*session, tables).await?;
@@ -112,12 +120,12 @@ impl Survey {
             survey.relations =
                 survey.inventory.iter().filter(|it| is_relation(it)).map(|it| it.name.clone()).collect();
         }
-        if is_postgres && options.only.is_none() {
+        if is_postgres && options.only.is_none() && options.stand_in.is_none() {
             survey.activity = read_activity(&*session).await?;
         }
         drop(session);
         let is_captured = entries.iter().any(|entry| entry.counted);
-        let mut reader = Reader { source, session: None, nested };
+        let mut reader = Reader { source, session: None, nested, stand_in: options.stand_in };
         let (mut taken, top) = (0, options.top.unwrap_or(TOP_CAPTURED));
         let mut written = BTreeSet::new();
         options.progress.step("Planning the statements at the source");
@@ -161,19 +169,21 @@ impl Survey {
         }
         survey.read_catalogs(&mut reader).await?;
         survey.warn_of_missing_writes(is_captured, &written);
-        Ok(survey)
+        Ok(Self { nested: reader.nested, ..survey })
     }
 
     /// The statements that can touch some tables. Those of the login role go by no role, as the user's own does.
     pub async fn around(
         source: &dyn Database,
+        stand_in: Option<&StandIn>,
         workload: &Workload,
         tables: &[TableName],
         allowance: Duration,
         progress: &Progress,
     ) -> Result<Self> {
         let (application, stop) = (&Application::default(), &Stop::default());
-        let limits = Limits { application, top: None, allowance, only: Some(tables), stop, progress };
+        let limits =
+            Limits { application, top: None, allowance, only: Some(tables), stand_in, stop, progress };
         let mut survey = Self::take(source, workload, &limits).await?;
         // A catalog names a role only where that is not the login.
         survey.admitted.iter_mut().for_each(|it| it.entry.application.role.clone_from(&it.catalog.role));
@@ -382,6 +392,7 @@ struct Reader<'a> {
     session: Option<(Application, Box<dyn QueryExecutor>)>,
     /// What the statistics show to run inside functions.
     nested: Vec<String>,
+    stand_in: Option<&'a StandIn>,
 }
 
 impl Reader<'_> {
@@ -427,6 +438,9 @@ impl Reader<'_> {
             return Err(Error::input(NO_TABLE));
         }
         parameters::refuse_server_wide(&reach)?;
+        if let Some(why) = self.stand_in.and_then(|it| it.obstacle_to(&reach)) {
+            return Err(Error::refused(why));
+        }
         let (form, catalog) = (afs_sql::fingerprint(&entry.samples[0].sql), Catalog::default());
         Ok(Admitted { entry, call, form, reach, catalog, cost, as_login: false, notes })
     }

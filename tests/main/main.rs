@@ -20,6 +20,7 @@ mod recommend;
 mod replay;
 mod rewrites;
 mod safe_advice;
+mod snapshot;
 mod squad;
 mod tune;
 mod unchecked;

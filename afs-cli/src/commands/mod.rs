@@ -12,6 +12,7 @@ mod recommend;
 mod replay;
 mod report;
 mod schema;
+mod snapshot;
 mod tune;
 mod validate_pitr;
 mod verify;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Tune(Box<tune::Args>),
     /// Try a migration, a setting or an upgrade on a fork, and say what it slows, breaks or blocks
     Check(Box<check::Args>),
+    /// Describe a database without its rows' values, in one file that --db then takes
+    Snapshot(snapshot::Args),
     /// Find patterns in how a workload uses its schema, and recommend changes
     Recommend(Box<recommend::Arguments>),
     /// Check that a rewrite keeps the answer, and find the rows on which it does not
@@ -43,7 +46,7 @@ pub(crate) enum Command {
     Report(report::Args),
     /// Import, search, replay and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
-    /// Serve optimize, verify, tune, check, recommend and blackboard search to other agents, over MCP
+    /// Serve optimize, verify, tune, check, snapshot, recommend and blackboard search to other agents, over MCP
     Mcp(crate::mcp::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
@@ -63,6 +66,7 @@ impl Command {
             Self::Recommend(arguments) => arguments.run(console).await,
             Self::Tune(arguments) => arguments.run(console).await,
             Self::Check(arguments) => arguments.run(console).await,
+            Self::Snapshot(arguments) => arguments.run(console).await,
             Self::Verify(arguments) => arguments.run(console).await,
             Self::Apply(arguments) => arguments.run(console).await,
             Self::Rollback(arguments) => arguments.run(console).await,

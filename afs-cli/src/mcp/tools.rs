@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use afs::blackboard::{Blackboard, Filter};
 use afs::{
-    Application, CheckOptions, Draft, Error, Memory, OptimizeOptions, Progress, Result, Target, TuneOptions,
-    VerifyOptions, Workload,
+    Application, CheckOptions, Draft, Error, Memory, OptimizeOptions, Progress, Result, SnapshotOptions,
+    StateDir, Target, TuneOptions, VerifyOptions, Workload,
 };
 use afs_sql::migration::{Extent, extent, holds_code, read_steps};
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::answers;
 
@@ -102,6 +102,14 @@ struct Check {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+struct Snapshot {
+    /// The workload's statements, one to an item; by default those in pg_stat_statements.
+    #[serde(default)]
+    statements: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Recommend {}
 
 #[derive(Deserialize, JsonSchema)]
@@ -141,6 +149,10 @@ pub(super) fn list() -> Vec<Tool> {
             "check",
             "Runs a migration or a setting on a fork, and says what it slows, breaks or blocks. PostgreSQL only.",
         ),
+        tool::<Snapshot>(
+            "snapshot",
+            "Saves a description of the database without its rows' values, for a person to give to --db. PostgreSQL only.",
+        ),
         tool::<Recommend>(
             "recommend",
             "Recommends schema changes from the database's workload. Its figures are estimates. PostgreSQL only.",
@@ -162,6 +174,7 @@ impl Tools {
             "verify" => self.verify(read(arguments)?, progress).await,
             "tune" => self.tune(read(arguments)?, progress).await,
             "check" => self.check(read(arguments)?, progress).await,
+            "snapshot" => self.snapshot(read(arguments)?, progress).await,
             "recommend" => self.recommend(read(arguments)?).await,
             _ => self.search(read(arguments)?),
         }
@@ -228,6 +241,16 @@ impl Tools {
         options = call.accept.into_iter().fold(options, CheckOptions::accept);
         options = seconds(call.time_budget_seconds).fold(options, CheckOptions::time_budget);
         Ok(answers::check(&afs::check(&self.target, &options).await.map_err(answers::failed_step)?))
+    }
+
+    /// The caller gets no counts of rows, by which it could ask whether a value is there.
+    async fn snapshot(&self, call: Snapshot, progress: Progress) -> Result<Value> {
+        let options = SnapshotOptions::default().application(self.application.clone()).progress(progress);
+        let snapshot = afs::snapshot(&workload(call.statements)?, &self.target, &options).await?;
+        let (tables, statements) = (snapshot.tables.len(), snapshot.statements.len());
+        Ok(
+            json!({ "saved_to": StateDir::default().keep(&snapshot)?, "tables": tables, "statements": statements }),
+        )
     }
 
     async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {

@@ -13,6 +13,7 @@ mod seal;
 mod settings;
 mod shape;
 mod shell;
+mod snapshot;
 mod survey;
 mod template;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub use self::link::finish_blocking;
 pub use self::migration::admit_steps;
 pub use self::seal::check_isolation;
 use self::settings::StandIn;
+pub use self::snapshot::{Filled, SnapshotSource, read_definitions, read_snapshot};
 use crate::reach::Guard;
 use crate::session::ForkPolicy;
 use crate::{Postgres, PrivateServer};

@@ -104,6 +104,28 @@ impl Carried {
         Ok(settings)
     }
 
+    /// Those that change a plan, its speed or its answer, as a role with none of its own has them. The others that
+    /// are stored may be an application's secrets.
+    pub(super) fn of_server(&self, client: &Settings) -> Settings {
+        let mut settings = self.in_effect.clone();
+        settings.extend(self.stored_for(None));
+        for (name, value) in &mut settings {
+            client.get(&name.to_lowercase()).into_iter().for_each(|own| value.clone_from(own));
+        }
+        settings
+    }
+
+    /// A role's own values of those.
+    pub(super) fn of_role(&self, role: &str) -> Settings {
+        self.stored_for(Some(role))
+    }
+
+    fn stored_for(&self, role: Option<&str>) -> Settings {
+        let all = self.shared.iter().chain(&self.own);
+        let own = all.filter(|((its, name), _)| its.as_deref() == role && self.in_effect.contains_key(name));
+        own.map(|((_, name), value)| (name.clone(), value.clone())).collect()
+    }
+
     /// For a fork on the source's own server, which shares everything else.
     pub(super) async fn onto_sibling(&self, fork: &Link, database: &str) -> Outcome {
         apply(fork, Some(database), self.own.clone()).await
@@ -141,7 +163,7 @@ async fn apply(fork: &Link, database: Option<&str>, wanted: BTreeMap<Key, String
     for (key, value) in wanted.iter().filter(|((_, name), _)| !LEFT_BEHIND.contains(&name.as_str())) {
         // A role may set some that it may not store, such as `app.tenant`.
         if let Some(database) = database
-            && fork.run(&statement(database, key, value)).await.is_ok()
+            && fork.run(&stored(database, key, value)).await.is_ok()
         {
             continue;
         }
@@ -158,7 +180,8 @@ async fn apply(fork: &Link, database: Option<&str>, wanted: BTreeMap<Key, String
     outcome
 }
 
-fn statement(database: &str, (role, name): &Key, value: &str) -> String {
+/// SQL that stores a setting for a database.
+pub(super) fn stored(database: &str, (role, name): &Key, value: &str) -> String {
     let alter = match role {
         Some(role) => format!("ALTER ROLE {} IN DATABASE {}", quote_ident(role), quote_ident(database)),
         None => format!("ALTER DATABASE {}", quote_ident(database)),

@@ -1,6 +1,6 @@
 //! What has to be known about a database and its server before it is forked, or holds a fork.
 
-use afs_core::Result;
+use afs_core::{Result, Settings};
 use serde::Deserialize;
 
 use super::link::Link;
@@ -65,6 +65,25 @@ impl Survey {
 
     pub(super) async fn through(link: &Link) -> Result<Self> {
         Ok(Self { settings: Carried::read(link).await?, ..link.row(FACTS).await? })
+    }
+
+    /// The options of a `CREATE DATABASE` whose text is stored and sorted as this one's is.
+    pub(super) fn locale_options(&self) -> Settings {
+        let locale = &self.locale;
+        let (provider, locale_option) = match locale.datlocprovider {
+            Some('i') => ("icu", "ICU_LOCALE"),
+            Some('b') => ("builtin", "BUILTIN_LOCALE"),
+            _ => ("libc", ""),
+        };
+        let options = [
+            ("ENCODING", Some(&*self.encoding)),
+            ("LC_COLLATE", Some(&locale.datcollate)),
+            ("LC_CTYPE", Some(&locale.datctype)),
+            ("LOCALE_PROVIDER", Some(provider)),
+            (locale_option, locale.datlocale.as_deref()),
+            ("ICU_RULES", locale.daticurules.as_deref()),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
     }
 
     /// The options of a `CREATE DATABASE` that copies this one.

@@ -15,7 +15,7 @@ use std::{env, io, thread};
 
 use afs_core::{Error, ErrorKind, Result, Settings};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use self::account::Account;
 use self::home::Home;
@@ -90,6 +90,11 @@ impl ServerOptions {
         self
     }
 
+    /// The major version of the installation that was chosen.
+    pub(crate) fn major(&self) -> u32 {
+        self.programs.as_ref().map_or(0, Programs::major)
+    }
+
     fn superuser_name(&self) -> &'static str {
         self.superuser.unwrap_or("postgres")
     }
@@ -119,11 +124,36 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// Starts a server and waits until it takes connections.
     pub async fn start(options: ServerOptions) -> Result<Self> {
-        let (mut server, began) = (Self::begin(options)?, Instant::now());
-        while !server.advance(began)? {
+        let mut server = Self::begin(options)?;
+        server.until_ready().await.map(|()| server)
+    }
+
+    async fn until_ready(&mut self) -> Result<()> {
+        let began = Instant::now();
+        while !self.advance(began)? {
             tokio::time::sleep(POLL).await;
         }
-        Ok(server)
+        Ok(())
+    }
+
+    /// Stops in order, has its files copied to a new folder for [`ServerOptions::restore`], and starts again.
+    pub(crate) async fn back_up(&mut self, folder: &Path) -> Result<()> {
+        let failed = |cause| Error::io("copy the server's files", cause);
+        if let Some(process) = &mut self.process {
+            kill_process(Pid::from_child(process), Signal::INT).map_err(|cause| failed(cause.into()))?;
+            while process.try_wait().map_err(failed)?.is_none() {
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        let mut copy = tokio::process::Command::new("cp");
+        let copied =
+            copy.arg("-R").arg("--").arg(self.data_folder()).arg(folder).kill_on_drop(true).output().await;
+        self.run_server().map_err(cannot_start)?;
+        self.until_ready().await?;
+        match copied.map_err(failed)? {
+            output if output.status.success() => Ok(()),
+            output => Err(failed(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()))),
+        }
     }
 
     /// Like [`start`](Self::start), for callers with no runtime.

@@ -59,6 +59,7 @@ from afs._recommendation import (
 from afs._record import Record
 from afs._replay import Replay, ReplayedAttempt
 from afs._report import report
+from afs._snapshot import Snapshot, snapshot
 from afs._target import TargetOptions
 from afs._tune import Tuning, tune
 from afs._verify import Verification, verify
@@ -111,6 +112,7 @@ __all__ = [
     "Scorer",
     "Standing",
     "StatementTimeoutError",
+    "Snapshot",
     "Step",
     "TargetOptions",
     "Trial",
@@ -138,6 +140,7 @@ __all__ = [
     "recommend",
     "report",
     "rollback",
+    "snapshot",
     "synthesis_prompt",
     "tags_for",
     "tune",

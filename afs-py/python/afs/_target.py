@@ -24,6 +24,8 @@ class TargetOptions(TypedDict, total=False):
     fork_delete: str | None
     fork_from: str | None
     fork_timeout: Duration | None
+    size_limit: int | str | None
+    """The most that a snapshot's tables may take: bytes, or text such as `500MB`."""
     yes: bool
     """Allows a copy to move rows from another machine, or through a tunnel, pooler or container."""
     role: str | None
@@ -40,7 +42,7 @@ def target(db: StrPath | None, options: TargetOptions) -> dict[str, object]:
     if not isinstance(db, str | os.PathLike | None):
         # The object itself is not shown: it may hold a password.
         raise InputError(
-            f"db must be a URL or a key=value string, or a DuckDB file's path, not a {type(db).__name__}"
+            f"db must be a URL or a key=value string, or a file's path, not a {type(db).__name__}"
         )
     _afs.check_size(options)
     settings = options.get("settings") or {}
@@ -48,6 +50,7 @@ def target(db: StrPath | None, options: TargetOptions) -> dict[str, object]:
         **options,
         "db": path(db),
         "fork_timeout": duration(options.get("fork_timeout")),
+        "size_limit": None if (limit := options.get("size_limit")) is None else str(limit),
         "settings": {name.lower(): _as_text(value) for name, value in settings.items()},
         "state_dir": path(options.get("state_dir")),
     }

@@ -104,6 +104,7 @@ pub(crate) fn page(result: &Check, mut mask: Mask) -> Page {
     );
     let skipped = Vec::from_iter(with(|row| row.status == CheckStatus::Skipped).into_iter().map(as_tuned));
     page.section("Not measured", [statements::skipped(&Vec::from_iter(&skipped), None, mask)]);
+    super::mark_synthetic(&mut page, result.fork.as_ref());
     page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.next_steps = saved(result.saved_to.as_ref(), false);
     if result.verdict == CheckVerdict::Regression {

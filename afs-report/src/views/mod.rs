@@ -11,6 +11,7 @@ mod plan;
 mod proposals;
 pub(crate) mod recommend;
 pub(crate) mod replay;
+pub(crate) mod snapshot;
 pub(crate) mod statements;
 mod timing;
 pub(crate) mod tune;
@@ -19,6 +20,7 @@ pub(crate) mod verify;
 use afs_core::{DatabaseInfo, Engine, ForkInfo, units};
 
 use crate::mask::Mask;
+use crate::page::Page;
 
 /// The names that one list gives before it counts the rest.
 const NAMED: usize = 6;
@@ -48,6 +50,25 @@ fn took(what: &str, elapsed_ms: f64, fork: Option<&ForkInfo>, mask: &Mask) -> St
         None => "with no fork".to_owned(),
     };
     format!("{what} took {}, {place}.", units::time(elapsed_ms))
+}
+
+/// Has each of a page's figures say so, where it is from a snapshot's rows.
+fn mark_synthetic(page: &mut Page, fork: Option<&ForkInfo>) {
+    if fork.is_none_or(|fork| fork.synthetic.is_none()) {
+        return;
+    }
+    for figure in &mut page.figures {
+        let basis = if figure.label == "Added storage" {
+            "estimated from synthetic rows"
+        } else {
+            "measured on synthetic rows"
+        };
+        figure.note = match figure.note.strip_prefix("measured") {
+            Some(rest) => format!("{basis}{rest}"),
+            None if figure.label == "Added storage" => joined([basis.to_owned(), figure.note.clone()]),
+            None => continue,
+        };
+    }
 }
 
 fn saved(path: Option<&String>, can_apply: bool) -> Vec<String> {

@@ -76,6 +76,7 @@ pub(crate) fn page(result: &Optimization, mut mask: Mask) -> Page {
         "Counterexamples",
         result.proposals.iter().filter_map(|trial| proposals::counterexample(trial, result, mask)),
     );
+    super::mark_synthetic(&mut page, result.fork.as_ref());
     page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.footer.extend(result.model_use.iter().map(crate::models::usage));
     if result.parameter_sets.first().is_some_and(|set| set.origin != "given") {

@@ -85,6 +85,7 @@ pub(crate) fn page(result: &Tuning, mut mask: Mask) -> Page {
             Block::List(ignored.collect()),
         ],
     );
+    super::mark_synthetic(&mut page, result.fork.as_ref());
     page.footer.push(took(&format!("Run {}", result.run_id), result.elapsed_ms, result.fork.as_ref(), mask));
     page.footer.extend(result.fork.is_some().then(|| search_effort(&result.search)));
     page.footer.extend(result.model_use.iter().map(crate::models::usage));

@@ -21,7 +21,8 @@ pub use self::effects::check_stays_on_fork;
 pub use self::settings::{acts_beyond_the_plan, is_planner_setting, methods_turned_off};
 
 use afs_core::{
-    Catalog, Change, Draft, Engine, Error, ErrorKind, Proposal, Result, Settings, Statement, Table, TableName,
+    Catalog, Change, Draft, Engine, Error, ErrorKind, Proposal, Result, Settings, Statement, Synthetic,
+    Table, TableName,
 };
 
 use crate::cursor::Cursor;
@@ -66,6 +67,11 @@ fn classify(draft: &Draft, statement: &Statement, catalog: &Catalog) -> Result<P
         } else {
             gate.set(name, value)?;
         }
+    }
+    let is_made_up = |sql: &str| sql.contains(Synthetic::STAND_IN_KEY);
+    if draft.setup.iter().chain(&draft.query).any(|sql| is_made_up(sql)) && !is_made_up(&statement.sql) {
+        return Err(Error::refused("it holds a key of JSON that the snapshot hides")
+            .with_hint("give `afs snapshot` the statement in a SQL file, or the column in --keep-values"));
     }
     gate.setup(&draft.setup)?;
 

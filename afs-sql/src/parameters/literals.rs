@@ -13,6 +13,9 @@ const MAX_LITERALS: usize = 2000;
 /// Numbers that stand in many roles, so that an equal one elsewhere is most likely another.
 const COMMONPLACE: [&str; 2] = ["0", "1"];
 
+/// A longer number is neither a column's position nor a type's length.
+const MAX_SYNTAX_DIGITS: usize = 4;
+
 /// The literals of a statement that are compared with columns.
 #[derive(Clone, Debug)]
 pub struct Literals {
@@ -25,6 +28,46 @@ pub struct Literals {
 
 fn is_literal(token: &Token) -> bool {
     matches!(token.kind, TokenKind::String | TokenKind::Number)
+}
+
+fn is_type_length(tokens: &[Token], at: usize) -> bool {
+    const TYPES: [&str; 8] =
+        ["varchar", "varying", "char", "character", "numeric", "decimal", "timestamp", "bit"];
+    let opening = tokens[..at].iter().rposition(|token| token.depth < tokens[at].depth);
+    tokens[at].kind == TokenKind::Number && opening.is_some_and(|at| at > 0 && tokens[at - 1].is_any(&TYPES))
+}
+
+/// Whether a number stands for an output column, in `ORDER BY` or `GROUP BY`.
+fn is_position(tokens: &[Token], at: usize) -> bool {
+    const CLAUSES: [&str; 9] =
+        ["by", "select", "from", "where", "having", "limit", "offset", "returning", "values"];
+    let before = tokens[..at].iter().rev().take_while(|token| token.depth >= tokens[at].depth);
+    let mut clause = before.filter(|token| token.depth == tokens[at].depth && token.is_any(&CLAUSES));
+    let is_alone = |next: &Token| {
+        next.kind == TokenKind::Word && !next.is_any(&["in", "between"]) || next.is_any(&[",", ")"])
+    };
+    tokens[at].kind == TokenKind::Number
+        && at > 0
+        && tokens[at - 1].is_any(&["by", ","])
+        && tokens.get(at + 1).is_none_or(is_alone)
+        && clause.next().is_some_and(|clause| clause.is("by"))
+}
+
+/// A statement that an application ran, without what it could tell of the data: its comments go, and each value
+/// becomes a parameter, but for the strings that are `known`. `None` where it cannot be read to its end.
+pub fn without_values(sql: &str, known: impl Fn(&str) -> bool) -> Option<String> {
+    let is_remark = |piece, text| piece == crate::Piece::Comment && text != "/*, ... */";
+    let bare = String::from_iter(
+        crate::pieces(sql).map(|(piece, text)| if is_remark(piece, text) { " " } else { text }),
+    );
+    let mut count = tokenize(&bare).ok()?.iter().filter_map(Token::parameter).max().unwrap_or(0);
+    Some(replace(bare.trim(), |tokens, at| {
+        let is_short = tokens[at].text.len() <= MAX_SYNTAX_DIGITS;
+        let stays = is_short && (is_position(tokens, at) || is_type_length(tokens, at))
+            || tokens[at].string().is_some_and(|value| known(&value));
+        count = count.saturating_add(usize::from(!stays));
+        (!stays).then(|| format!("${count}"))
+    }))
 }
 
 /// The text with other text in place of some tokens.
@@ -44,13 +87,7 @@ impl Literals {
     pub fn find(sql: &str) -> Option<Self> {
         let tokens = tokenize(sql).ok().filter(|all| all.iter().all(|token| token.parameter().is_none()))?;
         // The parser takes no parameter for a type's length, nor for an interval's amount before its unit.
-        let is_syntax = |at: usize| {
-            let opening = tokens[..at].iter().rposition(|token| token.depth < tokens[at].depth);
-            let of_type =
-                ["varchar", "varying", "char", "character", "numeric", "decimal", "timestamp", "bit"];
-            opening.is_some_and(|opening| opening > 0 && tokens[opening - 1].is_any(&of_type))
-                || at > 0 && tokens[at - 1].is("interval")
-        };
+        let is_syntax = |at: usize| is_type_length(&tokens, at) || at > 0 && tokens[at - 1].is("interval");
         let literals: Vec<_> =
             (0..tokens.len()).filter(|at| is_literal(&tokens[*at])).take(MAX_LITERALS + 1).collect();
         let value = |token: &Token| {
@@ -202,6 +239,18 @@ mod tests {
         assert_eq!(literals.held_by("t (a) WHERE b = 1 AND (j ->> 'k') = 'x'::text"), [1, 4].into());
         assert!(Literals::find("SELECT 1 FROM t WHERE a = $1 AND b = 2").is_none());
         assert!(Literals::find("SELECT 1 FROM t WHERE similarity(a, 'x') > 0.4 LIMIT 3").is_none());
+    }
+
+    #[test]
+    fn no_value_is_left_in_a_logged_statement() {
+        let sql = "/* user='ann' */ SELECT a::numeric(9, 2), f(7, 8) FROM t WHERE b = E'x' AND c = 'open' AND d IN ($1 /*, ... */) \
+                   GROUP BY 1, 2 ORDER BY e = 5, 6 + e, 2 DESC LIMIT 3 -- ann";
+        assert_eq!(
+            without_values(sql, |value| value == "open").unwrap(),
+            "SELECT a::numeric(9, 2), f($2, $3) FROM t WHERE b = $4 AND c = 'open' AND d IN ($1 /*, ... */) \
+             GROUP BY 1, 2 ORDER BY e = $5, $6 + e, 2 DESC LIMIT $7"
+        );
+        assert_eq!(without_values("SELECT 'cut sh", |_| false), None);
     }
 
     #[test]

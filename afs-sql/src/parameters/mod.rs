@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use afs_core::{FunctionBody, Result, TableName, quote_literal};
 
-pub use self::literals::{Literals, carry_over};
+pub use self::literals::{Literals, carry_over, without_values};
 pub use self::updates::{idle_update, pending_change};
 use crate::lexer::{TokenKind, tokenize};
 

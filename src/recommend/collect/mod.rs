@@ -19,7 +19,7 @@ const LIMIT: Duration = Duration::from_secs(60);
 /// lesser one missed. No value from a table is kept: only sizes, and the names of fields that most documents
 /// have.
 pub async fn collect(target: &Target) -> Result<Input> {
-    target.require_postgres("recommend --db")?;
+    target.require_postgres("recommend --db").and(target.refuse_snapshot("recommend"))?;
     let session = target.source()?.connect(&Application::default()).await?;
     let mut input = Input::default();
     input.engine = Some(Engine::PostgreSql);

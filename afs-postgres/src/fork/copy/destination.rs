@@ -1,6 +1,6 @@
 //! The empty database that a copy goes into, on a private server or on one that the user named.
 
-use afs_core::{Error, ErrorKind, ForkInfo, OwnServer, Result, quote_ident, quote_literal};
+use afs_core::{Error, ErrorKind, ForkInfo, OwnServer, Result, Settings, quote_ident, quote_literal};
 
 use super::selection::Selection;
 use crate::fork::hosted::Hosted;
@@ -19,7 +19,7 @@ const PRIVATE_DATABASE: &str = "afs_fork";
 const CLUSTER_BYTES: u64 = 48 << 20;
 
 /// The source's settings that cannot change once a server runs. Its cache is matched up to 2 GB.
-const START_SETTINGS: &str = "
+pub(in crate::fork) const START_SETTINGS: &str = "
     SELECT json_object_agg(name, CASE name WHEN 'shared_buffers' THEN least(setting::int8, 262144)
                                            WHEN 'max_locks_per_transaction' THEN greatest(setting::int8, 256)
                                            ELSE setting::int8 END::text)
@@ -41,22 +41,9 @@ impl Destination {
         own: &OwnServer,
     ) -> Result<Self> {
         let Some(server) = server else {
-            let newer =
-                || (survey.major + 1..survey.major + 8).find_map(|major| Programs::server(Some(major)).ok());
-            let programs = match &own.version {
-                Some(version) => Programs::named(version, survey.major)?,
-                None => Programs::server(Some(survey.major)).or_else(|error| newer().ok_or(error))?,
-            };
+            let options = private_options(survey.major, source.value(START_SETTINGS).await?, own)?;
             disk::check_room(&base_folder(), bytes + CLUSTER_BYTES)?;
-            let options = ServerOptions::default().programs(programs).superuser(PRIVATE_SUPERUSER);
-            let options = options.setting("wal_level", "minimal").setting("max_wal_senders", "0");
-            let settings: afs_core::Settings = source.value(START_SETTINGS).await?;
-            return Ok(Self::Private(
-                settings
-                    .iter()
-                    .chain(&own.settings)
-                    .fold(options, |options, (name, value)| options.setting(name, value)),
-            ));
+            return Ok(Self::Private(options));
         };
         let there = Survey::of(server).await.map_err(|error| error.context("the fork's server"))?;
         let unfit = |why: String, next: &str| Err(Error::new(ErrorKind::Fork, why).with_hint(next));
@@ -127,23 +114,34 @@ async fn prepare(
     let major = Survey::through(server).await?.major;
     info.warnings.extend(version_warning(survey.major, major));
     info.warnings.extend(selection.check_extensions(server).await?);
-    let locale = &survey.locale;
-    let (provider, locale_option) = match locale.datlocprovider {
-        Some('i') => ("icu", "ICU_LOCALE"),
-        Some('b') => ("builtin", "BUILTIN_LOCALE"),
-        _ => ("libc", ""),
+    Ok(database_options(&survey.locale_options(), major))
+}
+
+/// A server of the source's `major` version or else the next newer one, which starts with the source's `settings`.
+pub(in crate::fork) fn private_options(
+    major: u32,
+    settings: Settings,
+    own: &OwnServer,
+) -> Result<ServerOptions> {
+    let newer = || (1..8).find_map(|later| Programs::server(Some(major.saturating_add(later))).ok());
+    let programs = match &own.version {
+        Some(version) => Programs::named(version, major)?,
+        None => Programs::server(Some(major)).or_else(|error| newer().ok_or(error))?,
     };
-    let options = [
-        ("ENCODING", Some(&*survey.encoding)),
-        ("LC_COLLATE", Some(&locale.datcollate)),
-        ("LC_CTYPE", Some(&locale.datctype)),
-        ("LOCALE_PROVIDER", (major >= 15).then_some(provider)),
-        (locale_option, locale.datlocale.as_deref()),
-        ("ICU_RULES", locale.daticurules.as_deref()),
-    ];
-    let options =
-        options.into_iter().filter_map(|(name, value)| Some(format!(" {name} {}", quote_literal(value?))));
-    Ok(format!("TEMPLATE template0{}", options.collect::<String>()))
+    let options = ServerOptions::default().programs(programs).superuser(PRIVATE_SUPERUSER);
+    let options = options.setting("wal_level", "minimal").setting("max_wal_senders", "0");
+    Ok(settings
+        .iter()
+        .chain(&own.settings)
+        .fold(options, |options, (name, value)| options.setting(name, value)))
+}
+
+/// Those of a [locale's options](Survey::locale_options) that a server of this version takes.
+pub(in crate::fork) fn database_options(locale: &Settings, major: u32) -> String {
+    let names = ["ENCODING", "LC_COLLATE", "LC_CTYPE", "ICU_LOCALE", "BUILTIN_LOCALE", "ICU_RULES"];
+    let names = names.into_iter().chain((major >= 15).then_some("LOCALE_PROVIDER"));
+    let options = names.filter_map(|name| Some(format!(" {name} {}", quote_literal(locale.get(name)?))));
+    format!("TEMPLATE template0{}", options.collect::<String>())
 }
 
 fn blame_locale(error: Error) -> Error {

@@ -1,10 +1,10 @@
 //! Forking by logical copy: the schema and the rows that are needed. The source is only read.
 
-mod destination;
+pub(super) mod destination;
 mod relay;
 pub(super) mod roles;
-mod rows;
-mod schema;
+pub(super) mod rows;
+pub(super) mod schema;
 mod selection;
 mod statistics;
 mod unrelated;
@@ -337,7 +337,7 @@ fn require(faulty: Vec<String>, schema: &Schema) -> Result<()> {
 }
 
 /// Fills materialized views whose rows could not be copied. One may read another, so those that fail go again.
-async fn compute(fork: &Link, views: Vec<String>) -> Result<Option<String>> {
+pub(super) async fn compute(fork: &Link, views: Vec<String>) -> Result<Option<String>> {
     let mut waiting = views.clone();
     while !waiting.is_empty() {
         let (count, mut failure) = (waiting.len(), Ok(()));

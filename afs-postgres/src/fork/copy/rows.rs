@@ -24,7 +24,7 @@ const PART_TIME: Duration = Duration::from_millis(300);
 const REPORT_EVERY_BYTES: usize = 16 << 20;
 
 /// Where the role may not read a sequence, it is moved past the values in its column.
-const OWNED_SEQUENCES: &str = "
+pub(in crate::fork) const OWNED_SEQUENCES: &str = "
     SELECT format('SELECT setval(%s, max(%I)) FROM %s HAVING max(%2$I) BETWEEN %4$s AND %5$s',
                   s.seqrelid, a.attname, a.attrelid::regclass, s.seqmin, s.seqmax)
     FROM pg_sequence s

@@ -19,7 +19,7 @@ use crate::{Postgres, Programs};
 const DUMP_OPTIONS: &str = "--schema-only --format=custom --compress=0 --encoding=UTF8 --no-subscriptions \
     --no-publications --no-security-labels --no-comments --no-password --username=afs --dbname=source --port=5432";
 
-pub(super) struct Schema {
+pub(in crate::fork) struct Schema {
     programs: Programs,
     /// It has no name, so nothing can leave it behind.
     archive: File,
@@ -28,13 +28,13 @@ pub(super) struct Schema {
 }
 
 /// pg_dump refuses a newer server, and the nearer its version the likelier its output is to be understood.
-pub(super) fn programs_for(source_major: u32) -> Result<Programs> {
+pub(in crate::fork) fn programs_for(source_major: u32) -> Result<Programs> {
     let able = Programs::installed()?.into_iter().filter(|programs| programs.major() >= source_major);
     able.min_by_key(Programs::major).ok_or_else(|| missing("client", Some(source_major)))
 }
 
 impl Schema {
-    pub(super) async fn dump(programs: Programs, source: &Link, left_out: &[u32]) -> Result<Self> {
+    pub(in crate::fork) async fn dump(programs: Programs, source: &Link, left_out: &[u32]) -> Result<Self> {
         let failed = |cause| Error::io("run pg_dump", cause);
         let archive = tempfile::tempfile().map_err(failed)?;
         let folder = Home::create(None, "")?;
@@ -56,6 +56,20 @@ impl Schema {
             return Err(failed(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim())));
         }
         Ok(Self { programs, archive, failures: Vec::new() })
+    }
+
+    /// One half as SQL, with no owners.
+    pub(in crate::fork) async fn script(&mut self, section: &str) -> Result<String> {
+        let failed = |cause| Error::io("run pg_restore", cause);
+        self.archive.rewind().map_err(failed)?;
+        let mut command = Command::from(self.programs.command("pg_restore"));
+        command.args(["--section", section, "--no-tablespaces", "--no-owner", "--file=-"]);
+        command.stdin(self.archive.try_clone().map_err(failed)?).stdout(Stdio::piped());
+        let output = finish(command).await.map_err(failed)?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            false => Err(failed(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim()))),
+        }
     }
 
     /// Goes on past an object that cannot be made. Whether that object matters is judged afterwards.

@@ -1,6 +1,6 @@
 //! Strings on either side of a constant or a pattern.
 
-use regex_syntax::hir::{Class, Hir, HirKind};
+use afs_sql::patterns::{Regex, like_match};
 
 use super::candidates::Candidates;
 use super::clues::Clues;
@@ -120,54 +120,9 @@ pub(super) fn mixed(words: &[String]) -> Vec<String> {
     texts
 }
 
-/// A string that a `LIKE` pattern matches, with `filler` for each `%`.
-fn like_match(pattern: &str, filler: &str) -> String {
-    let (mut text, mut characters) = (String::new(), pattern.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '%' => text.push_str(filler),
-            '_' => text.push('x'),
-            '\\' => text.extend(characters.next()),
-            other => text.push(other),
-        }
-    }
-    text
-}
-
 fn regex_matches(pattern: &str) -> Vec<String> {
-    let Ok(tree) = regex_syntax::parse(pattern) else { return Vec::new() };
-    let sample = |variant| {
-        let mut text = String::new();
-        write_match(&tree, variant, &mut text);
-        text
-    };
-    (0..8).map(sample).collect()
-}
-
-/// Writes a match. Each variant makes other choices.
-fn write_match(tree: &Hir, variant: usize, text: &mut String) {
-    match tree.kind() {
-        HirKind::Literal(bytes) => text.push_str(&String::from_utf8_lossy(&bytes.0)),
-        HirKind::Class(Class::Unicode(class)) => {
-            let within =
-                |c: &char| class.ranges().iter().any(|range| (range.start()..=range.end()).contains(c));
-            let readable: Vec<_> = "abAB12cdCD340zZ9-_. ".chars().filter(within).collect();
-            let first = class.ranges().first().map(|range| range.start());
-            text.extend(readable.get(variant % readable.len().max(1)).copied().or(first));
-        }
-        HirKind::Repetition(repetition) => {
-            let count = (repetition.min + variant as u32 % 2).min(repetition.max.unwrap_or(u32::MAX));
-            for _ in (0..count).take(MAX_LENGTH) {
-                if text.len() < MAX_LENGTH {
-                    write_match(&repetition.sub, variant, text);
-                }
-            }
-        }
-        HirKind::Capture(group) => write_match(&group.sub, variant, text),
-        HirKind::Concat(parts) => parts.iter().for_each(|part| write_match(part, variant, text)),
-        HirKind::Alternation(choices) => write_match(&choices[variant % choices.len()], variant, text),
-        _ => {}
-    }
+    let Some(regex) = Regex::new(pattern) else { return Vec::new() };
+    (0..8).map(|variant| regex.example(1, MAX_LENGTH, &mut |choices| variant % choices)).collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,63 @@
+"""Describing a database without its rows' values."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+
+from afs import _afs
+from afs._record import Record, StrPath, listed, load
+from afs._target import path, target
+from afs._tune import WorkloadChoice, sources
+
+
+class Snapshot(Record):
+    """A database's schema, settings and workload, and the shape of its rows. Printed, it lists every value in it."""
+
+    taken_at: str
+    database: Record
+    kept_columns: list[str]
+    warnings: list[str]
+    server: Record
+    schema: Record
+    tables: list[Record]
+    statements: list[Record]
+
+    @classmethod
+    def read(cls, file: StrPath) -> "Snapshot":
+        """The snapshot in a file."""
+        return load(cls, _afs.read_snapshot(os.fspath(file)))
+
+    def __str__(self) -> str:
+        return _afs.snapshot_text(self.to_json())
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.database.name}: {len(self.tables)} tables, {len(self.statements)} statements>"
+
+
+def snapshot(
+    workload: WorkloadChoice = None,
+    db: StrPath | None = None,
+    output: StrPath | None = None,
+    *,
+    keep_values: str | Iterable[str] | None = None,
+    role: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    progress: Callable[[str], object] | None = None,
+) -> Snapshot:
+    """Describes a database from its catalog and small samples, in a file that other functions take as `db`.
+
+    Args:
+        workload: The application's statements, as for `tune`. By default `pg_stat_statements`.
+        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        output: The file to write.
+        keep_values: The columns, each as `table.column`, whose commonest values it may hold.
+        role: The role that runs the statements.
+        settings: What they run under. The snapshot holds these.
+        progress: Called with a few words at each step; `print` will do.
+    """
+    request = {
+        "workload": sources(workload),
+        "output": path(output),
+        "keep_values": listed(keep_values),
+        "target": target(db, {"role": role, "settings": settings}),
+    }
+    return load(Snapshot, _afs.snapshot(request, progress))
