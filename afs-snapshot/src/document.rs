@@ -101,14 +101,16 @@ pub struct Recorded {
     pub calls: f64,
     /// Whether a log or the statistics counted that.
     pub is_counted: bool,
+    /// Whether the statistics hold its text twice, as they do for tables of one name in two schemas.
+    pub has_twin: bool,
     /// Its time over all calls.
     pub total_ms: Option<f64>,
     /// Its rows over all calls.
     pub rows: Option<f64>,
     /// Its mean call.
     pub footprint: Footprint,
-    /// The scans and joins of its plan, which is the generic one where it has no values.
-    pub plan: Vec<PlanStep>,
+    /// The scans and joins of its plan, which is the generic one where it has no values; absent where it was not planned.
+    pub plan: Option<Vec<PlanStep>>,
 }
 
 /// A scan or a join, without its conditions.

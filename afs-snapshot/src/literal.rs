@@ -1,6 +1,16 @@
-//! The literals in SQL that the server printed.
+//! The literals and columns in SQL that the server printed.
 
-use afs_sql::{Piece, pieces};
+use std::collections::BTreeSet;
+
+use afs_sql::{Piece, pieces, printed};
+
+/// Values that say nothing of whose they are, and that may stand in any snapshot.
+pub(crate) const COMMONPLACE: [&str; 10] =
+    ["", "0", "true", "false", "null", "infinity", "-infinity", "Infinity", "-Infinity", "NaN"];
+
+pub(crate) fn columns_in(sql: &str) -> BTreeSet<String> {
+    printed::term(sql).columns.into_iter().map(|column| column.name).collect()
+}
 
 /// The strings and numbers in an expression, in order.
 pub(crate) fn literals(sql: &str) -> Vec<String> {

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::TableName;
+use afs_sql::patterns::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Axis;
+use crate::literal::COMMONPLACE;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -116,7 +118,9 @@ impl Values {
                 .collect(),
             _ => BTreeSet::new(),
         };
-        found.extend(self.cells.iter().filter_map(|cell| cell.value.as_deref()));
+        found.extend(
+            self.cells.iter().filter_map(|cell| cell.value.as_deref()).filter(|it| !COMMONPLACE.contains(it)),
+        );
         found
     }
 
@@ -130,6 +134,9 @@ impl Values {
                 Form::Array { lengths, element } => mean(lengths) * (element.width() + 1.0),
                 Form::Json { value } => value.width(),
                 Form::Object { fields } => fields.iter().map(|it| it.share * it.values.width()).sum(),
+                Form::Matching(pattern) => {
+                    Regex::new(pattern).map_or(0, |it| it.example(0, 1 << 15, &mut |_| 0).len()) as f64
+                }
                 _ => 1.0,
             }
     }

@@ -66,7 +66,9 @@ def indexes(postgres: Server, setup: str) -> str:
     return f"{setup.upper().count('CREATE INDEX')} new, {megabytes:.0f} MB in all"
 
 
-def tune(postgres: Server, app: Path, given: argparse.Namespace, seed: int, from_snapshot: bool = False) -> Any:
+def tune(
+    postgres: Server, app: Path, given: argparse.Namespace, seed: int, from_snapshot: bool = False
+) -> Any:
     postgres.create("source", template="loaded")
     play(postgres, app, "source", seed)
     db = snapshot(postgres, "source") if from_snapshot else postgres.url("source")

@@ -14,6 +14,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from harness import Server, afs, server, snapshot
@@ -28,6 +29,15 @@ class Version:
     settings: list[str] = field(default_factory=list)
     samples: list[float] = field(default_factory=list)
     answer: object = None
+
+    @classmethod
+    def of(cls, winner: Any, query: str) -> "Version":
+        settings = [f"SET LOCAL {name} = '{value}'" for name, value in winner["settings"].items()]
+        return cls(winner["query"] or query, winner["setup"], settings)
+
+
+def is_solved(before: float, best: float, after: float) -> bool:
+    return after <= best + max(1, min(best, (before - best) / 2))
 
 
 def reference(case: Path, query: str) -> Version:
@@ -71,10 +81,7 @@ def judge(postgres: Server, case: Path, from_snapshot: bool) -> tuple[bool, bool
     seconds = time.perf_counter() - started
     suggestion = next((it for it in result.get("suggestions", []) if it["query"]), None)
     winner = suggestion or result["winner"]
-    advice = Version(query)
-    if winner:
-        settings = [f"SET LOCAL {name} = '{value}'" for name, value in winner["settings"].items()]
-        advice = Version(winner["query"] or query, winner["setup"], settings)
+    advice = Version.of(winner, query) if winner else Version(query)
     versions = [Version(query), reference(case, query), advice]
     changes_nothing = versions[0] == versions[1]
     time_in_turn(postgres, versions)
@@ -84,15 +91,17 @@ def judge(postgres: Server, case: Path, from_snapshot: bool) -> tuple[bool, bool
     same = advice.answer == versions[bool(suggestion)].answer
     if "never in the setup" in about:
         same &= about["never in the setup"] not in "".join(advice.setup)
-    solved = (
-        not winner if changes_nothing else same and after <= best + max(1, min(best, (before - best) / 2))
-    )
+    solved = not winner if changes_nothing else same and is_solved(before, best, after)
     harms = bool(winner) and (not same or after > max(before * 1.1, before + 1))
     verdict = "HARMS" if harms else "solved" if solved else "MISSED"
     print(
         f"{case.name:26} {verdict:6} {seconds:5.1f} s  {len(result['proposals']):2} tried  original {before:7.2f}"
         f"  reference {best:6.2f}  advice {after:6.2f} ms  {winner['title'] if winner else ''}",
-        *(["(another plan on the snapshot)"] if result["fork"].get("synthetic", {}).get("not_reproduced") else []),
+        *(
+            ["(another plan on the snapshot)"]
+            if result["fork"].get("synthetic", {}).get("not_reproduced")
+            else []
+        ),
         flush=True,
     )
     return solved, harms, seconds
@@ -103,7 +112,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("prefixes", nargs="*", default=[""], help="how the cases' names begin")
     parser.add_argument("--snapshot", action="store_true", help="find the advice on a snapshot")
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     cases = [case for case in sorted(given.folder.iterdir()) if case.name.startswith(tuple(given.prefixes))]
     with server() as postgres:
         solved, harms, seconds = zip(*(judge(postgres, case, given.snapshot) for case in cases), strict=True)

@@ -29,6 +29,8 @@ pub struct Advice {
     pub(super) warnings: Vec<String>,
     /// How long the setup took on the fork.
     pub(super) build_ms: Option<f64>,
+    /// Whether it was found on a snapshot.
+    pub(super) is_synthetic: bool,
 }
 
 /// A statement that the changes are meant to speed up.
@@ -43,6 +45,8 @@ pub(super) struct Beneficiary {
     pub settings: Settings,
     /// Its time on the fork with all of the advice.
     pub predicted_ms: Option<f64>,
+    /// Whether it may be run on the target.
+    pub may_run: bool,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +95,7 @@ impl Advice {
             query: proposal.query.clone(),
             settings: proposal.settings.clone(),
             predicted_ms: winner.measurement.as_ref().map(|measured| measured.after_ms),
+            may_run: true,
         };
         Ok(Self {
             run_id: result.run_id.clone(),
@@ -103,6 +108,7 @@ impl Advice {
             neighbours: neighbours(&winner.neighbours, &proposal.changes),
             warnings: proposal.warnings.clone(),
             build_ms: winner.build_ms,
+            is_synthetic: result.fork.as_ref().is_some_and(|fork| fork.synthetic.is_some()),
         })
     }
 
@@ -120,6 +126,7 @@ impl Advice {
                     query: row.query.clone(),
                     settings: row.settings.clone(),
                     predicted_ms: row.after_ms,
+                    may_run: true,
                 });
             }
         }
@@ -149,6 +156,7 @@ impl Advice {
             neighbours: neighbours(&result.statements, &result.changes),
             warnings: result.guessed.then(|| guessed.to_owned()).into_iter().chain(hazards).collect(),
             build_ms: None,
+            is_synthetic: result.fork.as_ref().is_some_and(|fork| fork.synthetic.is_some()),
         })
     }
 

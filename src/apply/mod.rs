@@ -34,7 +34,7 @@ const RESUME: &str = "run `afs apply` again to resume, or `afs rollback` to undo
 ///
 /// After an error, a crash or a dropped future, the same call resumes. After success it does nothing.
 pub async fn apply(advice: &Advice, target: &Target, options: &ApplyOptions) -> Result<Applied> {
-    let advice = advice.with_real_values(target).await?;
+    let advice = advice.with_real_values(target, options.allow_other_database).await?;
     let mut run = Run::open("apply", &advice, target, options).await?;
     run.apply().await?;
     Ok(run.outcome)

@@ -34,7 +34,7 @@ impl Neighbour {
 }
 
 /// Whether all that a statement does is known, and is to read.
-fn is_harmless(reach: &Reach) -> bool {
+pub(super) fn is_harmless(reach: &Reach) -> bool {
     reach.complete && reach.volatile_functions.is_empty()
 }
 

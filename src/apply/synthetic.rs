@@ -5,9 +5,15 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use afs_bench::or_nothing;
-use afs_core::{Call, Optimization, ParameterSet, Result, Statement, TunedStatement, Tuning};
+use afs_core::{
+    Application, Call, Database, Optimization, ParameterSet, Result, Statement, TunedStatement, Tuning,
+};
 
 use super::Advice;
+use super::checks::same_database;
+use super::neighbours::is_harmless;
+use crate::parameters::Form;
+use crate::workload::naming;
 use crate::{Target, parameters, request};
 
 const LIMIT: Duration = Duration::from_secs(20);
@@ -55,21 +61,55 @@ pub(super) fn tuning(result: &Tuning) -> Cow<'_, Tuning> {
 }
 
 impl Advice {
-    /// The same, with values from the target's rows for each statement that lacks them.
-    pub(super) async fn with_real_values(&self, target: &Target) -> Result<Self> {
-        target.require_postgres("apply").and(target.refuse_snapshot("apply"))?;
+    /// Advice from a snapshot, with values from the target's rows for each statement that lacks them. The file's
+    /// statements are not trusted to run there unless all that they do is known.
+    pub(super) async fn with_real_values(&self, target: &Target, on_any_database: bool) -> Result<Self> {
         let mut advice = self.clone();
-        let own = advice.statements.iter_mut().map(|it| (&mut it.statement, &it.application));
-        for (statement, application) in
-            own.chain(advice.neighbours.iter_mut().map(|it| (&mut it.statement, &it.application)))
-        {
-            if parameters::count(&statement.sql) > statement.params.len() {
-                let drawn =
-                    request::main_case(&*target.source()?, application, Call::new(statement.clone(), LIMIT))
-                        .await;
-                or_nothing(drawn)?.flatten().into_iter().for_each(|case| *statement = case.call.statement);
+        if !self.is_synthetic {
+            return Ok(advice);
+        }
+        target.require_postgres("apply").and(target.refuse_snapshot("apply"))?;
+        let source = target.source()?;
+        same_database(self, source.connect(&Default::default()).await?.database(), on_any_database)?;
+        let mut unchecked = Vec::new();
+        for mut one in std::mem::take(&mut advice.statements) {
+            match or_nothing(drawn(&*source, &one.application, &one.statement).await)?.flatten() {
+                Some(statement) => one.statement = statement,
+                None => unchecked.push(one.name()),
+            }
+            one.may_run = !unchecked.contains(&one.name());
+            advice.statements.push(one);
+        }
+        advice
+            .warnings
+            .extend(naming(&unchecked, "Not checked on this database, where they fail or may have effects"));
+        for mut neighbour in std::mem::take(&mut advice.neighbours) {
+            if let Some(statement) =
+                or_nothing(drawn(&*source, &neighbour.application, &neighbour.statement).await)?.flatten()
+            {
+                neighbour.statement = statement;
+                advice.neighbours.push(neighbour);
             }
         }
         Ok(advice)
     }
+}
+
+/// `None` for a read that may have effects. A write is only ever planned.
+async fn drawn(
+    source: &dyn Database,
+    application: &Application,
+    statement: &Statement,
+) -> Result<Option<Statement>> {
+    let (session, call) = (source.connect(application).await?, Call::new(statement.clone(), LIMIT));
+    let has_values = parameters::count(&statement.sql) <= statement.params.len();
+    let reach = session
+        .reach(&if has_values { call.clone() } else { Form::new(&*session, &call).await?.stand_in()? })
+        .await?;
+    drop(session);
+    if !is_harmless(&reach) && !statement.kind.is_write() {
+        return Ok(None);
+    }
+    let case = if has_values { None } else { request::main_case(source, application, call).await? };
+    Ok(Some(case.map_or(statement.clone(), |case| case.call.statement)))
 }

@@ -117,6 +117,10 @@ impl Validator<'_> {
     pub async fn baseline(&self, warnings: &mut Vec<String>) -> Result<Vec<Option<Observation>>> {
         let mut observations = Vec::new();
         for one in self.statements {
+            if !one.may_run {
+                observations.push(None);
+                continue;
+            }
             self.progress.step(format!("Timing {} before the change", one.name()));
             let call = Call::new(one.statement.clone(), self.timeout);
             observations.push(match observe(self.source, &one.application, call, BASELINE).await {

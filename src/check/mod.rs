@@ -54,7 +54,11 @@ pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
     let survey = read_workload(target, options, &mut result).await?;
     let budget = options.time_budget.saturating_sub(started.elapsed());
 
-    if let Some((bench, touched)) = Box::pin(sides.open(&survey, &mut result)).await? {
+    let opened = Box::pin(sides.open(&survey, &mut result)).await.or_else(|error| {
+        result.inconclusive.push(stand_in.and_then(|it| it.excuse(&error)).ok_or(error)?);
+        Ok::<_, afs_core::Error>(None)
+    });
+    if let Some((bench, touched)) = opened? {
         let settings = sides.session_settings.clone();
         let mut checker = Checker::new(bench, &touched, settings, options, Instant::now() + budget);
         Box::pin(checker.run(&survey, &mut result)).await?;

@@ -5,13 +5,9 @@ mod source;
 
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
-use afs_core::{
-    Application, Database, Error, FORMAT_VERSION, ObjectKind, Progress, Result, Statement, Stop,
-    TunedStatement,
-};
-use afs_postgres::workload::Entry;
+use afs_core::{Application, Database, Error, FORMAT_VERSION, ObjectKind, Progress, Result};
+use afs_postgres::workload::Capture;
 use afs_snapshot::Observer;
 pub use afs_snapshot::{
     Axis, Cell, ColumnShape, Condition, Conditions, Field, Form, Key, Letters, Part, PlanStep, Recorded,
@@ -21,13 +17,11 @@ use afs_sql::parameters::without_values;
 
 pub(crate) use self::source::StandIn;
 use crate::table_digests::table_digests;
-use crate::workload::{Limits, NO_TABLE, Survey, naming};
+use crate::workload::{capture, naming};
 use crate::{Target, Workload};
 
-/// For planning the workload's statements.
-const ALLOWANCE: Duration = Duration::from_secs(120);
-/// As many statements as `check` would measure in its time.
-const MOST_STATEMENTS: usize = 1000;
+/// Of the captured statements, the conditions of this many are counted, the costliest.
+const PLANNED: usize = 300;
 
 /// What a snapshot holds beyond the usual.
 #[derive(Clone, Debug, Default)]
@@ -66,36 +60,30 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
     let now = now.round(jiff::Unit::Minute).unwrap_or(now);
     (snapshot.format_version, snapshot.command, snapshot.taken_at) =
         (FORMAT_VERSION, "snapshot".to_owned(), now.to_string());
-    let stop = &Stop::default();
-    let limits = Limits {
-        application,
-        top: Some(MOST_STATEMENTS),
-        allowance: ALLOWANCE,
-        only: None,
-        stand_in: None,
-        stop,
-        progress,
-    };
-    let survey = match Survey::take(&source, workload, &limits).await {
+    progress.step("Reading the workload");
+    let mut capture = match capture(&*source.connect(&Application::default()).await?, workload.clone()).await
+    {
         Err(error) if workload.is_empty() && afs_bench::is_statements_fault(&error) => {
             snapshot.warnings.push(format!("It holds no workload, since {}.", error.message()));
-            Survey::default()
+            Capture::default()
         }
-        survey => survey?,
+        capture => capture?,
     };
+    snapshot.warnings.append(&mut capture.warnings);
+    let unread = Vec::from_iter(capture.entries.extract_if(.., |it| it.skipped.is_some()).map(|it| it.id));
+    snapshot.warnings.extend(naming(&unread, "These statements cannot be read, and were left out"));
+    for entry in &mut capture.entries {
+        let Application { role, settings, .. } = &mut entry.application;
+        // What a log shows an application to have set, such as its tenant, is data.
+        settings
+            .retain(|name, _| !entry.counted || name == "search_path" || afs_sql::is_planner_setting(name));
+        settings.extend(application.settings.clone());
+        *role = application.role.clone().or(role.take());
+    }
 
     progress.step("Reading the schema");
-    let admitted = survey.admitted.iter().map(|it| recorded(&it.entry, application));
-    let (captured, typed): (Vec<_>, Vec<_>) = survey
-        .skipped
-        .iter()
-        .filter(|row| row.reason.as_deref() != Some(NO_TABLE))
-        .partition(|row| row.source_ms.is_some());
-    snapshot.statements =
-        admitted.chain(captured.into_iter().map(|row| unplanned(row, application))).collect();
-    let left_out = Vec::from_iter(typed.iter().map(|row| &row.id));
-    snapshot.warnings.extend(naming(&left_out, "These statements cannot be planned, and were left out"));
-    let storage = afs_postgres::read_definitions(&source, &mut snapshot).await?;
+    let roles = Vec::from_iter(capture.entries.iter().filter_map(|it| it.application.role.clone()));
+    let storage = afs_postgres::read_definitions(&source, &roles, &mut snapshot).await?;
     let session = source.connect(&Application::default()).await?;
     let (catalog, inventory) = (session.catalog(None).await?, session.inventory().await?);
     let relations = inventory
@@ -109,28 +97,20 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
     let mut observer = Observer::new(&catalog, now);
     snapshot.kept_columns = options.kept.iter().map(|name| observer.keep(name)).collect::<Result<_>>()?;
     snapshot.schema.before_rows.iter().chain(&snapshot.schema.after_rows).for_each(|sql| observer.allow(sql));
-    for (statement, _) in snapshot.statements.iter().filter(|it| !it.is_counted).flat_map(|it| &it.samples) {
+    for statement in capture.entries.iter().filter(|it| !it.counted).flat_map(|it| &it.samples) {
         observer.allow(&statement.sql);
         statement.params.iter().flatten().for_each(|value| observer.allow_value(value.clone()));
     }
     application.settings.values().for_each(|value| observer.allow_value(value.clone()));
-    for (at, recorded) in snapshot.statements.iter_mut().enumerate().filter(|(_, it)| it.is_counted) {
-        // A literal that changed from call to call is data, whatever else has it.
-        let constants = survey.admitted.get(at).map_or(&[][..], |it| &it.entry.constants);
-        let is_known = |value: &str| observer.knows(value) && constants.iter().any(|it| it == value);
-        let bare = recorded
-            .samples
-            .first()
-            .and_then(|(it, _)| Some(Statement::new(without_values(&it.sql, is_known)?, it.kind)));
-        recorded.samples = Vec::from_iter(bare.map(|statement| (statement, 1.0)));
-    }
-    snapshot.nested = survey.nested.iter().filter_map(|sql| without_values(sql, |_| false)).collect();
+    // A utility statement may have data in its names.
+    let nested = capture.nested.iter().filter(|sql| afs_sql::read_statement(sql).is_ok());
+    snapshot.nested = nested.filter_map(|sql| without_values(sql, |_| false)).collect();
 
     progress.step("Planning the statements without their values");
-    for (recorded, admitted) in snapshot.statements.iter_mut().zip(&survey.admitted) {
-        plans::record(&source, recorded, &admitted.reach, &mut observer).await?;
+    for (at, entry) in capture.entries.into_iter().enumerate() {
+        let is_planned = !entry.counted || at < PLANNED;
+        snapshot.statements.extend(plans::record(&source, entry, is_planned, &mut observer).await?);
     }
-    snapshot.statements.retain(|it| !it.samples.is_empty());
     let session = source.connect(&Application::default()).await?;
     for table in &storage {
         progress.step(format!("Sampling {}", table.name));
@@ -141,52 +121,7 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
         .iter()
         .filter_map(|it| Some(format!("{} will not be filled: {}.", it.name, it.unfilled.as_ref()?)));
     snapshot.warnings.extend(Vec::from_iter(unfilled));
-    // Of the survey's own warnings, these alone cannot quote the server.
-    snapshot.warnings.extend(
-        survey
-            .warnings
-            .into_iter()
-            .filter(|it| it.contains("pg_stat_statements") || it.contains("pg_read_all_stats")),
-    );
     Ok(snapshot)
-}
-
-/// What a log shows an application to have set, such as its tenant, is data.
-fn without_logged_settings(mut application: Application, given: &Application) -> Application {
-    application.settings.retain(|name, _| {
-        given.settings.contains_key(name) || name == "search_path" || afs_sql::is_planner_setting(name)
-    });
-    application
-}
-
-/// Still with its values.
-fn recorded(entry: &Entry, given: &Application) -> Recorded {
-    let Entry { id, application, samples, shares, calls, counted, total_ms, rows, recorded, .. } =
-        entry.clone();
-    Recorded {
-        id,
-        application: if counted { without_logged_settings(application, given) } else { application },
-        samples: samples.into_iter().zip(shares).collect(),
-        calls,
-        is_counted: counted,
-        total_ms,
-        rows,
-        footprint: recorded,
-        plan: Vec::new(),
-    }
-}
-
-/// `check` has to know of a captured statement even where it cannot measure it.
-fn unplanned(row: &TunedStatement, given: &Application) -> Recorded {
-    Recorded {
-        id: row.id.clone(),
-        application: without_logged_settings(row.application.clone(), given),
-        samples: vec![(row.statement.clone(), 1.0)],
-        calls: row.calls,
-        is_counted: true,
-        total_ms: row.source_ms,
-        ..Recorded::default()
-    }
 }
 
 /// Reads a snapshot's file. One of a later format, or one that is cut short, is refused.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use afs_core::check::Check;
+use afs_core::check::{Blocks, Check};
 use afs_core::verify::Verification;
 use afs_core::{
     Change, Database, Error, Footprint, ForkInfo, Optimization, Reach, Result, Statement, Synthetic,
@@ -12,9 +12,14 @@ use afs_core::{
 use afs_postgres::Filled;
 use afs_postgres::workload::{Capture, Entry};
 use afs_snapshot::Recorded;
+use afs_sql::parameters::Literals;
 
 use super::plans::is_reproduced;
 use crate::workload::naming;
+
+const UNFILLED: &str = "could not be filled";
+/// The words of the steps that a row can make fail.
+const TESTS_ROWS: [&str; 6] = ["unique", "primary", "constraint", "check", "not null", "references"];
 
 /// The generated rows that stand in for a source.
 pub(crate) struct StandIn {
@@ -27,9 +32,11 @@ impl StandIn {
     pub async fn new(filled: Arc<Filled>, database: &dyn Database) -> Result<Self> {
         let mut synthetic = filled.synthetic();
         for recorded in &filled.snapshot().statements {
-            let is_alike = is_reproduced(database, recorded).await?;
-            if is_alike { &mut synthetic.reproduced } else { &mut synthetic.not_reproduced }
-                .push(recorded.id.clone());
+            match is_reproduced(database, recorded).await? {
+                Some(true) => synthetic.reproduced.push(recorded.id.clone()),
+                Some(false) => synthetic.not_reproduced.push(recorded.id.clone()),
+                None => {}
+            }
         }
         Ok(Self { filled, synthetic })
     }
@@ -44,7 +51,8 @@ impl StandIn {
             entry.constants.retain(|it| {
                 entry.samples.iter().all(|sample| afs_sql::parameters::literals(&sample.sql).contains(it))
             });
-            (entry.calls, entry.counted) = (recorded.calls, recorded.is_counted);
+            (entry.calls, entry.counted, entry.has_twin) =
+                (recorded.calls, recorded.is_counted, recorded.has_twin);
             (entry.total_ms, entry.rows) = (recorded.total_ms, recorded.rows);
             // Smaller tables take fewer pages and less time, and no values could make up for that.
             let is_whole = self.synthetic.scale >= 1.0;
@@ -72,9 +80,9 @@ impl StandIn {
 
     /// Why nothing can be learnt of what reads one of these tables.
     pub fn obstacle(&self, tables: &[TableName]) -> Option<String> {
-        let (table, why) =
-            tables.iter().find_map(|table| self.synthetic.unfilled.get_key_value(&table.to_string()))?;
-        Some(format!("{table} {UNFILLED} ({why})"))
+        tables.iter().find_map(|table| {
+            Some(format!("{table} {UNFILLED} ({})", self.filled.unfilled(&table.to_string())?))
+        })
     }
 
     /// The same for a statement, which may read any table if not all that it does is known.
@@ -88,19 +96,17 @@ impl StandIn {
         (bytes as f64 * self.synthetic.scale) as u64
     }
 
-    /// How many times larger the real tables are than those that some changes were built on.
-    fn factor(&self, changes: &[Change]) -> f64 {
-        let of = |table: &TableName| {
-            let shape = self.filled.snapshot().tables.iter().find(|it| it.name == *table)?;
-            Some(shape.rows / shape.rows_at(self.synthetic.scale).max(1) as f64)
+    /// How many times larger than here the largest of some tables is at the source. One that is not known is scaled.
+    fn factor<'t>(&self, tables: impl IntoIterator<Item = &'t TableName>) -> f64 {
+        let of = |table: &TableName| match self.filled.snapshot().tables.iter().find(|it| it.name == *table) {
+            Some(shape) => shape.rows / shape.rows_at(self.synthetic.scale).max(1) as f64,
+            None => 1.0 / self.synthetic.scale,
         };
-        let factors =
-            changes.iter().map(|change| change.table().and_then(of).unwrap_or(1.0 / self.synthetic.scale));
-        factors.fold(1.0, f64::max)
+        tables.into_iter().map(of).fold(1.0, f64::max)
     }
 
     fn scale_up(&self, trial: &mut Trial) {
-        let factor = self.factor(&trial.proposal.changes);
+        let factor = self.factor(trial.proposal.changes.iter().filter_map(Change::table));
         if let Some(storage) = trial.storage.as_mut().filter(|_| !trial.proposal.changes.is_empty()) {
             (storage.bytes, storage.measured) = ((storage.bytes as f64 * factor) as i64, false);
         }
@@ -123,7 +129,8 @@ impl StandIn {
             )
         }));
         own.extend(unfilled.iter().map(|(table, why)| format!("{table} {UNFILLED}: {why}.")));
-        own.extend(self.filled.warnings().iter().cloned());
+        let taken = self.filled.snapshot().warnings.iter().filter(|it| !it.contains("will not be filled"));
+        own.extend(taken.chain(self.filled.warnings()).cloned());
         warnings.splice(..0, own);
     }
 
@@ -142,7 +149,8 @@ impl StandIn {
             let mut alike = all.iter().zip(&forms).filter(|(_, its)| **its == form).map(|(it, _)| it);
             match all.iter().find(|it| it.id == id && it.is_counted).or_else(|| alike.find(|it| has_them(it)))
             {
-                None => unknown.push(id),
+                // Parameters get their values from the rows that are here.
+                None => unknown.extend(Literals::find(&statement.sql).map(|_| id)),
                 Some(recorded) if self.synthetic.not_reproduced.contains(&recorded.id) => unlike.push(id),
                 Some(_) => {}
             }
@@ -201,7 +209,7 @@ impl StandIn {
             .for_each(|trial| self.scale_up(trial));
         let (mut before, mut after) = (0, 0);
         for advice in &mut result.advice {
-            let factor = self.factor(&advice.changes);
+            let factor = self.factor(advice.changes.iter().filter_map(Change::table));
             before += advice.bytes;
             (advice.bytes, advice.build_ms) =
                 ((advice.bytes as f64 * factor) as u64, advice.build_ms * factor);
@@ -211,36 +219,52 @@ impl StandIn {
         sizes
             .filter(|_| before > 0)
             .for_each(|bytes| *bytes = (*bytes as f64 * after as f64 / before as f64) as u64);
-        let freed = result
-            .needless_indexes
-            .iter_mut()
-            .filter_map(|it| it.bytes.as_mut())
-            .chain([&mut result.freed_bytes]);
-        freed.for_each(|bytes| *bytes = (*bytes as f64 / self.synthetic.scale) as u64);
+        let mut freed = (0.0, 0.0);
+        for index in &mut result.needless_indexes {
+            let (here, factor) = (index.bytes.unwrap_or(0) as f64, self.factor([&index.table]));
+            (index.bytes, freed) =
+                (index.bytes.map(|_| (here * factor) as u64), (freed.0 + here, freed.1 + here * factor));
+        }
+        result.freed_bytes = (result.freed_bytes as f64 * freed.1 / freed.0.max(1.0)) as u64;
     }
 
     /// This comes before its verdict.
     pub fn mark_check(&self, result: &mut Check) {
-        let statements = Vec::from_iter(
-            result.statements.iter().map(|row| (&*row.id, Statement::new(&row.sql, Default::default()))),
-        );
-        result.warnings.splice(..0, self.doubts(statements.iter().map(|(id, statement)| (*id, statement))));
+        let touched = result.statements.iter().filter(|row| !row.parameter_sets.is_empty() && !row.accepted);
+        let touched =
+            Vec::from_iter(touched.map(|row| (&*row.id, Statement::new(&row.sql, Default::default()))));
+        result.inconclusive.extend(self.doubts(touched.iter().map(|(id, statement)| (*id, statement))));
         self.mark(&mut result.fork, &mut result.warnings);
+        let mut read = Vec::new();
         for step in &mut result.steps {
-            let locked = Vec::from_iter(step.locks.iter().map(|lock| lock.table.clone()));
-            result.inconclusive.extend(
-                self.obstacle(&locked)
-                    .map(|why| format!("Line {} of {} acts on no rows, since {why}.", step.line, step.file)),
+            let (place, factor) = (
+                format!("Line {} of {}", step.line, step.file),
+                self.factor(step.scanned.iter().chain(&step.rewritten)),
             );
-            // Only work on rows grows with them.
-            if !step.scanned.is_empty() || !step.rewritten.is_empty() {
-                step.locks
-                    .iter_mut()
-                    .map(|lock| &mut lock.ms)
-                    .chain([&mut step.ms])
-                    .for_each(|ms| *ms /= self.synthetic.scale);
+            let locked = Vec::from_iter(step.locks.iter().map(|lock| lock.table.clone()));
+            result
+                .inconclusive
+                .extend(self.obstacle(&locked).map(|why| format!("{place} acts on no rows, since {why}.")));
+            if step.blocks == Blocks::None && self.factor(&step.changed) > 1.0 {
+                result.inconclusive.push(format!("{place} changes rows of a table that was scaled down, and may lock far more at the source."));
             }
+            step.locks.iter_mut().map(|lock| &mut lock.ms).chain([&mut step.ms]).for_each(|ms| *ms *= factor);
+            let words = step.sql.to_lowercase();
+            read.extend(
+                (!step.scanned.is_empty() && TESTS_ROWS.iter().any(|it| words.contains(it))).then_some(place),
+            );
         }
+        result.warnings.extend(naming(&read, "Synthetic rows cannot show that the real ones pass these"));
+    }
+
+    /// Why a step's failure says nothing of the source, where it is the rows that it fails on.
+    pub fn excuse(&self, error: &Error) -> Option<String> {
+        let is_by_rows =
+            error.sqlstate().is_some_and(|code| code.starts_with("22") || code.starts_with("23"));
+        is_by_rows.then(|| {
+            let next = "Check it on a clone, or take the snapshot with that column in --keep-values.";
+            format!("The synthetic rows may be unlike the real ones here: {}. {next}", error.message())
+        })
     }
 
     /// `tables` are those that the statements read, or `None` for any.
@@ -253,5 +277,3 @@ impl StandIn {
         }
     }
 }
-
-const UNFILLED: &str = "could not be filled";

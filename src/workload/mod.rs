@@ -8,7 +8,7 @@ mod survey;
 use std::path::PathBuf;
 
 #[cfg(feature = "postgres")]
-pub(crate) use self::survey::{Admitted, BEYOND_TOP, Limits, NO_TABLE, NOT_REACHED, Survey, row};
+pub(crate) use self::survey::{Admitted, BEYOND_TOP, Limits, NO_TABLE, NOT_REACHED, Survey, capture, row};
 
 /// Where the statements come from. With no source given, they come from the database's `pg_stat_statements`.
 #[derive(Clone, Debug, Default)]

@@ -81,8 +81,6 @@ pub(crate) struct Survey {
     /// The recorded time of all work on the database's tables.
     pub recorded_ms: f64,
     pub warnings: Vec<String>,
-    /// What the statistics show to run inside functions.
-    pub nested: Vec<String>,
 }
 
 /// A statement's line in the result, as yet skipped.
@@ -169,7 +167,7 @@ impl Survey {
         }
         survey.read_catalogs(&mut reader).await?;
         survey.warn_of_missing_writes(is_captured, &written);
-        Ok(Self { nested: reader.nested, ..survey })
+        Ok(survey)
     }
 
     /// The statements that can touch some tables. Those of the login role go by no role, as the user's own does.
@@ -360,7 +358,7 @@ fn is_relation(object: &Object) -> bool {
     matches!(object.kind, ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView)
 }
 
-async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capture> {
+pub(crate) async fn capture(session: &dyn QueryExecutor, workload: Workload) -> Result<Capture> {
     let (mut collector, database) = (Collector::default(), session.database().name.clone());
     if workload.is_empty() {
         if session.database().engine != Engine::PostgreSql {

@@ -209,6 +209,29 @@ async fn advice_from_a_scaled_snapshot_is_marked_and_applies_to_the_real_databas
 }
 
 #[tokio::test]
+async fn a_role_that_only_reads_records_writes_and_a_step_that_rows_fail_is_no_finding() {
+    let db = TestDatabase::new(RIDES);
+    let reader = format!("{}_reader", db.name());
+    db.psql(&format!("CREATE ROLE {reader} LOGIN IN ROLE pg_read_all_data"));
+    let writes = "UPDATE ride SET metres = $1 WHERE rider = 'rider 5' AND id > $2; DELETE FROM ride WHERE metres = 7; \
+                  INSERT INTO dock (id) VALUES (0)";
+    let taken =
+        Taken::new(&db.url_as(&reader), Workload::default().sql("w", writes), &SnapshotOptions::default())
+            .await;
+    let counted = Vec::from_iter(taken.snapshot.tables[1].conditions.iter().map(|set| &set.each[0].sql));
+    assert_eq!(counted, ["rider = 'rider 5'::text", "metres = 7"]);
+    let target = taken.target();
+    for (migration, verdict) in [
+        ("ALTER TABLE dock RENAME id TO number", CheckVerdict::Regression),
+        ("ALTER TABLE ride ADD CHECK (rider LIKE 'rider %')", CheckVerdict::Inconclusive),
+    ] {
+        let options =
+            CheckOptions::default().state_dir(taken.state()).allow_blocking(true).migration("m", migration);
+        assert_eq!(afs::check(&target, &options).await.unwrap().verdict, verdict, "{migration}");
+    }
+}
+
+#[tokio::test]
 async fn its_workload_is_tuned_and_checked_on_rows_that_are_kept() {
     let db = TestDatabase::new(&format!(
         "CREATE EXTENSION pg_stat_statements; {RIDES} CREATE INDEX by_dock ON ride (dock); CREATE INDEX idle ON ride (metres);"

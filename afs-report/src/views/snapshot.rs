@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use afs_core::units;
 use afs_snapshot::{Snapshot, TableShape};
+use afs_sql::{Piece, pieces};
 
 use super::{count, database, number};
 use crate::page::{Block, Page};
@@ -42,6 +43,15 @@ pub(crate) fn page(snapshot: &Snapshot, file: &str, in_full: bool) -> Page {
     let values = literals.iter().map(|(column, all)| {
         format!("{column}: {}", Vec::from_iter(all.iter().map(|it| format!("{it:?}"))).join(", "))
     });
+    let schema = snapshot.schema.before_rows.iter().chain(&snapshot.schema.after_rows);
+    let strings = schema
+        .flat_map(|sql| pieces(sql))
+        .filter(|(piece, _)| *piece == Piece::String)
+        .map(|(_, text)| text.to_owned());
+    page.section(
+        "Strings and bodies in the schema",
+        BTreeSet::from_iter(strings).into_iter().map(Block::Sql),
+    );
     page.section("Values", [Block::List(values.collect())]);
     let conditions = tables.iter().flat_map(|table| {
         table.conditions.iter().flat_map(|set| &set.each).map(move |it| {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::domain::Draw;
 use super::keys::{Role, Tuple};
-use super::marker::Marker;
+use super::marker::{Marker, mark};
 use super::order::{hash, scale, uniform};
 use super::{Generator, Row};
 
@@ -27,7 +27,8 @@ impl Generator<'_> {
         match table.layout.columns[column].role {
             Role::Spread(spread) => {
                 let (lead, others) = &table.layout.spreads[spread];
-                let Some((value, nth, count)) = domains[*lead].run(row) else { return own.draw(row) };
+                let run = domains[*lead].run(row).filter(|_| !own.has_nulls || own.draw(row) != Draw::Null);
+                let Some((value, nth, count)) = run else { return own.draw(row) };
                 let room = others.iter().map(|at| domains[*at].distinct).fold(1, u64::saturating_mul);
                 // Each of the value's rows takes its own stretch of the others' values, so none is taken twice.
                 let mut share = (nth as f64 + uniform(hash(table.salt, value), nth)) / count as f64;
@@ -43,9 +44,11 @@ impl Generator<'_> {
                 }
             }
             Role::After(start) if !matches!(table.layout.columns[start].role, Role::After(_)) => {
-                let ticks =
-                    domains[start].ticks(self.draw(table.number, row, start)).filter(|_| own.distinct > 0);
-                ticks.map_or(Draw::Null, |ticks| Draw::Moved(0, ticks.saturating_add(1)))
+                let draw = self.draw(table.number, row, start);
+                let begun = domains[start].ticks(draw).zip(draw.ordinal()).filter(|_| own.distinct > 0);
+                begun.map_or(Draw::Null, |(ticks, at)| {
+                    Draw::Moved(0, ticks.saturating_add(domains[start].least_step(at)))
+                })
             }
             _ => own.draw(row),
         }
@@ -69,11 +72,9 @@ impl Generator<'_> {
                 .iter()
                 .enumerate()
                 .filter(|(at, (its, _))| *its == column && row.marks >> at & 1 == 1);
-            let (room, salt) = (
-                self.tables[table].domains[column].writer.room(),
-                hash(column as u64, row.draws[column].ordinal().unwrap_or(0)),
-            );
-            own.for_each(|(_, (_, marker))| marker.apply(text, start, room, salt));
+            let (room, salt) =
+                (self.tables[table].domains[column].writer.room(), hash(column as u64, row.number));
+            mark(own.map(|(_, (_, marker))| marker), text, start, room, salt);
         }
         true
     }
@@ -111,34 +112,33 @@ impl Generator<'_> {
                 }
             }
             (_, None) => false,
-            (_, Some(ordinal)) => match plan
-                .parent
-                .and_then(|parent| Some((parent, domain.source(ordinal))).filter(|it| it.1.parent.is_some()))
-            {
-                Some(((parent, theirs, is_declared), source)) => {
-                    let (among, count) = (
-                        source.parent.clone().unwrap_or_default(),
-                        source.ordinals.end - source.ordinals.start,
-                    );
-                    let mut chosen =
-                        among.start + scale(ordinal - source.ordinals.start, among.end - among.start, count);
-                    // A row points at a lesser key of its own table, so that there are trees and no circles.
-                    if let Some(key) = (parent == table && is_declared && row != u64::MAX)
-                        .then(|| self.draw(table, row, theirs).ordinal())
-                        .flatten()
-                    {
-                        if key == 0 && domain.has_nulls {
-                            return false;
-                        }
-                        chosen %= key.max(1);
-                    }
+            (_, Some(ordinal)) => match plan.parent.filter(|_| domain.source(ordinal).parent.is_some()) {
+                Some((parent, theirs, _)) => self.linked(table, row, column, ordinal).is_some_and(|chosen| {
                     self.write_draw(parent, u64::MAX, theirs, Draw::Value(chosen), depth + 1, text)
-                }
+                }),
                 None => {
                     domain.write(draw, false, text);
                     true
                 }
             },
+        }
+    }
+
+    /// The ordinal that one of a column's own stands for in the column that it points at.
+    fn linked(&self, table: usize, row: u64, column: usize, ordinal: u64) -> Option<u64> {
+        let (own, (parent, theirs, is_declared)) =
+            (&self.tables[table].domains[column], self.tables[table].layout.columns[column].parent?);
+        let source = own.source(ordinal);
+        let (among, count) = (source.parent.as_ref()?, source.ordinals.end - source.ordinals.start);
+        let chosen = among.start + scale(ordinal - source.ordinals.start, among.end - among.start, count);
+        // A row points at a lesser key of its own table, so that there are trees and no circles.
+        match (parent == table && is_declared && row != u64::MAX)
+            .then(|| self.draw(table, row, theirs).ordinal())
+            .flatten()
+        {
+            Some(0) if own.has_nulls => None,
+            Some(key) => Some(chosen % key.max(1)),
+            None => Some(chosen),
         }
     }
 
@@ -159,14 +159,21 @@ impl Generator<'_> {
     fn parent_row(&self, table: usize, row: u64, tuple: usize, depth: usize) -> Option<u64> {
         let (own, Tuple { parent, driver, shared, .. }) =
             (&self.tables[table], &self.tables[table].layout.tuples[tuple]);
-        let (ordinal, rows) = (own.domains[*driver].draw(row).ordinal()?, self.tables[*parent].rows);
-        if shared.is_empty() {
+        let (ordinal, rows) = (self.draw(table, row, *driver).ordinal()?, self.tables[*parent].rows);
+        if let Some((_, theirs, _)) = own.layout.columns[*driver].parent {
+            return Some(
+                self.tables[*parent].domains[theirs].row_of(self.linked(table, row, *driver, ordinal)?),
+            );
+        } else if shared.is_empty() {
             let found = scale(ordinal, rows, own.domains[*driver].distinct);
             return Some(if *parent == table { found % row.max(1) } else { found });
         }
         let alike =
             own.indexes.get(&tuple)?.get(&self.key(table, row, shared.iter().map(|it| it.0), depth + 1))?;
-        Some(alike[ordinal as usize % alike.len()])
+        match if *parent == table { alike.partition_point(|it| *it < row) } else { alike.len() } {
+            0 => (!own.domains[*driver].has_nulls).then_some(row),
+            earlier => Some(alike[ordinal as usize % earlier]),
+        }
     }
 
     /// Lists the parents' rows by the columns that a table's keys share.

@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use super::order::{Order, scale, uniform};
+use super::marker::{Marker, mark};
+use super::order::{Order, hash, scale, uniform};
 use super::writer::Writer;
 use crate::axis::SECOND;
 use crate::{Axis, Cell, Form, Part, Values};
@@ -17,6 +18,8 @@ pub(super) const FEW_ROWS: f64 = 100.0;
 const TEXT_BINS: u64 = 16;
 /// Whole numbers that fill more than this share of a cell are taken to follow each other, as ids do.
 const DENSE: i64 = 4;
+/// Whatever a file says, sums of this many do not overflow.
+const MOST_VALUES: f64 = 1e12;
 /// No part of a table is taken to be narrower.
 const NARROWEST: f64 = 1e-4;
 
@@ -69,6 +72,16 @@ pub(super) struct Bin {
     is_rare: bool,
 }
 
+impl Bin {
+    /// Its share of the rows at a place in the table, from 0 to 1. It is nowhere quite zero.
+    pub fn share_at(&self, place: f64) -> f64 {
+        self.share
+            * self
+                .places
+                .map_or(1.0, |places| density(Part::Placed(self.share, places), place).max(NARROWEST))
+    }
+}
+
 /// What a column has to be like, beyond its shape.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Needs<'a> {
@@ -81,6 +94,8 @@ pub(super) struct Needs<'a> {
     /// A key depends on it, so that each row keeps what its rank gives it.
     pub is_fixed: bool,
     pub least_distinct: f64,
+    /// The ticks up to which a unique column may run on past its last cell.
+    pub ceiling: i64,
     /// The microseconds by which its times move on.
     pub shift: i64,
     /// The words that its stand-ins must not hold.
@@ -94,6 +109,8 @@ pub(super) struct Domain {
     pub sources: Vec<Source>,
     pub bins: Vec<Bin>,
     pub writer: Writer,
+    /// What a constraint asks of every stand-in.
+    pub markers: Vec<Marker>,
     pub distinct: u64,
     pub is_fixed: bool,
     pub has_nulls: bool,
@@ -152,14 +169,18 @@ impl Domain {
         let all = values.distinct().max(1.0);
         let kept = if needs.is_unique { needs.scale } else { shrink(all, needs.scale) / all };
         let growth = kept.max(needs.least_distinct / all);
-        let writer =
-            Writer::new(&values.form, if needs.is_unique { rows } else { (all * growth) as u64 + 1 }, needs);
+        let writer = Writer::new(
+            &values.form,
+            if needs.is_unique { rows } else { (all * growth + 1.0).min(MOST_VALUES) as u64 },
+            needs,
+        );
         let axis = if let Form::Ordered(axis) = values.form { Some(axis) } else { None };
         let mut domain = Self {
             axis,
             sources: Vec::new(),
             bins: Vec::new(),
             writer,
+            markers: Vec::new(),
             distinct: 0,
             is_fixed,
             has_nulls: needs.nulls.share() > 0.0,
@@ -183,7 +204,7 @@ impl Domain {
             let (share, most) = (cell.share() * rows as f64, FEW_ROWS.max(2.0 * rows as f64 / (all * kept)));
             let is_picked = (cell.value.is_some() || cell.is_exact) && share > 0.0;
             let boost = if is_picked { ((share / kept).min(most) / share).max(1.0) } else { 1.0 };
-            let distinct = (cell.distinct * growth * boost).max(1.0) as u64;
+            let distinct = (cell.distinct * growth * boost).clamp(1.0, MOST_VALUES) as u64;
             let slices = if matches!(values.form, Form::Text { .. }) && distinct >= 4 * TEXT_BINS {
                 TEXT_BINS
             } else {
@@ -227,6 +248,14 @@ impl Domain {
         }
         let mut ranks = domain.ranks(needs.nulls);
         if needs.is_unique {
+            let last = domain
+                .bins
+                .last()
+                .map(|bin| &domain.sources[bin.source])
+                .filter(|it| it.literal.is_none() && it.parent.is_none());
+            if let Some((ticks, room)) = last.and_then(|it| it.ticks.as_ref()).zip(room.last_mut()) {
+                *room += needs.ceiling.saturating_sub(ticks.end).max(0) as u64;
+            }
             counts =
                 domain.one_each(&ranks, counts.iter().zip(room).map(|(count, room)| count + room).collect());
             ranks.clone_from(&counts);
@@ -294,6 +323,18 @@ impl Domain {
                 Some(Axis::Timestamp) if step > SECOND => step / SECOND * SECOND,
                 _ => step,
             };
+            // Most columns have more values near zero than far from it.
+            if let Some(ticks) = source
+                .ticks
+                .as_mut()
+                .filter(|it| it.end <= 0 && !matches!(self.axis, Some(Axis::Date | Axis::Timestamp)))
+            {
+                ticks.start = ticks.start.max(
+                    ticks
+                        .end
+                        .saturating_sub((source.ordinals.end - source.ordinals.start) as i64 * source.step),
+                );
+            }
         }
     }
 
@@ -348,6 +389,26 @@ impl Domain {
         self.at(self.order.rank(row))
     }
 
+    /// The first row of a fixed column that has a value.
+    pub fn row_of(&self, ordinal: u64) -> u64 {
+        let Bin { ordinals, ranks, .. } = &self.bins[self.bin(ordinal)];
+        self.order.row(
+            ranks.start
+                + scale(ordinal - ordinals.start, ranks.end - ranks.start, ordinals.end - ordinals.start),
+        )
+    }
+
+    /// Where a value stands in order, which infinity does too.
+    pub fn place(&self, draw: Draw) -> Option<i64> {
+        let literal = || self.source(draw.ordinal()?).literal.as_ref();
+        self.ticks(draw).or_else(|| literal().map(|it| if it.starts_with('-') { i64::MIN } else { i64::MAX }))
+    }
+
+    /// A second, where its values lie further apart, since a type may round finer ones away. Else one tick.
+    pub fn least_step(&self, ordinal: u64) -> i64 {
+        if self.axis == Some(Axis::Timestamp) && self.source(ordinal).step >= SECOND { SECOND } else { 1 }
+    }
+
     /// The value that has this share of the rows below it.
     pub fn quantile(&self, share: f64) -> Option<u64> {
         self.at((share * self.filled as f64) as u64).map(|(ordinal, ..)| ordinal)
@@ -386,11 +447,15 @@ impl Domain {
         let Some(ordinal) = draw.ordinal() else { return };
         match (self.axis.zip(self.ticks(draw)), &self.source(ordinal).literal) {
             (Some((axis, ticks)), _) => axis.write(ticks, text),
-            (_, Some(literal)) if in_json && self.writer.is_text() => {
+            (_, Some(literal)) if in_json && self.writer.is_string() => {
                 text.push_str(&serde_json::Value::from(&**literal).to_string())
             }
             (_, Some(literal)) => text.push_str(literal),
-            _ => self.writer.write(ordinal, in_json, text),
+            _ => {
+                let start = text.len();
+                self.writer.write(ordinal, in_json, text);
+                mark(self.markers.iter(), text, start, self.writer.room(), hash(self.salt, ordinal));
+            }
         }
     }
 }

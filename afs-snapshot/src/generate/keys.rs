@@ -26,6 +26,8 @@ pub(super) struct Plan {
     pub role: Role,
     pub is_unique: bool,
     pub is_fixed: bool,
+    /// Another table has its values too.
+    pub is_shared: bool,
     pub least_distinct: f64,
     /// The table and column whose values it takes, and whether a constraint says so.
     pub parent: Option<(usize, usize, bool)>,
@@ -34,7 +36,7 @@ pub(super) struct Plan {
 /// A foreign key that picks a whole row.
 #[derive(Clone)]
 pub(super) struct Tuple {
-    pub reference: usize,
+    pub reference: Option<usize>,
     pub parent: usize,
     /// The column whose value picks it.
     pub driver: usize,
@@ -67,7 +69,7 @@ pub(super) fn layouts(tables: &[TableShape], rows: &[u64]) -> Vec<Layout> {
     for (table, own_rows) in tables.iter().zip(rows) {
         let mut layout = Layout { columns: vec![Plan::default(); table.columns.len()], ..Layout::default() };
         let mut references = Vec::from_iter(table.references.iter().enumerate());
-        references.sort_by_key(|(_, it)| (!it.is_declared, std::cmp::Reverse(it.columns.len())));
+        references.sort_by_key(|(_, it)| (it.columns.len() == 1, !it.is_declared, it.table == table.name));
         for (at, reference) in references {
             let Some(parent) = places.get(&reference.table).copied().filter(|it| rows[*it] > 0) else {
                 continue;
@@ -76,65 +78,86 @@ pub(super) fn layouts(tables: &[TableShape], rows: &[u64]) -> Vec<Layout> {
                 table.positions(&reference.columns).zip(tables[parent].positions(&reference.referenced));
             let pairs =
                 pairs.map(|(own, theirs)| Vec::from_iter(own.into_iter().zip(theirs))).unwrap_or_default();
-            layout.refer(table, at, parent, pairs);
+            layout.refer(table, at, (parent, &tables[parent]), pairs);
         }
         let mut keys = Vec::from_iter(&table.keys);
         keys.sort_by_key(|key| (key.predicate.is_some(), key.columns.len()));
         keys.into_iter().for_each(|key| layout.hold(key, table, *own_rows as f64, rows));
         all.push(layout);
     }
-    // What is pointed at has to stay put. A column whose rank does not decide it can only be reached by its row.
-    for (table, shape) in tables.iter().enumerate() {
-        for column in 0..shape.columns.len() {
-            let Some((parent, theirs, is_declared)) = all[table].columns[column].parent else { continue };
-            if all[parent].columns[theirs].role != Role::Own {
-                let layout = &mut all[table];
-                layout.columns[column].parent = None;
-                if is_declared && layout.columns[column].role == Role::Own {
-                    (layout.columns[column].role, layout.columns[column].is_fixed) =
-                        (Role::Referred(layout.tuples.len(), theirs), true);
-                    layout.tuples.push(Tuple {
-                        reference: usize::MAX,
-                        parent,
-                        driver: column,
-                        shared: Vec::new(),
-                    });
-                }
-            }
-            all[parent].columns[theirs].is_fixed = true;
-        }
-        for (column, plan) in all[table].columns.clone().into_iter().enumerate() {
-            if let Role::Referred(tuple, theirs) = plan.role {
-                let Tuple { parent, shared, .. } = all[table].tuples[tuple].clone();
-                shared
-                    .iter()
-                    .map(|it| it.1)
-                    .chain([theirs])
-                    .for_each(|at| all[parent].columns[at].is_fixed = true);
-                all[table].columns[column].is_fixed = true;
-            }
-        }
-    }
+    (0..all.len()).for_each(|table| hold_parents(&mut all, table));
     all
 }
 
+/// What is pointed at has to stay put. A column whose rank does not decide it can only be reached by its row.
+fn hold_parents(all: &mut [Layout], table: usize) {
+    let mut held = Vec::new();
+    for column in 0..all[table].columns.len() {
+        let Some((parent, theirs, is_declared)) = all[table].columns[column].parent else { continue };
+        held.push((parent, theirs));
+        if all[parent].columns[theirs].role != Role::Own {
+            let Layout { columns, tuples, .. } = &mut all[table];
+            columns[column].parent = None;
+            if is_declared && columns[column].role == Role::Own {
+                let tuple = tuples.iter().position(|it| it.driver == column).unwrap_or(tuples.len());
+                columns[column].role = Role::Referred(tuple, theirs);
+                tuples.extend((tuple == tuples.len()).then_some(Tuple {
+                    reference: None,
+                    parent,
+                    driver: column,
+                    shared: Vec::new(),
+                }));
+            }
+        }
+    }
+    for (column, plan) in all[table].columns.iter().enumerate() {
+        if let Role::Referred(tuple, theirs) = plan.role {
+            let Tuple { parent, driver, shared, .. } = &all[table].tuples[tuple];
+            held.extend([(table, column), (table, *driver), (*parent, theirs)]);
+            held.extend(shared.iter().flat_map(|(own, theirs)| [(table, *own), (*parent, *theirs)]));
+        }
+    }
+    for (table, column) in held {
+        (all[table].columns[column].is_fixed, all[table].columns[column].is_shared) = (true, true);
+    }
+}
+
 impl Layout {
-    fn refer(&mut self, table: &TableShape, reference: usize, parent: usize, pairs: Vec<(usize, usize)>) {
-        let is_open = |(own, _): &(usize, usize)| {
-            self.columns[*own].role == Role::Own && self.columns[*own].parent.is_none()
+    fn refer(
+        &mut self,
+        table: &TableShape,
+        at: usize,
+        (parent, theirs): (usize, &TableShape),
+        pairs: Vec<(usize, usize)>,
+    ) {
+        let is_open = |(own, its): &(usize, usize)| {
+            self.columns[*own].role == Role::Own
+                && self.columns[*own].parent.is_none()
+                && (theirs.name != table.name || own != its)
         };
-        let (open, shared): (Vec<_>, Vec<_>) = pairs.iter().copied().partition(is_open);
-        match (&pairs[..], open.iter().max_by_key(|(own, _)| table.columns[*own].values.distinct() as u64)) {
-            (_, None) => {}
-            ([(own, theirs)], _) => {
-                self.columns[*own].parent = Some((parent, *theirs, table.references[reference].is_declared))
+        let (reference, (open, shared)) =
+            (&table.references[at], pairs.iter().copied().partition::<Vec<_>, _>(is_open));
+        let is_key = |its: usize| {
+            theirs
+                .keys
+                .iter()
+                .any(|key| key.predicate.is_none() && key.columns == [theirs.columns[its].name.clone()])
+        };
+        let merit =
+            |(own, its): &(usize, usize)| (is_key(*its), table.columns[*own].values.distinct() as u64);
+        let Some((driver, key)) = open.iter().copied().max_by_key(merit) else { return };
+        // A parent that is found by its row cannot be the one that a literal names.
+        let is_named = !table.columns[driver].values.literals().is_empty();
+        if pairs.len() == 1 {
+            self.columns[driver].parent = Some((parent, key, reference.is_declared));
+        } else if reference.is_declared || is_key(key) && (shared.is_empty() || !is_named) {
+            open.iter()
+                .for_each(|(own, its)| self.columns[*own].role = Role::Referred(self.tuples.len(), *its));
+            if shared.is_empty() && is_key(key) {
+                (self.columns[driver].role, self.columns[driver].parent) =
+                    (Role::Own, Some((parent, key, true)));
             }
-            (_, Some((driver, _))) => {
-                open.iter().for_each(|(own, theirs)| {
-                    self.columns[*own].role = Role::Referred(self.tuples.len(), *theirs)
-                });
-                self.tuples.push(Tuple { reference, parent, driver: *driver, shared });
-            }
+            self.tuples.push(Tuple { reference: Some(at), parent, driver, shared });
         }
     }
 
@@ -161,8 +184,8 @@ impl Layout {
         }
         let shape = |at: usize| &table.columns[at];
         let distinct = |at: usize| match self.columns[at].role {
-            Role::Referred(tuple, _) => {
-                table.rows / table.references[self.tuples[tuple].reference].fan_out.max(1.0)
+            Role::Referred(tuple, _) if let Some(at) = self.tuples[tuple].reference => {
+                table.rows / table.references[at].fan_out.max(1.0)
             }
             _ => shape(at).values.distinct(),
         };

@@ -1,6 +1,5 @@
 //! Finding out from the server which generated values satisfy a condition, and how to make others do so.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use afs_core::{QueryExecutor, Result, quote_ident, quote_literal};
@@ -12,6 +11,7 @@ use super::marker::{Marker, candidates};
 use super::order::hash;
 use super::rules::Test;
 use super::{Generator, Row};
+use crate::literal::columns_in;
 use crate::observe::is_its_own_fault;
 use crate::{Condition, Form};
 
@@ -26,8 +26,8 @@ const MIXED: f64 = 0.2;
 /// The values of a condition's columns in one row.
 type Probe = Vec<Option<String>>;
 
-pub(super) struct Learner<'a> {
-    pub generator: &'a Generator<'a>,
+pub(super) struct Learner<'a, 's> {
+    pub generator: &'a mut Generator<'s>,
     pub session: &'a dyn QueryExecutor,
     pub table: usize,
     pub markers: Vec<(usize, Marker)>,
@@ -35,11 +35,7 @@ pub(super) struct Learner<'a> {
     pub missed: Vec<String>,
 }
 
-pub(super) fn columns_in(sql: &str) -> BTreeSet<String> {
-    printed::term(sql).columns.into_iter().map(|column| column.name).collect()
-}
-
-impl Learner<'_> {
+impl Learner<'_, '_> {
     /// Whether it is true for each. `None` where it fails for one.
     async fn ask(&self, condition: &str, columns: &[usize], probes: &[Probe]) -> Result<Option<Vec<bool>>> {
         let shapes = &self.generator.shapes[self.table].columns;
@@ -70,7 +66,7 @@ impl Learner<'_> {
         columns.iter().map(value).collect()
     }
 
-    pub async fn learn(&mut self, condition: &Condition) -> Result<Option<Test>> {
+    pub async fn learn(&mut self, condition: &Condition, is_constraint: bool) -> Result<Option<Test>> {
         let (shape, table) = (&self.generator.shapes[self.table], &self.generator.tables[self.table]);
         let Some(columns) = shape.positions(&Vec::from_iter(columns_in(&condition.sql))) else {
             return Ok(None);
@@ -104,13 +100,23 @@ impl Learner<'_> {
         let is_all = condition.share
             >= 1.0 - columns.iter().map(|at| shape.columns[*at].nulls.share()).sum::<f64>() - 1e-3;
         if want > NEAR * have || !usual && is_all && present.contains(&false) {
-            if let Some(test) = self.marker(&condition.sql, &columns, &rows, !usual).await? {
-                return Ok(Some(test));
+            let is_always = is_constraint && is_all && !usual;
+            match self.marker(&condition.sql, &columns, &rows, !usual, is_always).await? {
+                Some((column, marker)) if is_always => {
+                    self.generator.tables[self.table].domains[column].markers.push(marker);
+                    return Ok(None);
+                }
+                Some((column, marker)) => {
+                    self.markers.push((column, marker));
+                    return Ok(Some(Test::Marked { column, marker: self.markers.len() - 1, holds: !usual }));
+                }
+                None => {}
             }
         } else if have <= NEAR * want + 2.0 / PROBES.0 as f64 {
             return Ok(None);
         }
-        self.missed.push(condition.sql.clone());
+        // The rows that break a constraint are counted as they are loaded.
+        self.missed.extend((!is_constraint).then(|| condition.sql.clone()));
         Ok(None)
     }
 
@@ -179,17 +185,25 @@ impl Learner<'_> {
         Ok(is_decided.then_some(Test::Bins { column, holds, of_null }))
     }
 
-    /// The first change to one of the columns after which the condition is `wanted`.
+    /// The first change to one of the columns after which the condition is `wanted`. A key that another table has
+    /// too can only be changed if it `is_always` so.
     async fn marker(
-        &mut self,
+        &self,
         condition: &str,
         columns: &[usize],
         rows: &[Row],
         wanted: bool,
-    ) -> Result<Option<Test>> {
+        is_always: bool,
+    ) -> Result<Option<(usize, Marker)>> {
         let (shape, table) = (&self.generator.shapes[self.table], &self.generator.tables[self.table]);
         let mut choices = columns.to_vec();
-        choices.retain(|at| table.layout.columns[*at].parent.is_none() && table.domains[*at].distinct > 0);
+        choices.retain(|at| {
+            let plan = table.layout.columns[*at];
+            plan.parent.is_none()
+                && !matches!(plan.role, Role::Referred(..))
+                && (is_always || !plan.is_shared)
+                && table.domains[*at].distinct > 0
+        });
         choices.sort_by_key(|at| std::cmp::Reverse(table.domains[*at].distinct));
         for column in choices.into_iter().filter(|_| self.markers.len() < u128::BITS as usize) {
             for marker in candidates(condition, &shape.columns[column].values.form) {
@@ -206,8 +220,7 @@ impl Learner<'_> {
                 if found.contains(&wanted)
                     && found.iter().zip(&probes).all(|(it, probe)| *it == wanted || !is_open(probe))
                 {
-                    self.markers.extend(tried);
-                    return Ok(Some(Test::Marked { column, marker: self.markers.len() - 1, holds: wanted }));
+                    return Ok(tried.into_iter().next());
                 }
             }
         }

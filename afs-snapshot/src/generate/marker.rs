@@ -39,13 +39,13 @@ pub(super) fn candidates(condition: &str, form: &Form) -> Vec<Marker> {
                 let phrase = Vec::from_iter(words(literal)).join(" ");
                 let around = [
                     (like_match(start, ""), like_match(end, " ")),
-                    (String::new(), format!(" {phrase}")),
+                    (String::new(), format!(" {phrase} ")),
                     (String::new(), literal.clone()),
                     (String::new(), format!("{literal}a")),
                 ];
                 markers.extend(around.map(|(before, after)| Marker::Around(before, after)));
                 markers.extend(
-                    words(literal).take(1).map(|word| Marker::Around(String::new(), format!(" {word}"))),
+                    words(literal).take(1).map(|word| Marker::Around(String::new(), format!(" {word} "))),
                 );
                 let regex = Regex::new(literal).filter(|_| literal.contains(['[', '\\', '^', '|', '(', '.']));
                 markers.extend(
@@ -121,19 +121,46 @@ fn merge(document: &mut Value, part: &Value) {
     }
 }
 
+/// Changes the value that begins at `start`. Its first `room.0` bytes keep it apart from others, and it may have
+/// `room.1` characters.
+pub(super) fn mark<'m>(
+    markers: impl Iterator<Item = &'m Marker> + Clone,
+    text: &mut String,
+    start: usize,
+    room: (usize, usize),
+    salt: u64,
+) {
+    if markers.clone().next().is_none() {
+        return;
+    }
+    // Its length stays, and no marker takes another's place.
+    let length = |marker: &Marker| {
+        if let Marker::Around(before, after) = marker { before.len() + after.len() } else { 0 }
+    };
+    let added: usize = markers.clone().map(length).sum();
+    if added > 0 {
+        let kept = (text.len() - start).saturating_sub(added).max(room.0).min(room.1.saturating_sub(added));
+        text.truncate(text.floor_char_boundary(start + kept));
+    }
+    // What has to stand at an end goes on last.
+    let is_inner = |marker: &&Marker| !matches!(marker, Marker::Around(_, after) if !after.ends_with(' '));
+    markers
+        .clone()
+        .filter(is_inner)
+        .chain(markers.filter(|it| !is_inner(it)))
+        .for_each(|marker| marker.apply(text, start, salt));
+    if let Some((end, _)) = text[start..].char_indices().nth(room.1) {
+        text.truncate(start + end);
+    }
+}
+
 impl Marker {
-    /// Changes the value that begins at `start`. Its first `room.0` bytes keep it apart from others, and it may have
-    /// `room.1` characters.
-    pub fn apply(&self, text: &mut String, start: usize, room: (usize, usize), salt: u64) {
+    fn apply(&self, text: &mut String, start: usize, salt: u64) {
         let value = text.split_off(start);
         match self {
             Self::Whole(whole) => text.push_str(whole),
             Self::Matching(regex, slack) => text.push_str(&example(regex, *slack, salt)),
-            Self::Around(before, after) => {
-                let added = before.len() + after.len();
-                let kept = value.len().saturating_sub(added).max(room.0).min(room.1.saturating_sub(added));
-                text.extend([before, &value[..value.floor_char_boundary(kept)], after]);
-            }
+            Self::Around(before, after) => text.extend([before, &*value, after]),
             Self::Elements(more) => {
                 let rest = value.strip_prefix('{').unwrap_or("}");
                 text.extend(["{", more, if rest == "}" || more.is_empty() { "" } else { "," }, rest]);
@@ -143,9 +170,6 @@ impl Marker {
                 merge(&mut document, part);
                 text.push_str(&document.to_string());
             }
-        }
-        if let Some((end, _)) = text[start..].char_indices().nth(room.1) {
-            text.truncate(start + end);
         }
     }
 }

@@ -17,12 +17,12 @@ use afs_core::{Error, QueryExecutor, Result, units};
 
 use self::domain::{Domain, Draw, Needs, shrink};
 use self::keys::{Layout, Role};
-use self::learn::{Learner, columns_in};
+use self::learn::Learner;
 use self::marker::Marker;
 use self::order::{hash, salt};
 use self::rules::Rule;
-use crate::literal::scalars;
-use crate::{Form, Part, Snapshot, TableShape, Values};
+use crate::literal::{columns_in, scalars};
+use crate::{Axis, Conditions, Form, Snapshot, TableShape, Values};
 
 /// What every row takes beside its values, and every table when it is empty.
 const OVERHEAD: (f64, f64) = (28.0, 8192.0);
@@ -141,27 +141,24 @@ impl Builder<'_> {
             Vec::from_iter(sought.iter().flat_map(|literal| marker::words(literal)).map(str::to_owned));
         let mut values = Cow::Borrowed(&own.values);
         if let Role::Referred(tuple, _) = plan.role
-            && let Some(reference) = shape.references.get(layout.tuples[tuple].reference)
+            && let Some(reference) = layout.tuples[tuple].reference.map(|at| &shape.references[at])
         {
             values = Cow::Owned(Values { form: Form::Uuid, cells: reference.keys.clone() });
         }
-        let is_orphan = |it: &&crate::Reference| {
-            it.is_declared
-                && it.columns == [own.name.clone()]
-                && plan.role == Role::Own
-                && plan.parent.is_none()
-        };
-        let points_nowhere = own.nulls.share() > 0.0
-            && shape.references.iter().filter(is_orphan).any(|it| it.table != shape.name);
         let needs = Needs {
             rows: self.rows[table],
             scale: (self.rows[table] as f64 / shape.rows).min(1.0),
-            nulls: if points_nowhere { Part::Spread(1.0) } else { own.nulls },
+            nulls: own.nulls,
             order: own.order,
             salt: salt(salt(0, &shape.name.to_string()), &own.name),
             is_unique: plan.is_unique,
             is_fixed: plan.is_fixed,
             least_distinct: plan.least_distinct,
+            ceiling: match (&own.values.form, &*own.type_name) {
+                (_, "smallint") => i16::MAX.into(),
+                (Form::Ordered(Axis::Number(0)), "integer" | "bigint") => i32::MAX.into(),
+                _ => 0,
+            },
             shift: if own.follows_clock { self.shift } else { 0 },
             avoided: &avoided,
             parent: plan
@@ -204,19 +201,24 @@ impl<'a> Generator<'a> {
     pub async fn learn(&mut self, table: usize, session: &dyn QueryExecutor) -> Result<Vec<String>> {
         let mut sets =
             Vec::from_iter(self.shapes[table].conditions.iter().filter(|_| self.tables[table].rows > 0));
-        // Constraints have the last word, and one may undo another's.
-        sets.sort_by_key(|set| set.is_constraint);
+        // The rarer what a statement picks, the less of it another's rule may undo. Constraints have the last word, and
+        // one may undo another's.
+        let rarest = |set: &Conditions| set.together.values().copied().fold(1.0, f64::min);
+        sets.sort_by(|a, b| a.is_constraint.cmp(&b.is_constraint).then(rarest(b).total_cmp(&rarest(a))));
         let first = sets.partition_point(|set| !set.is_constraint);
         sets.extend_from_within(first..sets.len().saturating_sub(1).max(first));
         let mut learner =
             Learner { generator: self, session, table, markers: Vec::new(), missed: Vec::new() };
         let mut tests = HashMap::new();
-        for condition in sets.iter().flat_map(|set| &set.each) {
-            if !tests.contains_key(&condition.sql) {
-                tests.insert(&condition.sql, learner.learn(condition).await?);
+        for set in sets.iter().rev() {
+            for condition in &set.each {
+                if !tests.contains_key(&condition.sql) {
+                    tests.insert(&condition.sql, learner.learn(condition, set.is_constraint).await?);
+                }
             }
         }
-        let (Learner { markers, missed, .. }, own) = (learner, &self.tables[table]);
+        let Learner { markers, missed, .. } = learner;
+        let own = &self.tables[table];
         let count = if sets.is_empty() {
             0
         } else {

@@ -36,39 +36,48 @@ pub(super) struct Order {
     staying: u64,
     moving: u64,
     is_reversed: bool,
-    salt: u64,
+    /// Odd factors, each with its inverse.
+    keys: [(u64, u64); 3],
 }
 
 impl Order {
     pub fn new(rows: u64, correlation: f64, salt: u64) -> Self {
         let staying = ((correlation.abs() * LANES as f64).round() as u64).min(LANES);
         let moving = rows / LANES * (LANES - staying) + (rows % LANES).saturating_sub(staying);
-        Self { rows, staying, moving, is_reversed: correlation < 0.0, salt }
+        // Each of Newton's steps doubles the bits that are right.
+        let inverse =
+            |key: u64| (0..5).fold(key, |it, _| it.wrapping_mul(2_u64.wrapping_sub(key.wrapping_mul(it))));
+        let keys = [0, 1, 2].map(|nth| hash(salt, nth) | 1).map(|key| (key, inverse(key)));
+        Self { rows, staying, moving, is_reversed: correlation < 0.0, keys }
     }
 
     pub fn rank(&self, row: u64) -> u64 {
-        let (lane, width) = (row % LANES, LANES - self.staying);
-        let rank = match lane.checked_sub(self.staying) {
-            Some(lane) => {
-                let other = self.shuffle(row / LANES * width + lane);
-                other / width * LANES + self.staying + other % width
-            }
-            None => row,
-        };
+        let rank = self.shuffle(row, false);
         if self.is_reversed { self.rows - 1 - rank } else { rank }
     }
 
+    pub fn row(&self, rank: u64) -> u64 {
+        self.shuffle(if self.is_reversed { self.rows - 1 - rank } else { rank }, true)
+    }
+
     /// Each step is one-to-one below a power of two, and is repeated until it lands among the moving rows.
-    fn shuffle(&self, mut number: u64) -> u64 {
-        let bits = self.moving.next_power_of_two().ilog2().max(2);
+    fn shuffle(&self, place: u64, backward: bool) -> u64 {
+        let Some(lane) = (place % LANES).checked_sub(self.staying) else { return place };
+        let (width, bits) = (LANES - self.staying, self.moving.next_power_of_two().ilog2().max(2));
+        let (mut number, mask) = (place / LANES * width + lane, (1 << bits) - 1);
+        let fold = |number: u64| number ^ number >> bits.div_ceil(2);
         loop {
-            for round in [0, 21, 42] {
-                let key = self.salt.rotate_left(round);
-                number = number.wrapping_add(key).wrapping_mul(key >> 7 | 1) & ((1 << bits) - 1);
-                number ^= number >> (bits / 2);
-            }
+            number = match backward {
+                false => self
+                    .keys
+                    .iter()
+                    .fold(number, |it, (key, _)| fold(it.wrapping_add(key >> 7).wrapping_mul(*key) & mask)),
+                true => self.keys.iter().rfold(number, |it, (key, inverse)| {
+                    fold(it).wrapping_mul(*inverse).wrapping_sub(key >> 7) & mask
+                }),
+            };
             if number < self.moving {
-                return number;
+                return number / width * LANES + self.staying + number % width;
             }
         }
     }
@@ -88,6 +97,7 @@ mod tests {
                     ranks.iter().zip(0..).map(|(rank, row)| (rank.abs_diff(row) as f64).powi(2)).sum();
                 let found = 1.0 - 6.0 * squares / (rows as f64).powi(3);
                 assert!(rows < 20_000 || (found - wanted).abs() < 0.03, "{found} for {wanted}");
+                assert!(ranks.iter().map(|rank| order.row(*rank)).eq(0..rows));
                 ranks.sort_unstable();
                 assert!(ranks.into_iter().eq(0..rows));
             }

@@ -40,7 +40,7 @@ impl Test {
                 .ordinal()
                 .map_or(*of_null, |ordinal| holds[table.domains[*column].bin(ordinal)]),
             Self::Order { low, high, is_strict } => {
-                let [low, high] = [low, high].map(|at| table.domains[*at].ticks(row.draws[*at]));
+                let [low, high] = [low, high].map(|at| table.domains[*at].place(row.draws[*at]));
                 low.zip(high).is_some_and(|(low, high)| low < high || low == high && !is_strict)
             }
             Self::Marked { column, marker, holds } => {
@@ -77,12 +77,10 @@ pub(super) struct Rule {
     tests: Vec<Test>,
     /// The tests that no row can be moved across.
     fixed: u32,
-    /// The combinations that the source has, each with the share of the rows that it lacks.
+    /// The combinations that the source has, each with the share of the rows that it lacks. No row keeps another.
     wanted: Vec<(u32, f64)>,
     /// For each that is too common, the share of its rows that move.
     moving: BTreeMap<u32, f64>,
-    /// Whether the rows of every other combination move.
-    is_strict: bool,
     /// The column of whose values one row at most has all tests hold, and the share of them that have one.
     once_per: Option<(usize, f64)>,
     order: Order,
@@ -126,8 +124,7 @@ impl Rule {
         });
         let fixed = tests.iter().zip(0..).map(|(test, at)| u32::from(test.is_fixed(table)) << at).sum();
         let (wanted, moving, order) = (Vec::new(), BTreeMap::new(), Order::new(table.rows, 0.0, salt));
-        let mut rule =
-            Self { tests, fixed, wanted, moving, is_strict: set.is_constraint, once_per, order, salt };
+        let mut rule = Self { tests, fixed, wanted, moving, once_per, order, salt };
 
         let mut found: BTreeMap<u32, f64> = BTreeMap::new();
         rows.iter().for_each(|row| {
@@ -152,8 +149,10 @@ impl Rule {
             rule.moving = found.iter().map(excess).filter(|(_, excess)| *excess > 0.0).collect();
         }
         // The one row that a key picks has to pass the other conditions as it did at the source.
-        rule.is_strict |= is_off || fixed != 0 && !shares.is_empty();
-        (rule.is_strict && !rule.tests.is_empty()).then_some(rule)
+        let has_strays = found.keys().any(|bits| !shares.contains_key(bits));
+        let is_movable = fixed != (1 << rule.tests.len()) - 1;
+        let is_needed = set.is_constraint || is_off || has_strays || fixed != 0;
+        (is_needed && is_movable).then_some(rule)
     }
 
     fn combination(&self, table: &Table, row: &Row) -> u32 {
@@ -196,7 +195,7 @@ impl Rule {
 
     fn force(&self, table: &Table, row: &mut Row, bits: u32) {
         let wants = |at: usize| bits >> at & 1 == 1;
-        let chance = hash(!self.salt, row.number);
+        let (chance, place) = (hash(!self.salt, row.number), row.number as f64 / table.rows as f64);
         // Bins come first, since the others build on the values.
         for (at, test) in self.tests.iter().enumerate() {
             let Test::Bins { column, .. } = test else { continue };
@@ -220,9 +219,9 @@ impl Rule {
                     .filter(|(at, bin)| !bin.ordinals.is_empty() && suits(Some(*at)))
                     .map(|it| it.1)
             };
-            let mut left = uniform(chance, at as u64) * bins().map(|bin| bin.share).sum::<f64>();
+            let mut left = uniform(chance, at as u64) * bins().map(|bin| bin.share_at(place)).sum::<f64>();
             let chosen = bins().find(|bin| {
-                left -= bin.share;
+                left -= bin.share_at(place);
                 left <= 0.0
             });
             match chosen {

@@ -11,8 +11,8 @@ use crate::{Axis, Form, Letters, Values};
 
 /// No value is longer, and no array, whatever a file says.
 const LONGEST: usize = 32 << 10;
-/// The text that values are cut from is this much longer than the longest.
-const FILLER: usize = 16 << 10;
+/// The text that values are cut from is this many times as long as a long one, within these bytes.
+const FILLER: (usize, usize, usize) = (64, 256, 16 << 10);
 /// Prose draws on this many words, of which the first are by far the commonest.
 const VOCABULARY: f64 = 2000.0;
 /// Letters are taken away to keep stand-ins from matching a pattern, while this many are left.
@@ -80,7 +80,7 @@ impl Text {
         let needed = distinct.max(1).ilog(base) + 1;
         let digits = (needed + u32::from(needed < lengths[0])).min(limit as u32).min(u64::MAX.ilog(base));
         let (mut filler, mut count) = (String::new(), 0);
-        while filler.len() < FILLER + (lengths[4] as usize).min(LONGEST) {
+        while filler.len() < (FILLER.0 * lengths[4] as usize).clamp(FILLER.1, FILLER.2) {
             count += 1;
             let word = if has_words { VOCABULARY.powf(uniform(needs.salt, count)) as u64 } else { count };
             let spelling =
@@ -108,12 +108,12 @@ impl Text {
         let whole =
             length(&self.lengths, uniform(salt, ordinal)).min(self.limit).max(spelled.len().div_ceil(times))
                 * times;
-        let start = (hash(!salt, ordinal) % FILLER as u64) as usize;
-        let mut missing = whole - spelled.len();
+        let (mut start, mut missing) =
+            ((hash(!salt, ordinal) % self.filler.len() as u64) as usize, whole - spelled.len());
         while missing > 0 {
             let part = &self.filler[start..(start + missing).min(self.filler.len())];
             text.push_str(part);
-            missing -= part.len();
+            (start, missing) = (0, missing - part.len());
         }
         // Checks often refuse a space at the end.
         if text.ends_with(' ') {
@@ -181,8 +181,9 @@ impl Writer {
         Self { salt: hash(needs.salt, 0), kind }
     }
 
-    pub fn is_text(&self) -> bool {
-        matches!(self.kind, Kind::Text(_))
+    /// Whether JSON has its values in quotes.
+    pub fn is_string(&self) -> bool {
+        matches!(self.kind, Kind::Text(_) | Kind::Uuid(_) | Kind::Matching(_))
     }
 
     /// How many different values it can write.
@@ -208,24 +209,25 @@ impl Writer {
         let pick = |domain: &Domain, nth: u64| {
             domain.quantile(uniform(hash(self.salt, nth), ordinal)).map(Draw::Value)
         };
+        let quote = (in_json && self.is_string()).then_some('"');
+        text.extend(quote);
         match &self.kind {
             Kind::Nothing => text.push_str("null"),
-            Kind::Text(words) => {
-                text.extend(in_json.then_some('"'));
-                words.write(ordinal, self.salt, 1, text);
-                text.extend(in_json.then_some('"'));
-            }
+            Kind::Text(words) => words.write(ordinal, self.salt, 1, text),
             Kind::Bytes(digits) => {
                 text.push_str("\\x");
                 digits.write(ordinal, self.salt, 2, text);
             }
             Kind::Uuid(stride) => {
                 let jitter = hash(self.salt, ordinal);
+                let (high, low) =
+                    (ordinal.wrapping_mul(*stride).wrapping_add(jitter % stride), hash(jitter, 0));
+                let (first, second, third) = (high >> 32, high as u32 >> 16, high as u16);
                 let _ = write!(
                     text,
-                    "{:016x}{:016x}",
-                    ordinal.wrapping_mul(*stride).wrapping_add(jitter % stride),
-                    hash(jitter, 0)
+                    "{first:08x}-{second:04x}-{third:04x}-{:04x}-{:012x}",
+                    low >> 48,
+                    low << 16 >> 16
                 );
             }
             Kind::Range(axis) => {
@@ -271,6 +273,7 @@ impl Writer {
                 text.push('}');
             }
         }
+        text.extend(quote);
     }
 }
 

@@ -1,9 +1,10 @@
 //! Counting sampled values into cells.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::rounded;
 use crate::axis::{DAY, HOUR};
+use crate::literal::COMMONPLACE;
 use crate::{Axis, Cell, Form, Part, Values};
 
 /// About this many cells cover a column, beside those that literals cut.
@@ -198,6 +199,8 @@ impl Tally<'_> {
                 .filter_map(|literal| axis.parse(literal))
                 .filter(|it| (-limit..limit).contains(it)),
         );
+        // A stand-in of zero would be divided by, or break a check that the real values pass.
+        let is_zero = |it: &i64| *it == 0 && matches!(axis, Axis::Number(_));
         let mut exact = BTreeSet::from_iter(points.iter().flat_map(|point| [*point, point + 1]));
         // A day or a month that is named may be meant whole.
         for day in points.iter().filter(|_| axis.day().is_some() && !self.keeps_values) {
@@ -209,7 +212,7 @@ impl Tally<'_> {
             .flat_map(|age| [self.now - age, self.now + age])
             .filter_map(|time| axis.of_time(time));
         let cuts = BTreeSet::from_iter(
-            ages.chain([-limit, 0, limit])
+            ages.chain([-limit, 0, 1, limit])
                 .chain(exact.iter().copied())
                 .filter(|it| (-limit..=limit).contains(it)),
         );
@@ -223,7 +226,9 @@ impl Tally<'_> {
                 ..census.cell(members)
             };
             let inside = Vec::from_iter(ticks.range(start..end));
-            if points.contains(start) {
+            if is_zero(start) && !points.contains(start) {
+                cells.extend(ticks.get(start).map(|places| census.literal("0".to_owned(), Some(places))));
+            } else if points.contains(start) {
                 cells.push(census.literal(axis.print(*start), ticks.get(start)));
             } else if inside.len() < FEWEST_VALUES && is_exact {
                 cells.push(cell(*start, *end, &Vec::from_iter(inside.iter().map(|it| it.1))));
@@ -245,8 +250,11 @@ impl Tally<'_> {
             }
         }
         // Infinity and its like are the type's own words.
-        let words = HashSet::from(["infinity", "-infinity", "Infinity", "-Infinity", "NaN"]);
-        let others = groups(values.iter().map(|value| value.filter(|value| words.contains(value))));
+        let others = groups(
+            values
+                .iter()
+                .map(|value| value.filter(|it| COMMONPLACE.contains(it) && axis.parse(it).is_none())),
+        );
         cells.extend(others.iter().map(|(value, places)| census.literal((*value).to_owned(), Some(places))));
         (Values { form: Form::Ordered(axis), cells }, order(&ticks))
     }

@@ -7,7 +7,7 @@ use afs_sql::printed::{self, Term, Test};
 use afs_sql::{Piece, pieces};
 
 use super::Observer;
-use crate::literal::{literals, scalars};
+use crate::literal::{columns_in, literals, scalars};
 use crate::{Condition, Conditions, Reference};
 
 /// Each set of conditions costs a scan of the sample. The costliest statements come first.
@@ -42,6 +42,26 @@ fn leaves(sql: &str) -> Vec<printed::Condition> {
             _ => found.push(condition),
         }
     }
+    found
+}
+
+/// The comparisons of one column with literals inside a condition on several, as in `(a = 1) = (b IS NULL)` or a `CASE`.
+fn inner_leaves(condition: &printed::Condition) -> Vec<printed::Condition> {
+    let (sql, mut at, mut open, mut found) = (&condition.whole.sql, 0, Vec::new(), Vec::new());
+    let has_several = columns_in(sql).len() > 1;
+    for (_, text) in pieces(sql).filter(|_| has_several) {
+        open.extend((text == "(").then_some(at));
+        at += text.len();
+        found.extend(
+            open.pop_if(|_| text == ")")
+                .map(|start| printed::conditions(&sql[start..at]))
+                .unwrap_or_default(),
+        );
+    }
+    found.retain(|it| {
+        let compares = matches!(&it.test, Test::Compare { operator, .. } if operator.contains(['=', '<', '>']) && operator != "->" && operator != "->>");
+        compares && it.whole.columns.len() == 1 && it.whole.has_literal
+    });
     found
 }
 
@@ -84,12 +104,12 @@ impl Observer<'_> {
         });
         for (name, sql) in domains.chain(table.checks.clone()) {
             let mut found = leaves(&ungenerated(&sql, table));
-            // A check lets NULL pass, and some count NULLs.
-            let names = BTreeSet::from_iter(
-                found.iter().flat_map(|it| it.whole.columns.iter().map(|it| it.name.clone())),
-            );
-            for column in names.iter().filter_map(|name| table.column(name)).filter(|it| !it.not_null) {
-                found.extend(leaves(&format!("{} IS NULL", quote_ident(&column.name))));
+            found.extend(Vec::from_iter(found.iter().flat_map(inner_leaves)));
+            // A check lets NULL pass, and some count NULLs or compare flags.
+            for column in columns_in(&ungenerated(&sql, table)).iter().filter_map(|name| table.column(name)) {
+                let name = quote_ident(&column.name);
+                found.extend(leaves(&format!("{name} IS NULL")).into_iter().filter(|_| !column.not_null));
+                found.extend(leaves(&name).into_iter().filter(|_| column.category == TypeCategory::Boolean));
             }
             self.note(
                 table,
@@ -167,6 +187,9 @@ impl Observer<'_> {
             if let Some(column) = only.filter(|it| is_bare || super::forms::is_ordered(it.category)) {
                 let values = scalars(sql).into_iter().take(if is_sought { MOST_LISTED } else { usize::MAX });
                 self.note_literals(table, &column.name, values.collect(), is_sought);
+            }
+            if let Some(flag) = only.filter(|it| it.category == TypeCategory::Boolean) {
+                self.note_literals(table, &flag.name, vec!["false".into(), "true".into()], is_sought);
             }
             set.each.push(Condition { sql: sql.clone(), share: 0.0 });
         }

@@ -58,6 +58,16 @@ fn modifiers(type_name: &str) -> Vec<u32> {
 
 fn text(values: &[Option<&str>], limit: Option<u32>) -> Form {
     let all = || values.iter().flatten();
+    // Text that is cast has to read as what it is cast to.
+    let is_all = |is: fn(&str) -> bool| all().next().is_some() && all().all(|it| is(it));
+    if is_all(|it| it.len() == 36 && it.split('-').map(str::len).eq([8, 4, 4, 4, 12])) {
+        return Form::Uuid;
+    } else if is_all(|it| it.len() >= 10 && Axis::Date.parse(it).is_some()) {
+        let time = if is_all(|it| it.len() >= 19) { r"T1\d:[0-5]\d:[0-5]\d" } else { "" };
+        return Form::Matching(format!(r"20[12]\d-0[1-9]-[12][0-8]{time}"));
+    } else if is_all(|it| it.len() >= 4 && it.contains('.') && it.parse::<f64>().is_ok()) {
+        return Form::Matching(r"[1-9]\.\d\d".to_owned());
+    }
     let letters = if all().all(|it| it.bytes().all(|byte| byte.is_ascii_digit())) {
         Letters::Digits
     } else if 2 * all().filter(|it| it.contains(' ')).count() > all().count() {

@@ -5,6 +5,7 @@
 mod cells;
 mod conditions;
 mod forms;
+mod references;
 mod sample;
 mod table;
 
@@ -15,7 +16,7 @@ use serde::Deserialize;
 
 use self::conditions::Wanted;
 use crate::TableShape;
-use crate::literal::{elements, literals};
+use crate::literal::{COMMONPLACE, elements, literals};
 
 /// How a table is stored, with its partitions.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -50,7 +51,7 @@ pub struct Observer<'a> {
 impl<'a> Observer<'a> {
     /// For all of a database's tables, as of `now`.
     pub fn new(catalog: &'a Catalog, now: jiff::Timestamp) -> Self {
-        let known = ["", "infinity", "-infinity", "Infinity", "-Infinity", "NaN"].map(str::to_owned).into();
+        let known = COMMONPLACE.map(str::to_owned).into();
         let mut observer = Self {
             catalog,
             known,

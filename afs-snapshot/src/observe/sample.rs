@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use afs_core::{
-    Call, Column, QueryExecutor, Result, Rows, Statement, StatementKind, Table, TableKind, quote_ident,
+    Call, Column, QueryExecutor, Result, Rows, Statement, StatementKind, Table, TableKind, TableName,
+    quote_ident,
 };
 
 use super::{Storage, is_its_own_fault, rounded};
@@ -22,6 +23,8 @@ const FEW: f64 = 25.0;
 /// For that, a table of up to 100 MB is read whole, once. A larger one is asked where an index keeps the planner's
 /// cost below this, and this many times.
 const EXACT: (f64, f64, usize) = (12_800.0, 5000.0, 300);
+/// The rows that are followed to their parents.
+const FOLLOWED: usize = 200;
 /// The rarest combinations beyond these are left out.
 const MOST_COMBINATIONS: usize = 128;
 const LIMIT: Duration = Duration::from_secs(60);
@@ -36,6 +39,8 @@ pub(super) struct Sampler<'a> {
     session: &'a dyn QueryExecutor,
     /// The table, without its heirs.
     table: String,
+    /// A seed would pick the same pages of every partition.
+    seed: &'static str,
     pages: f64,
     /// The share of the pages that is read.
     share: f64,
@@ -49,16 +54,17 @@ fn number(value: &Option<String>) -> f64 {
 
 impl<'a> Sampler<'a> {
     pub async fn new(session: &'a dyn QueryExecutor, table: &Table, storage: &Storage) -> Result<Self> {
-        let only = if table.kind == TableKind::Partitioned { "" } else { "ONLY " };
+        let (only, seed) =
+            if table.kind == TableKind::Partitioned { ("", "") } else { ("ONLY ", "REPEATABLE (0)") };
         let (table, share) = (format!("{only}{}", table.name), (PAGES / storage.pages).min(1.0));
-        let mut sampler = Self { session, table, pages: storage.pages, share, rows: 0.0 };
+        let mut sampler = Self { session, table, seed, pages: storage.pages, share, rows: 0.0 };
         let found = session.query(&format!("SELECT count(*) FROM {}", sampler.part(1.0)), LIMIT).await?;
         sampler.rows = if share < 1.0 { rounded(number(&found[0][0]) / share) } else { number(&found[0][0]) };
         Ok(sampler)
     }
 
     fn part(&self, of_sample: f64) -> String {
-        format!("{} TABLESAMPLE SYSTEM ({}) REPEATABLE (0)", self.table, 100.0 * self.share * of_sample)
+        format!("{} TABLESAMPLE SYSTEM ({}) {}", self.table, 100.0 * self.share * of_sample, self.seed)
     }
 
     /// Some rows as text, in their physical order. `bytes` is the table's size.
@@ -81,6 +87,17 @@ impl<'a> Sampler<'a> {
             Err(error) if is_its_own_fault(&error) => Ok(None),
             rows => rows.map(Some),
         }
+    }
+
+    /// Whether some rows all have the same `shared` column as the parents that their `keys` lead to.
+    pub async fn agrees(&self, parent: &TableName, keys: [&str; 2], shared: &str) -> Result<bool> {
+        let ([own, theirs], sample) = (keys, self.part(1.0));
+        let sql = format!(
+            "SELECT bool_and(c.shared IS NOT DISTINCT FROM p.{shared}) AND count(DISTINCT c.shared) > 1 FROM {parent} p JOIN (
+                 SELECT {own}, {shared} FROM {sample} WHERE {own} IS NOT NULL ORDER BY hashtid(ctid) LIMIT {FOLLOWED}
+             ) c (key, shared) ON p.{theirs} = c.key"
+        );
+        Ok(self.ask(&sql, PATIENCE.0).await?.is_some_and(|found| found[0][0].as_deref() == Some("t")))
     }
 
     /// Whether a share that was seen among `sampled` rows is worth [`asking for`](Self::shares).

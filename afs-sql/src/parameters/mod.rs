@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use afs_core::{FunctionBody, Result, TableName, quote_literal};
 
 pub use self::literals::{Literals, carry_over, without_values};
-pub use self::updates::{idle_update, pending_change};
+pub use self::updates::{as_read, idle_update, pending_change};
 use crate::lexer::{TokenKind, tokenize};
 
 /// How a column's value bears on a parameter's.

@@ -1,8 +1,11 @@
-//! Other statements on the rows that an `UPDATE` finds.
+//! Other statements on the rows that a write finds.
+
+use std::ops::ControlFlow;
 
 use afs_core::Engine;
 use sqlparser::ast::{
-    AssignmentTarget, Expr, Ident, Statement, TableFactor, Update, UpdateTableFromKind, Value,
+    AssignmentTarget, Expr, FromTable, Ident, Query, Statement, TableFactor, TableWithJoins, Update,
+    UpdateTableFromKind, Value, VisitorMut,
 };
 
 use crate::tree::uncast;
@@ -18,6 +21,48 @@ fn read(sql: &str) -> Option<(Update, Ident)> {
 fn column(table: &Ident, target: &AssignmentTarget) -> Option<Expr> {
     let AssignmentTarget::ColumnName(column) = target else { return None };
     Some(Expr::CompoundIdentifier(vec![table.clone(), column.0.first()?.as_ident()?.clone()]))
+}
+
+fn tables(update: &Update) -> impl Iterator<Item = &TableWithJoins> {
+    let others = update
+        .from
+        .iter()
+        .flat_map(|(UpdateTableFromKind::AfterSet(from) | UpdateTableFromKind::BeforeSet(from))| from);
+    [&update.table].into_iter().chain(others)
+}
+
+fn listed<'a>(tables: impl Iterator<Item = &'a TableWithJoins>) -> String {
+    Vec::from_iter(tables.map(ToString::to_string)).join(", ")
+}
+
+/// A query for the rows that a statement changes, locks or copies, which a role that may only read can plan.
+pub fn as_read(sql: &str) -> Option<String> {
+    let query = |from: String, selection: &Option<Expr>| {
+        format!(
+            "SELECT * FROM {from} WHERE {}",
+            selection.as_ref().map_or("true".to_owned(), ToString::to_string)
+        )
+    };
+    struct Unlock;
+    impl VisitorMut for Unlock {
+        type Break = ();
+        fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+            query.locks.clear();
+            ControlFlow::Continue(())
+        }
+    }
+    let mut statement = crate::parse(sql, Engine::PostgreSql).ok()?.pop()?;
+    let _ = crate::walk::edit(&mut statement, &mut Unlock);
+    match statement {
+        Statement::Update(update) => Some(query(listed(tables(&update)), &update.selection)),
+        Statement::Delete(delete) => {
+            let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+            Some(query(listed(from.iter().chain(delete.using.iter().flatten())), &delete.selection))
+        }
+        Statement::Insert(insert) => Some(insert.source?.to_string()),
+        Statement::Query(query) => Some(query.to_string()),
+        _ => None,
+    }
 }
 
 /// An `UPDATE` of the same rows that changes no value.
@@ -50,11 +95,7 @@ pub fn pending_change(sql: &str, params: &[Option<String>]) -> Option<String> {
         .into_iter()
         .filter_map(|it| Some(format!("{} IS DISTINCT FROM {}", column(&table, &it.target)?, it.value)))
         .reduce(|all, next| format!("{all} OR {next}"))?;
-    let others = update
-        .from
-        .iter()
-        .flat_map(|(UpdateTableFromKind::AfterSet(from) | UpdateTableFromKind::BeforeSet(from))| from);
-    let from = Vec::from_iter([&update.table].into_iter().chain(others).map(ToString::to_string)).join(", ");
+    let from = listed(tables(&update));
     let selection = update.selection.map_or("true".to_owned(), |it| it.to_string());
     Some(format!("SELECT 1 FROM {from} WHERE ({selection}) AND ({changes}) LIMIT 1"))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::pin;
+use std::time::Duration;
 
 use afs_core::{Application, Database, ErrorKind, Progress, Result, quote_ident, quote_literal, units};
 use afs_snapshot::{Generator, Snapshot, TableShape};
@@ -15,11 +16,13 @@ use super::server::OWNER;
 use crate::Postgres;
 use crate::error::failed;
 use crate::fork::copy::{compute, rows::OWNED_SEQUENCES};
-use crate::fork::link::Link;
+use crate::fork::link::{Link, text_array};
 use crate::fork::{disk, some_of};
 
 /// Rows are sent in pieces of about this size.
 const PIECE_BYTES: usize = 256 << 10;
+/// Enough to index many gigabytes.
+const LONGEST_STATEMENT: Duration = Duration::from_secs(3600);
 /// A table that keeps less of its rows is not filled, and one that keeps less than the second share is named.
 const KEPT: (f64, f64) = (0.25, 0.9);
 /// Stale statistics are taken this share of the rows early, so that they see none of the late ones.
@@ -36,6 +39,8 @@ const CHECKS: &str = "
 pub(super) struct Outcome {
     /// Each with the reason.
     pub unfilled: BTreeMap<String, String>,
+    /// The partitions of those, each with its table.
+    pub partitions: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 
@@ -110,11 +115,16 @@ pub(super) async fn fill(
 }
 
 impl Filler<'_> {
+    /// One statement that the file has written, or a part of. Returns the rows that it changed.
+    async fn execute(&self, sql: &str) -> Result<Result<u64>> {
+        let turn = self.link.turn();
+        complaint(turn.run(LONGEST_STATEMENT, turn.client().execute(sql, &[]).map_err(failed)).await)
+    }
+
     /// Runs one of the file's statements as the schema's owner.
     async fn define(&self, sql: &str) -> Result<Result<u64>> {
         self.link.run(&format!("SET ROLE {OWNER}")).await?;
-        let done =
-            complaint(self.link.attend(self.link.turn().client().execute(sql, &[]).map_err(failed)).await)?;
+        let done = self.execute(sql).await?;
         complaint(self.link.run("RESET ROLE").await).map(|_| done)
     }
 
@@ -220,6 +230,15 @@ impl Filler<'_> {
             }
             self.blame(sql, made);
         }
+        // A table that cannot be filled takes no other with it.
+        let is_void = |sql: &str| {
+            self.outcome.unfilled.keys().any(|table| sql.contains(&format!(" REFERENCES {table}(")))
+        };
+        let foreign = Vec::from_iter(
+            foreign
+                .into_iter()
+                .map(|sql| if is_void(sql) { format!("{sql} NOT VALID") } else { sql.clone() }),
+        );
         self.link.run("BEGIN").await?;
         let mut holds = true;
         for sql in &foreign {
@@ -228,7 +247,7 @@ impl Filler<'_> {
         self.link.run(if holds { "COMMIT" } else { "ROLLBACK" }).await?;
         if !holds {
             while self.delete_orphans().await? {}
-            for sql in foreign {
+            for sql in &foreign {
                 let made = self.define(sql).await?;
                 self.blame(sql, made);
             }
@@ -250,15 +269,14 @@ impl Filler<'_> {
 
     /// Says whether it deleted any.
     async fn delete(&mut self, at: usize, sql: &str) -> Result<bool> {
-        let deleted =
-            complaint(self.link.attend(self.link.turn().client().execute(sql, &[]).map_err(failed)).await)?
-                .unwrap_or(0);
+        let deleted = self.execute(sql).await?.unwrap_or(0);
         self.rows[at] = self.rows[at].saturating_sub(deleted);
         Ok(deleted > 0)
     }
 
     /// From the table that a statement failed on, which may be a partition.
     async fn delete_twins(&mut self, statement: &str) -> Result<()> {
+        let nulls_clash = statement.contains("NULLS NOT DISTINCT");
         for (at, table) in self.snapshot.tables.iter().enumerate() {
             if !statement.contains(&table.name.to_string()) && !self.is_partitioned(table).await? {
                 continue;
@@ -272,7 +290,7 @@ impl Filler<'_> {
                 let sql = format!(
                     "DELETE FROM {name} WHERE (tableoid, ctid) IN (SELECT own, place FROM (
                          SELECT tableoid, ctid, row_number() OVER (PARTITION BY {parts} ORDER BY ctid) FROM {name}
-                         WHERE ({covered}) AND ROW({parts}) IS NOT NULL) AS numbered (own, place, nth) WHERE nth > 1)"
+                         WHERE ({covered}) AND (ROW({parts}) IS NOT NULL OR {nulls_clash})) AS numbered (own, place, nth) WHERE nth > 1)"
                 );
                 self.delete(at, &sql).await?;
             }
@@ -283,18 +301,28 @@ impl Filler<'_> {
     async fn delete_orphans(&mut self) -> Result<bool> {
         let mut found = false;
         for (at, table) in self.snapshot.tables.iter().enumerate() {
-            for key in table.references.iter().filter(|key| key.is_declared) {
+            for key in &table.references {
+                if !key.is_declared || self.outcome.unfilled.contains_key(&key.table.to_string()) {
+                    continue;
+                }
                 let list = |alias: &str, names: &[String]| {
                     Vec::from_iter(names.iter().map(|name| format!("{alias}.{}", quote_ident(name))))
                         .join(", ")
                 };
                 let (own, theirs) = (list("c", &key.columns), list("p", &key.referenced));
-                let sql = format!(
-                    "DELETE FROM {} c WHERE ROW({own}) IS NOT NULL AND NOT EXISTS (SELECT FROM {} p WHERE ({theirs}) = ({own}))",
-                    self.alone(table).await?,
+                let (name, last) =
+                    (self.alone(table).await?, quote_ident(key.columns.last().map_or("", |it| it)));
+                let orphans = format!(
+                    "ROW({own}) IS NOT NULL AND NOT EXISTS (SELECT FROM {} p WHERE ({theirs}) = ({own}))",
                     key.table
                 );
-                found |= self.delete(at, &sql).await?;
+                if complaint(
+                    self.link.run(&format!("UPDATE {name} c SET {last} = NULL WHERE {orphans}")).await,
+                )?
+                .is_err()
+                {
+                    found |= self.delete(at, &format!("DELETE FROM {name} c WHERE {orphans}")).await?;
+                }
             }
         }
         Ok(found)
@@ -326,6 +354,13 @@ impl Filler<'_> {
         let _ =
             complaint(self.link.run(&self.link.column::<String>(OWNED_SEQUENCES).await?.join(";")).await)?;
 
+        let partitions = format!(
+            "SELECT json_build_array(format('%I.%I', nspname, relname), name) FROM unnest({}) AS name, pg_partition_tree(to_regclass(name)) \
+             JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace WHERE level > 0",
+            text_array(self.outcome.unfilled.keys())
+        );
+        self.outcome.partitions =
+            self.link.column::<(String, String)>(&partitions).await?.into_iter().collect();
         let warnings = &mut self.outcome.warnings;
         warnings.extend(
             (!thin.is_empty()).then(|| {
@@ -368,9 +403,14 @@ fn enforce(checks: &[String]) -> (String, String) {
             None => others.push(condition.whole),
         }
     }
-    others.retain(|term| term.columns.iter().all(|column| !computed.contains(column)));
-    (
-        assignments,
-        others.iter().fold("true".to_owned(), |all, term| format!("{all} AND ({}) IS NOT FALSE", term.sql)),
-    )
+    let (later, sooner): (Vec<_>, Vec<_>) =
+        others.iter().partition(|term| term.columns.iter().any(|it| computed.contains(it)));
+    let all = |terms: Vec<&printed::Term>| {
+        terms.iter().fold("true".to_owned(), |all, it| format!("{all} AND ({}) IS NOT FALSE", it.sql))
+    };
+    if !later.is_empty() {
+        assignments +=
+            &format!("IF NOT (SELECT {} FROM (SELECT NEW.*) t) THEN RETURN NULL; END IF;", all(later));
+    }
+    (assignments, all(sooner))
 }

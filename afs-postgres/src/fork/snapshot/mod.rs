@@ -144,6 +144,11 @@ impl Filled {
         &self.outcome.warnings
     }
 
+    /// Why a table or a partition could not be filled, where it could not.
+    pub fn unfilled(&self, table: &str) -> Option<&String> {
+        self.outcome.unfilled.get(self.outcome.partitions.get(table).map_or(table, |whole| whole))
+    }
+
     /// What its rows stand for, but for the plans.
     pub fn synthetic(&self) -> Synthetic {
         let (mut synthetic, snapshot) = (Synthetic::default(), self.snapshot());

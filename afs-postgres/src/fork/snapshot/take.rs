@@ -9,6 +9,7 @@ use crate::fork::copy::schema::{Schema, programs_for};
 use crate::fork::link::{Link, text_array};
 use crate::fork::survey::Survey;
 use crate::fork::{OWN_STORAGE, named_relations};
+use crate::session::give_way::{LOCK_NOT_AVAILABLE, Retries};
 
 const EXTENSIONS: &str = "SELECT json_build_array(extname, nspname) FROM pg_extension e JOIN pg_namespace n ON n.oid = extnamespace ORDER BY e.oid";
 
@@ -24,8 +25,22 @@ const LEFT_OUT: &[&str] = &[
     "ALTER EVENT TRIGGER ",
 ];
 
-/// Fills in the snapshot's server and schema, with the roles of its statements, and returns its tables' storage.
-pub async fn read_definitions(source: &Postgres, snapshot: &mut Snapshot) -> Result<Vec<Storage>> {
+/// Fills in the snapshot's server and schema, with the roles that are `named` too, and returns its tables' storage.
+pub async fn read_definitions(
+    source: &Postgres,
+    named: &[String],
+    snapshot: &mut Snapshot,
+) -> Result<Vec<Storage>> {
+    let mut retries = Retries::new();
+    loop {
+        match read(source, named, snapshot).await {
+            Err(error) if error.sqlstate() == Some(LOCK_NOT_AVAILABLE) => retries.pause().await?,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn read(source: &Postgres, named: &[String], snapshot: &mut Snapshot) -> Result<Vec<Storage>> {
     let link = Link::reading(source).await?;
     let (survey, server) = (Survey::through(&link).await?, &mut snapshot.server);
     server.extensions = link.column(EXTENSIONS).await?;
@@ -38,8 +53,7 @@ pub async fn read_definitions(source: &Postgres, snapshot: &mut Snapshot) -> Res
     server.capacity =
         capacity.into_iter().filter_map(|(name, size)| Some((name, size.parse().ok()?))).collect();
     server.settings = survey.settings.of_server(source.client_settings());
-    let named = text_array(snapshot.statements.iter().filter_map(|it| it.application.role.as_ref()));
-    server.roles = link.rows::<Role>(&roles(&named)).await?;
+    server.roles = link.rows::<Role>(&roles(&text_array(named))).await?;
     server.roles.iter_mut().for_each(|role| role.settings = survey.settings.of_role(&role.name));
 
     let relations = named_relations(None);
@@ -48,8 +62,11 @@ pub async fn read_definitions(source: &Postgres, snapshot: &mut Snapshot) -> Res
          WHERE relkind = 'm' AND relispopulated ORDER BY c.oid"
     );
     snapshot.schema.materialized_views = link.rows(&views).await?;
+    // Its locks go with the savepoint.
+    link.run("SAVEPOINT sizes").await?;
     let storage =
         link.rows(&format!("WITH user_relation AS ({relations})\n{}", include_str!("storage.sql"))).await?;
+    link.run("ROLLBACK TO sizes").await?;
     let mut dump = Schema::dump(programs_for(survey.major)?, &link, &[]).await?;
     link.run("ROLLBACK").await?;
     for (section, statements) in
@@ -59,7 +76,7 @@ pub async fn read_definitions(source: &Postgres, snapshot: &mut Snapshot) -> Res
         statements.extend(
             steps
                 .into_iter()
-                .map(|step| step.sql)
+                .map(|step| afs_sql::migration::without_passwords(&step.sql))
                 .filter(|sql| !LEFT_OUT.iter().any(|it| sql.starts_with(it))),
         );
     }
