@@ -219,6 +219,9 @@ pub struct Cell {
     /// The rows of each common value, or of the literal.
     #[serde(skip_serializing_if = "is_default")]
     pub common: Vec<Part>,
+    /// The share of the values together that are far commoner than the rest, and too many to list, and how many those are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub frequent: (f64, f64),
     /// The share of the other values together.
     #[serde(skip_serializing_if = "is_default")]
     pub rest: f64,
@@ -229,11 +232,13 @@ pub struct Cell {
 
 impl Cell {
     pub(crate) fn share(&self) -> f64 {
-        self.rest.clamp(0.0, 1.0) + self.common.iter().map(|part| part.share()).sum::<f64>()
+        self.rest.clamp(0.0, 1.0)
+            + self.frequent.0.clamp(0.0, 1.0)
+            + self.common.iter().map(|part| part.share()).sum::<f64>()
     }
 
     fn count(&self) -> f64 {
-        self.distinct.max(0.0) + self.common.len() as f64
+        self.distinct.max(0.0) + self.frequent.1.max(0.0) + self.common.len() as f64
     }
 }
 

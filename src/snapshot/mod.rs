@@ -57,7 +57,7 @@ impl SnapshotOptions {
 pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOptions) -> Result<Snapshot> {
     let (source, SnapshotOptions { application, progress, .. }) = (target.server("snapshot")?, options);
     let (mut snapshot, now) = (Snapshot::default(), jiff::Timestamp::now());
-    let now = now.round(jiff::Unit::Minute).unwrap_or(now);
+    let now = now.round(jiff::Unit::Second).unwrap_or(now);
     (snapshot.format_version, snapshot.command, snapshot.taken_at) =
         (FORMAT_VERSION, "snapshot".to_owned(), now.to_string());
     progress.step("Reading the workload");

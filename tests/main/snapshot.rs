@@ -170,7 +170,7 @@ async fn conditions_pick_what_they_did_at_the_source() {
         off.extend((!is_near(&found, &wanted, 1.6)).then(|| format!("{found} for {wanted}: {sql}")));
     }
     assert!(off.is_empty(), "{off:#?}");
-    let order = "SELECT min(id) FROM item WHERE state = 'new'";
+    let order = "SELECT avg(id) FROM item WHERE state = 'new'";
     assert!(is_near(&value(&source, order).await, &db.psql(order), 1.01));
 }
 

@@ -204,7 +204,9 @@ impl Domain {
             let (share, most) = (cell.share() * rows as f64, FEW_ROWS.max(2.0 * rows as f64 / (all * kept)));
             let is_picked = (cell.value.is_some() || cell.is_exact) && share > 0.0;
             let boost = if is_picked { ((share / kept).min(most) / share).max(1.0) } else { 1.0 };
-            let distinct = (cell.distinct * growth * boost).clamp(1.0, MOST_VALUES) as u64;
+            let [distinct, frequent] = [cell.distinct, cell.frequent.1]
+                .map(|it| (it * growth * boost).clamp(1.0, MOST_VALUES) as u64);
+            let frequent = (cell.frequent.0 > 0.0).then_some((Part::Spread(cell.frequent.0), frequent));
             let slices = if matches!(values.form, Form::Text { .. }) && distinct >= 4 * TEXT_BINS {
                 TEXT_BINS
             } else {
@@ -213,7 +215,7 @@ impl Domain {
             let rest = (0..slices)
                 .filter(|_| cell.rest > 0.0)
                 .map(|at| (Part::Spread(cell.rest / slices as f64), (distinct + at) / slices));
-            for (part, count) in cell.common.iter().map(|part| (*part, 1)).chain(rest) {
+            for (part, count) in cell.common.iter().map(|part| (*part, 1)).chain(frequent).chain(rest) {
                 let (real_share, share) = (part.share(), part.share() * boost);
                 match domain.bins.last_mut().filter(|_| left == 0) {
                     Some(last) => {

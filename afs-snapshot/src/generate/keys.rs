@@ -57,8 +57,12 @@ pub(super) struct Layout {
 /// The rows of a column's commonest value.
 fn longest_run(column: &ColumnShape, rows: f64) -> f64 {
     let cells = column.values.cells.iter();
-    let shares = cells
-        .flat_map(|cell| cell.common.iter().map(|it| it.share()).chain([cell.rest / cell.distinct.max(1.0)]));
+    let shares = cells.flat_map(|cell| {
+        cell.common
+            .iter()
+            .map(|it| it.share())
+            .chain([cell.frequent, (cell.rest, cell.distinct)].map(|(share, count)| share / count.max(1.0)))
+    });
     (shares.fold(0.0, f64::max) * rows).ceil()
 }
 

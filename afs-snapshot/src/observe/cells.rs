@@ -90,8 +90,9 @@ fn order<T>(groups: &Groups<T>) -> f64 {
 struct Census {
     sampled: usize,
     is_state: bool,
-    /// A value that is seen this often is common.
+    /// A value that is seen this often is listed as common, and one that is seen this often is frequent.
     common_from: usize,
+    frequent_from: usize,
     /// The values that the sample missed: for each one that it saw once, and else for each row.
     missed: (f64, f64),
 }
@@ -108,6 +109,8 @@ impl Census {
     fn cell(&self, members: &[&Vec<usize>]) -> Cell {
         let (mut common, rest): (Vec<&Vec<usize>>, Vec<_>) =
             members.iter().partition(|it| it.len() >= self.common_from);
+        let (frequent, rest): (Vec<_>, Vec<_>) =
+            rest.into_iter().partition(|it| it.len() >= self.frequent_from);
         common.sort_by_key(|places| std::cmp::Reverse(places.len()));
         let describe = |places: &&Vec<usize>| match part(places, self.sampled) {
             found if self.is_state => found,
@@ -119,6 +122,10 @@ impl Census {
         );
         Cell {
             common: common.iter().map(describe).collect(),
+            frequent: (
+                rounded(frequent.iter().map(|it| it.len()).sum::<usize>() as f64 / self.sampled as f64),
+                frequent.len() as f64,
+            ),
             rest: rounded(rows / self.sampled as f64),
             distinct: rounded(rest.len() as f64 + self.missed.0 * once as f64 + self.missed.1 * rows).round(),
             ..Cell::default()
@@ -137,15 +144,16 @@ impl Tally<'_> {
         let estimate = present * seen / (present - once + once * present / all);
         let missed = (self.distinct.filter(|_| once < present).unwrap_or(estimate).min(all) - seen).max(0.0);
         let is_state = counts.len() <= STATES && missed < seen;
-        let usual = (COMMON.2 * present / seen.max(1.0)) as usize;
+        let frequent_from = ((COMMON.2 * present / seen.max(1.0)) as usize).max(COMMON.1);
         Census {
             sampled,
             is_state,
             common_from: if is_state {
                 2
             } else {
-                usual.max(COMMON.1).max(counts.get(COMMON.0).map_or(0, |count| count + 1))
+                frequent_from.max(counts.get(COMMON.0).map_or(0, |count| count + 1))
             },
+            frequent_from,
             missed: match all > present {
                 true if once > 0.0 => (missed / once, 0.0),
                 true => (0.0, missed / present),

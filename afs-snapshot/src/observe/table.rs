@@ -175,7 +175,8 @@ async fn count_rare(
             None => column.nulls = with_share(column.nulls),
             Some(cell) if cell.value.is_some() => cell.common[0] = with_share(cell.common[0]),
             Some(cell) => {
-                (cell.common, cell.rest, cell.distinct) = (Vec::new(), share, (share * sampler.rows).round())
+                (cell.common, cell.frequent) = Default::default();
+                (cell.rest, cell.distinct) = (share, (share * sampler.rows).round());
             }
         }
     }
