@@ -63,7 +63,7 @@ formats:
 
 # End-to-end benchmarks. `make bench-NAME` runs benches/e2e/NAME.py, and passes ARGS on to it.
 
-SELF_CONTAINED := application apply big-log blackboard cases check estimates forks large limits noise scale verify
+SELF_CONTAINED := application apply big-log blackboard cases check estimates forks large limits noise scale snapshots verify
 cases_ARGS := tests/fixtures/cases
 verify_SCRIPT := traps
 verify_ARGS := tests/fixtures/traps

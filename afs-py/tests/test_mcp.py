@@ -12,6 +12,8 @@ import pytest
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
+import afs
+
 RIDES = """
 CREATE TABLE ride AS SELECT g AS id, g % 5000 AS dock, 'private' || g AS rider FROM generate_series(1, 100000) g;
 ANALYZE
@@ -51,7 +53,15 @@ def test_a_client_lists_the_tools_and_uses_each(rides):
     async def use():
         async with connected(rides.url) as session:
             names = [tool.name for tool in (await session.list_tools()).tools]
-            assert names == ["optimize", "verify", "tune", "check", "recommend", "search_blackboard"]
+            assert names == [
+                "optimize",
+                "verify",
+                "tune",
+                "check",
+                "snapshot",
+                "recommend",
+                "search_blackboard",
+            ]
 
             result = await call(session, "optimize", on_step, sql=BY_DOCK, kinds="index")
             assert "ride (dock" in result["winner"]["setup"][0]
@@ -68,6 +78,8 @@ def test_a_client_lists_the_tools_and_uses_each(rides):
             refusal = await call(session, "check", migration="SELECT rider::int FROM ride")
             assert "22P02" in refusal
             assert '"' not in refusal
+            result = await call(session, "snapshot", statements=[BY_DOCK])
+            assert afs.Snapshot.read(result["saved_to"]).statements[0].id == "s1"
             assert "pg_stat_statements" in await call(session, "recommend")
 
             assert "unknown field `db`" in await call(session, "optimize", sql=BY_DOCK, db="other")

@@ -60,6 +60,8 @@ def test_what_each_command_prints_fits(database, command):
         ("verify", "verify", query, INPUTS / "by_reader_wrong.sql", *db),
         ("tune", "tune", query, *db, "--kinds", "index"),
         ("check", "check", *db, "--workload", query, "--with", "jit=off"),
+        ("snapshot", "snapshot", query, *db, "-o", "library.json"),
+        ("tune", "tune", "--db", "library.json", "--kinds", "index"),
         ("recommend", "recommend", REPOSITORY / "examples/recommend.json"),
         ("replay", "blackboard", "replay", *db, "--limit", "1"),
         ("migration", "apply", "optimize.json", *db, "--emit", "rails"),

@@ -17,6 +17,7 @@ CASES = Path(__file__).parents[2] / "tests/fixtures/cases"
 FAST_LOADS = {"wal_level": "minimal", "max_wal_senders": "0", "maintenance_work_mem": "256MB"}
 TABLES = "SELECT relid::regclass FROM pg_stat_user_tables"
 KEYS = """
+SET client_min_messages = warning;
 SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I CASCADE', conrelid::regclass, conname) FROM pg_constraint
 WHERE contype IN ('p', 'u', 'f') AND conrelid >= 16384 \\gexec
 SELECT format('DROP INDEX %s', indexrelid::regclass) FROM pg_stat_user_indexes \\gexec
@@ -132,15 +133,14 @@ def large(postgres: Server, cases: list[Path], limit: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["fill", "large"])
-    parser.add_argument("--megabytes", type=int, help="the source's size [default: 1000 to fill, else 10240]")
+    parser.add_argument("--large", type=int, metavar="GB", help="judge advice for a source of this size")
     parser.add_argument("--size-limit", default="500MB")
     parser.add_argument("--cases", default="01,04,10,11,13", help="the numbers of cases that only read")
     given = parser.parse_args()
     cases = [case for case in sorted(CASES.iterdir()) if case.name[:2] in given.cases.split(",")]
     with server(**FAST_LOADS) as postgres:
-        load(postgres, "large", cases, given.megabytes or (1000 if given.part == "fill" else 10240))
-        if given.part == "large":
+        load(postgres, "large", cases, 1024 * (given.large or 1))
+        if given.large:
             large(postgres, cases, given.size_limit)
             return
         filling(postgres, "large")

@@ -1,5 +1,6 @@
 //! From sampled rows to one set of values.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use afs_core::{Column, Rows, StatementKind, Table, TypeCategory};
@@ -19,6 +20,8 @@ const PAGE_ROWS: f64 = 20.0;
 const LIST_LENGTHS: (usize, usize) = (5, 50);
 /// Draws start this far apart among the even keys, so that their lists differ.
 const STRIDE: usize = 101;
+/// A key that is no commoner than others may be in a sample this often.
+const BY_CHANCE: i32 = 2;
 /// An `UPDATE` that sets this many columns saves a whole object, in which most values stay as they are.
 const WHOLE_OBJECT: usize = 4;
 
@@ -134,7 +137,7 @@ pub(super) fn draw(form: &Form, pool: &Pool, attempt: &Attempt) -> Values {
             let value = attempt.fixed.get(&position).or_else(|| shared.get(&pool.keys[position]?))?;
             matches!(usage, Use::Equal | Use::Other | Use::Stored(_)).then(|| (column, usage, value.clone()))
         });
-        draw.anchor = draw.anchor(&Vec::from_iter(known));
+        draw.anchor = draw.anchor(&Vec::from_iter(known), pool);
         let (mut repeats, mut first_columns) = (HashMap::new(), HashMap::new());
         for &(position, column, usage) in &draw.uses {
             let repeat = *repeats.entry((column, usage)).and_modify(|count| *count += 1).or_insert(0);
@@ -190,7 +193,7 @@ impl Draw<'_> {
         self.uses.iter().any(|(_, found, how)| (*found, *how) == (column, usage))
     }
 
-    fn anchor(&self, known: &[(usize, &Use, String)]) -> usize {
+    fn anchor(&self, known: &[(usize, &Use, String)], pool: &Pool) -> usize {
         let rows = self.rows;
         let columns = 0..rows[0].len();
         let equal: Vec<_> =
@@ -211,14 +214,27 @@ impl Draw<'_> {
         open.rotate_left(turn);
         let mut counts = HashMap::new();
         open.iter().for_each(|row| *counts.entry(key(*row)).or_insert(0_i32) += 1);
-        let sign = match self.attempt.pick {
-            Pick::Any | Pick::Even | Pick::Unmatched => 0,
-            Pick::Common => -1,
-            Pick::Rare => 1,
+        // How many of the row's keys the planner knows to be common.
+        let listed = |row: &usize| {
+            let is_listed = |(position, at, _): &&(usize, usize, &Use)| {
+                let known = pool.origins[*position].and_then(|(_, column)| column.statistics.as_ref());
+                equal.contains(at)
+                    && known.is_some_and(|it| {
+                        it.common.iter().any(|(value, _)| rows[*row][*at].as_ref() == Some(value))
+                    })
+            };
+            self.uses.iter().filter(is_listed).count()
+        };
+        let (candidates, count) = (open.iter().copied(), |row: &usize| counts[&key(*row)]);
+        let picked = match self.attempt.pick {
+            Pick::Any | Pick::Even | Pick::Unmatched => open[0],
+            Pick::Common => candidates
+                .min_by_key(|row| Reverse((count(row).max(BY_CHANCE), listed(row), count(row))))
+                .unwrap_or(0),
+            Pick::Rare => candidates.min_by_key(count).unwrap_or(0),
             Pick::Early => return rows.len().saturating_sub(2),
             Pick::Late => return rows.len() - 1,
         };
-        let picked = open.iter().copied().min_by_key(|row| sign * counts[&key(*row)]).unwrap_or(0);
         // A range with one end most often asks for the newest or the oldest rows.
         let is_lower = |at: &usize| self.has(*at, &Use::Lower);
         let is_upper = |at: &usize| self.has(*at, &Use::Upper) || self.has(*at, &Use::Age);

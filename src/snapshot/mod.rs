@@ -1,6 +1,7 @@
 //! Snapshots: a database described without its rows' values, in one file that stands in for it as a source.
 
 mod plans;
+mod results;
 mod source;
 
 use std::io::Write;
@@ -146,6 +147,9 @@ pub fn write(snapshot: &Snapshot, file: impl AsRef<Path>) -> Result<()> {
 
 /// Fails where [`write`] would refuse the file, so that this is known before a snapshot is taken.
 pub fn check_output(file: &Path) -> Result<()> {
+    if file.parent().is_some_and(|it| !it.as_os_str().is_empty() && !it.is_dir()) {
+        return Err(Error::input(format!("the folder of {} is not there", file.display())));
+    }
     let mut start = Vec::new();
     let read = std::fs::File::open(file)
         .and_then(|it| std::io::Read::read_to_end(&mut std::io::Read::take(it, 200), &mut start));

@@ -174,6 +174,9 @@ impl Learner<'_, '_> {
             domain.axis.is_some() || domain.bins.iter().zip(&votes).all(|(_, count)| count % 3 == 0);
         let has_both =
             (true_for > 0.0 || wanted <= 1e-3 * nulls) && (false_for > 0.0 || wanted >= 0.999 * true_for);
+        let is_null_test = printed::conditions(&condition.sql)
+            .iter()
+            .any(|it| matches!(&it.test, Printed::Null(term, _) if term.is_column));
         let is_document = matches!(
             self.generator.shapes[self.table].columns[column].values.form,
             Form::Json { .. } | Form::Array { .. }
@@ -182,7 +185,7 @@ impl Learner<'_, '_> {
             && has_both
             && share(&|count| count % 3 != 0) <= MIXED
             && !(is_document && true_for * false_for > 0.0);
-        Ok(is_decided.then_some(Test::Bins { column, holds, of_null }))
+        Ok((is_decided || is_null_test).then_some(Test::Bins { column, holds, of_null }))
     }
 
     /// The first change to one of the columns after which the condition is `wanted`. A key that another table has

@@ -139,12 +139,17 @@ impl Tally<'_> {
         counts.sort_unstable_by(|a, b| b.cmp(a));
         let (seen, present) = (counts.len() as f64, counts.iter().sum::<usize>() as f64);
         let once = counts.iter().filter(|count| **count == 1).count() as f64;
-        let all = present * (self.rows / sampled as f64).max(1.0);
-        // Haas and Stokes's estimator, which ANALYZE has too, on a sample that is better spread.
-        let estimate = present * seen / (present - once + once * present / all);
-        let missed = (self.distinct.filter(|_| once < present).unwrap_or(estimate).min(all) - seen).max(0.0);
+        let (growth, frequent_from) = (
+            (self.rows / sampled as f64).max(1.0),
+            ((COMMON.2 * present / seen.max(1.0)) as usize).max(COMMON.1),
+        );
+        // Haas and Stokes's estimator, which ANALYZE has too. Frequent values would make it far too low.
+        let others = &counts[counts.partition_point(|count| *count >= frequent_from)..];
+        let (all, rows) = (present * growth, others.iter().sum::<usize>() as f64);
+        let estimate =
+            others.len() as f64 * (rows / (rows - once + once / growth).max(f64::MIN_POSITIVE) - 1.0);
+        let missed = estimate.max(self.distinct.unwrap_or(0.0).min(all) - seen).max(0.0);
         let is_state = counts.len() <= STATES && missed < seen;
-        let frequent_from = ((COMMON.2 * present / seen.max(1.0)) as usize).max(COMMON.1);
         Census {
             sampled,
             is_state,

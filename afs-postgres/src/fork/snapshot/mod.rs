@@ -34,6 +34,7 @@ struct Recipe {
     scale: f64,
     shift: SignedDuration,
     digest: u64,
+    file: PathBuf,
     /// Where its rows are kept between runs.
     folder: PathBuf,
 }
@@ -81,11 +82,11 @@ impl SnapshotSource {
             let taken: Timestamp = snapshot.taken_at.parse().unwrap_or_else(|_| Timestamp::now());
             let age =
                 if snapshot.follows_clock() { Timestamp::now().duration_since(taken).as_hours() } else { 0 };
-            let path = self.file.canonicalize().unwrap_or_default();
             let recipe = Recipe {
                 scale: snapshot.scale_for(self.size_limit)?,
                 shift: SignedDuration::from_hours(age / CLOCK_STEP_HOURS * CLOCK_STEP_HOURS),
-                folder: self.folder.join(format!("{:016x}", xxh3_64(path.as_os_str().as_encoded_bytes()))),
+                folder: self.folder.clone(),
+                file: self.file.clone(),
                 snapshot,
                 digest,
             };
@@ -98,12 +99,12 @@ impl SnapshotSource {
 
 impl Filled {
     async fn start(recipe: Arc<Recipe>, own: &OwnServer, progress: &Progress) -> Result<Arc<Self>> {
-        let Recipe { snapshot, scale, shift, digest, folder } = &*recipe;
+        let Recipe { snapshot, scale, shift, digest, file, folder } = &*recipe;
         let (options, bytes) = (server::options(&snapshot.server, own)?, snapshot.bytes_at(*scale));
         disk::check_room(&base_folder(), bytes)?;
         let major = options.major();
         let key = format!("{digest:x} {scale} {shift} {major} {}", env!("CARGO_PKG_VERSION"));
-        let kept = Kept::open(folder.clone()).await?;
+        let kept = Kept::open(folder.clone(), file).await?;
         if let Some(outcome) = kept.find(&key) {
             progress.step("Starting a server on the rows that were kept");
             // Files that are damaged are made again.
