@@ -75,13 +75,15 @@ pub struct Role {
     pub settings: Settings,
 }
 
-/// The schema as SQL, without comments, owners or passwords.
+/// The schema as SQL, without comments or passwords.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Schema {
     /// Types, functions, tables and views.
     pub before_rows: Vec<String>,
     /// Indexes, keys, triggers and policies.
     pub after_rows: Vec<String>,
+    /// What gives a view or a function to a role that owns no table, and under whose policies it then reads.
+    pub owners: Vec<String>,
     /// The materialized views that hold rows.
     pub materialized_views: Vec<TableName>,
     /// A digest of each table's definition, by which `apply` tells that it is as it was.

@@ -103,7 +103,13 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
     if options.estimate_only || !result.inconclusive.is_empty() {
         estimate(&mut result, &survey, field, options).await;
     } else {
-        measure(&mut result, &mut survey, field, main, target, options, started).await?;
+        let measured = measure(&mut result, &mut survey, field, main, target, options, started).await;
+        #[cfg(feature = "postgres")]
+        let measured = measured.map_err(|error| match stand_in.and_then(|it| it.excuse(&error)) {
+            Some(_) => error.context("on the snapshot's synthetic rows"),
+            None => error,
+        });
+        measured?;
     }
     if options.show_prompt {
         result.prompts = options.squad.first_prompts(&survey.evidence);

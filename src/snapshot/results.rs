@@ -1,6 +1,6 @@
 //! What a result has to say where it is from a snapshot's rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::check::{Blocks, Check};
 use afs_core::verify::Verification;
@@ -8,7 +8,8 @@ use afs_core::{
     Change, Error, ForkInfo, Optimization, Reach, Statement, Synthetic, TableName, Trial, Tuning, Verdict,
 };
 use afs_snapshot::Recorded;
-use afs_sql::parameters::Literals;
+use afs_sql::migration::holds_code;
+use afs_sql::parameters::{Literals, literals};
 
 use super::source::{StandIn, UNFILLED};
 use crate::workload::naming;
@@ -63,10 +64,8 @@ impl StandIn {
         );
         for (id, statement) in statements {
             let form = Some(afs_sql::fingerprint(&statement.sql));
-            let literals = afs_sql::parameters::literals(&statement.sql);
-            let has_them = |it: &Recorded| {
-                it.samples.iter().any(|(own, _)| afs_sql::parameters::literals(&own.sql) == literals)
-            };
+            let sent = literals(&statement.sql);
+            let has_them = |it: &Recorded| it.samples.iter().any(|(own, _)| literals(&own.sql) == sent);
             let mut alike = all.iter().zip(&forms).filter(|(_, its)| **its == form).map(|(it, _)| it);
             match all.iter().find(|it| it.id == id && it.is_counted).or_else(|| alike.find(|it| has_them(it)))
             {
@@ -171,6 +170,10 @@ impl StandIn {
             }
             step.locks.iter_mut().map(|lock| &mut lock.ms).chain([&mut step.ms]).for_each(|ms| *ms *= factor);
             let words = step.sql.to_lowercase();
+            if step.locks.iter().any(|lock| lock.mode == "RowExclusiveLock") && self.picks_blindly(&step.sql)
+            {
+                result.inconclusive.push(format!("{place} picks rows by a value that the snapshot lacks. Give `afs snapshot` that statement too."));
+            }
             read.extend(
                 (!step.scanned.is_empty() && TESTS_ROWS.iter().any(|it| words.contains(it))).then_some(place),
             );
@@ -178,10 +181,32 @@ impl StandIn {
         result.warnings.extend(naming(&read, "Synthetic rows cannot show that the real ones pass these"));
     }
 
+    /// Whether a step's conditions have a literal that was not counted. Those inside code are not told apart.
+    fn picks_blindly(&self, sql: &str) -> bool {
+        let snapshot = self.filled.snapshot();
+        let counted = snapshot
+            .tables
+            .iter()
+            .flat_map(|it| &it.conditions)
+            .flat_map(|set| &set.each)
+            .flat_map(|it| literals(&it.sql));
+        let cells = snapshot
+            .tables
+            .iter()
+            .flat_map(|it| &it.columns)
+            .flat_map(|it| &it.values.cells)
+            .filter_map(|it| it.value.clone());
+        let own = snapshot.statements.iter().flat_map(|it| &it.samples).flat_map(|(it, _)| literals(&it.sql));
+        let known = BTreeSet::from_iter(counted.chain(cells).chain(own));
+        let values = Literals::find(sql).map(|it| it.values).unwrap_or_default();
+        holds_code(sql) && sql.to_lowercase().contains("where")
+            || values.iter().flatten().any(|value| !known.contains(value))
+    }
+
     /// Why a step's failure says nothing of the source, where it is the rows that it fails on.
     pub fn excuse(&self, error: &Error) -> Option<String> {
         let is_by_rows =
-            error.sqlstate().is_some_and(|code| code.starts_with("22") || code.starts_with("23"));
+            error.sqlstate().is_some_and(|code| matches!(code.get(..2), Some("21" | "22" | "23")));
         is_by_rows.then(|| {
             let next = "Check it on a clone, or take the snapshot with that column in --keep-values.";
             format!("The synthetic rows may be unlike the real ones here: {}. {next}", error.message())

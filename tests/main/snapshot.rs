@@ -170,8 +170,10 @@ async fn conditions_pick_what_they_did_at_the_source() {
         off.extend((!is_near(&found, &wanted, 1.6)).then(|| format!("{found} for {wanted}: {sql}")));
     }
     assert!(off.is_empty(), "{off:#?}");
-    let order = "SELECT avg(id) FROM item WHERE state = 'new'";
-    assert!(is_near(&value(&source, order).await, &db.psql(order), 1.01));
+    let order = "SELECT avg(place) FROM (SELECT row_number() OVER (ORDER BY ctid) AS place, state FROM item) i \
+                 WHERE state = 'new'";
+    let (found, wanted) = (value(&source, order).await, db.psql(order));
+    assert!(is_near(&found, &wanted, 1.01), "{found} for {wanted}");
 }
 
 #[tokio::test]
@@ -223,12 +225,29 @@ async fn a_role_that_only_reads_records_writes_and_a_step_that_rows_fail_is_no_f
     let target = taken.target();
     for (migration, verdict) in [
         ("ALTER TABLE dock RENAME id TO number", CheckVerdict::Regression),
+        ("DELETE FROM ride WHERE rider = 'rider 6'", CheckVerdict::Inconclusive),
         ("ALTER TABLE ride ADD CHECK (rider LIKE 'rider %')", CheckVerdict::Inconclusive),
     ] {
         let options =
             CheckOptions::default().state_dir(taken.state()).allow_blocking(true).migration("m", migration);
         assert_eq!(afs::check(&target, &options).await.unwrap().verdict, verdict, "{migration}");
     }
+}
+
+#[tokio::test]
+async fn a_view_reads_under_its_owners_policies_and_a_column_that_never_repeats_does_not() {
+    let db = TestDatabase::new(
+        "CREATE TABLE t AS SELECT g * 3 AS id, g % 4 = 0 AS is_open FROM generate_series(1, 4321) g; ANALYZE",
+    );
+    let guest = format!("{}_guest", db.name());
+    db.psql(&format!(
+        "CREATE ROLE {guest}; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON t USING (is_open); GRANT SELECT ON t TO {guest};
+         CREATE VIEW v AS TABLE t; ALTER VIEW v OWNER TO {guest}"
+    ));
+    let taken = Taken::of(&db, "SELECT * FROM v").await;
+    let source = taken.source(u64::MAX);
+    assert!(is_near(&value(&source, "SELECT count(*) FROM v").await, "1080", 1.01));
+    assert_eq!(value(&source, "SELECT count(DISTINCT id) FROM t").await, "4321");
 }
 
 #[tokio::test]

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use super::domain::shrink;
-use crate::{ColumnShape, Form, Key, TableShape};
+use crate::{Axis, ColumnShape, Form, Key, TableShape};
 
 /// A column with values for this share of its rows may as well have one for each.
 const NEARLY_UNIQUE: f64 = 0.9;
+/// Counts in the file have three digits.
+const ALL_BUT_ROUNDING: f64 = 0.99;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Role {
@@ -66,6 +68,15 @@ fn longest_run(column: &ColumnShape, rows: f64) -> f64 {
     (shares.fold(0.0, f64::max) * rows).ceil()
 }
 
+/// Whether a column has a value for each row, though no constraint says so. A statement may count on that.
+fn is_key_by_habit(column: &ColumnShape, rows: f64) -> bool {
+    matches!(
+        column.values.form,
+        Form::Ordered(Axis::Number(0)) | Form::Text { limit: None | Some(8..), .. } | Form::Uuid
+    ) && column.values.distinct() >= ALL_BUT_ROUNDING * rows * (1.0 - column.nulls.share())
+        && column.values.cells.iter().flat_map(|cell| &cell.common).all(|part| part.share() * rows < 2.0)
+}
+
 /// The layouts of all tables, which get so many rows.
 pub(super) fn layouts(tables: &[TableShape], rows: &[u64]) -> Vec<Layout> {
     let places: HashMap<_, _> = tables.iter().zip(0..).map(|(table, at)| (&table.name, at)).collect();
@@ -87,6 +98,12 @@ pub(super) fn layouts(tables: &[TableShape], rows: &[u64]) -> Vec<Layout> {
         let mut keys = Vec::from_iter(&table.keys);
         keys.sort_by_key(|key| (key.predicate.is_some(), key.columns.len()));
         keys.into_iter().for_each(|key| layout.hold(key, table, *own_rows as f64, rows));
+        for (plan, column) in layout.columns.iter_mut().zip(&table.columns) {
+            plan.is_unique |= plan.role == Role::Own
+                && plan.parent.is_none()
+                && !plan.is_fixed
+                && is_key_by_habit(column, table.rows);
+        }
         all.push(layout);
     }
     (0..all.len()).for_each(|table| hold_parents(&mut all, table));

@@ -58,12 +58,12 @@ impl Schema {
         Ok(Self { programs, archive, failures: Vec::new() })
     }
 
-    /// One half as SQL, with no owners.
+    /// One half as SQL.
     pub(in crate::fork) async fn script(&mut self, section: &str) -> Result<String> {
         let failed = |cause| Error::io("run pg_restore", cause);
         self.archive.rewind().map_err(failed)?;
         let mut command = Command::from(self.programs.command("pg_restore"));
-        command.args(["--section", section, "--no-tablespaces", "--no-owner", "--file=-"]);
+        command.args(["--section", section, "--no-tablespaces", "--file=-"]);
         command.stdin(self.archive.try_clone().map_err(failed)?).stdout(Stdio::piped());
         let output = finish(command).await.map_err(failed)?;
         match output.status.success() {

@@ -1,6 +1,6 @@
 //! What a snapshot takes from the source's catalog: the server, the schema and the tables' sizes.
 
-use afs_core::{Error, Result, Settings};
+use afs_core::{Error, Result, Settings, quote_ident};
 use afs_snapshot::{Role, Snapshot, Storage};
 
 use crate::Postgres;
@@ -80,6 +80,20 @@ async fn read(source: &Postgres, named: &[String], snapshot: &mut Snapshot) -> R
                 .filter(|sql| !LEFT_OUT.iter().any(|it| sql.starts_with(it))),
         );
     }
+    let Snapshot { schema, server, .. } = snapshot;
+    let is_kept = |sql: &String| {
+        server
+            .roles
+            .iter()
+            .any(|role| !role.is_owner && sql.ends_with(&format!(" OWNER TO {}", quote_ident(&role.name))))
+    };
+    for statements in [&mut schema.before_rows, &mut schema.after_rows] {
+        schema.owners.extend(
+            statements
+                .extract_if(.., |sql| sql.starts_with("ALTER ") && sql.contains(" OWNER TO "))
+                .filter(is_kept),
+        );
+    }
     Ok(storage)
 }
 
@@ -92,7 +106,7 @@ fn roles(named: &str) -> String {
                 OR r.oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = here.oid)
              UNION SELECT CASE wanted.oid WHEN member THEN roleid ELSE member END FROM pg_auth_members
                    JOIN wanted ON wanted.oid = member OR wanted.oid = roleid AND roleid >= 16384)
-         SELECT rolname AS name, rolsuper OR r.oid IN (SELECT relowner FROM pg_class WHERE oid >= 16384) AS is_owner,
+         SELECT rolname AS name, rolsuper OR r.oid IN (SELECT relowner FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p')) AS is_owner,
                 rolsuper OR rolbypassrls AS bypasses_security, '{{}}'::json AS settings,
                 ARRAY(SELECT pg_get_userbyid(roleid) FROM pg_auth_members WHERE member = r.oid ORDER BY 1) AS member_of
          FROM pg_roles r JOIN wanted USING (oid) WHERE rolname !~ '^pg_' ORDER BY rolname"

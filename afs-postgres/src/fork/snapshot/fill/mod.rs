@@ -105,6 +105,7 @@ pub(super) async fn fill(
     }
     drop(generator);
     filler.constrain().await?;
+    filler.hand_over().await?;
     filler.finish(scale).await
 }
 
@@ -129,6 +130,22 @@ impl Filler<'_> {
             self.failures.extend(failure.map(|error| error.message().to_owned()));
         }
         Ok(())
+    }
+
+    /// Only a role that may create in a schema can be given a part of it.
+    async fn hand_over(&mut self) -> Result<()> {
+        let closed = "SELECT quote_ident(nspname) FROM pg_namespace \
+                      WHERE pg_has_role(nspowner, 'USAGE') AND NOT has_schema_privilege('public', oid, 'CREATE')";
+        let schemas: Vec<String> = self.link.column(closed).await?;
+        let each = |verb: &str, way: &str| {
+            String::from_iter(schemas.iter().map(|it| format!("{verb} CREATE ON SCHEMA {it} {way} PUBLIC;")))
+        };
+        self.link.run(&each("GRANT", "TO")).await?;
+        for sql in &self.snapshot.schema.owners {
+            let failure = self.execute(sql).await?.err();
+            self.failures.extend(failure.map(|error| error.message().to_owned()));
+        }
+        self.link.run(&each("REVOKE", "FROM")).await
     }
 
     async fn is_partitioned(&self, table: &TableShape) -> Result<bool> {
