@@ -123,12 +123,9 @@ def large(postgres: Server, cases: list[Path], limit: str) -> None:
             print(
                 f"{case.name:24} {verdict}  original {before:.1f}  reference {best:.1f}  advice {after:.1f} ms ",
                 winner["title"],
-                *(
-                    ["(another plan on the snapshot)"]
-                    if result["fork"]["synthetic"]["not_reproduced"]
-                    else []
-                ),
             )
+        found = result["fork"]["synthetic"]
+        print(f"{len(found['reproduced'])} plans reproduced, {len(found['not_reproduced'])} not")
 
 
 def main() -> None:
