@@ -47,9 +47,9 @@ def run_on(file: str, folder: str, limit: str) -> tuple[float, float]:
     """The seconds and the peak megabytes of a run that only needs the snapshot's server."""
     statement = Path(folder) / "one.sql"
     statement.write_text("SELECT 1")
-    command = [AFS, "optimize", statement, "--estimate-only", "--db", file, "--size-limit", limit, "--quiet"]
+    command = ["optimize", str(statement), "--estimate-only", "--db", file, "--size-limit", limit, "--quiet"]
     started, peak = time.monotonic(), 0
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([str(AFS), *command], cwd=folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
             peak = max(peak, int(found[1]) if found else 0)
