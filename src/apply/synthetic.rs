@@ -75,9 +75,11 @@ impl Advice {
         for mut one in std::mem::take(&mut advice.statements) {
             match or_nothing(drawn(&*source, &one.application, &one.statement).await)?.flatten() {
                 Some(statement) => one.statement = statement,
-                None => unchecked.push(one.name()),
+                None => {
+                    one.may_run = false;
+                    unchecked.push(one.name());
+                }
             }
-            one.may_run = !unchecked.contains(&one.name());
             advice.statements.push(one);
         }
         advice

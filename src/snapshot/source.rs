@@ -38,9 +38,10 @@ impl StandIn {
             (entry.id, entry.application) = (recorded.id.clone(), recorded.application.clone());
             (entry.samples, entry.shares) = recorded.samples.iter().cloned().unzip();
             entry.constants = afs_sql::parameters::literals(&entry.samples.first()?.sql);
-            entry.constants.retain(|it| {
-                entry.samples.iter().all(|sample| afs_sql::parameters::literals(&sample.sql).contains(it))
-            });
+            for sample in &entry.samples[1..] {
+                let own = afs_sql::parameters::literals(&sample.sql);
+                entry.constants.retain(|it| own.contains(it));
+            }
             (entry.calls, entry.counted, entry.has_twin) =
                 (recorded.calls, recorded.is_counted, recorded.has_twin);
             (entry.total_ms, entry.rows) = (recorded.total_ms, recorded.rows);

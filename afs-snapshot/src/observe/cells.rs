@@ -23,6 +23,8 @@ const PLACED: (usize, f64, f64) = (10, 0.15, 1.7);
 /// Cells end this long before and after the snapshot, since statements ask for what is recent or due.
 const AGES: [i64; 7] = [0, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 30 * DAY];
 
+pub(super) const NO_LITERALS: &BTreeMap<String, bool> = &BTreeMap::new();
+
 /// How one column's sample, or that of a part of its values, is counted.
 #[derive(Clone, Copy)]
 pub(super) struct Tally<'a> {

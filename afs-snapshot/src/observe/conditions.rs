@@ -103,10 +103,11 @@ impl Observer<'_> {
             column.domain_checks.iter().map(move |sql| (column.type_name.clone(), own(sql)))
         });
         for (name, sql) in domains.chain(table.checks.clone()) {
-            let mut found = leaves(&ungenerated(&sql, table));
+            let sql = ungenerated(&sql, table);
+            let mut found = leaves(&sql);
             found.extend(Vec::from_iter(found.iter().flat_map(inner_leaves)));
             // A check lets NULL pass, and some count NULLs or compare flags.
-            for column in columns_in(&ungenerated(&sql, table)).iter().filter_map(|name| table.column(name)) {
+            for column in columns_in(&sql).iter().filter_map(|name| table.column(name)) {
                 let name = quote_ident(&column.name);
                 found.extend(leaves(&format!("{name} IS NULL")).into_iter().filter(|_| !column.not_null));
                 found.extend(leaves(&name).into_iter().filter(|_| column.category == TypeCategory::Boolean));

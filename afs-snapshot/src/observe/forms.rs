@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use afs_core::{Column, TypeCategory};
 use serde_json::Value;
 
-use super::cells::{Tally, part};
+use super::cells::{NO_LITERALS, Tally, part};
 use super::rounded;
 use crate::literal::elements;
 use crate::{Axis, Cell, ColumnShape, Field, Form, Letters, Values};
@@ -17,6 +17,8 @@ const MOST_DOCUMENTS: usize = 3000;
 const DEEPEST: usize = 4;
 /// Fields beyond this many, or in a smaller share of the objects, count as one text unless their keys are known.
 const FIELDS: (usize, f64) = (30, 0.05);
+/// A longer key is a whole document that could not be read.
+const LONGEST_KEY: usize = 3000;
 /// Decimals that are kept of a number whose type allows any, and the digits that a tick has room for.
 const DECIMALS: (usize, usize) = (6, 17);
 const SECONDS_A_DAY: i64 = 86_400;
@@ -184,8 +186,7 @@ impl Tally<'_> {
 
     /// For the parts of values. What a condition looks for is added to those later, in just the right share.
     fn inner(&self, rows: f64) -> Self {
-        const NONE: &BTreeMap<String, bool> = &BTreeMap::new();
-        Self { known: None, literals: NONE, distinct: None, rows, ..*self }
+        Self { known: None, literals: NO_LITERALS, distinct: None, rows, ..*self }
     }
 
     /// JSON of the commonest type among `values`, which stand for `count`.
@@ -241,7 +242,7 @@ impl Tally<'_> {
             let share = values.len() as f64 / objects.len() as f64;
             let (is_known, is_usual) = (
                 self.known.is_some_and(|known| known.contains(key)),
-                fields.len() < FIELDS.0 && share >= FIELDS.1 && key.len() < MOST_DOCUMENTS,
+                fields.len() < FIELDS.0 && share >= FIELDS.1 && key.len() < LONGEST_KEY,
             );
             if is_known || is_usual {
                 let name = (is_known || self.keeps_values).then(|| key.clone());

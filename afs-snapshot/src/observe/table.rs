@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use afs_core::{Column, Index, QueryExecutor, Result, Rows, Table, TypeCategory, quote_ident, quote_literal};
 use afs_sql::printed;
 
-use super::cells::{Tally, part};
+use super::cells::{NO_LITERALS, Tally, part};
 use super::conditions::{Wanted, ungenerated};
 use super::sample::Sampler;
 use super::{Observer, Storage, rounded};
@@ -128,8 +128,7 @@ impl Observer<'_> {
     }
 
     pub(super) fn tally(&self, rows: f64) -> Tally<'_> {
-        const NONE: &BTreeMap<String, bool> = &BTreeMap::new();
-        Tally { known: None, keeps_values: false, literals: NONE, rows, distinct: None, now: self.now }
+        Tally { known: None, keeps_values: false, literals: NO_LITERALS, rows, distinct: None, now: self.now }
     }
 }
 

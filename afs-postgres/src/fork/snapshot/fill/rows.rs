@@ -34,7 +34,9 @@ impl Filler<'_> {
         let (table, link) = (&self.snapshot.tables[at], &self.link);
         let name = &table.name;
         let columns = Vec::from_iter(table.columns.iter().map(|column| quote_ident(&column.name))).join(", ");
-        link.run(if is_careful { "ROLLBACK" } else { "" }).await?;
+        if is_careful {
+            link.run("ROLLBACK").await?;
+        }
         self.rows[at] = 0;
         // A COPY that fails at its start takes the connection with it.
         link.run(&format!(
