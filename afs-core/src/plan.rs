@@ -202,6 +202,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether the two costs are within the 1% that PostgreSQL's planner takes for equal.
+    pub fn ties_with(&self, other: &Self) -> bool {
+        const FUZZ: f64 = 1.01;
+        let (own, other) = (self.root.total_cost, other.root.total_cost);
+        own.max(other) < FUZZ * own.min(other)
+    }
+
     /// Every step, parents first.
     pub fn nodes(&self) -> impl Iterator<Item = &PlanNode> {
         self.root.walk()

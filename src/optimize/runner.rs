@@ -242,11 +242,16 @@ impl<'a> Runner<'a> {
             return Some("the plan stayed as it was".to_owned());
         }
         let is_used = |change: &Change| matches!(change, Change::Index(index) if index.is_used_by(plan));
-        if setup_only
-            && proposal.kinds().iter().all(|kind| kind.is_index())
-            && !proposal.changes.iter().any(is_used)
-        {
-            return Some("the plan does not use it".to_owned());
+        if setup_only && proposal.kinds().iter().all(|kind| kind.is_index()) {
+            if !proposal.changes.iter().any(is_used) {
+                return Some("the plan does not use it".to_owned());
+            }
+            // Synthetic rows cannot show which way the real ones tip a tie.
+            if self.bench.fork().synthetic.is_some() && plan.ties_with(&self.subject.baseline.plan) {
+                return Some(
+                    "the planner prices it like the present plan, so the source may not use it".to_owned(),
+                );
+            }
         }
         let key = format!("{:?}", (&proposal.changes, &proposal.query, unseen, plan.digest()));
         let first = self.timed_plans.entry(key).or_insert_with(|| proposal.id.clone());

@@ -70,7 +70,8 @@ impl<'a> Tuner<'a> {
         let (bench, started) = (helpers.remove(0), bounds::budget_start(started, options.time_budget));
         let (pace, statements, skipped, candidates, offers, tried, screened, lasting, lost) =
             Default::default();
-        let (unchecked_variants, given_indexes, variants_timed, started_from) = Default::default();
+        let (unchecked_variants, given_indexes, variants_timed, started_from, bare_plans) =
+            Default::default();
         Ok(Self {
             bench,
             helpers,
@@ -90,6 +91,7 @@ impl<'a> Tuner<'a> {
             unchecked_variants,
             given_indexes,
             variants_timed,
+            bare_plans,
             started_from,
             warnings: warnings.into_iter().collect(),
         })

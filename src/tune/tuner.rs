@@ -123,6 +123,8 @@ pub(super) struct Tuner<'a> {
     /// The candidates that the user gave, each with its proposal's name.
     pub given_indexes: BTreeMap<usize, String>,
     pub variants_timed: usize,
+    /// On synthetic rows, each route's plans under no candidate.
+    pub bare_plans: BTreeMap<usize, Vec<Plan>>,
     /// The run on the blackboard that gave the search its start.
     pub started_from: Option<String>,
     pub warnings: BTreeSet<String>,
@@ -154,6 +156,27 @@ impl Tuner<'_> {
     ) -> Result<&'b dyn QueryExecutor> {
         bench.enter(&of.statement.application, &State::hiding(hidden.clone())).await
     }
+
+    /// Keeps a route's [`bare_plans`](Self::bare_plans) in step with its cases.
+    async fn plan_bare(&mut self, at: usize) -> Result<()> {
+        let measured = &self.statements[at];
+        let is_known =
+            self.bare_plans.get(&at).is_some_and(|all| all.len() == measured.statement.cases.len());
+        if self.bench.fork().synthetic.is_some() && !is_known {
+            let session =
+                Self::enter(&mut self.bench, measured, &(0..self.candidates.len()).collect()).await?;
+            self.bare_plans.insert(at, explain_cases(session, measured).await?);
+        }
+        Ok(())
+    }
+}
+
+async fn explain_cases(session: &dyn QueryExecutor, of: &Measured<'_>) -> Result<Vec<Plan>> {
+    let mut plans = Vec::new();
+    for call in of.statement.cases.iter().map(|case| &case.call) {
+        plans.push(session.explain(&call.clone().with_timeout(call.timeout.max(PLANNING_LIMIT))).await?);
+    }
+    Ok(plans)
 }
 
 #[async_trait]
@@ -171,6 +194,7 @@ impl Testbed for Tuner<'_> {
     }
 
     async fn plan(&mut self, at: usize, visible: &[usize], hidden: &Set) -> Result<Vec<KnownPlan>> {
+        self.plan_bare(at).await?;
         let (measured, mut plans) = (&self.statements[at], Vec::new());
         let session = Self::enter(&mut self.bench, measured, hidden).await?;
         let unseen: Vec<_> =
@@ -182,13 +206,15 @@ impl Testbed for Tuner<'_> {
         for call in measured.evidence.inner.iter().map(|inner| &inner.call) {
             inner.push(session.explain(&call.clone().with_timeout(PLANNING_LIMIT)).await?);
         }
-        for call in measured.statement.cases.iter().map(|case| &case.call) {
-            let plan = session.explain(&call.clone().with_timeout(call.timeout.max(PLANNING_LIMIT))).await?;
+        for (case, plan) in explain_cases(session, measured).await?.into_iter().enumerate() {
+            // Synthetic rows cannot show which way the real ones tip a tie, so it earns a candidate nothing.
+            let bare = self.bare_plans.get(&at).map(|all| &all[case]);
+            let plan = bare.filter(|bare| bare.ties_with(&plan)).unwrap_or(&plan);
             let is_used = |it: &&usize| {
                 unseen.contains(it)
-                    || inner.iter().chain([&plan]).any(|plan| self.candidates[**it].index.is_used_by(plan))
+                    || inner.iter().chain([plan]).any(|plan| self.candidates[**it].index.is_used_by(plan))
             };
-            let known = KnownPlan::new(&plan, visible.iter().filter(is_used).copied().collect());
+            let known = KnownPlan::new(plan, visible.iter().filter(is_used).copied().collect());
             let mut known = inner.iter().fold(known, KnownPlan::around).under_settings(beyond);
             known.cost *= CHECK_DISCOUNT.powi(unseen.len() as i32);
             plans.push(known);

@@ -177,6 +177,20 @@ async fn conditions_pick_what_they_did_at_the_source() {
 }
 
 #[tokio::test]
+async fn an_index_that_the_planner_takes_only_in_a_tie_does_not_win() {
+    let db = TestDatabase::new(include_str!("../fixtures/cases/21-correlated-columns/setup.sql"));
+    let sql = include_str!("../fixtures/cases/21-correlated-columns/query.sql");
+    let taken = Taken::of(&db, sql).await;
+    let result = afs::optimize(sql, &taken.target(), &taken.optimizing()).await.unwrap();
+    let details = Vec::from_iter(result.proposals.iter().filter_map(|trial| trial.detail.as_deref()));
+    assert!(result.winner.is_none(), "{:?}", result.winner.map(|it| it.proposal.title));
+    assert!(details.iter().any(|it| it.contains("the source may not use it")), "{details:?}");
+    let options = TuneOptions::default().kinds([Kind::Index]).state_dir(taken.state());
+    let tuned = afs::tune(&Workload::default(), &taken.target(), &options).await.unwrap();
+    assert!(tuned.setup.is_empty(), "{:?}", tuned.setup);
+}
+
+#[tokio::test]
 async fn advice_from_a_scaled_snapshot_is_marked_and_applies_to_the_real_database() {
     let (db, sql) = (TestDatabase::new(RIDES), "SELECT sum(metres) FROM ride WHERE rider = $1");
     let reader = format!("{}_reader", db.name());
