@@ -20,6 +20,7 @@
 
 mod advice;
 mod advisor;
+mod catalog;
 mod change;
 mod cost;
 mod detect;

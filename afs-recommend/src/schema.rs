@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use afs_core::{Engine, Error, Result, TableName};
+use afs_core::{self as core, Catalog, Engine, Error, Result, Shared, TableName};
+use afs_sql::binder::swap_case;
 
-use crate::input::{Column, Input, Table, View};
+use crate::input::{Column, Input, Table};
 use crate::number::total;
 use crate::report::{Skipped, SkippedKind};
 use crate::types::Family;
@@ -24,8 +25,8 @@ pub(crate) struct Tables<'a> {
     by_name: HashMap<String, Vec<TableId>>,
     by_full_name: HashMap<TableName, TableId>,
     by_label: HashMap<String, TableId>,
-    views: HashMap<&'a str, Vec<&'a View>>,
-    search_path: &'a [String],
+    /// Its tables are in the order of `list`, and the views follow.
+ pub(crate) catalog: Catalog,
 }
 
 pub(crate) struct TableInfo<'a> {
@@ -63,7 +64,7 @@ pub(crate) struct Reference {
 }
 
 /// An unquoted name as the engine stores it.
-pub(crate) fn fold(engine: Engine, name: &str) -> Cow<'_, str> {
+fn fold(engine: Engine, name: &str) -> Cow<'_, str> {
     match engine {
         Engine::Oracle if name.chars().any(char::is_lowercase) => name.to_uppercase().into(),
         Engine::PostgreSql if name.bytes().any(|b| b.is_ascii_uppercase()) => {
@@ -103,13 +104,10 @@ impl<'a> Tables<'a> {
             by_name: HashMap::new(),
             by_full_name: HashMap::new(),
             by_label: HashMap::new(),
-            views: HashMap::new(),
-            search_path: &input.search_path,
+            catalog: Catalog::default(),
         };
-        for view in &input.schema.views {
-            tables.views.entry(&view.name).or_default().push(view);
-        }
-        for (position, table) in input.schema.tables.iter().enumerate() {
+        (tables.catalog.engine, tables.catalog.search_path) = (engine, input.search_path.clone());
+for (position, table) in input.schema.tables.iter().enumerate() {
             let typed = spelling.folded(&table.name).is_some_and(|folded| !given.contains(folded.as_str()));
             let stored =
                 |name: &str| typed.then(|| spelling.folded(name)).flatten().unwrap_or_else(|| name.into());
@@ -139,6 +137,13 @@ impl<'a> Tables<'a> {
         for id in 0..tables.list.len() {
             tables.link(id, skipped);
         }
+        tables.catalog.tables = tables.list.iter().map(|table| crate::catalog::table(table, &tables).into()).collect();
+        for view in &input.schema.views {
+            let name = TableName::new(view.schema.as_deref().unwrap_or_default(), &view.name);
+            tables.by_full_name.entry(name.clone()).or_insert(tables.catalog.tables.len());
+            tables.by_name.entry(view.name.clone()).or_default().push(tables.catalog.tables.len());
+            tables.catalog.tables.push(crate::catalog::view(name, &view.definition).into());
+        }
         Ok(tables)
     }
 
@@ -166,27 +171,28 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// The table that SQL means by these stored names.
-    pub(crate) fn find(&self, schema: Option<&str>, name: &str) -> Option<TableId> {
+    /// The place in the catalog of the table or view that SQL means by these stored names.
+    fn place(&self, schema: Option<&str>, name: &str) -> Option<usize> {
         let within = |schema: &str| self.by_full_name.get(&TableName::new(schema, name)).copied();
         match (schema, &self.by_name.get(name)?[..]) {
             (Some(schema), _) => within(schema).or_else(|| within("")),
             (None, [only]) => Some(*only),
-            (None, _) => self.search_path.iter().find_map(|schema| within(schema)),
+            (None, _) => self.catalog.search_path.iter().find_map(|schema| within(schema)),
         }
     }
 
-    /// The query of the view that SQL means by these stored names.
-    pub(crate) fn view(&self, schema: Option<&str>, name: &str) -> Option<&'a str> {
-        let views = self.views.get(name)?;
-        let within =
-            |schema: &str| views.iter().find(|view| view.schema.as_deref().is_none_or(|own| own == schema));
-        let view = match (schema, &views[..]) {
-            (Some(schema), _) => within(schema),
-            (None, [only]) => Some(only),
-            (None, _) => self.search_path.iter().find_map(|schema| within(schema)),
-        };
-        view.map(|view| view.definition.as_str())
+    pub(crate) fn find(&self, schema: Option<&str>, name: &str) -> Option<TableId> {
+        self.place(schema, name).filter(|at| *at < self.list.len())
+    }
+
+    /// The table or view that the binder means by a name.
+    pub(crate) fn relation(&self, name: &TableName) -> Option<&Shared<core::Table>> {
+        let [schema, name] = [&name.schema, &name.name].map(|part| swap_case(part, self.engine));
+        Some(&self.catalog.tables[self.place(Some(&*schema).filter(|it| !it.is_empty()), &name)?])
+    }
+
+    pub(crate) fn id_of(&self, table: &core::Table) -> Option<TableId> {
+        self.by_full_name.get(&table.name).copied()
     }
 
     /// Whether a bare name needs a schema or a search path to pick one table.

@@ -1,10 +1,9 @@
 //! What each statement does to each table, scaled to a day.
 
-mod expression;
+mod documents;
 mod joins;
 mod plan;
 mod reader;
-mod syntax;
 
 use std::collections::BTreeMap;
 
@@ -51,6 +50,8 @@ pub(crate) struct TableUse {
     pub(crate) as_json: Vec<ColumnId>,
     /// The fields that it takes from documents. A path is empty where a parameter hides it.
     pub(crate) fields: Vec<(ColumnId, Field)>,
+ /// How many of those its conditions test.
+ pub(crate) field_tests: usize,
     pub(crate) updated: Vec<ColumnWrite>,
     pub(crate) inserts: bool,
     pub(crate) deletes: bool,
@@ -255,7 +256,7 @@ fn read_one<'a>(
     let reading = if query.executions == 0 {
         Err(NEVER_RUN.to_owned())
     } else {
-        syntax::parse(&query.sql_text, tables.engine).and_then(|tree| reader::read(&tree, tables))
+        reader::read(&query.sql_text, tables)
     };
     let mut reading = reading.map_err(|reason| skip(SkippedKind::Query, reason)).ok()?;
 
@@ -322,7 +323,8 @@ fn merge(mut occurrences: Vec<TableUse>, tables: &Tables<'_>) -> Vec<TableUse> {
             first.as_json.append(&mut again.as_json);
             first.fields.append(&mut again.fields);
             first.updated.append(&mut again.updated);
-            first.inserts |= again.inserts;
+            first.field_tests += again.field_tests;
+ first.inserts |= again.inserts;
             first.deletes |= again.deletes;
         }
         same

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use afs_core::Volatility;
 use sqlparser::ast::{
     AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    InTarget, Query, VisitMut, VisitorMut,
+    InTarget, Query, SetExpr, VisitMut, VisitorMut,
 };
 
 use super::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
@@ -25,6 +25,12 @@ impl Binder<'_> {
         match expr {
             Expr::Identifier(ident) if is_keyword(ident) => {}
             Expr::Identifier(ident) => *expr = self.unqualified(ident)?.expr(),
+            Expr::CompoundIdentifier(_) if self.is_lenient() => return self.path(expr),
+            // Its columns are never read, not even by a star.
+            Expr::Exists { subquery, .. } if self.is_lenient() => {
+                if let SetExpr::Select(select) = &mut *subquery.body { select.projection.clear(); }
+            }
+            Expr::Function(_) if self.is_lenient() => {}
             Expr::CompoundIdentifier(idents) => {
                 let (name, relation) = idents.split_last()?;
                 let column = ColumnRef { alias: self.relation(relation)?, name: self.name(name) };
@@ -121,6 +127,9 @@ impl Binder<'_> {
 
     fn unqualified(&mut self, ident: &Ident) -> Option<ColumnRef> {
         let name = self.name(ident);
+        if self.is_lenient() {
+            return self.scopes.iter().rev().flat_map(|scope| &scope.columns).find(|it| it.name == name).cloned();
+        }
         self.style.unqualified.insert(name.clone());
         for scope in self.scopes.iter().rev() {
             if scope.offers(&name) {
@@ -170,7 +179,7 @@ impl VisitorMut for ThisLevel<'_, '_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         self.depth += 1;
-        if self.depth == 1 && self.binder.query(query).is_none() { ControlFlow::Break(()) } else { GO_ON }
+        if self.depth == 1 && self.binder.query(query).is_none() && !self.binder.is_lenient() { ControlFlow::Break(()) } else { GO_ON }
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
@@ -179,6 +188,6 @@ impl VisitorMut for ThisLevel<'_, '_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if self.depth == 0 && self.binder.expression(expr).is_none() { ControlFlow::Break(()) } else { GO_ON }
+        if self.depth == 0 && self.binder.expression(expr).is_none() && !self.binder.is_lenient() { ControlFlow::Break(()) } else { GO_ON }
     }
 }

@@ -51,6 +51,12 @@ pub struct Relation<'a> {
 }
 
 impl<'a> Relation<'a> {
+    /// A table's columns by their names alone.
+    pub(super) fn untyped(table: &'a Table) -> Self {
+        let field = |it: &'a Column| Field { name: it.name.clone(), origin: Some((table, it)), ..Field::default() };
+        Self { fields: table.columns.iter().map(field).collect(), table: Some(table), ..Self::default() }
+    }
+
     pub fn of_table(table: &'a Table) -> Self {
         let stored =
             matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::MaterializedView);

@@ -2,13 +2,13 @@
 
 use afs_core::{Table, TableName};
 use sqlparser::ast::{
-    Expr, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
+    Expr, JoinConstraint, JoinOperator, ObjectName, Statement, TableAlias, TableFactor, TableWithJoins,
 };
 
 use super::facts::{Field, Relation};
 use super::spelling::spelled;
 use super::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
-use super::{Binder, Entry, Scope, only};
+use super::{Binder, Entry, Scope, lenient, only};
 
 /// Views within views can multiply, so both their depth and the number of relations are bounded.
 const MAX_VIEW_DEPTH: usize = 4;
@@ -62,7 +62,7 @@ impl<'a> Binder<'a> {
     }
 
     /// `earlier` is seen by `LATERAL` items, and on DuckDB by `ON` and any subquery.
-    fn joins(&mut self, tree: &mut TableWithJoins, earlier: &Scope) -> Option<Scope> {
+    pub(super) fn joins(&mut self, tree: &mut TableWithJoins, earlier: &Scope) -> Option<Scope> {
         while let TableFactor::NestedJoin { table_with_joins: first, alias: None } = &mut tree.relation {
             tree.joins.splice(..0, std::mem::take(&mut first.joins));
             tree.relation = first.relation.clone();
@@ -70,8 +70,15 @@ impl<'a> Binder<'a> {
         let mut scope = self.factor(&mut tree.relation, earlier)?;
         for join in &mut tree.joins {
             let right = self.factor(&mut join.relation, &earlier.clone().and(&scope))?;
-            let (constraint, blanks_left, blanks_right) = sides(&mut join.join_operator)?;
             let mut joined = scope.clone().and(&right);
+            let Some((constraint, blanks_left, blanks_right)) = sides(&mut join.join_operator) else {
+                scope = self.is_lenient().then_some(joined)?;
+                continue;
+            };
+            if self.is_lenient() && *constraint == JoinConstraint::Natural {
+                let shared = right.columns.iter().filter(|column| scope.offers(&column.name));
+                *constraint = JoinConstraint::Using(shared.map(|it| vec![quoted(&it.name)].into()).collect());
+            }
             match constraint {
                 JoinConstraint::On(condition) => {
                     let beside = if self.is_duckdb() { earlier.clone() } else { Scope::default() };
@@ -79,8 +86,12 @@ impl<'a> Binder<'a> {
                         binder.within(joined.clone(), |binder| binder.expressions(condition))
                     })?
                 }
-                JoinConstraint::Using(names) if !blanks_left => {
+                JoinConstraint::Using(names) if !blanks_left && !self.is_lenient() => {
                     *constraint = JoinConstraint::On(self.using(names, &scope, &right, &mut joined)?);
+                }
+                JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) if self.is_lenient() => {
+                    let on = self.using(names, &scope, &right, &mut joined);
+                    *constraint = on.map_or(JoinConstraint::None, JoinConstraint::On);
                 }
                 JoinConstraint::None => {}
                 _ => return None,
@@ -114,7 +125,7 @@ impl<'a> Binder<'a> {
             let find =
                 |scope: &Scope| only(scope.columns.iter().filter(|column| column.name == name)).cloned();
             let (ours, theirs) = (find(left)?, find(right)?);
-            if self.facts.type_of(&ours.expr())? != self.facts.type_of(&theirs.expr())? {
+            if !self.is_lenient() && self.facts.type_of(&ours.expr())? != self.facts.type_of(&theirs.expr())? {
                 return None;
             }
             equalities.push(format!("{ours} = {theirs}"));
@@ -127,7 +138,7 @@ impl<'a> Binder<'a> {
         parse_expr(&equalities.join(" AND "))
     }
 
-    fn factor(&mut self, factor: &mut TableFactor, lateral: &Scope) -> Option<Scope> {
+    pub(super) fn factor(&mut self, factor: &mut TableFactor, lateral: &Scope) -> Option<Scope> {
         if let TableFactor::NestedJoin { table_with_joins, alias: None } = factor {
             return self.joins(table_with_joins, lateral);
         }
@@ -143,6 +154,7 @@ impl<'a> Binder<'a> {
                 relation
             }
             TableFactor::Derived { lateral: is_lateral, subquery, .. } => {
+ own_name = self.is_lenient().then(|| quoted(""));
                 let scope = if *is_lateral || self.is_duckdb() { lateral.clone() } else { Scope::default() };
                 Relation {
                     sorted: subquery.order_by.is_some(),
@@ -150,7 +162,8 @@ impl<'a> Binder<'a> {
                     ..Relation::default()
                 }
             }
-            TableFactor::Table { name, with_ordinality: false, .. }
+            _ if self.is_lenient() => return self.other_factor(factor, lateral),
+ TableFactor::Table { name, with_ordinality: false, .. }
             | TableFactor::Function { name, with_ordinality: false, .. } => {
                 let function = parts(name).pop()?;
                 self.function_rows(&function, given.as_ref()?, factor, lateral)?
@@ -170,13 +183,18 @@ impl<'a> Binder<'a> {
         }
         self.rename_fields(&mut relation.fields, &alias);
         let written = self.name(&alias.name);
-        let unique = self.facts.fresh(&written);
-        (alias.name, alias.explicit) = (quoted(&unique), true);
+        let scope = self.enter(relation, written, schema)?;
+        (alias.name, alias.explicit) = (quoted(&scope.entries[0].alias), true);
         *alias_slot(factor)? = Some(alias);
-        let columns = relation.fields.iter().map(|field| ColumnRef::new(&unique, &field.name)).collect();
-        self.facts.relations.insert(unique.clone(), relation);
-        let scope =
-            Scope { entries: vec![Entry { written, schema, alias: unique }], columns, ..Scope::default() };
+        Some(scope)
+    }
+
+    /// Gives a relation its unique name.
+    pub(super) fn enter(&mut self, relation: Relation<'a>, written: String, schema: Option<String>) -> Option<Scope> {
+        let alias = self.facts.fresh(&written);
+        let columns = relation.fields.iter().map(|field| ColumnRef::new(&alias, &field.name)).collect();
+        self.facts.relations.insert(alias.clone(), relation);
+        let scope = Scope { entries: vec![Entry { written, schema, alias }], columns, ..Scope::default() };
         (self.facts.relations.len() <= MAX_RELATIONS).then_some(scope)
     }
 
@@ -211,15 +229,19 @@ impl<'a> Binder<'a> {
     }
 
     /// The CTE, table or view of this name, and the schema that it is in.
-    fn named(&mut self, name: &mut ObjectName) -> Option<(Relation<'a>, Option<String>)> {
+    pub(super) fn named(&mut self, name: &mut ObjectName) -> Option<(Relation<'a>, Option<String>)> {
         let wanted = match parts(name).as_slice() {
             [alone] => match self.ctes.iter().rev().find(|cte| cte.0 == *alone) {
-                Some((_, relation)) => return Some((relation.clone()?, None)),
+                Some((_, relation)) => return Some((self.or_pass(relation.clone())?, None)),
                 None => TableName::new("", alone),
             },
             [schema, name] => TableName::new(schema, name),
+            [.., schema, name] if self.is_lenient() => TableName::new(schema, name),
             _ => return None,
         };
+        if let Some(find) = self.lenient {
+            return Some((self.found(find, wanted), None));
+        }
         let table = match self.views.last() {
             // A view's text was printed under some other search path, and may be moved under any CTE.
             Some(reads) => {
@@ -238,12 +260,19 @@ impl<'a> Binder<'a> {
     }
 
     /// A view with what its query shows about its columns.
-    fn view(&mut self, view: &'a Table) -> Option<Relation<'a>> {
+    pub(super) fn view(&mut self, view: &'a Table) -> Option<Relation<'a>> {
         let mut relation = Relation::of_table(view);
         if relation.table.is_some() || self.views.len() >= MAX_VIEW_DEPTH {
             return None;
         }
-        let mut query = parse_query(view.definition.as_deref()?)?;
+        let definition = view.definition.as_deref()?;
+        let mut query = match self.is_lenient() {
+            false => parse_query(definition)?,
+            true => match lenient::parse(definition, self.facts.catalog.engine).ok()?.pop()? {
+                Statement::Query(query) => *query,
+                _ => return None,
+            },
+        };
         let outside = (
             std::mem::take(&mut self.scopes),
             std::mem::take(&mut self.ctes),
@@ -253,6 +282,9 @@ impl<'a> Binder<'a> {
         let fields = self.query(&mut query);
         self.views.pop();
         (self.scopes, self.ctes, self.style) = outside;
+        if self.is_lenient() {
+            return Some(Relation { fields: fields?, view: Some(query), ..Relation::default() });
+        }
         let fields = fields
             .filter(|fields| fields.iter().map(|f| &f.name).eq(view.columns.iter().map(|c| &c.name)))?;
         for (ours, inner) in relation.fields.iter_mut().zip(fields) {

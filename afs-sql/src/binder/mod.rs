@@ -3,6 +3,7 @@
 //! stand for. Rules can then move any expression anywhere with no name being captured. Printing undoes this.
 //!
 //! Whatever is not understood, and any volatile function, makes binding fail, and so no rule applies.
+//! [`bind_leniently`] goes on instead.
 
 mod aliases;
 pub mod duckdb;
@@ -10,11 +11,13 @@ mod expressions;
 pub mod facts;
 mod failures;
 mod from;
+mod lenient;
 mod output;
 mod print;
 mod query;
 pub mod ranges;
 mod repeats;
+mod simplify;
 pub mod spelling;
 pub mod syntax;
 pub mod types;
@@ -26,6 +29,7 @@ use sqlparser::ast::{Ident, Statement};
 
 use self::facts::{Facts, Relation};
 pub use self::from::{join_conditions, own_aliases};
+pub use self::lenient::{Loose, bind_leniently, swap_case};
 pub use self::output::{NAMELESS, output_name, output_names};
 pub use self::print::print;
 use self::syntax::{ColumnRef, fold};
@@ -90,6 +94,9 @@ struct Binder<'a> {
     ctes: Vec<(String, Option<Relation<'a>>)>,
     /// The tables behind each view that is being read.
     views: Vec<&'a [TableName]>,
+    /// Set for a lenient binder, which finds its tables by this.
+    lenient: Option<lenient::Find<'a>>,
+    unknown: Vec<TableName>,
 }
 
 /// The relations that one `FROM` offers.
@@ -129,8 +136,8 @@ impl Scope {
 
 impl<'a> Binder<'a> {
     fn new(catalog: &'a Catalog) -> Self {
-        let (style, scopes, ctes, views) = Default::default();
-        Self { facts: Facts::new(catalog), style, scopes, ctes, views }
+        let (style, scopes, ctes, views, lenient, unknown) = Default::default();
+        Self { facts: Facts::new(catalog), style, scopes, ctes, views, lenient, unknown }
     }
 
     fn is_duckdb(&self) -> bool {
@@ -140,7 +147,7 @@ impl<'a> Binder<'a> {
     /// Folds a name and remembers its spelling.
     fn name(&mut self, ident: &Ident) -> String {
         let name = fold(ident);
-        self.style.spellings.entry(name.clone()).or_insert_with(|| ident.clone());
+        if !self.is_lenient() { self.style.spellings.entry(name.clone()).or_insert_with(|| ident.clone()); }
         name
     }
 

@@ -21,7 +21,10 @@ impl<'a> Binder<'a> {
     pub(super) fn statement(&mut self, statement: &mut Statement) -> Option<Fields<'a>> {
         let (scope, condition, returning) = match statement {
             Statement::Query(query) => return self.query(query),
-            // Only the source is ever rewritten, and the rest cannot see its names.
+            Statement::Insert(_) | Statement::Merge(_) if self.is_lenient() => {
+ self.other_write(statement);
+ return Some(Vec::new()); }
+// Only the source is ever rewritten, and the rest cannot see its names.
             Statement::Insert(insert) => return self.query(insert.source.as_mut()?).map(|_| Vec::new()),
             Statement::Update(update) => {
                 let mut scope = self.bind_from(std::slice::from_mut(&mut update.table), Scope::default())?;
@@ -32,7 +35,7 @@ impl<'a> Binder<'a> {
                 (scope, &mut update.selection, &mut update.returning)
             }
             Statement::Delete(delete) => {
-                let FromTable::WithFromKeyword(target) = &mut delete.from else { return None };
+                let (FromTable::WithFromKeyword(target) | FromTable::WithoutKeyword(target)) = &mut delete.from;
                 let scope = self.bind_from(target, Scope::default())?;
                 let scope = self.bind_from(delete.using.as_deref_mut().unwrap_or_default(), scope)?;
                 (scope, &mut delete.selection, &mut delete.returning)
@@ -41,7 +44,8 @@ impl<'a> Binder<'a> {
         };
         self.within(scope, |binder| {
             binder.expressions(condition)?;
-            let outputs = returning.as_mut().map_or(Some(Vec::new()), |items| binder.projection(items))?;
+ returning.take_if(|_| binder.is_lenient());
+ let outputs = returning.as_mut().map_or(Some(Vec::new()), |items| binder.projection(items))?;
             Some(outputs.into_iter().map(|(_, name)| Field { name, ..Field::default() }).collect())
         })
     }
@@ -71,14 +75,14 @@ impl<'a> Binder<'a> {
                     Expr::Identifier(name) => fields.iter().any(|field| field.name == fold(name)),
                     other => matches!(other, Expr::Value(_)),
                 };
-                order.iter().all(is_output).then_some(fields)?
+                (self.is_lenient() || order.iter().all(is_output)).then_some(fields)?
             }
         };
         self.expressions(&mut query.limit_clause)?;
         self.expressions(&mut query.fetch)?;
         self.ctes.truncate(outside);
         // `FOR UPDATE OF` names a relation as it was written.
-        query.locks.iter().all(|lock| lock.of.is_none()).then_some(fields)
+        (self.is_lenient() || query.locks.iter().all(|lock| lock.of.is_none())).then_some(fields)
     }
 
     fn with(&mut self, with: &mut With) -> Option<()> {
@@ -104,9 +108,11 @@ impl<'a> Binder<'a> {
             }
             relation.fields = self.query(&mut cte.query)?;
             self.rename_fields(&mut relation.fields, &cte.alias);
+            if !self.is_lenient() {
             relation.arbitrary = !self.facts.is_repeatable(&cte.query);
             relation.sorted = cte.query.order_by.is_some();
             relation.cte_query = (!with.recursive).then(|| cte.query.clone().into());
+            }
             self.ctes.push((name, Some(relation)));
         }
         Some(())
@@ -115,19 +121,21 @@ impl<'a> Binder<'a> {
     /// Each branch of a set operation becomes a query of its own, so that rules see it like any other.
     fn body(&mut self, body: &mut SetExpr) -> Option<Fields<'a>> {
         match body {
-            SetExpr::Select(_) => {
-                let mut query = parse_query("SELECT 1")?;
+            SetExpr::Select(select) if self.is_lenient() => self.select(select, &mut []),
+ SetExpr::Select(_) => {
+ let mut query = parse_query("SELECT 1")?;
                 std::mem::swap(&mut *query.body, body);
                 *body = SetExpr::Query(Box::new(query));
                 self.body(body)
             }
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { left, right, .. } => {
-                let merge = |(left, right): (Field<'a>, Field<'a>)| Field {
+                let is_lenient = self.is_lenient();
+ let merge = |(left, right): (Field<'a>, Field<'a>)| Field {
                     name: left.name,
                     ty: left.ty.filter(|ty| Some(ty) == right.ty.as_ref() && ty.name != "numeric"),
                     not_null: left.not_null && right.not_null,
-                    origin: None,
+ origin: left.origin.filter(|_| is_lenient),
                 };
                 Some(self.body(left)?.into_iter().zip(self.body(right)?).map(merge).collect())
             }
@@ -136,13 +144,16 @@ impl<'a> Binder<'a> {
                 let field = |n| Field { name: format!("column{n}"), ..Field::default() };
                 Some((1..=values.rows.first()?.len()).map(field).collect())
             }
-            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => self.statement(write),
-            _ => None,
+            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) | SetExpr::Merge(write) => self.statement(write),
+ _ => self.or_pass(None),
         }
     }
 
     fn select(&mut self, select: &mut Select, order: &mut [OrderByExpr]) -> Option<Fields<'a>> {
-        if select.into.is_some() {
+        if self.is_lenient() {
+ return self.select_leniently(select, order);
+}
+ if select.into.is_some() {
             return None;
         }
         inline_windows(select, order)?;
@@ -190,6 +201,25 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// A term of `GROUP BY` or `ORDER BY` that stands for an output is left as it is, which saves reading that twice.
+    fn select_leniently(&mut self, select: &mut Select, order: &mut [OrderByExpr]) -> Option<Fields<'a>> {
+        let scope = self.bind_from(&mut select.from, Scope::default())?;
+        self.within(scope, |binder| {
+            let outputs = binder.projection(&mut select.projection)?;
+            binder.expressions(&mut select.selection)?;
+            binder.expressions(&mut select.distinct)?;
+            binder.expressions(&mut select.group_by)?;
+            binder.expressions(&mut select.having)?;
+            binder.expressions(&mut select.named_window)?;
+            order.iter_mut().try_for_each(|term| binder.expressions(term))?;
+            let field = |(expr, name): (Expr, String)| {
+                let origin = column(&expr).and_then(|column| binder.facts.field(&column)?.origin);
+                Field { name, origin, ..Field::default() }
+            };
+            Some(outputs.into_iter().map(field).collect())
+        })
+    }
+
     fn projection(&mut self, items: &mut Vec<SelectItem>) -> Option<Outputs> {
         let mut outputs = Vec::new();
         for item in std::mem::take(items) {
@@ -197,7 +227,8 @@ impl<'a> Binder<'a> {
                 SelectItem::UnnamedExpr(expr) => (expr, None),
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(self.name(&alias))),
                 star => {
-                    outputs.extend(self.star(&star)?.into_iter().map(|column| (column.expr(), column.name)));
+                    let columns = self.star(&star);
+ outputs.extend(self.or_pass(columns)?.into_iter().map(|column| (column.expr(), column.name)));
                     continue;
                 }
             };
@@ -239,7 +270,7 @@ impl<'a> Binder<'a> {
             _ => return None,
         };
         // Two columns of one name cannot be told apart once they are spelled out.
-        let repeats = columns.iter().enumerate().any(|(at, column)| columns[..at].contains(column));
+        let repeats = !self.is_lenient() && columns.iter().enumerate().any(|(at, column)| columns[..at].contains(column));
         (!repeats).then_some(columns)
     }
 

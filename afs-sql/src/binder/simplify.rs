@@ -1,7 +1,6 @@
-//! Parses a workload's statement, reading past syntax that the parser lacks and that no detector needs.
+//! Takes out syntax that the parser lacks, and that says nothing of what a statement touches.
 
 use afs_core::Engine;
-use sqlparser::ast::Statement;
 use sqlparser::dialect::{Dialect, OracleDialect, PostgreSqlDialect};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -10,21 +9,13 @@ const LONGEST_RETRIED: usize = 1 << 20;
 /// In tokens.
 const LONGEST_SUBSCRIPT: usize = 64;
 
-/// The error is the reason to skip the statement.
-pub(super) fn parse(sql: &str, engine: Engine) -> Result<Vec<Statement>, String> {
-    afs_sql::parse(sql, engine).or_else(|error| {
-        let retried = simplify(sql, engine).and_then(|sql| afs_sql::parse(&sql, engine).ok());
-        retried.ok_or_else(|| error.message().to_owned())
-    })
-}
-
 fn is_word(token: Option<&Token>, words: &[&str]) -> bool {
     matches!(token, Some(Token::Word(word))
         if word.quote_style.is_none() && words.iter().any(|known| word.value.eq_ignore_ascii_case(known)))
 }
 
 /// The text of a statement that touches the same tables and columns in the same way.
-fn simplify(sql: &str, engine: Engine) -> Option<String> {
+pub(super) fn simplify(sql: &str, engine: Engine) -> Option<String> {
     if sql.len() > LONGEST_RETRIED {
         return None;
     }

@@ -1,0 +1,53 @@
+//! The input's tables as the binder, the proposers and the gate know them.
+
+use afs_core::{Column, ForeignKey, Table, TableKind, TableName, TypeCategory, UniqueKey};
+use afs_sql::binder::swap_case;
+use afs_sql::binder::types::Type;
+
+use crate::schema::{ColumnId, TableInfo, Tables};
+use crate::types::Family;
+
+pub(crate) fn table(info: &TableInfo<'_>, tables: &Tables<'_>) -> Table {
+    let mut table = Table::default();
+    (table.name, table.row_security) = (info.name.clone(), info.input.row_security);
+    table.kind = if info.input.partitioned { TableKind::Partitioned } else { TableKind::Table };
+    for source in &info.columns {
+        let (mut column, data_type) = (Column::default(), &source.input.data_type);
+        column.name = swap_case(&source.name, tables.engine);
+        // Nothing is proposed through the gate for Oracle, so the names will do.
+        if !tables.is_oracle() {
+            (column.type_name, column.base_type) = (data_type.clone(), data_type.clone());
+            column.category = match source.family {
+                Family::BinaryJson => TypeCategory::Jsonb,
+                Family::TextJson => TypeCategory::Json,
+                _ => Type::named(data_type).category,
+            };
+            column.not_null = source.input.nullable == Some(false);
+            column.collation.clone_from(&source.input.collation);
+            column.generated = source.input.generated.then(String::new);
+        }
+        table.columns.push(column);
+    }
+    let names = |table: &TableInfo<'_>, ids: &[ColumnId]| {
+        Vec::from_iter(ids.iter().map(|id| table.columns[*id].name.clone()))
+    };
+    for (at, columns) in info.keys.iter().enumerate() {
+        let mut key = UniqueKey::default();
+        (key.columns, key.primary) = (names(info, columns), at == 0 && !info.input.primary_key.is_empty());
+        table.unique_keys.push(key);
+    }
+    for reference in &info.references {
+        let (parent, mut key) = (&tables.list[reference.table], ForeignKey::default());
+        let (own, theirs): (Vec<_>, Vec<_>) = reference.on.iter().copied().unzip();
+        (key.columns, key.referenced_columns) = (names(info, &own), names(parent, &theirs));
+        (key.references, key.validated) = (parent.name.clone(), true);
+        table.foreign_keys.push(key);
+    }
+    table
+}
+
+pub(crate) fn view(name: TableName, definition: &str) -> Table {
+    let mut view = Table::default();
+    (view.name, view.kind, view.definition) = (name, TableKind::View, Some(definition.to_owned()));
+    view
+}
