@@ -283,8 +283,9 @@ impl Bench {
     async fn place_control(&mut self, application: &Application) -> Result<()> {
         let Some(stage) = &self.stage else { return Ok(()) };
         let locks_readers = stage.changes.iter().filter_map(Change::kind).any(Kind::rewrites_a_table);
-        // It locks them too, and is quick to take back before each run of the control.
-        let has_policies = stage.changes.iter().any(|change| matches!(change, Change::Policies { .. }));
+        // These lock them too, and are quick to take back before each run of the control.
+        let is_quick = |it: &Change| matches!(it, Change::Policies { .. } | Change::Compression { .. });
+        let has_quick_lock = stage.changes.iter().any(is_quick);
         if stage.has_unusable_index {
             // An index built over recently updated rows serves no query until it is committed. In DuckDB, nothing
             // new has a size or statistics until then.
@@ -304,7 +305,7 @@ impl Bench {
             self.site.control = Some(self.site.fork.connect(application).await?);
         }
         if let Some(stage) = &mut self.stage {
-            stage.locks_readers = locks_readers || has_policies || !self.layers.is_empty();
+            stage.locks_readers = locks_readers || has_quick_lock || !self.layers.is_empty();
         }
         // The row counts that CREATE INDEX and ANALYZE write are seen by all and outlive a rollback.
         if let Some((_, call, shape)) =

@@ -324,6 +324,8 @@ pub struct Column {
     pub statistics_target: Option<i32>,
     /// Whether its number of distinct values is set by hand.
     pub sets_distinct: bool,
+    /// Its own compression method.
+    pub compression: Option<String>,
     /// The planner's statistics; absent when there are none or they are hidden.
     pub statistics: Option<ColumnStatistics>,
 }

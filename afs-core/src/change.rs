@@ -15,7 +15,7 @@ use crate::{Error, Plan, RowPolicy, Settings, TableName};
 pub enum Kind {
     /// Fresher or finer planner statistics.
     Statistics,
-    /// `VACUUM`, a table's autovacuum settings, or a column's number of distinct values.
+    /// `VACUUM`, a table's autovacuum settings, or a column's number of distinct values or compression.
     Maintenance,
     /// An index on one key.
     Index,
@@ -332,6 +332,17 @@ pub enum Change {
         /// A count, or where negative a share of the rows.
         value: String,
     },
+    /// The method by which a column's large values are compressed when they are next written.
+    Compression {
+        /// The column's table.
+        table: TableName,
+        /// The unquoted column.
+        column: String,
+        /// `lz4` or `pglz`.
+        method: String,
+        /// The column's own method before, if it had one.
+        previous: Option<String>,
+    },
     /// Policies that let the same rows through with less work.
     Policies {
         /// Their table.
@@ -413,7 +424,10 @@ impl Change {
             Self::Analyze { .. } | Self::StatisticsTarget { .. } | Self::ExtendedStatistics(_) => {
                 Kind::Statistics
             }
-            Self::Vacuum { .. } | Self::Autovacuum { .. } | Self::DistinctValues { .. } => Kind::Maintenance,
+            Self::Vacuum { .. }
+            | Self::Autovacuum { .. }
+            | Self::DistinctValues { .. }
+            | Self::Compression { .. } => Kind::Maintenance,
             Self::Policies { .. } | Self::Function { .. } => Kind::Definition,
             Self::StoredColumn { .. } => Kind::StoredColumn,
             Self::MaterializedView { .. } | Self::SummaryTable { .. } => Kind::MaterializedView,
@@ -433,6 +447,7 @@ impl Change {
             | Self::Vacuum { table }
             | Self::Autovacuum { table, .. }
             | Self::DistinctValues { table, .. }
+            | Self::Compression { table, .. }
             | Self::Policies { table, .. }
             | Self::StoredColumn { table, .. }
             | Self::MaterializedView { name: table, .. }
@@ -451,6 +466,12 @@ impl Change {
 
     /// Whether it can change a statement's time and leave its plan as it was.
     pub fn acts_beyond_the_plan(&self) -> bool {
-        matches!(self, Self::Vacuum { .. } | Self::Function { .. } | Self::StoredColumn { .. })
+        matches!(
+            self,
+            Self::Vacuum { .. }
+                | Self::Compression { .. }
+                | Self::Function { .. }
+                | Self::StoredColumn { .. }
+        )
     }
 }

@@ -12,6 +12,7 @@ mod discretion;
 mod draft_json;
 mod error;
 mod executor;
+mod explain;
 mod footprint;
 mod fork;
 mod format;
@@ -53,6 +54,7 @@ pub use executor::{
     Database, DatabaseInfo, Description, Engine, FunctionBody, Object, ObjectKind, QueryExecutor, Reach,
     ResultColumn, RowSink, Rows, Timing,
 };
+pub use explain::read_explain;
 pub use footprint::{Fidelity, Footprint};
 pub use fork::{Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, OwnServer, Synthetic};
 pub use format::{FORMAT_VERSION, refuse_later_format};

@@ -7,7 +7,6 @@ mod fork;
 pub mod indexes;
 pub mod online;
 mod own;
-mod plan;
 mod reach;
 mod sandbox;
 mod server;

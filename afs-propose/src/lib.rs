@@ -15,11 +15,14 @@ mod suggestions;
 mod varying;
 
 use afs_core::{Kind, Proposer};
-pub use heavy::heavy_hint;
+pub use heavy::{Copies, Promotion, heavy_hint, stored_result};
 pub use index::covered::{cover_of, covered_indexes};
 pub use index::drops::{Hold, choose_drops};
-pub use index::index_exists;
+pub use index::lookups::{Lookups, likeliest_index, serves};
 pub use index::shared::{SharedIndex, columns_read, shared_indexes};
+pub use index::{btree_bytes, index_exists};
+#[doc(hidden)]
+pub use reading::Steps;
 pub use rewrite::RewriteProposer;
 pub use statistics::doubted_columns;
 pub use varying::holds_varying_value;

@@ -64,6 +64,7 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(recommend::calculate_costs, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::collect_workload, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::measure_recommendations, module)?)?;
+    module.add_function(wrap_pyfunction!(recommend::recall_experience, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::detect_patterns, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::estimate_change, module)?)?;
     module.add_function(wrap_pyfunction!(recommend::recommend, module)?)?;

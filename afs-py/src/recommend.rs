@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bridge::{self, raise};
 use crate::target::{self, TargetOptions};
+use crate::tune::Remembering;
 
 /// Runs a stage on a pool of its own, because a shared one would be dead in a process that has forked.
 fn advise<T: Serialize + Send>(
@@ -45,6 +46,17 @@ struct Trying {
     target: TargetOptions,
     rewritten: String,
     with_rejected: bool,
+    memory: Remembering,
+}
+
+#[pyfunction]
+pub(crate) fn recall_experience(
+    py: Python<'_>,
+    target: &Bound<'_, PyAny>,
+    memory: &Bound<'_, PyAny>,
+) -> PyResult<String> {
+    let (target, memory): (TargetOptions, Remembering) = (bridge::read(target)?, bridge::read(memory)?);
+    bridge::json(&bridge::blocking(py, |_| memory.memory().experience(&target.state()))?.map_err(raise)?)
 }
 
 #[pyfunction]
@@ -61,6 +73,8 @@ pub(crate) fn measure_recommendations(
     let options = MeasureOptions::default()
         .application(trying.target.application())
         .with_rejected(trying.with_rejected)
+        .state_dir(trying.target.state())
+        .memory(trying.memory.memory())
         .progress(target::progress(progress));
     let (options, target) =
         (options.rewritten_json(&trying.rewritten).map_err(raise)?, trying.target.target()?);

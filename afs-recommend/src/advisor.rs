@@ -1,16 +1,16 @@
 //! The four stages over one parsed input.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use afs_core::{Engine, Error, FORMAT_VERSION, Result};
 use rayon::prelude::*;
 
-use crate::advice::{self, FinalRecommendation};
+use crate::advice;
 use crate::change::{Change, ProposedChange};
 use crate::cost::{self, CostAnalysis, Costs};
 use crate::detect::{self, DetectedPattern, Detection};
 use crate::input::Input;
-use crate::number::{duration, total};
+use crate::number::duration;
 use crate::options::Options;
 use crate::report::{RecommendationResult, Skipped, SkippedKind};
 use crate::schema::Tables;
@@ -30,6 +30,9 @@ pub struct Advisor<'a> {
     pub(crate) statements: Statements<'a>,
     pub(crate) options: Options,
     pub(crate) hours: f64,
+    /// Whether any statement has a plan. Those that have none then gain nothing by guesswork.
+    pub(crate) has_plans: bool,
+    pub(crate) lacks_lz4: bool,
     skipped: Vec<Skipped>,
     notes: Vec<String>,
 }
@@ -83,7 +86,17 @@ impl<'a> Advisor<'a> {
                 duration(hours * 3_600_000.0)
             ));
         }
-        Ok(Self { tables, statements, options: options.clone(), hours, skipped, notes })
+        let has_plans = statements.list.iter().any(|statement| statement.plan.is_some());
+        Ok(Self {
+            tables,
+            statements,
+            options: options.clone(),
+            hours,
+            has_plans,
+            lacks_lz4: input.lacks_lz4,
+            skipped,
+            notes,
+        })
     }
 
     /// All four stages.
@@ -94,7 +107,7 @@ impl<'a> Advisor<'a> {
         self.build_recommendations(&patterns, ranked)
     }
 
-    /// The first stage: runs the four detectors.
+    /// The first stage: runs the detectors.
     pub fn detect_patterns(&self) -> Detection {
         let patterns = detect::all(self);
         let mut analysis_summary = BTreeMap::new();
@@ -115,19 +128,24 @@ impl<'a> Advisor<'a> {
         let analyse = |pattern: &DetectedPattern| {
             let changes = strategy::changes(self, pattern)?.into_iter();
             Ok(changes
-                .map(|change| {
-                    cost::analyse(self, &change, change.describe(&pattern.pattern_id, &self.tables))
-                })
+                .map(|change| cost::analyse(self, &change, change.describe(&pattern.pattern_id, self)))
                 .collect())
         };
         let outcomes: Vec<Result<Vec<_>, String>> = patterns.par_iter().map(analyse).collect();
         let mut costs =
             Costs { format_version: FORMAT_VERSION, cost_analyses: BTreeMap::new(), skipped: Vec::new() };
+        // Several patterns can lead to one statement's rewrite or view.
+        let mut seen = HashSet::new();
+        let mut is_new =
+            |it: &ProposedChange| it.query_id.is_none() || seen.insert((it.change_type, it.query_id.clone()));
         for (pattern, outcome) in patterns.iter().zip(outcomes) {
             match outcome {
-                Ok(analyses) => costs
-                    .cost_analyses
-                    .extend(analyses.into_iter().map(|cost| (cost.change_id.clone(), cost))),
+                Ok(analyses) => costs.cost_analyses.extend(
+                    analyses
+                        .into_iter()
+                        .filter(|cost: &CostAnalysis| is_new(&cost.change))
+                        .map(|cost| (cost.change_id.clone(), cost)),
+                ),
                 Err(reason) => {
                     costs.skipped.push(Skipped::new(SkippedKind::Pattern, &pattern.pattern_id, reason))
                 }
@@ -138,7 +156,7 @@ impl<'a> Advisor<'a> {
 
     /// The second stage for one change of the caller's own.
     pub fn estimate_change(&self, change: &ProposedChange) -> Result<CostAnalysis> {
-        let resolved = Change::resolve(change, &self.tables).map_err(Error::input)?;
+        let resolved = Change::resolve(change, self).map_err(Error::input)?;
         Ok(cost::analyse(self, &resolved, change.clone()))
     }
 
@@ -149,8 +167,7 @@ impl<'a> Advisor<'a> {
         costs: impl IntoIterator<Item = CostAnalysis>,
     ) -> Result<Vec<PrioritizedRecommendation>> {
         let costs: Vec<_> = costs.into_iter().collect();
-        let known: std::collections::HashSet<_> =
-            patterns.iter().map(|pattern| &pattern.pattern_id).collect();
+        let known: HashSet<_> = patterns.iter().map(|pattern| &pattern.pattern_id).collect();
         if let Some(change) =
             costs.iter().map(|cost| &cost.change).find(|change| !known.contains(&change.pattern_id))
         {
@@ -171,7 +188,6 @@ impl<'a> Advisor<'a> {
         let written: Vec<_> = ranked.into_par_iter().map(|ranked| advice::write(self, ranked)).collect();
         let (recommendations, rejected): (Vec<_>, Vec<_>) =
             written.into_iter().partition(|advice| advice.accepted);
-        let net = |advice: &FinalRecommendation| advice.cost_analysis.performance_impact.net_time_ms_per_day;
         let mut result = RecommendationResult {
             format_version: FORMAT_VERSION,
             command: "recommend".to_owned(),
@@ -179,8 +195,9 @@ impl<'a> Advisor<'a> {
             summary: String::new(),
             patterns: patterns.to_vec(),
             patterns_detected: patterns.len(),
-            recommendations_accepted: recommendations.len(),
-            total_estimated_benefit_ms_per_day: total(recommendations.iter().map(net)),
+            recommendations_accepted: 0,
+            total_estimated_benefit_ms_per_day: 0.0,
+            run: None,
             recommendations,
             rejected,
             queries_analyzed: self.statements.list.len(),
@@ -190,7 +207,7 @@ impl<'a> Advisor<'a> {
             llm_analysis: None,
             model_use: Vec::new(),
         };
-        result.summary = advice::summary(&result);
+        result.sum_up();
         if result.recommendations.is_empty() {
             result.inconclusive.extend(self.open_question());
         }

@@ -4,7 +4,7 @@ use afs_core::{Column, ForeignKey, Table, TableKind, TableName, TypeCategory, Un
 use afs_sql::binder::swap_case;
 use afs_sql::binder::types::Type;
 
-use crate::schema::{ColumnId, TableInfo, Tables};
+use crate::schema::{TableInfo, Tables};
 use crate::types::Family;
 
 pub(crate) fn table(info: &TableInfo<'_>, tables: &Tables<'_>) -> Table {
@@ -24,22 +24,20 @@ pub(crate) fn table(info: &TableInfo<'_>, tables: &Tables<'_>) -> Table {
             };
             column.not_null = source.input.nullable == Some(false);
             column.collation.clone_from(&source.input.collation);
+            column.compression.clone_from(&source.input.compression_method);
             column.generated = source.input.generated.then(String::new);
         }
         table.columns.push(column);
     }
-    let names = |table: &TableInfo<'_>, ids: &[ColumnId]| {
-        Vec::from_iter(ids.iter().map(|id| table.columns[*id].name.clone()))
-    };
     for (at, columns) in info.keys.iter().enumerate() {
         let mut key = UniqueKey::default();
-        (key.columns, key.primary) = (names(info, columns), at == 0 && !info.input.primary_key.is_empty());
+        (key.columns, key.primary) = (info.stored(columns), at == 0 && !info.input.primary_key.is_empty());
         table.unique_keys.push(key);
     }
     for reference in &info.references {
         let (parent, mut key) = (&tables.list[reference.table], ForeignKey::default());
         let (own, theirs): (Vec<_>, Vec<_>) = reference.on.iter().copied().unzip();
-        (key.columns, key.referenced_columns) = (names(info, &own), names(parent, &theirs));
+        (key.columns, key.referenced_columns) = (info.stored(&own), parent.stored(&theirs));
         (key.references, key.validated) = (parent.name.clone(), true);
         table.foreign_keys.push(key);
     }

@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::advisor::Advisor;
 use crate::input::Field;
 use crate::schema::{ColumnId, TableId, TableInfo, Tables};
-use crate::workload::JoinKey;
+use crate::workload::{JoinKey, Statement};
 
 /// One way to answer a pattern.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +35,9 @@ pub struct ProposedChange {
     /// The document's fields that get columns.
     #[serde(default)]
     pub fields: Vec<Field>,
+    /// The statement that it is made for, where that is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query_id: Option<String>,
 }
 
 /// The strategies. Among changes of equal priority, the earlier one here wins.
@@ -43,6 +47,8 @@ pub struct ProposedChange {
 pub enum ChangeType {
     /// An index on `columns`.
     CreateIndex,
+    /// Other text for the statement `query_id`.
+    RewriteQuery,
     /// Small edits of the document in `columns` go to a column of their own.
     SplitDocument,
     /// Stronger or faster compression for the large value in `columns`.
@@ -51,7 +57,7 @@ pub enum ChangeType {
     SeparateLobTable,
     /// The dimension's `columns` are copied into the fact.
     DenormalizeColumns,
-    /// The join is stored, with the dimension's `columns`.
+    /// The join is stored, with the dimension's `columns`. On PostgreSQL, the result of `query_id` is.
     MaterializedView,
     /// The dimension's `columns` are kept in memory.
     CacheDimension,
@@ -77,6 +83,11 @@ impl ChangeType {
     /// Its name in JSON.
     pub(crate) fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Whether it leaves the data model as it is.
+    pub fn is_cheap_fix(self) -> bool {
+        matches!(self, Self::CreateIndex | Self::RewriteQuery)
     }
 
     pub(crate) fn is_duality_view(self) -> bool {
@@ -109,11 +120,17 @@ pub(crate) struct Change {
     pub(crate) columns: Vec<ColumnId>,
     pub(crate) join: Option<JoinKey>,
     pub(crate) fields: Vec<Field>,
+    /// A position among the statements.
+    pub(crate) query: Option<usize>,
 }
 
 impl Change {
     pub(crate) fn new(kind: ChangeType, table: TableId, columns: Vec<ColumnId>) -> Self {
-        Self { kind, table, columns, join: None, fields: Vec::new() }
+        Self { kind, table, columns, join: None, fields: Vec::new(), query: None }
+    }
+
+    pub(crate) fn statement<'s, 'a>(&self, advisor: &'s Advisor<'a>) -> Option<&'s Statement<'a>> {
+        self.query.map(|at| &advisor.statements.list[at])
     }
 
     /// The table that `columns` belong to.
@@ -122,12 +139,15 @@ impl Change {
         &tables.list[dimension.map_or(self.table, |key| key.dimension)]
     }
 
-    pub(crate) fn describe(&self, pattern_id: &str, tables: &Tables<'_>) -> ProposedChange {
+    pub(crate) fn describe(&self, pattern_id: &str, advisor: &Advisor<'_>) -> ProposedChange {
+        let (tables, query_id) = (&advisor.tables, self.statement(advisor).map(Statement::id));
         let (table, columns) =
             (&tables.list[self.table], self.owner(tables).names(self.columns.iter().copied()));
         let mut change_id = format!("{pattern_id}:{}", self.kind.name());
         if matches!(self.kind, ChangeType::Normalize | ChangeType::PromoteFields) {
             change_id = format!("{change_id}:{}", columns.concat());
+        } else if let Some(id) = query_id.as_ref().filter(|_| self.kind != ChangeType::CreateIndex) {
+            change_id = format!("{change_id}:{id}");
         }
         let join_columns = |key: &JoinKey| {
             let theirs = tables.list[key.dimension].names(key.dimension_columns());
@@ -142,11 +162,13 @@ impl Change {
             dimension_table: self.join.as_ref().map(|key| tables.list[key.dimension].label.clone()),
             join_columns: self.join.as_ref().map(join_columns).unwrap_or_default(),
             fields: self.fields.clone(),
+            query_id,
         }
     }
 
     /// The error says what the change names that the schema lacks.
-    pub(crate) fn resolve(proposed: &ProposedChange, tables: &Tables<'_>) -> Result<Self, String> {
+    pub(crate) fn resolve(proposed: &ProposedChange, advisor: &Advisor<'_>) -> Result<Self, String> {
+        let tables = &advisor.tables;
         let table = |name: &str| tables.named(name).ok_or_else(|| format!("unknown table {name}"));
         let column = |table: &TableInfo<'_>, name: &str| {
             table.column_named(name).ok_or_else(|| format!("{} has no column {name}", table.label))
@@ -165,12 +187,25 @@ impl Change {
         change.columns = proposed.columns.iter().map(|name| column(owner, name)).collect::<Result<_, _>>()?;
         change.fields.clone_from(&proposed.fields);
 
+        if let Some(id) = &proposed.query_id {
+            change.query = Some(
+                advisor
+                    .statements
+                    .position(change.table, id)
+                    .ok_or_else(|| format!("no statement {id} is on its table"))?,
+            );
+        }
         let kind = change.kind;
         let whole_table = matches!(
             kind,
             ChangeType::DualityView | ChangeType::ReadOnlyDualityView | ChangeType::ConvertToJson
         );
-        if kind.copies_dimension() && change.join.is_none() {
+        if change.query.is_some()
+            && !tables.is_oracle()
+            && (kind.is_cheap_fix() || kind == ChangeType::MaterializedView)
+        {
+            Ok(change)
+        } else if kind.copies_dimension() && change.join.is_none() {
             Err(format!("a {} needs a dimension_table", kind.name()))
         } else if !whole_table && change.columns.is_empty() {
             Err(format!("a {} needs columns", kind.name()))

@@ -28,6 +28,9 @@ pub struct Input {
     /// What the collector could not see, repeated in the result.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub collection_notes: Vec<String>,
+    /// Whether the server was built without `lz4`.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_false")]
+    pub lacks_lz4: bool,
     /// The tables.
     #[serde(alias = "schema_metadata")]
     pub schema: Schema,
@@ -127,6 +130,12 @@ pub struct Table {
     /// Whether it is partitioned.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_false")]
     pub partitioned: bool,
+    /// The pages of 8 kB that its rows lie in, without values that are stored apart.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub pages: Option<f64>,
+    /// Why it cannot gain a column, where a function counts on those that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fixed_columns: Option<String>,
 }
 
 /// One column.
@@ -145,6 +154,18 @@ pub struct Column {
     #[serde(default, deserialize_with = "number::optional_amount")]
     #[schemars(range(min = 0))]
     pub avg_size: Option<f64>,
+    /// The same before compression.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub raw_size: Option<f64>,
+    /// The standard deviation of the stored sizes.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub size_deviation: Option<f64>,
+    /// The keys in an average document, at any depth.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub json_keys: Option<f64>,
+    /// How many different values it has.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub distinct: Option<f64>,
     /// Whether a text column holds JSON. When absent, the workload's use of it decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holds_json: Option<bool>,
@@ -171,6 +192,9 @@ pub struct Field {
     /// Whether it holds numbers.
     #[serde(default, deserialize_with = "or_default")]
     pub numeric: bool,
+    /// The bytes that it would take in an average row, as a column of text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub avg_size: Option<u32>,
 }
 
 /// A reference to another table's key.
@@ -224,6 +248,9 @@ pub struct Query {
     #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub avg_rows: Option<f64>,
+    /// The mean pages that it looks at.
+    #[serde(default, deserialize_with = "number::optional_amount", skip_serializing_if = "Option::is_none")]
+    pub avg_pages: Option<f64>,
     /// Its tables, besides those that the text names.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<String>,
@@ -241,9 +268,46 @@ pub struct Query {
     )]
     #[schemars(range(min = 0, max = 1))]
     pub update_selectivity: Option<f64>,
-    /// Its plan from `EXPLAIN (FORMAT JSON)`, which tells each join's share of the time.
+    /// Its plan from `EXPLAIN (FORMAT JSON)`, which tells where its time goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<serde_json::Value>,
+    /// The index that its plan most plainly lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_index: Option<MissingIndex>,
+    /// Other texts with the same answer.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<Rewrite>,
+}
+
+/// An index that a statement lacks, with how it would be used.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MissingIndex {
+    /// The index.
+    pub index: afs_core::Index,
+    /// Its estimated size.
+    pub bytes: u64,
+    /// The fraction of the statement's time that goes on the steps which it replaces.
+    #[serde(deserialize_with = "number::fraction")]
+    pub time_share: f64,
+    /// How often one execution searches it.
+    #[serde(deserialize_with = "number::amount")]
+    pub searches: f64,
+    /// The rows that one execution finds through it.
+    #[serde(deserialize_with = "number::amount")]
+    pub rows: f64,
+}
+
+/// Another text for a statement, with the same parameters.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Rewrite {
+    /// The text.
+    pub sql: String,
+    /// The rules that made it.
+    pub transforms: Vec<String>,
+    /// Its plan from `EXPLAIN (FORMAT JSON)`.
+    pub plan: serde_json::Value,
 }
 
 /// A join between two tables of a statement.

@@ -28,24 +28,28 @@ mod input;
 mod measured;
 mod number;
 mod options;
+mod oracle;
+mod proposal;
 mod report;
 mod schema;
-mod sql;
 mod strategy;
 mod tradeoff;
 mod types;
 mod workload;
 
-pub use crate::measured::{Figure, MeasuredChange, MeasuredQuery};
+pub use crate::measured::{Figure, MeasuredChange, MeasuredQuery, MeasuredRun};
 pub use advice::{FinalRecommendation, Implementation, RollbackPlan, TestingApproach};
 pub use advisor::Advisor;
 pub use change::{ChangeType, ProposedChange};
 pub use cost::{
-    ComputeCost, CostAnalysis, Costs, ImpactType, MaintenanceBurden, PerformanceImpact, QueryImpact,
-    RollbackComplexity, StorageCost,
+    ComputeCost, CostAnalysis, Costs, Experience, ImpactType, MaintenanceBurden, PerformanceImpact,
+    QueryImpact, REFRESHES_A_DAY, RollbackComplexity, StorageCost,
 };
 pub use detect::{DetectedPattern, Detection, Level, PatternType};
-pub use input::{Column, Field, ForeignKey, Input, Join, Query, Schema, Table, View, Workload, from_json};
+pub use input::{
+    Column, Field, ForeignKey, Input, Join, MissingIndex, Query, Rewrite, Schema, Table, View, Workload,
+    from_json,
+};
 pub use number::duration;
 pub use options::{Constraints, Options, Thresholds};
 pub use report::{RecommendationResult, Skipped, SkippedKind};

@@ -1,5 +1,8 @@
 //! What a change did on a fork, beside what was estimated.
 
+use std::collections::BTreeMap;
+
+use afs_core::{Application, DatabaseInfo, Gain, Statement, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +38,17 @@ pub struct MeasuredQuery {
     pub after_ms: Option<Figure>,
     /// Why it has no such figure.
     pub skipped: Option<String>,
+    /// What the samples say.
+    pub gain: Option<Gain>,
+    /// Whether its rewritten text keeps its answer.
+    pub verdict: Option<Verdict>,
+    /// Who it ran as.
+    #[serde(default)]
+    pub application: Application,
+    /// Its first call, with values that were drawn from the rows.
+    pub statement: Option<Statement>,
+    /// The same call in its rewritten text.
+    pub rewritten: Option<String>,
 }
 
 /// A change as it was tried on a fork.
@@ -47,8 +61,24 @@ pub struct MeasuredChange {
     pub build_time_ms: Option<Figure>,
     /// The time saved a day by the statements that were measured, at the source's times.
     pub net_time_ms_per_day: Option<Figure>,
-    /// The statements that it was estimated to affect.
+    /// The statements that it was estimated to affect, and the costliest others on its tables.
     pub queries: Vec<MeasuredQuery>,
     /// Why it could not be tried, or taken back.
     pub error: Option<String>,
+    /// Whether it gained, kept every answer and slowed no read. Only such a change is applied.
+    #[serde(default)]
+    pub passed: bool,
+}
+
+/// The run in which changes were measured.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MeasuredRun {
+    /// Its name.
+    pub run_id: String,
+    /// The source.
+    pub database: DatabaseInfo,
+
+    /// A digest of each changed table's definition at the source, by quoted name.
+    pub table_digests: BTreeMap<String, String>,
 }

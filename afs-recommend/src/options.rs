@@ -3,6 +3,8 @@
 use afs_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::cost::Experience;
+
 /// Everything about an analysis that can be set.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,6 +14,8 @@ pub struct Options {
     pub thresholds: Thresholds,
     /// When a change is accepted.
     pub constraints: Constraints,
+    /// What was measured before, the newest first. It corrects the estimates.
+    pub experience: Vec<Experience>,
 }
 
 impl Options {
@@ -115,8 +119,8 @@ impl Default for Thresholds {
 pub struct Constraints {
     /// The least time to save.
     pub min_net_benefit_ms_per_day: f64,
-    /// The most storage to add, against the table's size.
-    pub max_storage_overhead_percentage: f64,
+    /// The most storage to add, against the table's size. By default 20, and 100 for an index.
+    pub max_storage_overhead_percentage: Option<f64>,
     /// The most upkeep, against one core.
     pub max_compute_overhead_percentage: f64,
     /// The most complexity, from 1 to 10.
@@ -131,7 +135,7 @@ impl Default for Constraints {
     fn default() -> Self {
         Self {
             min_net_benefit_ms_per_day: 1_000.0,
-            max_storage_overhead_percentage: 20.0,
+            max_storage_overhead_percentage: None,
             max_compute_overhead_percentage: 5.0,
             max_maintenance_complexity: 7,
             acceptable_query_degradation_percentage: 5.0,
@@ -145,7 +149,7 @@ impl Constraints {
     pub fn unlimited() -> Self {
         Self {
             min_net_benefit_ms_per_day: f64::MIN,
-            max_storage_overhead_percentage: f64::MAX,
+            max_storage_overhead_percentage: Some(f64::MAX),
             max_compute_overhead_percentage: f64::MAX,
             max_maintenance_complexity: 10,
             acceptable_query_degradation_percentage: 100.0,

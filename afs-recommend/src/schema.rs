@@ -26,7 +26,7 @@ pub(crate) struct Tables<'a> {
     by_full_name: HashMap<TableName, TableId>,
     by_label: HashMap<String, TableId>,
     /// Its tables are in the order of `list`, and the views follow.
- pub(crate) catalog: Catalog,
+    pub(crate) catalog: Catalog,
 }
 
 pub(crate) struct TableInfo<'a> {
@@ -107,7 +107,7 @@ impl<'a> Tables<'a> {
             catalog: Catalog::default(),
         };
         (tables.catalog.engine, tables.catalog.search_path) = (engine, input.search_path.clone());
-for (position, table) in input.schema.tables.iter().enumerate() {
+        for (position, table) in input.schema.tables.iter().enumerate() {
             let typed = spelling.folded(&table.name).is_some_and(|folded| !given.contains(folded.as_str()));
             let stored =
                 |name: &str| typed.then(|| spelling.folded(name)).flatten().unwrap_or_else(|| name.into());
@@ -137,7 +137,8 @@ for (position, table) in input.schema.tables.iter().enumerate() {
         for id in 0..tables.list.len() {
             tables.link(id, skipped);
         }
-        tables.catalog.tables = tables.list.iter().map(|table| crate::catalog::table(table, &tables).into()).collect();
+        tables.catalog.tables =
+            tables.list.iter().map(|table| crate::catalog::table(table, &tables).into()).collect();
         for view in &input.schema.views {
             let name = TableName::new(view.schema.as_deref().unwrap_or_default(), &view.name);
             tables.by_full_name.entry(name.clone()).or_insert(tables.catalog.tables.len());
@@ -189,6 +190,11 @@ for (position, table) in input.schema.tables.iter().enumerate() {
     pub(crate) fn relation(&self, name: &TableName) -> Option<&Shared<core::Table>> {
         let [schema, name] = [&name.schema, &name.name].map(|part| swap_case(part, self.engine));
         Some(&self.catalog.tables[self.place(Some(&*schema).filter(|it| !it.is_empty()), &name)?])
+    }
+
+    /// The table that a plan names, with or without its schema.
+    pub(crate) fn planned(&self, name: &TableName) -> Option<&TableInfo<'a>> {
+        Some(&self.list[self.find(Some(&*name.schema).filter(|it| !it.is_empty()), &name.name)?])
     }
 
     pub(crate) fn id_of(&self, table: &core::Table) -> Option<TableId> {
@@ -342,6 +348,15 @@ impl<'a> TableInfo<'a> {
     /// The columns' names as the input spells them.
     pub(crate) fn names(&self, columns: impl IntoIterator<Item = ColumnId>) -> Vec<String> {
         columns.into_iter().map(|id| self.columns[id].input.name.clone()).collect()
+    }
+
+    /// The same as the engine stores them.
+    pub(crate) fn stored(&self, columns: &[ColumnId]) -> Vec<String> {
+        columns.iter().map(|id| self.columns[*id].name.clone()).collect()
+    }
+
+    pub(crate) fn pages(&self) -> f64 {
+        self.input.pages.unwrap_or(self.rows * self.row_bytes / crate::cost::PAGE_BYTES)
     }
 
     /// Whether a declared key is among these columns.

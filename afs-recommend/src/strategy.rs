@@ -16,6 +16,8 @@ use crate::workload::{JoinKey, sort_unique};
 
 /// A table whose writes are at most this fraction of its executions can have a read-only view.
 const RARE_WRITES: f64 = 0.05;
+/// A quicker answer is not worth having stale.
+const WORTH_STORING_MS: f64 = 5.0;
 
 /// The error is the reason to skip the pattern.
 pub(crate) fn changes(advisor: &Advisor<'_>, pattern: &DetectedPattern) -> Result<Vec<Change>, String> {
@@ -27,7 +29,8 @@ pub(crate) fn changes(advisor: &Advisor<'_>, pattern: &DetectedPattern) -> Resul
         let name = object(at)?;
         usable(advisor.tables.named(name).ok_or_else(|| format!("unknown table {name}"))?)
     };
-    Ok(match pattern.pattern_type {
+    let mut changes = match pattern.pattern_type {
+        PatternType::MissingIndex => vec![for_index(advisor, pattern, table(0)?)?],
         PatternType::LobCliff => {
             let name = object(0)?;
             let (table, column) =
@@ -38,14 +41,65 @@ pub(crate) fn changes(advisor: &Advisor<'_>, pattern: &DetectedPattern) -> Resul
         PatternType::DocumentCandidate => for_document(advisor, table(0)?),
         PatternType::RelationalCandidate => for_relational(advisor, table(0)?),
         PatternType::DualityOpportunity => for_duality(advisor, table(0)?),
-    })
+    };
+    if !advisor.tables.is_oracle() {
+        use ChangeType::{CompressLob, CreateIndex, DenormalizeColumns, PromoteFields};
+        // PostgreSQL reads rows faster than documents, and has no use for the other copies.
+        changes
+            .retain(|it| matches!(it.kind, CreateIndex | CompressLob | DenormalizeColumns | PromoteFields));
+        if let PatternType::ExpensiveJoin
+        | PatternType::RelationalCandidate
+        | PatternType::DualityOpportunity = pattern.pattern_type
+        {
+            changes.extend(for_statements(advisor, table(0)?));
+        }
+    }
+    Ok(changes)
+}
+
+fn for_index(advisor: &Advisor<'_>, pattern: &DetectedPattern, table: TableId) -> Result<Change, String> {
+    let id = pattern.metrics.get("query_id").and_then(|id| id.as_str()).unwrap_or_default();
+    let at = advisor.statements.position(table, id).ok_or("its query_id is no statement on its table")?;
+    let (statement, info) = (&advisor.statements.list[at], &advisor.tables.list[table]);
+    let columns = match &statement.query.missing_index {
+        Some(it) if !advisor.tables.is_oracle() => {
+            it.index.keys.iter().filter_map(|key| info.column(key.column.as_ref()?)).collect()
+        }
+        _ => statement
+            .use_of(table)
+            .map(|used| used.looked_up.clone())
+            .filter(|it| !it.is_empty())
+            .ok_or("its statement looks nothing up")?,
+    };
+    Ok(Change { query: Some(at), ..Change::new(ChangeType::CreateIndex, table, columns) })
+}
+
+/// For each planned read that is mostly of this table, its rewrite and its stored result.
+fn for_statements(advisor: &Advisor<'_>, table: TableId) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for at in advisor.statements.positions(table) {
+        let (statement, rows) = (&advisor.statements.list[at], |id: TableId| advisor.tables.list[id].rows);
+        if statement.plan.is_some()
+            && !statement.writes
+            && statement.uses.iter().all(|used| rows(used.table) <= rows(table))
+        {
+            let kinds = [
+                (ChangeType::RewriteQuery, !statement.query.rewrites.is_empty()),
+                (ChangeType::MaterializedView, statement.aggregates && statement.ms() >= WORTH_STORING_MS),
+            ];
+            let kinds = kinds.into_iter().filter(|(_, applies)| *applies);
+            changes.extend(
+                kinds.map(|(kind, _)| Change { query: Some(at), ..Change::new(kind, table, Vec::new()) }),
+            );
+        }
+    }
+    changes
 }
 
 fn for_lob(advisor: &Advisor<'_>, table: TableId, id: ColumnId) -> Vec<Change> {
     let column = &advisor.tables.list[table].columns[id];
-    // An Oracle CLOB of unknown content is often JSON; PostgreSQL's text seldom is.
-    let splits =
-        advisor.holds_json(table, id).unwrap_or(advisor.tables.is_oracle()) && !column.input.generated;
+    // A CLOB of unknown content is often JSON.
+    let splits = advisor.holds_json(table, id).unwrap_or(true) && !column.input.generated;
     let compressed = match &column.input.compression_method {
         Some(method) => advisor.tables.is_oracle() || method.eq_ignore_ascii_case("lz4"),
         None => false,
@@ -53,10 +107,17 @@ fn for_lob(advisor: &Advisor<'_>, table: TableId, id: ColumnId) -> Vec<Change> {
     let kinds = [
         (ChangeType::SplitDocument, splits),
         (ChangeType::SeparateLobTable, true),
-        (ChangeType::CompressLob, !compressed),
+        (ChangeType::CompressLob, !compressed && !advisor.lacks_lz4),
     ];
     let kinds = kinds.into_iter().filter(|(_, applies)| *applies);
-    kinds.map(|(kind, _)| Change::new(kind, table, vec![id])).chain(view_if_mixed(advisor, table)).collect()
+    let read = queried_fields(advisor, table, id).filter(|_| !advisor.tables.is_oracle());
+    let promotion =
+        read.map(|fields| Change { fields, ..Change::new(ChangeType::PromoteFields, table, vec![id]) });
+    kinds
+        .map(|(kind, _)| Change::new(kind, table, vec![id]))
+        .chain(promotion)
+        .chain(view_if_mixed(advisor, table))
+        .collect()
 }
 
 /// The join that a pattern means: the one on its columns, or else the busiest between its tables.
@@ -85,7 +146,10 @@ fn for_join(advisor: &Advisor<'_>, key: &JoinKey) -> Vec<Change> {
         (ChangeType::DenormalizeColumns, !dimension.input.row_security),
         (ChangeType::MaterializedView, true),
         (ChangeType::CacheDimension, true),
-        (ChangeType::CreateIndex, from_dimension && fact.has_index_on(&key.fact_columns()) == Some(false)),
+        (
+            ChangeType::CreateIndex,
+            !advisor.has_plans && from_dimension && fact.has_index_on(&key.fact_columns()) == Some(false),
+        ),
     ];
     let changes = kinds.into_iter().filter(|(_, applies)| *applies).map(|(kind, _)| {
         let columns = if kind.copies_dimension() { copied.clone() } else { key.fact_columns() };
@@ -151,11 +215,21 @@ fn queried_fields(advisor: &Advisor<'_>, table: TableId, column: ColumnId) -> Op
     }
     numeric.first_key_value()?;
     if numeric.remove([].as_slice()).is_some() {
-        for field in listed_fields(advisor, table, column) {
+        let is_any = advisor
+            .statements
+            .on(table)
+            .flat_map(|(_, used)| &used.fields)
+            .any(|(_, it)| it.path.is_empty() && !it.numeric);
+        for field in listed_fields(advisor, table, column).filter(|field| is_any || field.numeric) {
             *numeric.entry(&field.path).or_default() |= field.numeric;
         }
     }
-    Some(numeric.into_iter().map(|(path, numeric)| Field { path: path.to_vec(), numeric }).collect())
+    Some(
+        numeric
+            .into_iter()
+            .map(|(path, numeric)| Field { path: path.to_vec(), numeric, avg_size: None })
+            .collect(),
+    )
 }
 
 fn for_duality(advisor: &Advisor<'_>, id: TableId) -> Vec<Change> {

@@ -129,7 +129,7 @@ impl Report {
             Subject::Tuning(result) => tune::page(result, mask),
             Subject::Check(result) => check::page(result, mask),
             Subject::Verification(result) => verify::page(result, mask),
-            Subject::Recommendation(result) => recommend::page(result, mask, false),
+            Subject::Recommendation(result) => recommend::page(result, mask, false, false),
             Subject::Applied(result) => apply::page(result, mask),
             Subject::Pitr(result) => pitr::page(result, &mask),
             Subject::Replay(result) => replay::page(result, &mask),

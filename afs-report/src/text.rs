@@ -34,9 +34,9 @@ pub fn verification(result: &Verification) -> String {
     document(&views::verify::page(result, Mask::none()))
 }
 
-/// Each accepted change in full, and the rejected ones: in a line each, or in full with `all`.
-pub fn recommendation(result: &RecommendationResult, all: bool) -> String {
-    document(&views::recommend::page(result, Mask::none(), all))
+/// A line for each accepted change. With `details` those in full, and with `all` the rejected ones too.
+pub fn recommendation(result: &RecommendationResult, details: bool, all: bool) -> String {
+    document(&views::recommend::page(result, Mask::none(), details, all))
 }
 
 /// What the snapshot in `file` describes. With `in_full`, every value, condition and statement that it holds.

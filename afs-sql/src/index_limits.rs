@@ -32,17 +32,18 @@ pub fn new_failure(changes: &[Change], catalog: &Catalog) -> Option<String> {
             Change::StoredColumn { setup, .. } | Change::Denormalization { setup, .. }
                 if setup.concat().contains("ADD COLUMN") =>
             {
-                let mut functions = catalog.routines.values().flatten().filter_map(Function::read);
-                let user = functions.find(|function| function.counts_on_columns_of(table))?;
-                Some(format!(
-                    "{} takes every column of {}, and might fail with one more",
-                    user.signature(),
-                    table.name
-                ))
+                counts_on_columns(table, catalog)
             }
             _ => None,
         }
     })
+}
+
+/// Why a function might fail if the table had one more column.
+pub fn counts_on_columns(table: &Table, catalog: &Catalog) -> Option<String> {
+    let mut functions = catalog.routines.values().flatten().filter_map(Function::read);
+    let user = functions.find(|function| function.counts_on_columns_of(table))?;
+    Some(format!("{} takes every column of {}, and might fail with one more", user.signature(), table.name))
 }
 
 /// The ways in which an index refuses rows that no form of its keys makes necessary.

@@ -85,6 +85,12 @@ fn statements(change: &Change, mode: Mode) -> (Vec<String>, Vec<String>) {
             let undo = vec![format!("{alter} RESET (n_distinct)"), format!("ANALYZE {table}")];
             (vec![format!("{alter} SET (n_distinct = {value})")], undo)
         }
+        Change::Compression { table, column, method, previous } => {
+            let set = |to: &str| {
+                format!("ALTER TABLE {table} ALTER COLUMN {} SET COMPRESSION {to}", quote_ident(column))
+            };
+            pair(set(&quote_ident(method)), set(&previous.as_deref().map_or("DEFAULT".into(), quote_ident)))
+        }
         Change::Policies { table, before, after } => {
             as_one(policy::statements(table, before, after), policy::statements(table, after, before))
         }
@@ -296,6 +302,7 @@ pub fn describe(change: &Change) -> String {
         Change::Vacuum { .. } => format!("VACUUM {table}"),
         Change::Autovacuum { .. } => format!("autovacuum settings for {table}"),
         Change::DistinctValues { column, .. } => format!("n_distinct for {table}.{}", quote_ident(column)),
+        Change::Compression { column, method, .. } => format!("{method} for {table}.{}", quote_ident(column)),
         Change::Policies { .. } => format!("policies of {table}"),
         Change::Function { name, .. } => format!("function {}", quote_ident(&name.name)),
         Change::StoredColumn { .. } => format!("stored columns in {table}"),

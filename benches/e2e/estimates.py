@@ -1,114 +1,98 @@
-"""Runs a lettings agency, has each kind of schema change tried on a fork, and prints the estimates' errors."""
+"""Has `afs recommend` measure its changes, and prints its estimates' errors and whether its advice holds."""
 
-import json
+import argparse
 import statistics
-import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import afs, server
+from application import APPS, loaded, play
+from harness import Server, afs, server
 
-SCHEMA = """
-CREATE EXTENSION pg_stat_statements;
-CREATE TABLE town (id int PRIMARY KEY, name text NOT NULL, region text NOT NULL, notes text NOT NULL);
-CREATE TABLE flat (id int PRIMARY KEY, town_id int NOT NULL REFERENCES town, rent int NOT NULL, address text NOT NULL);
-CREATE TABLE lease (id int PRIMARY KEY, terms jsonb NOT NULL);
-CREATE TABLE reading (id int PRIMARY KEY, taken date NOT NULL, doc jsonb NOT NULL);
-CREATE TABLE tenant (id int PRIMARY KEY, name text NOT NULL, phone text, employer text, pet text, car text,
-    joined timestamptz NOT NULL);
-CREATE TABLE owner (id int PRIMARY KEY, name text NOT NULL, share int NOT NULL, notes text NOT NULL);
-CREATE TABLE account (id int PRIMARY KEY, owner_id int NOT NULL REFERENCES owner, iban text NOT NULL);
-CREATE INDEX ON account (owner_id);
-INSERT INTO town SELECT n, 'Town ' || n, 'Region ' || n % 12, repeat(md5(n::text), 6) FROM generate_series(1, 2000) n;
-INSERT INTO flat SELECT n, n * 7 % 2000 + 1, 400 + n % 900, md5(n::text) FROM generate_series(1, 100000) n;
-INSERT INTO lease SELECT n, jsonb_build_object('reads', 0, 'text',
-    (SELECT string_agg('Clause ' || md5(n || '-' || c) || ' binds both parties to the lease.', ' ')
-     FROM generate_series(1, 300) c)) FROM generate_series(1, 1000) n;
-INSERT INTO reading SELECT n, date '2024-01-01' + n % 365,
-    jsonb_build_object('kwh', n % 97, 'meter', 'm' || n % 50, 'raw', md5(n::text)) FROM generate_series(1, 60000) n;
-INSERT INTO tenant SELECT n, 'Tenant ' || n, '555-' || n, nullif('Firm ' || n % 9, 'Firm 0'), nullif(n % 2, 0)::text,
-    NULL, now() - n * interval '10 minutes' FROM generate_series(1, 40000) n;
-INSERT INTO owner SELECT n, 'Owner ' || n, n % 100, md5(n::text) FROM generate_series(1, 20000) n;
-INSERT INTO account SELECT n, n % 20000 + 1, md5(n::text) FROM generate_series(1, 60000) n;
-VACUUM ANALYZE;
-SELECT pg_stat_statements_reset();
-"""
-JOIN = "FROM flat f JOIN town t ON t.id = f.town_id"
-# Each statement's calls and text. A number takes the place of %s.
-STATEMENTS = {
-    "rents": (60, f"SELECT t.region, avg(f.rent) {JOIN} GROUP BY 1"),
-    "flats": (60, f"SELECT f.address, t.region {JOIN} WHERE t.name = 'Town %s'"),
-    "raise": (20, "UPDATE flat SET rent = rent + 1 WHERE id = %s"),
-    "read": (150, "UPDATE lease SET terms = jsonb_set(terms, '{reads}', '1') WHERE id = %s"),
-    "power": (20, "SELECT doc ->> 'meter', sum((doc ->> 'kwh')::numeric) FROM reading GROUP BY 1"),
-    "tenant": (60, "SELECT * FROM tenant WHERE id = %s"),
-    "move": (10, "UPDATE tenant SET phone = '1', employer = 'x', car = 'y' WHERE id = %s"),
-    "owner": (40, "SELECT o.*, a.* FROM owner o JOIN account a ON a.owner_id = o.id WHERE o.id = %s"),
-    "shares": (20, "SELECT share, count(*) FROM owner GROUP BY share"),
-}
-# How the application would use each change. The names are those that its script makes.
-REWRITTEN = json.loads((Path(__file__).parent / "estimates.json").read_text())
+SKETCHES = sorted((Path(__file__).parent / "estimates").glob("*.sql"))
+# A few seconds of calls stand for an hour's.
+HOURS = ["--snapshot-duration-hours", "1"]
+EVERY_CHANGE = ["--no-limits", "--all", "--threshold", "join_min_frequency_percentage=0"]
 
 
-def rewritten(result: Any) -> dict[str, dict[str, str]]:
-    found: dict[str, dict[str, str]] = defaultdict(dict)
+def run_sketch(postgres: Server, workload: str, database: str) -> None:
+    lines = [line.split(" ", 1) for line in workload.splitlines()[1:]]
+    calls = [sql.replace("%s", str(n + 1)) for count, sql in lines for n in range(int(count))]
+    postgres.psql(database, "SELECT pg_stat_statements_reset();" + ";\n".join(calls))
+
+
+def median(figures: list[Any]) -> str:
+    errors = [abs(one["error_percentage"]) for one in figures if one and one["error_percentage"] is not None]
+    return f"{statistics.median(errors):.0f}%" if errors else ""
+
+
+def print_errors(result: Any, verbose: bool) -> None:
+    """Of the changes that were estimated to gain."""
+    kinds = defaultdict(list)
     for change in result["recommendations"] + result["rejected"]:
-        cost = change["cost_analysis"]
-        for start, sql in REWRITTEN.get(cost["change"]["type"], {}).items():
-            for query in cost["performance_impact"]["affected_query_details"]:
-                if query["sql_preview"].startswith(start):
-                    found[cost["change_id"]][query["query_id"]] = sql
-    return found
+        if change.get("measured") and change["cost_analysis"]["performance_impact"]["queries_improved"]:
+            kinds[change["cost_analysis"]["change"]["type"]].append(change)
+    print("| Change | Tried | Storage | Time after | Saved a day | In range | Wrong sign |\n" + "|---" * 7 + "|")
+    details = []
+    for kind, changes in sorted(kinds.items()):
+        sizes, times, savings, in_range, wrong = [], [], [], 0, 0
+        for change in changes:
+            impact, measured = change["cost_analysis"]["performance_impact"], change["measured"]
+            gaining = {it["query_id"] for it in impact["affected_query_details"] if it["daily_impact_ms"] < 0}
+            own = [it["after_ms"] for it in measured["queries"] if it["query_id"] in gaining]
+            size, saved = measured["storage_mb"], measured["net_time_ms_per_day"]
+            sizes, times, savings = [*sizes, size], times + own, [*savings, saved]
+            bounds = impact["net_time_range_ms_per_day"]
+            in_range += bool(saved) and bounds["low"] <= saved["measured"] <= bounds["high"]
+            wrong += any(it and it["estimated"] * it["measured"] < 0 for it in [size, saved])
+            wrong += bool(saved) and saved["measured"] == 0
+            pairs = " ".join(f"{it['estimated']:.3g}/{it['measured']:.3g}" for it in [size, *own] if it)
+            reasons = [measured["error"], *(it["skipped"] for it in measured["queries"])]
+            details.append(f"{change['title']}: {pairs} {[*filter(None, reasons)] or ''}")
+        cells = [f"`{kind}`", len(changes), median(sizes), median(times), median(savings), in_range, wrong]
+        print("|", " | ".join(map(str, cells)), "|")
+    print(*details if verbose else [], sep="\n")
 
 
-def error(figures: list[Any]) -> str:
-    errors = [one["error_percentage"] for one in figures if one and one["error_percentage"] is not None]
-    return f"{statistics.median(errors):+.0f}%" if errors else ""
+def print_advice(postgres: Server, database: str, replay: Callable[[str], None]) -> None:
+    """With the default limits: each script runs in psql, and the application still does."""
+    command = ["recommend", "--db", postgres.url(database), *HOURS]
+    advised, result = afs(*command)["recommendations"], afs(*command, "--measure")
+    passed = sum(change["measured"]["passed"] for change in result["recommendations"])
+    postgres.create("changed", template=database)
+    for change in advised:
+        postgres.psql("changed", change["implementation"]["sql"])
+    replay("changed")
+    for change in reversed(advised):
+        postgres.psql("changed", change["rollback"]["sql"])
+    postgres.drop("changed")
+    print(f"{len(advised)} recommended, run as printed, replayed and rolled back; {passed} measured as gains.")
+    for change in result["recommendations"] + result["rejected"]:
+        if "measured" in change:
+            print("  +" if change["measured"]["passed"] else "  -", change["title"], change["measured"]["error"] or "")
 
 
 def main() -> None:
-    with (
-        server(shared_preload_libraries="pg_stat_statements") as postgres,
-        tempfile.NamedTemporaryFile("w") as texts,
-    ):
-        postgres.create("lettings", SCHEMA)
-        calls = [sql.replace("%s", str(n + 1)) for count, sql in STATEMENTS.values() for n in range(count)]
-        postgres.psql("lettings", ";\n".join(calls))
-        command = [
-            "recommend",
-            "--db",
-            postgres.url("lettings"),
-            "--snapshot-duration-hours",
-            "1",
-            "--no-limits",
-            "--all",
-        ]
-        json.dump(rewritten(afs(*command)), texts)
-        texts.flush()
-        result = afs(*command, "--measure", "--rewritten", texts.name)
-    kinds = defaultdict(list)
-    for change in result["recommendations"] + result["rejected"]:
-        kinds[change["cost_analysis"]["change"]["type"]].append(change["measured"])
-    print(
-        "| Change | Tried | Storage | Build time | Statements' time after | Time saved a day |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for kind, changes in sorted(kinds.items()):
-        columns = [
-            [change["storage_mb"] for change in changes],
-            [change["build_time_ms"] for change in changes],
-            [query["after_ms"] for change in changes for query in change["queries"]],
-            [change["net_time_ms_per_day"] for change in changes],
-        ]
-        print("|", " | ".join([f"`{kind}`", str(len(changes)), *map(error, columns)]), "|")
-    for kind, changes in kinds.items():
-        reasons = [change["error"] for change in changes] + [
-            q["skipped"] for c in changes for q in c["queries"]
-        ]
-        for reason in filter(None, reasons):
-            print(f"{kind}: {reason}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("apps", type=Path, nargs="*", default=SKETCHES + APPS, help="as in estimates/ or apps/")
+    parser.add_argument("--verbose", action="store_true", help="list each change: estimated/measured")
+    given = parser.parse_args()
+    for app in given.apps:
+        print(f"\n{app.stem}")
+        if app.is_dir():
+            with loaded(app) as postgres:
+                play(postgres, app, "loaded", seed=1)
+                print_advice(postgres, "loaded", partial(play, postgres, app, seed=2))
+            continue
+        setup, workload = app.read_text().split("-- workload")
+        with server(shared_preload_libraries="pg_stat_statements") as postgres:
+            postgres.create("loaded", f"CREATE EXTENSION pg_stat_statements;{setup}VACUUM ANALYZE")
+            run_sketch(postgres, workload, "loaded")
+            result = afs("recommend", "--db", postgres.url("loaded"), *HOURS, *EVERY_CHANGE, "--measure")
+            print_errors(result, given.verbose)
+            print_advice(postgres, "loaded", partial(run_sketch, postgres, workload))
 
 
 if __name__ == "__main__":

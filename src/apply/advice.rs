@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use afs_core::{
-    Application, Catalog, Change, DatabaseInfo, Draft, Error, ExistingIndex, FORMAT_VERSION, Needless,
+    Application, Catalog, Change, DatabaseInfo, Draft, Error, ExistingIndex, FORMAT_VERSION, Gain, Needless,
     Optimization, Result, Settings, Statement, StatementKind, StatementStatus, TunedStatement, Tuning,
 };
+use afs_recommend::RecommendationResult;
 use afs_sql::{Mode, gate, script};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::neighbours::Neighbour;
 use super::synthetic;
 
-/// The changes that `optimize` or `tune` chose, with the statements that they are for.
+/// The changes that `optimize`, `tune` or `recommend` chose, with the statements that they are for.
 #[derive(Clone, Debug)]
 pub struct Advice {
     pub(super) run_id: String,
@@ -63,7 +64,7 @@ fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
 }
 
 impl Advice {
-    /// Reads what `afs optimize --json` or `afs tune --json` printed.
+    /// Reads what `afs optimize`, `afs tune` or `afs recommend --measure` printed with `--json`.
     pub fn from_json(json: &str) -> Result<Self> {
         let json = json.trim_start_matches('\u{feff}');
         let Header { format_version, command } = read(json)?;
@@ -74,8 +75,9 @@ impl Advice {
         match command.as_str() {
             "optimize" => Self::from_optimization(&read(json)?),
             "tune" => Self::from_tuning(&read(json)?),
+            "recommend" => Self::from_recommendations(&read(json)?),
             other => Err(Error::input(format!("a result of {other:?} has nothing measured to apply"))
-                .with_hint("give a result of `afs optimize` or `afs tune`")),
+                .with_hint("give a result of `afs optimize`, `afs tune` or `afs recommend --measure`")),
         }
     }
 
@@ -157,6 +159,53 @@ impl Advice {
             warnings: result.guessed.then(|| guessed.to_owned()).into_iter().chain(hazards).collect(),
             build_ms: None,
             is_synthetic: result.fork.as_ref().is_some_and(|fork| fork.synthetic.is_some()),
+        })
+    }
+
+    /// The recommendations that were measured and passed.
+    pub fn from_recommendations(result: &RecommendationResult) -> Result<Self> {
+        let passed = result
+            .recommendations
+            .iter()
+            .filter_map(|it| Some((it.proposal.as_ref()?, it.measured.as_ref().filter(|it| it.passed)?)));
+        let run = result.run.as_ref().filter(|_| passed.clone().next().is_some()).ok_or_else(|| {
+            Error::input(
+                "no recommendation in the result was measured as a gain, so there is nothing to apply",
+            )
+            .with_hint("try them on a fork with `afs recommend --measure`")
+        })?;
+        let (mut changes, mut statements, mut warnings, mut build_ms) =
+            (Vec::new(), Vec::new(), Vec::new(), 0.0);
+        for (proposal, measured) in passed {
+            check_unedited(&proposal.changes, &proposal.setup, &proposal.undo)?;
+            changes.extend(proposal.changes.iter().cloned());
+            warnings.extend(proposal.warnings.iter().cloned());
+            build_ms += measured.build_time_ms.map_or(0.0, |it| it.measured);
+            for query in measured.queries.iter().filter(|query| query.gain == Some(Gain::Faster)) {
+                let Some(statement) = &query.statement else { continue };
+                statements.push(Beneficiary {
+                    id: Some(query.query_id.clone()),
+                    statement: reread(statement)?,
+                    application: query.application.clone(),
+                    query: query.rewritten.clone(),
+                    settings: Settings::new(),
+                    predicted_ms: query.after_ms.map(|it| it.measured),
+                    may_run: true,
+                });
+            }
+        }
+        Ok(Self {
+            run_id: run.run_id.clone(),
+            database: run.database.clone(),
+            table_digests: run.table_digests.clone(),
+            setup: script(&changes, Mode::Online).setup,
+            changes,
+            drops: Vec::new(),
+            statements,
+            neighbours: Vec::new(),
+            warnings,
+            build_ms: Some(build_ms),
+            is_synthetic: false,
         })
     }
 

@@ -118,6 +118,10 @@ fn as_before(mut catalog: Catalog, changes: &[Change]) -> Catalog {
                     .filter(|other| other.name == *column)
                     .for_each(|it| it.sets_distinct = false);
             }
+            Change::Compression { column, previous, .. } => {
+                let own = table.columns.iter_mut().filter(|other| other.name == *column);
+                own.for_each(|column| column.compression.clone_from(previous));
+            }
             Change::Policies { before, .. } => table.policies.clone_from(before),
             Change::StatisticsTarget { column, previous, .. } => {
                 table

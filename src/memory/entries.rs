@@ -61,7 +61,11 @@ pub(super) fn of_run(run: &Optimization, benchmark: &str, query_name: Option<&st
 
 fn of_trial(run: &Optimization, trial: &Trial, mut entry: Entry) -> Entry {
     let proposal = &trial.proposal;
-    let approach = if run.command == "tune" { "afs_tune" } else { "afs_optimize" };
+    let approach = match &*run.command {
+        "tune" => "afs_tune",
+        "recommend" => "afs_recommend",
+        _ => "afs_optimize",
+    };
     entry.opt.approach = Some(if is_settings_alone(proposal) { "plan_scanner" } else { approach }.into());
     entry.opt.strategy = Some(proposal.kind.map_or("refused", Kind::name).into());
     entry.opt.iteration = Some(trial.round.into());

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::entries::TrialRecord;
 
 /// Older trials say less about today's data, and reading them all would slow each run more than the last.
-const RECENT_ENTRIES: usize = 500;
+pub(super) const RECENT_ENTRIES: usize = 500;
 
 /// One lesson for each distinct proposal, from its latest trial: winners first, the newest of them leading, then
 /// whatever else helped, then the rest. Also the lines that could not be read.
@@ -37,7 +37,7 @@ pub(super) fn recall(
     Ok((lessons, found.problems().to_vec()))
 }
 
-fn newest(found: &Selection, most: usize) -> Result<Vec<Entry>> {
+pub(super) fn newest(found: &Selection, most: usize) -> Result<Vec<Entry>> {
     let mut recent = found.pick((0..found.len()).rev().take(most)).to_vec()?;
     // An import can put old trials after new ones.
     let started = |entry: &Entry| entry.base.timestamp.as_ref()?.parse::<jiff::Timestamp>().ok();

@@ -5,6 +5,8 @@ mod entries;
 #[cfg(feature = "postgres")]
 mod findings;
 mod lessons;
+#[cfg(feature = "postgres")]
+mod recommendations;
 pub(crate) mod revision;
 mod semantics;
 #[cfg(test)]
@@ -17,6 +19,8 @@ use afs_core::{Background, DatabaseInfo, Error, Lesson, Optimization, Result, St
 
 #[cfg(feature = "postgres")]
 pub(crate) use self::lessons::Advised;
+#[cfg(feature = "postgres")]
+pub(crate) use self::recommendations::Recommended;
 use crate::StateDir;
 
 /// Where a run reads its lessons and records its trials. Entries hold the SQL with its literals.
@@ -151,6 +155,25 @@ impl Memory {
         let failure =
             self.append(state, &result.database, |benchmark| findings::of_check(result, benchmark)).await;
         result.warnings.extend(failure);
+    }
+
+    /// The same for each statement that a recommendation was tried for. Returns the warning for a failure.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn record_recommendations(
+        &self,
+        state: Option<&StateDir>,
+        run: &afs_recommend::MeasuredRun,
+        tried: Vec<Recommended>,
+    ) -> Option<String> {
+        self.append(state, &run.database, |benchmark| recommendations::of_run(run, tried, benchmark)).await
+    }
+
+    /// What measuring recommendations has shown, for `recommend::Options::experience`. It comes from every benchmark,
+    /// unless one was named. This call blocks.
+    #[cfg(feature = "postgres")]
+    pub fn experience(&self, state: &StateDir) -> Result<Vec<afs_recommend::Experience>> {
+        let board = self.place(Some(state), &DatabaseInfo::default());
+        board.map_or(Ok(Vec::new()), |(board, _)| recommendations::recall(&board, self.benchmark.as_deref()))
     }
 
     /// `entries` is given the benchmark's name. Returns the warning for a failure.

@@ -34,6 +34,8 @@ pub(crate) use self::field::Field;
 pub(crate) use self::form::{Lenience, planned_call};
 use self::neighbours::Neighbours;
 pub use self::options::OptimizeOptions;
+#[cfg(feature = "postgres")]
+pub(crate) use self::runner::SEARCH_FOR_COUNTEREXAMPLES;
 pub(crate) use self::runner::{Runner, Step, Subject};
 pub(crate) use self::search::Search;
 pub(crate) use self::suggestions::worth_showing;

@@ -26,7 +26,7 @@ const BASELINE: Runs = Runs { most: 5, allowance_ms: 400.0, once_from_ms: 200.0 
 /// A statement slower than this is not run a third time, unless its second run took under this share of the first.
 const SLOW: (f64, f64) = (1000.0, 0.9);
 /// The search takes about a second, and one that is cut off cannot win.
-pub(super) const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_secs(20);
+pub(crate) const SEARCH_FOR_COUNTEREXAMPLES: Duration = Duration::from_secs(20);
 
 /// A statement as it runs before any trial.
 #[derive(Clone)]

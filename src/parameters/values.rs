@@ -144,6 +144,9 @@ pub(super) fn draw(form: &Form, pool: &Pool, attempt: &Attempt) -> Values {
             let value = &mut values[position];
             *value = match usage {
                 Use::Stored(name) => draw.stored(form, pool, name, (position, column), repeat),
+                Use::Key(_) if form.template.numeric_keys.contains(&position) => {
+                    draw.value(column, usage, repeat, TypeCategory::Decimal).or(value.take())
+                }
                 _ => draw.value(column, usage, repeat, form.types[position].1).or(value.take()),
             };
             let Some(key) = pool.keys[position] else { continue };
@@ -286,7 +289,7 @@ impl Draw<'_> {
                 }
                 Value::Array(items) => Some(Value::from_iter(items.into_iter().take(1)).to_string()),
                 Value::Object(fields) => {
-                    let key = self.key(column, 0)?;
+                    let key = self.key(column, 0, false)?;
                     Some(Value::from_iter(fields.into_iter().filter(|(name, _)| *name == key)).to_string())
                 }
                 // A path, a range or a network holds itself.
@@ -303,7 +306,8 @@ impl Draw<'_> {
             Use::Key(is_path) => {
                 // It is written into the statement, and a key that few documents share may be a row's own value.
                 let most = self.rows.iter().filter(|row| row[column].is_some()).count() / 2;
-                self.key(column, most.max(1)).map(|key| if *is_path { array([key]) } else { key })
+                self.key(column, most.max(1), family == TypeCategory::Decimal)
+                    .map(|key| if *is_path { array([key]) } else { key })
             }
             _ => nth(repeat),
         }
@@ -333,8 +337,10 @@ impl Draw<'_> {
             .map(str::to_owned)
     }
 
-    /// The commonest key that over `least` documents have, and of those the one that tells them apart best.
-    fn key(&self, column: usize, least: usize) -> Option<String> {
+    /// The commonest key that over `least` documents have, and of those the short one that tells them apart best.
+    fn key(&self, column: usize, least: usize, of_numbers: bool) -> Option<String> {
+        /// A longer value is prose or a nested document, by which nobody picks or groups rows.
+        const SHORT: usize = 200;
         let mut keys: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for document in self.rows.iter().filter_map(|row| serde_json::from_str(row[column].as_ref()?).ok()) {
             match document {
@@ -345,8 +351,15 @@ impl Draw<'_> {
                 _ => {}
             }
         }
-        keys.retain(|_, values| values.len() > least);
-        let rank = |values: &Vec<String>| (values.len(), values.iter().collect::<HashSet<_>>().len());
+        let is_number = |value: &String| value == "null" || value.trim_matches('"').parse::<f64>().is_ok();
+        keys.retain(|_, values| values.len() > least && (!of_numbers || values.iter().all(is_number)));
+        let rank = |values: &Vec<String>| {
+            (
+                values.len(),
+                values.iter().all(|value| value.len() < SHORT),
+                values.iter().collect::<HashSet<_>>().len(),
+            )
+        };
         keys.into_iter().max_by_key(|(_, values)| rank(values)).map(|(key, _)| key)
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use afs::recommend::RecommendationResult;
 use afs::{Advice, ApplyOptions, ApplyStatus, Framework, Result, Target};
 use afs_report::text;
 
@@ -31,12 +32,15 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct RollbackArgs {
-    /// What `afs optimize` or `afs tune` saved or printed with --json, or - for standard input
+    /// What `afs optimize`, `afs tune` or `afs recommend --measure` saved or printed with --json, or - for standard input
     #[arg(value_name = "RESULT.json")]
     result: PathBuf,
     /// The database, as for psql [default: DATABASE_URL, then the PG* variables]
     #[arg(long, value_name = "URL")]
     db: Option<String>,
+    /// Of a result of `afs recommend`, take only the recommendation with this number; repeatable
+    #[arg(long, value_name = "N")]
+    only: Vec<usize>,
     /// Do not ask. With no terminal and no --yes, the change is only planned
     #[arg(long, short)]
     yes: bool,
@@ -89,7 +93,8 @@ impl RollbackArgs {
 
     async fn advice(&self) -> Result<Advice> {
         let json = read_text(&self.result, JSON_LIMIT).await?;
-        Advice::from_json(&json).map_err(|error| error.context(self.result.display()))
+        let advice = if self.only.is_empty() { Advice::from_json(&json) } else { chosen(&json, &self.only) };
+        advice.map_err(|error| error.context(self.result.display()))
     }
 
     fn target(&self) -> Result<Target> {
@@ -112,4 +117,16 @@ impl RollbackArgs {
             .lock_timeout(self.lock_timeout)
             .progress(console.progress())
     }
+}
+
+fn chosen(json: &str, numbers: &[usize]) -> Result<Advice> {
+    let mut result: RecommendationResult = afs::recommend::from_json(json)
+        .map_err(|error| error.with_hint("--only goes with a result of `afs recommend`"))?;
+    let all = std::mem::take(&mut result.recommendations);
+    if let Some(number) = numbers.iter().find(|number| !(1..=all.len()).contains(number)) {
+        return Err(afs::Error::input(format!("the result has no recommendation {number}")));
+    }
+    result.recommendations =
+        all.into_iter().zip(1..).filter(|it| numbers.contains(&it.1)).map(|it| it.0).collect();
+    Advice::from_recommendations(&result)
 }

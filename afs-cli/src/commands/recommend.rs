@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use afs::recommend::{self, Constraints, Input, MeasureOptions, Options};
-use afs::{Engine, Error, Result};
+use afs::{Engine, Error, Result, StateDir};
 
 use crate::Exit;
 use crate::application::RoleArgs;
 use crate::console::Console;
 use crate::input::{JSON_LIMIT, read_text};
+use crate::memory::MemoryArgs;
 use crate::models::ModelArgs;
 use crate::target::TargetArgs;
 
@@ -20,7 +21,7 @@ pub(crate) struct Arguments {
     /// Try each recommendation on a fork, and show what was measured beside each estimate
     #[arg(long)]
     measure: bool,
-    /// Statements as they would be written for a change: {"CHANGE_ID": {"QUERY_ID": "SQL"}}
+    /// Your own statements for a change, in place of those that AFS writes: {"CHANGE_ID": {"QUERY_ID": "SQL"}}
     #[arg(long, value_name = "FILE.json", requires = "measure")]
     rewritten: Option<PathBuf>,
     /// Save what was read from the database as an input file
@@ -35,7 +36,10 @@ pub(crate) struct Arguments {
     /// Set a detector's threshold, such as lob_inline_limit_bytes=8000; repeatable
     #[arg(long = "threshold", value_name = "NAME=VALUE", value_parser = threshold)]
     thresholds: Vec<(String, f64)>,
-    /// Show rejected changes in full, and every skipped name; with --measure, try them too
+    /// Show each change in full: its scripts, rewritten statements and assumptions
+    #[arg(long)]
+    details: bool,
+    /// Show the rejected changes in full too, and every skipped name; with --measure, try them too
     #[arg(long)]
     all: bool,
     /// Exit with status 3 if any change is recommended, and with 4 when AFS could not tell
@@ -48,6 +52,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
+    memory: MemoryArgs,
+    #[command(flatten)]
     models: ModelArgs,
 }
 
@@ -57,7 +63,7 @@ struct Limits {
     /// The least time that it must save a day [default: 1000]
     #[arg(long, value_name = "MS", allow_negative_numbers = true)]
     min_net_benefit_ms_per_day: Option<f64>,
-    /// The most storage that it may add to its table [default: 20]
+    /// The most storage that it may add to its table [default: 20, and 100 for an index]
     #[arg(long, value_name = "PERCENT")]
     max_storage_overhead_percentage: Option<f64>,
     /// The most of one core that its upkeep may take [default: 5]
@@ -85,7 +91,7 @@ impl Arguments {
                 "--role and --set go with --measure, and nothing else runs a statement",
             ));
         }
-        let (options, squad) = (self.options()?, self.models.squad()?);
+        let (mut options, squad) = (self.options()?, self.models.squad()?);
         let target = self.target.target(console);
         let mut input = match &self.input {
             Some(path) => {
@@ -102,11 +108,17 @@ impl Arguments {
         if let Some(path) = &self.save_input {
             save(&input, path)?;
         }
+        match self.memory.memory().experience(&StateDir::default()) {
+            Ok(experience) => options.experience = experience,
+            Err(error) => console.note(&format!("The blackboard's measurements were not used: {error}")),
+        }
         let mut result = afs::recommend(&input, &options)?;
         if self.measure {
             let mut trying = MeasureOptions::default()
                 .application(application)
                 .with_rejected(self.all)
+                .state_dir(StateDir::default())
+                .memory(self.memory.memory())
                 .progress(console.progress());
             if let Some(path) = &self.rewritten {
                 let text = read_text(path, JSON_LIMIT).await?;
@@ -122,7 +134,9 @@ impl Arguments {
             return Ok(Exit::Done);
         }
         squad.comment_on(&mut result).await;
-        console.kept_result(&result, |result| afs_report::text::recommendation(result, self.all))?;
+        console.kept_result(&result, |result| {
+            afs_report::text::recommendation(result, self.details, self.all)
+        })?;
         let has_advice = !result.recommendations.is_empty();
         Ok(Exit::of_advice(self.fail_on_advice, has_advice, !result.inconclusive.is_empty()))
     }

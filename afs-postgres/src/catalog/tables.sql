@@ -38,6 +38,7 @@ SELECT to_json(ARRAY(SELECT json_build_object(
                                             WHERE oid = a.attcollation AND NOT collisdeterministic),
                 'statistics_target', nullif(a.attstattarget, -1),
                 'sets_distinct', coalesce(a.attoptions::text LIKE '%n_distinct=%', false),
+                'compression', CASE a.attcompression WHEN 'l' THEN 'lz4' WHEN 'p' THEN 'pglz' END,
                 'statistics', (
                     SELECT json_build_object(
                         'null_fraction', s.null_frac,

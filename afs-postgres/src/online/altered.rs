@@ -23,6 +23,10 @@ pub(super) fn altered(change: &Change) -> Subject {
             "SELECT concat(attoptions), xmin FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attname = {}",
             quote_literal(column)
         ),
+        Change::Compression { column, .. } => format!(
+            "SELECT concat(attcompression, '.'), xmin FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attname = {}",
+            quote_literal(column)
+        ),
         _ => format!(
             "SELECT concat(ARRAY(SELECT it FROM unnest(reloptions) it WHERE it LIKE 'autovacuum%' ORDER BY it)), xmin
              FROM pg_catalog.pg_class WHERE oid = {table}"

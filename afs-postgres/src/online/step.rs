@@ -114,7 +114,9 @@ pub fn steps(changes: &[Change], catalog: &Catalog, token: &str) -> Vec<Step> {
                 (Subject::View { name: name.clone() }, Blocking::Nothing, Blocking::AllBriefly)
             }
             Change::Vacuum { .. } => (Subject::Vacuum, Blocking::Nothing, Blocking::Nothing),
-            Change::Policies { .. } => (altered(change), Blocking::AllBriefly, Blocking::AllBriefly),
+            Change::Policies { .. } | Change::Compression { .. } => {
+                (altered(change), Blocking::AllBriefly, Blocking::AllBriefly)
+            }
             Change::Autovacuum { .. } | Change::DistinctValues { .. } | Change::Function { .. } => {
                 (altered(change), Blocking::Nothing, Blocking::Nothing)
             }

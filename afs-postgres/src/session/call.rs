@@ -158,7 +158,7 @@ async fn explain(scope: &Scope, call: &Call, signature: &Signature, prefix: &str
     };
     let row = row.map_err(|error| failed_in(error, prefix, sql))?;
     let json = row.try_get::<_, Text>(0).map_err(|error| unreadable("plan", error))?;
-    crate::plan::parse(json.0.unwrap_or_default())
+    afs_core::read_explain(json.0.unwrap_or_default())
 }
 
 pub(super) async fn plan(session: &Session, call: &Call, analyze: bool) -> Result<Plan> {

@@ -2,7 +2,6 @@
 
 mod calls;
 mod catalog;
-mod plan;
 mod reach;
 
 use std::time::Duration;

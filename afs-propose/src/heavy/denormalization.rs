@@ -10,221 +10,185 @@
 
 use std::ops::ControlFlow;
 
-use afs_core::{
-    Catalog, Column, Draft, Engine, Evidence, ForeignKey, Table, TableKind, TableName, quote_ident,
+use afs_core::{Catalog, Column, Draft, Evidence, ForeignKey, Table, TableKind, quote_ident};
+use afs_sql::binder::facts::Facts;
+use afs_sql::binder::syntax::{
+    ColumnRef, GO_ON, any_query, column, equated, parse_expr, parse_query, substitute,
 };
-use afs_sql::Denormalization;
-use afs_sql::binder::spelling::spelled;
-use afs_sql::tree::{any_expr, folded, output};
-use afs_sql::walk;
-use sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, JoinConstraint, JoinOperator, OrderByKind, Query, SelectItem,
-    TableFactor,
-};
+use afs_sql::{Denormalization, derived_name, walk};
+use sqlparser::ast::{Expr, Query, VisitorMut};
 
-use super::{all_of, conjuncts, query_of, select_of};
+use super::{print_widened, read, unambiguous};
 use crate::reading::Steps;
+use crate::rewrite::block::{Block, Join};
 
 const MAX_COPIES: usize = 4;
 const MAX_COPIED_BYTES: u32 = 120;
 
-/// A table in `FROM`.
-#[derive(Clone)]
-struct Source<'a> {
-    alias: String,
-    table: &'a Table,
+/// Columns of the table that a foreign key points at, each with the name of its copy in the table that holds the key.
+pub struct Copies<'a> {
+    catalog: &'a Catalog,
+    fact: &'a Table,
+    key: &'a ForeignKey,
+    columns: Vec<(&'a Column, String)>,
 }
 
-impl<'a> Source<'a> {
-    fn new(factor: &TableFactor, catalog: &'a Catalog) -> Option<Self> {
-        let TableFactor::Table { name, alias, args: None, .. } = factor else { return None };
-        let mut parts = name.0.iter().rev().map(|part| part.as_ident().map(folded));
-        let (table, schema) = (parts.next()??, parts.next().flatten().unwrap_or_default());
-        let alias = alias
-            .as_ref()
-            .map_or(Some(table.clone()), |alias| alias.columns.is_empty().then(|| folded(&alias.name)))?;
-        let is_plain = |table: &&Table| {
-            table.kind == TableKind::Table
-                && table.partition_of.is_none()
-                && !table.row_security
-                && !table.has_heirs
+impl<'a> Copies<'a> {
+    /// The error says why these columns cannot be copied.
+    pub fn new(
+        catalog: &'a Catalog,
+        fact: &'a Table,
+        key: &'a ForeignKey,
+        names: &[String],
+    ) -> Result<Self, String> {
+        let dimension = catalog.table(&key.references).filter(|it| key.validated && it.name != fact.name);
+        let dimension = dimension.ok_or("the join follows no validated foreign key")?;
+        for table in [fact, dimension] {
+            if table.kind != TableKind::Table || table.partition_of.is_some() || table.has_heirs {
+                return Err(format!("{} is not a plain table", table.name));
+            } else if table.row_security {
+                return Err(format!("{} is under row-level security", table.name));
+            }
+        }
+        // Named after the referring column, so that two joins to one table do not clash.
+        let stem = key.columns[0].strip_suffix("_id").unwrap_or(&key.columns[0]);
+        let copy = |name: &String| {
+            let source = dimension.column(name).ok_or_else(|| format!("{} has no {name}", dimension.name))?;
+            Ok((source, unambiguous(catalog, fact, derived_name(&[stem, name]))?))
         };
-        Some(Self { alias, table: catalog.table(&TableName::new(schema, table)).filter(is_plain)? })
+        Ok(Self { catalog, fact, key, columns: names.iter().map(copy).collect::<Result<_, String>>()? })
     }
 
-    fn column(&self, expr: &Expr) -> Option<&'a Column> {
-        match expr {
-            Expr::Identifier(name) => self.table.column(&folded(name)),
-            Expr::CompoundIdentifier(parts) => match parts.as_slice() {
-                [.., alias, name] if folded(alias) == self.alias => self.table.column(&folded(name)),
-                _ => None,
-            },
-            _ => None,
+    /// What makes the copies, and keeps them true.
+    pub fn draft(&self) -> Result<Draft, String> {
+        let (key, mut draft) = (self.key, Draft::default());
+        let on = key.columns.iter().cloned().zip(key.referenced_columns.iter().cloned()).collect();
+        let mut copies = Denormalization::new(self.fact.name.clone(), key.references.clone(), on);
+        for (source, name) in &self.columns {
+            let next = copies.copy(&source.name, name, &source.base_type, source.collation.as_deref());
+            copies = next.map_err(|error| error.message().to_owned())?;
+        }
+        let names: Vec<_> = self.columns.iter().map(|(source, _)| quote_ident(&source.name)).collect();
+        let (fact, lookup) = (quote_ident(&self.fact.name.name), quote_ident(&key.references.name));
+        draft.reason = format!(
+            "{lookup} is joined only for {}; with a copy in {fact}, the join can go.",
+            names.join(", ")
+        );
+        (draft.setup, draft.transforms) = (copies.setup(), vec!["denormalization".to_owned()]);
+        Ok(draft)
+    }
+
+    /// A query that reads the copies in place of one such join.
+    pub fn rewrite(&self, sql: &str) -> Option<String> {
+        struct Drop<'d>(&'d Copies<'d>, &'d Facts<'d>);
+        impl VisitorMut for Drop<'_> {
+            type Break = ();
+            fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+                let joins =
+                    Block::of(query, self.1).map(|block| followed(&block, self.1)).unwrap_or_default();
+                let mut own = joins.into_iter().filter(|it| (it.fact, it.key) == (self.0.fact, self.0.key));
+                let Some(new) = own.find_map(|join| self.0.without(join, self.1)) else { return GO_ON };
+                *query = new;
+                ControlFlow::Break(())
+            }
+        }
+        let mut bound = read(sql, self.catalog)?;
+        walk::edit(&mut bound.statement, &mut Drop(self, &bound.facts)).break_value()?;
+        print_widened(bound, self.columns.iter().map(|(_, name)| (self.fact, name)))
+    }
+
+    fn without(&self, join: Followed<'_>, facts: &Facts) -> Option<Query> {
+        let Followed { mut block, at, child, copied, .. } = join;
+        copied.iter().all(|name| self.columns.iter().any(|it| it.0.name == *name)).then_some(())?;
+        // Grouping by a table's key lets its other columns be selected; the copies have no such key.
+        block.group_by_dependents(facts);
+        let gone = block.remove(at)?;
+        block.filters.extend(gone.on);
+        let stand_in = |used: &ColumnRef| {
+            let copy = self.columns.iter().find(|it| it.0.name == used.name).map(|it| &it.1);
+            let pointer = || {
+                Some(&self.key.columns[self.key.referenced_columns.iter().position(|it| *it == used.name)?])
+            };
+            Some(ColumnRef::new(&child, copy.or_else(pointer).filter(|_| used.alias == gone.alias)?).expr())
+        };
+        block.outputs_mut().for_each(|output| substitute(output, stand_in));
+        substitute(&mut block.filters, stand_in);
+        for source in &mut block.from {
+            substitute(&mut source.on, stand_in);
+            substitute(&mut source.factor, stand_in);
+        }
+        for pointer in self.key.columns.iter().map(|name| ColumnRef::new(&child, name)) {
+            if gone.join != Join::Left && !facts.not_null(&pointer.expr(), &block.conditions()) {
+                block.filters.push(parse_expr(&format!("{pointer} IS NOT NULL"))?);
+            }
+        }
+        parse_query(&block.to_string())
+    }
+}
+
+/// A join that spells out a foreign key.
+struct Followed<'a> {
+    /// Without the join's equalities.
+    block: Block,
+    /// The place of the looked-up table in the block.
+    at: usize,
+    /// The relation that holds the key.
+    child: String,
+    fact: &'a Table,
+    key: &'a ForeignKey,
+    /// The looked-up columns that the block uses, and that the key's own cannot stand for.
+    copied: Vec<String>,
+}
+
+fn followed<'a>(block: &Block, facts: &Facts<'a>) -> Vec<Followed<'a>> {
+    let follow = |at: usize, child: &String, fact: &'a Table, key: &'a ForeignKey| {
+        let (alias, is_left) = (&block.from[at].alias, block.from[at].join == Join::Left);
+        let dimension = facts.table(alias).filter(|table| table.name == key.references)?;
+        let (mut block, mut same) = (block.clone(), Vec::new());
+        for (own, theirs) in key.columns.iter().zip(&key.referenced_columns) {
+            let (pointer, target) = (ColumnRef::new(child, own), ColumnRef::new(alias, theirs));
+            let joins = |condition: &Expr| {
+                equated(condition, alias)
+                    .is_some_and(|it| it.0 == target && column(it.1).as_ref() == Some(&pointer))
+            };
+            block.take_conditions_of(at, joins).first()?;
+            facts.compares_alike(&target.expr(), &pointer.expr()).then_some(())?;
+            // A left join on a key that is partly NULL blanks the rest of it too.
+            let is_same = fact.column(own)?.type_name == dimension.column(theirs)?.type_name
+                && facts.is_exact(&target.expr())
+                && (!is_left || key.columns.len() == 1);
+            same.extend(is_same.then_some(theirs));
+        }
+        (!is_left || block.from[at].on.is_empty()).then_some(())?;
+        let copied =
+            block.used(alias).into_iter().map(|it| it.name).filter(|name| !same.contains(&name)).collect();
+        Some(Followed { block, at, child: child.clone(), fact, key, copied })
+    };
+    let mut found = Vec::new();
+    for (child, fact) in block.from.iter().filter_map(|it| Some((&it.alias, facts.table(&it.alias)?))) {
+        for key in &fact.foreign_keys {
+            found.extend((0..block.from.len()).filter_map(|at| follow(at, child, fact, key)));
         }
     }
-
-    fn reference(&self, column: &str) -> Expr {
-        Expr::CompoundIdentifier(vec![
-            spelled(&self.alias, Engine::PostgreSql),
-            spelled(column, Engine::PostgreSql),
-        ])
-    }
+    found
 }
 
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
-    let steps = Steps::new(&evidence.plan);
-    let mut query = query_of(evidence).filter(|query| query.with.is_none())?;
-    if any_expr(&query, |expr| matches!(expr, Expr::Subquery(_) | Expr::Exists { .. }))
-        || !steps.all().any(|at| steps.is_join(at) && steps.share(at) > 0.3)
-    {
-        return None;
-    }
-    let joins = match select_of(&mut query)?.from.as_slice() {
-        [only] => only.joins.len(),
-        _ => return None,
-    };
-    // The largest looked-up table costs the most to join.
-    let drafts = (0..joins)
-        .flat_map(|join| [false, true].map(|swapped| without_join(evidence, query.clone(), join, swapped)));
-    drafts.flatten().max_by_key(|(bytes, _)| *bytes).map(|(_, draft)| draft)
-}
-
-/// `swapped` is for a query that names the looked-up table first.
-fn without_join(
-    evidence: &Evidence,
-    mut query: Query,
-    at: usize,
-    swapped: bool,
-) -> Option<(Option<u64>, Draft)> {
-    let catalog = &evidence.catalog;
-    let select = select_of(&mut query)?;
-    let from = &mut select.from[0];
-    let keeps_left = |join: &sqlparser::ast::Join| {
-        use JoinOperator::{Inner, Join, Left, LeftOuter};
-        matches!(&join.join_operator, Join(on) | Inner(on) | Left(on) | LeftOuter(on) if matches!(on, JoinConstraint::On(_)))
-    };
-    from.joins.iter().all(keeps_left).then_some(())?;
-    let mut join = from.joins.remove(at);
-    let (on, is_inner) = match &join.join_operator {
-        JoinOperator::Join(JoinConstraint::On(on)) | JoinOperator::Inner(JoinConstraint::On(on)) => {
-            (on, true)
-        }
-        JoinOperator::Left(JoinConstraint::On(on)) | JoinOperator::LeftOuter(JoinConstraint::On(on)) => {
-            (on, false)
-        }
-        _ => return None,
-    };
-    if swapped {
-        (is_inner && at == 0).then(|| std::mem::swap(&mut from.relation, &mut join.relation))?;
-    }
-    let lookup = Source::new(&join.relation, catalog)?;
-    let earlier = std::iter::once(&from.relation).chain(from.joins[..at].iter().map(|join| &join.relation));
-    let mut facts = earlier.filter_map(|factor| Source::new(factor, catalog));
-    let (fact, key) = facts.find_map(|fact| followed_key(on, &fact, &lookup).map(|key| (fact, key)))?;
-    let pairs: Vec<_> = key.columns.iter().cloned().zip(key.referenced_columns.iter().cloned()).collect();
-    if is_inner {
-        let is_sure =
-            |name: &&String| at == 0 && fact.table.column(name).is_some_and(|column| column.not_null);
-        let guards = key
-            .columns
-            .iter()
-            .filter(|name| !is_sure(name))
-            .map(|name| Expr::IsNotNull(Box::new(fact.reference(name))));
-        select.selection = all_of(select.selection.take().into_iter().chain(guards));
-    }
-
-    // Output columns keep their names, and a bare name in ORDER BY goes on meaning the output column.
-    for (item, name) in select.projection.iter_mut().zip(&evidence.columns) {
-        let expr = output(item)?.clone();
-        if mentions(&expr, &lookup) {
-            *item = SelectItem::ExprWithAlias { expr, alias: spelled(name, Engine::PostgreSql) };
-        }
-    }
-    if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
-        for key in keys.iter_mut().filter(|key| lookup.column(&key.expr).is_some()) {
-            let is_named =
-                |column: &String| matches!(&key.expr, Expr::Identifier(name) if folded(name) == *column);
-            if let Some(position) = evidence.columns.iter().position(is_named) {
-                key.expr = afs_sql::parse_expr(&(position + 1).to_string(), evidence.engine).ok()?;
-            }
-        }
-    }
-    let mut copied: Vec<&Column> = Vec::new();
-    let copy_name = |column: &Column| format!("{}_{}", lookup.table.name.name, column.name);
-    let _ = walk::edit_expressions(&mut query, |expr| {
-        if let Some(column) = lookup.column(expr) {
-            let is_same =
-                |own: &String| fact.table.column(own).is_some_and(|own| own.type_name == column.type_name);
-            let own = pairs
-                .iter()
-                .find(|(own, theirs)| *theirs == column.name && is_same(own))
-                .map(|(own, _)| own.clone());
-            copied.extend((own.is_none() && !copied.contains(&column)).then_some(column));
-            *expr = fact.reference(&own.unwrap_or_else(|| copy_name(column)));
-        }
-        ControlFlow::<()>::Continue(())
+    let (steps, sql, catalog) = (Steps::new(&evidence.plan), &evidence.statement.sql, &evidence.catalog);
+    let is_costly = steps.all().any(|at| steps.is_join(at) && steps.share(at) > 0.3);
+    let bound = read(sql, catalog).filter(|_| is_costly && !evidence.statement.kind.is_write())?;
+    let mut joins = Vec::new();
+    any_query(&bound.statement, |query| {
+        joins.extend(Block::of(query, &bound.facts).iter().flat_map(|block| followed(block, &bound.facts)));
+        false
     });
-    // Grouping by a table's key lets its other columns be selected; the copies have no such key.
-    if let GroupByExpr::Expressions(keys, _) = &mut select_of(&mut query)?.group_by
-        && key.columns.iter().all(|name| keys.contains(&fact.reference(name)))
-    {
-        let added: Vec<_> = copied
-            .iter()
-            .map(|column| fact.reference(&copy_name(column)))
-            .filter(|copy| !keys.contains(copy))
-            .collect();
-        keys.extend(added);
-    }
-
-    let bytes: u32 =
-        copied.iter().map(|column| column.statistics.as_ref().map_or(16, |known| known.width)).sum();
-    let clashes =
-        |column: &&Column| fact.table.column(&copy_name(column)).is_some() || copy_name(column).len() > 63;
-    if copied.is_empty()
-        || copied.len() > MAX_COPIES
-        || bytes > MAX_COPIED_BYTES
-        || copied.iter().any(clashes)
-    {
-        return None;
-    }
-    let mut copies = Denormalization::new(fact.table.name.clone(), lookup.table.name.clone(), pairs);
-    for column in &copied {
-        copies = copies
-            .copy(&column.name, &copy_name(column), &column.base_type, column.collation.as_deref())
-            .ok()?;
-    }
-    let mut draft = Draft::default();
-    draft.setup = copies.setup();
-    draft.query = Some(afs_sql::pretty(&query.to_string()));
-    let names: Vec<_> = copied.iter().map(|column| quote_ident(&column.name)).collect();
-    let (fact, lookup_name) = (quote_ident(&fact.table.name.name), quote_ident(&lookup.table.name.name));
-    draft.reason = format!(
-        "{lookup_name} is joined only for {}; with a copy in {fact}, the join can go.",
-        names.join(", ")
-    );
-    draft.transforms = vec!["denormalization".to_owned()];
-    draft.promise = 0.25;
-    Some((lookup.table.bytes, draft))
-}
-
-fn mentions(expr: &Expr, source: &Source) -> bool {
-    any_expr(expr, |part| source.column(part).is_some())
-}
-
-/// The foreign key of `fact` that a join condition spells out, with nothing else.
-fn followed_key<'a>(on: &Expr, fact: &Source<'a>, lookup: &Source) -> Option<&'a ForeignKey> {
-    let pair = |condition: &Expr| {
-        let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = condition else { return None };
-        let read = |own, theirs| Some((fact.column(own)?.name.clone(), lookup.column(theirs)?.name.clone()));
-        read(left, right).or_else(|| read(right, left))
-    };
-    let pairs = conjuncts(on).into_iter().map(pair).collect::<Option<Vec<_>>>()?;
-    fact.table.foreign_keys.iter().find(|key| {
-        let mut own = key.columns.iter().cloned().zip(key.referenced_columns.iter().cloned());
-        key.validated
-            && key.references == lookup.table.name
-            && key.references != fact.table.name
-            && key.columns.len() == pairs.len()
-            && own.all(|pair| pairs.contains(&pair))
+    // The largest looked-up table costs the most to join.
+    joins.sort_by_key(|join| std::cmp::Reverse(catalog.table(&join.key.references).map(|table| table.bytes)));
+    joins.iter().filter(|join| (1..=MAX_COPIES).contains(&join.copied.len())).find_map(|join| {
+        let copies = Copies::new(catalog, join.fact, join.key, &join.copied).ok()?;
+        let widths = copies.columns.iter().map(|it| it.0.statistics.as_ref().map_or(16, |known| known.width));
+        let mut draft = copies.draft().ok().filter(|_| widths.sum::<u32>() <= MAX_COPIED_BYTES)?;
+        (draft.query, draft.promise) = (Some(copies.rewrite(sql)?), 0.25);
+        Some(draft)
     })
 }

@@ -43,15 +43,20 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let is_duckdb = evidence.engine == Engine::DuckDb;
     let is_private =
         catalog.tables.iter().any(|table| table.row_security && plan.tables().contains(&table.name));
-    if !plan.nodes().any(|node| node.operator().groups()) || is_private || depends_on_the_moment(evidence) {
+    if !plan.nodes().any(|node| node.operator().groups()) || is_private {
         return None;
     }
     let size = |table: &&Table| (table.bytes, table.rows.map(|rows| rows as u64));
     let largest = plan.tables().into_iter().filter_map(|name| catalog.table(name)).max_by_key(size);
     // A scan of files names no table.
     let largest = largest.or_else(|| catalog.relations().filter(|_| is_duckdb).max_by_key(size))?;
-    let name = afs_sql::free_name(catalog, &catalog.root(largest).name, "summary");
-    let mut query = query_of(evidence)?;
+    stored_result(evidence, afs_sql::free_name(catalog, &catalog.root(largest).name, "summary"))
+}
+
+/// The view of this name for a statement, with the query that reads it. Row-level security is the caller's to rule out.
+pub fn stored_result(evidence: &Evidence, name: TableName) -> Option<Draft> {
+    let (catalog, is_duckdb) = (&evidence.catalog, evidence.engine == Engine::DuckDb);
+    let mut query = query_of(evidence).filter(|_| !depends_on_the_moment(evidence))?;
     let mut columns = evidence.columns.clone();
     if is_duckdb {
         columns.iter_mut().for_each(|name| name.make_ascii_lowercase());

@@ -3,10 +3,17 @@
 mod denormalization;
 mod materialized_view;
 mod partitioning;
+mod promotion;
 mod stored_column;
 
-use afs_core::{Draft, Engine, Evidence, Kind, Proposer, Result, Trial, async_trait};
+use afs_core::{Catalog, Column, Draft, Engine, Evidence, Kind, Proposer, Result, Table, Trial, async_trait};
+use afs_sql::binder::syntax::parse_faithfully;
+use afs_sql::binder::{Bound, bind, print};
 use sqlparser::ast::{BinaryOperator, Expr, Query, Select, SetExpr, Statement};
+
+pub use self::denormalization::Copies;
+pub use self::materialized_view::stored_result;
+pub use self::promotion::Promotion;
 
 /// Each kind with its proposer, and what it offers a user who has not asked for it.
 type Propose = fn(&Evidence) -> Option<Draft>;
@@ -77,6 +84,36 @@ pub fn heavy_hint(evidence: &Evidence) -> Option<String> {
         .iter()
         .find(|(kind, draft, _)| !evidence.kinds.contains(kind) && draft(evidence).is_some())?;
     Some(format!("{offer}: try --kinds {kind}."))
+}
+
+fn read<'a>(sql: &str, catalog: &'a Catalog) -> Option<Bound<'a>> {
+    bind(parse_faithfully(sql)?, catalog)
+}
+
+/// A statement that has been made to read columns which its tables are about to gain.
+fn print_widened<'t>(
+    bound: Bound<'_>,
+    added: impl Iterator<Item = (&'t Table, &'t String)>,
+) -> Option<String> {
+    let (mut widened, mut style) = (bound.facts.catalog.clone(), bound.style);
+    for (table, name) in added {
+        let mut column = Column::default();
+        column.name.clone_from(name);
+        widened.tables.iter_mut().find(|it| it.name == table.name)?.columns.push(column);
+    }
+    style.spell_out_stars();
+    print(&bind(bound.statement, &widened)?, &style)
+}
+
+/// A name for a new column of `table` that makes no statement ambiguous. The error says that it has that column.
+fn unambiguous(catalog: &Catalog, table: &Table, name: String) -> Result<String, String> {
+    let is_taken = |name: &str| catalog.relations().any(|other| other.column(name).is_some());
+    let copy = afs_sql::derived_name(&[&name, "copy"]);
+    match [name, copy].into_iter().find(|name| table.column(name).is_some() || !is_taken(name)) {
+        Some(name) if table.column(&name).is_none() => Ok(name),
+        Some(name) => Err(format!("{} has a column {name} already", table.name)),
+        None => Err(format!("no name is free for a new column of {}", table.name)),
+    }
 }
 
 /// The statement, if it only reads.

@@ -1,17 +1,17 @@
 //! Parsing that is done once, when a row is written: text into lexemes, and a large document into its parts.
 
 use afs_core::{Column, Draft, Evidence, Table, TableKind, TypeCategory, quote_ident};
+use afs_sql::binder::Bound;
 use afs_sql::binder::facts::Facts;
 use afs_sql::binder::syntax::{
-    ColumnRef, GO_ON, call, column, free_columns, parse_expr, parse_faithfully, peel, push_new, string,
-    substitute, unused,
+    ColumnRef, GO_ON, call, column, free_columns, parse_expr, peel, push_new, string, substitute, unused,
 };
-use afs_sql::binder::{Bound, bind, print};
 use afs_sql::printed;
 use afs_sql::tree::uncast;
 use afs_sql::walk;
 use sqlparser::ast::{BinaryOperator, Expr, Ident};
 
+use super::print_widened;
 use crate::index::is_immutable;
 
 /// From about this width on, a value is compressed or stored apart, and has to be put together for each key.
@@ -23,12 +23,42 @@ const UNREADABLE: &str = r"'\\u(0000|[dD][89a-fA-F])'";
 
 /// An expression over one row of a table.
 #[derive(PartialEq)]
-struct Stored<'a> {
-    table: &'a Table,
+pub(super) struct Stored<'a> {
+    pub table: &'a Table,
     /// With bare columns.
-    sql: String,
-    type_name: &'static str,
-    name: String,
+    pub sql: String,
+    pub type_name: &'static str,
+    pub name: String,
+    /// The `json` column that it parses. That can fail, and the new column is then NULL.
+    pub parsed: Option<String>,
+}
+
+impl Stored<'_> {
+    /// What a statement reads from the relation `alias` in place of `expr`.
+    pub fn read(&self, alias: &str, expr: &Expr) -> String {
+        let new = ColumnRef::new(alias, &self.name);
+        if self.parsed.is_some() { format!("coalesce({new}, {expr})") } else { new.to_string() }
+    }
+}
+
+pub(super) fn adding<'s>(columns: impl Iterator<Item = &'s Stored<'s>>) -> Draft {
+    let mut draft = Draft::default();
+    for Stored { table, sql, type_name, name, parsed } in columns {
+        let guarded = |source: &String| {
+            format!("CASE WHEN {}::text !~ {UNREADABLE} THEN {sql} END", quote_ident(source))
+        };
+        draft.setup.push(format!(
+            "ALTER TABLE {} ADD COLUMN {} {type_name} GENERATED ALWAYS AS ({}) STORED",
+            table.name,
+            quote_ident(name),
+            parsed.as_ref().map_or_else(|| sql.clone(), guarded)
+        ));
+    }
+    draft.reason =
+        "Each call parses the same stored values again, which a generated column does once.".to_owned();
+    draft.notes = vec!["SELECT * on the table gains the new columns, and a write computes them.".to_owned()];
+    draft.transforms = vec!["generated_column".to_owned()];
+    draft
 }
 
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
@@ -44,13 +74,7 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
             let is_taken =
                 |name: &str| found.table.column(name).is_some() || stored.iter().any(|it| it.name == name);
             found.name = known.map_or_else(|| unused(&found.name, is_taken), |it| it.name.clone());
-            let new = ColumnRef::new(&alias, &found.name).expr();
-            let new = if found.type_name == "json" {
-                parse_expr(&format!("coalesce({new}, {expr})"))
-            } else {
-                Some(new)
-            };
-            wholes.push((expr.clone(), new));
+            wholes.push((expr.clone(), parse_expr(&found.read(&alias, expr))));
             push_new(&mut stored, found);
         }
         GO_ON
@@ -65,31 +89,14 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
             GO_ON
         });
     }
-    let (mut draft, mut widened) = (Draft::default(), evidence.catalog.clone());
-    for Stored { table, sql, type_name, name } in &stored {
-        let mut added = Column::default();
-        added.name.clone_from(name);
-        widened.tables.iter_mut().find(|it| it.name == table.name)?.columns.push(added);
-        let name = quote_ident(name);
-        let safe = match (*type_name, free_name_of(sql)) {
-            ("json", Some(source)) => format!("CASE WHEN {source}::text !~ {UNREADABLE} THEN {sql} END"),
-            _ => sql.clone(),
-        };
-        let add = format!(
-            "ALTER TABLE {} ADD COLUMN {name} {type_name} GENERATED ALWAYS AS ({safe}) STORED",
-            table.name
-        );
-        draft.setup.insert(0, add);
-        let is_searched = *type_name == "tsvector" && evidence.statement.sql.contains("@@");
-        draft.setup.extend(is_searched.then(|| format!("CREATE INDEX ON {} USING gin ({name})", table.name)));
-    }
-    bound.facts.catalog = &widened;
-    bound.style.spell_out_stars();
-    draft.query = Some(print(&bound, &bound.style).filter(|_| !stored.is_empty())?);
-    draft.reason =
-        "Each call parses the same stored values again, which a generated column does once.".to_owned();
-    draft.notes = vec!["SELECT * on the table gains the new columns, and a write computes them.".to_owned()];
-    (draft.transforms, draft.promise) = (vec!["generated_column".to_owned()], 0.7);
+    let mut draft = adding(stored.iter().rev());
+    let searched =
+        stored.iter().filter(|it| it.type_name == "tsvector" && evidence.statement.sql.contains("@@"));
+    let index =
+        |it: &Stored| format!("CREATE INDEX ON {} USING gin ({})", it.table.name, quote_ident(&it.name));
+    draft.setup.extend(searched.map(index));
+    let added = stored.iter().map(|it| (it.table, &it.name));
+    (draft.query, draft.promise) = (Some(print_widened(bound, added).filter(|_| !stored.is_empty())?), 0.7);
     Some(draft)
 }
 
@@ -115,9 +122,7 @@ pub(super) fn as_jsonb(evidence: &Evidence) -> Option<Draft> {
 }
 
 fn read(evidence: &Evidence) -> Option<Bound<'_>> {
-    let sql = &evidence.statement.sql;
-    let tree = parse_faithfully(sql);
-    bind(tree.filter(|_| !evidence.statement.kind.is_write())?, &evidence.catalog)
+    super::read(&evidence.statement.sql, &evidence.catalog).filter(|_| !evidence.statement.kind.is_write())
 }
 
 /// What is worth storing of an expression, with its relation's alias.
@@ -154,7 +159,8 @@ fn storable<'a>(expr: &Expr, facts: &Facts<'a>) -> Option<(Stored<'a>, String)> 
         first.name,
         suffix.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
     );
-    is_fit.then(|| (Stored { table, sql, type_name, name }, first.alias.clone()))
+    let parsed = (type_name == "json").then(|| first.name.clone());
+    is_fit.then(|| (Stored { table, sql, type_name, name, parsed }, first.alias.clone()))
 }
 
 /// `column -> 'key'` or `column ->> 'key'`.
@@ -182,9 +188,4 @@ fn is_lexemes(expr: &Expr) -> bool {
         }
         _ => false,
     }
-}
-
-/// The column that a field is taken of.
-fn free_name_of(field: &str) -> Option<&str> {
-    field.rsplit_once(" -> '").map(|(source, _)| source)
 }

@@ -94,9 +94,18 @@ pub(super) fn covers(existing: &Index, wanted: &Index, unordered: usize) -> bool
         && existing.predicate.as_deref().map(text) == wanted.predicate.as_deref().map(text)
 }
 
+const PAGE: f64 = 8192.0;
+
+/// The size of a new B-tree over so many rows, with so many different keys of this length.
+pub fn btree_bytes(rows: f64, values: f64, key_bytes: f64) -> f64 {
+    // A header and a line pointer.
+    let entry = (key_bytes / 8.0).ceil() * 8.0 + 12.0;
+    // Equal keys are stored once, with six bytes for each row and then padding. A tenth of each page is left free.
+    (values * (entry + 3.0) + rows * 6.0).min(rows * entry) / 0.9 + 2.0 * PAGE
+}
+
 /// A rough size, for an index over this share of a table's rows.
 pub(super) fn estimated_bytes(index: &Index, table: &Table, rows: f64) -> u64 {
-    const PAGE: f64 = 8192.0;
     let width = |name: &str| {
         table.column(name).and_then(|column| column.statistics.as_ref()).map(|known| known.width)
     };
@@ -109,9 +118,8 @@ pub(super) fn estimated_bytes(index: &Index, table: &Table, rows: f64) -> u64 {
         "brin" => table.bytes.unwrap_or(0) as f64 / PAGE,
         "gin" => rows * entry,
         "hash" => rows * 32.0,
-        // Equal keys are stored once, with six bytes for each row.
-        "btree" if index.include.is_empty() => (values * (entry + 6.0) + rows * 6.0) / 0.9,
-        _ => rows * (entry + 12.0) / 0.9,
+        "btree" if index.include.is_empty() => return btree_bytes(rows, values, entry) as u64,
+        _ => return btree_bytes(rows, rows, entry) as u64,
     };
     (bytes + 2.0 * PAGE) as u64
 }

@@ -7,6 +7,7 @@ pub(crate) mod covered;
 mod design;
 pub(crate) mod drops;
 mod keys;
+pub(crate) mod lookups;
 mod references;
 pub(crate) mod shared;
 
@@ -18,6 +19,7 @@ use afs_core::{
 };
 
 use self::design::Designer;
+pub use self::keys::btree_bytes;
 pub(crate) use self::keys::is_immutable;
 use crate::reading::{Access, Reading};
 use crate::rounds::{self, is_settled};

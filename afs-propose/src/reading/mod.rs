@@ -11,7 +11,7 @@ use afs_sql::printed::{self, ColumnRef, Term};
 pub(crate) use demands::{Join, Order};
 pub(crate) use filter::{Filter, Search, share_equal};
 use scans::{Scans, stem};
-pub(crate) use steps::Steps;
+pub use steps::Steps;
 
 /// One use of a table in a plan. The scans of a table's partitions, chunks or heirs are one use.
 pub(crate) struct Access<'a> {

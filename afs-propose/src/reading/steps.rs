@@ -13,12 +13,13 @@ struct Step<'a> {
 }
 
 /// The steps of a plan, parents first.
-pub(crate) struct Steps<'a> {
+pub struct Steps<'a> {
     steps: Vec<Step<'a>>,
     /// The whole plan's time, or else its cost.
     total: f64,
 }
 
+#[allow(missing_docs)]
 impl<'a> Steps<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let mut steps: Vec<Step> = Vec::new();

@@ -3,7 +3,7 @@
 //! A statement's names are resolved once, by the binder. Each of the [rules] then checks its conditions against the
 //! facts in the catalog, and says which it relied on. The plan only decides what is worth a trial.
 
-mod block;
+pub(crate) mod block;
 mod chain;
 mod needs;
 mod patterns;

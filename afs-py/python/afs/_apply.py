@@ -68,7 +68,7 @@ def apply(
     `reason`. After an exception or a crash, the same call resumes.
 
     Args:
-        result: What `optimize` or `tune` returned, or the file that it saved.
+        result: What `optimize`, `tune` or a measured `recommend` returned, or the file that it saved.
         db: A URL or key=value string, as for psql.
         options: `yes=True` to go ahead, and the rest of `ApplyOptions`.
     """

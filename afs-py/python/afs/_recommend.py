@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from afs import _afs
 from afs._errors import InputError
 from afs._files import document
+from afs._ideas import memory
 from afs._models import ModelChoice, Prompt, squad
 from afs._recommendation import (
     CostAnalysis,
@@ -14,7 +15,7 @@ from afs._recommendation import (
     PrioritizedRecommendation,
     RecommendationResult,
 )
-from afs._record import Record, dump, load, parse, plain
+from afs._record import Record, StrPath, dump, load, parse, plain
 from afs._target import TargetOptions, target
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ def recommend(
     max_tokens: int | None = None,
     measure: bool | Literal["all"] = False,
     rewritten: Mapping[str, Mapping[str, str]] | None = None,
+    blackboard: StrPath | bool | None = True,
+    benchmark: str | None = None,
     progress: Callable[[str], object] | None = None,
     **options: "Unpack[TargetOptions]",
 ) -> RecommendationResult:
@@ -51,14 +54,16 @@ def recommend(
         thresholds: The same for the detectors, such as `lob_inline_limit_bytes`.
         models, max_tokens: As for `optimize`. The first model that answers adds commentary, and no figure.
         measure: Try each recommendation on a fork of `db`, and with `"all"` the rejected changes too.
-        rewritten: For measuring, statements as they would be written for a change, by change id and query id.
+            `afs.apply` and `afs.emit` take a measured result.
+        rewritten: For measuring, your own statements in place of those that AFS writes, by change id and query id.
+        blackboard, benchmark: As for `optimize`. Measurements go there, and correct later estimates.
         progress: Called with a few words at each step of measuring.
         options: For measuring, `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
     in_parts = schema is not None or workload is not None
     if measure and (input is not None or in_parts):
         raise InputError("measure needs a database, and takes no other input")
-    if not measure and (unused := [*options, *(["rewritten"] if rewritten else [])]):
+    if not measure and (unused := [*(options.keys() - {"state_dir"}), *(["rewritten"] if rewritten else [])]):
         raise InputError(f"{unused[0]} is not an option, or is one only with measure=True")
     if (input is not None) + (db is not None) + in_parts > 1 or (schema is None) != (workload is None):
         raise InputError("give one of: an input, db, or both schema and workload")
@@ -68,10 +73,13 @@ def recommend(
     given = {"engine": engine, "snapshot_duration_hours": snapshot_duration_hours}
     if overrides := {name: value for name, value in given.items() if value is not None}:
         text = _with_fields(text, overrides)
-    result = _afs.recommend(text, _options(thresholds, constraints))
+    where, remembering = target(db, options), memory(blackboard, benchmark)
+    experience = parse(_afs.recall_experience(where, remembering))
+    result = _afs.recommend(text, _options(thresholds, constraints, experience))
     if measure:
         trying = {
-            "target": target(db, options),
+            "target": where,
+            "memory": remembering,
             "rewritten": dump(rewritten or {}),
             "with_rejected": measure == "all",
         }
@@ -90,7 +98,7 @@ def collect_workload(db: str | None = None) -> Record:
 
 
 def detect_patterns(input: object, *, thresholds: object = None) -> Detection:
-    """The first stage: runs the four detectors."""
+    """The first stage: runs the detectors."""
     return load(Detection, _afs.detect_patterns(_document(input), _options(thresholds)))
 
 
@@ -137,8 +145,8 @@ def _with_fields(text: str, fields: Mapping[str, object]) -> str:
         return text
 
 
-def _options(thresholds: object, constraints: object = None) -> str:
-    return dump({"thresholds": thresholds or {}, "constraints": constraints or {}})
+def _options(thresholds: object, constraints: object = None, experience: object = ()) -> str:
+    return dump({"thresholds": thresholds or {}, "constraints": constraints or {}, "experience": experience})
 
 
 def _holding(field: str, value: object) -> object:

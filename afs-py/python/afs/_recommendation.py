@@ -1,4 +1,4 @@
-"""What `recommend` and its stages return. Every gain and cost is an estimate."""
+"""What `recommend` and its stages return. Gains and costs are estimates, but for those in `measured`."""
 
 from collections.abc import Mapping
 from typing import ClassVar

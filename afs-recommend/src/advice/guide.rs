@@ -1,8 +1,9 @@
 //! What to tell the reader about each type of change.
 
+use super::Written;
 use crate::advisor::Advisor;
 use crate::change::{Change, ChangeType, ProposedChange};
-use crate::sql::{COLD_AFTER_DAYS, Written};
+use crate::oracle::COLD_AFTER_DAYS;
 use crate::tradeoff::Tradeoff;
 
 pub(super) struct Guide {
@@ -40,8 +41,25 @@ fn title_and_steps(change: &ProposedChange, written: &Written, oracle: bool) -> 
     let retire = || cut_over(format!("Once nothing uses or refers to {table}, archive and drop it."));
     let use_view =
         || vec![grant.clone(), format!("Fetch objects from {made} by key. Leave analysis on {table}.")];
+    let query = change.query_id.as_deref().unwrap_or_default();
+    let adopt = || "Change each statement to its rewritten text. Until then it gains nothing.".to_owned();
+    let first = written.proposed.as_ref().and_then(|it| it.proposal.changes.first());
     match change.change_type {
-        CreateIndex => (format!("Index {table} on {columns}"), vec!["Check that the index is valid and that the plans use it.".to_owned()]),
+        CreateIndex => (
+            first.map_or_else(|| format!("Index {table} on {columns}"), |index| format!("Index {}", afs_sql::describe(index))),
+            vec!["Check that the index is valid and that the plans use it.".to_owned()],
+        ),
+        RewriteQuery => (format!("Rewrite statement {query} on {table}"), vec![adopt()]),
+        MaterializedView if !oracle => (
+            format!("Store the result of statement {query} on {table}"),
+            vec!["Let the application read the view, and schedule its REFRESH MATERIALIZED VIEW.".to_owned(), adopt()],
+        ),
+        DenormalizeColumns if !oracle => (format!("Copy {columns} from {dimension} into {table}"), vec![adopt()]),
+        PromoteFields if !oracle => {
+            let fields: Vec<_> = change.fields.iter().map(|field| field.path.join(".")).collect();
+            let pick = "Where a text picks its column by a CASE, the key was a parameter: write that key's column.";
+            (format!("Give {} of {table}.{columns} generated columns", fields.join(", ")), vec![adopt(), pick.to_owned()])
+        }
         SplitDocument => (
             format!("Keep small edits of {table}.{columns} beside the document"),
             vec![
@@ -63,19 +81,14 @@ fn title_and_steps(change: &ProposedChange, written: &Written, oracle: bool) -> 
                 "A copy is NULL where no row matches, as in a left join: keep an inner join's filter if that can happen.".to_owned(),
             ],
         ),
-        MaterializedView if oracle => (
+        MaterializedView => (
             format!("Store the join of {table} and {dimension}"),
             vec![format!("Gather statistics on {made}, and check that the plans are rewritten to use it.")],
         ),
-        MaterializedView => (
-            format!("Store the join of {table} and {dimension}"),
-            vec![grant, read_there("scan the join"), "It is a left join: unmatched rows are there, with NULL copies.".to_owned()],
-        ),
-        CacheDimension if oracle => (
+        CacheDimension => (
             format!("Keep {dimension} in memory"),
             vec!["Compare its physical reads before and after. If the join still costs too much, try a TimesTen cache group.".to_owned()],
         ),
-        CacheDimension => (format!("Keep a narrow copy of {dimension} that stays in memory"), vec![grant, read_there(&format!("join {dimension}"))]),
         PromoteFields => (format!("Give the queried fields of {table}.{columns} generated columns"), vec![read_there("take those fields")]),
         Normalize => (format!("Give the queried fields of {table}.{columns} a table"), vec![grant, read_there("take those fields")]),
         HybridJsonColumn => (format!("Gather the optional columns of {table} in one JSON column"), retire()),
@@ -98,13 +111,29 @@ fn title_and_steps(change: &ProposedChange, written: &Written, oracle: bool) -> 
 fn tradeoffs(change: &ProposedChange, oracle: bool) -> Vec<Tradeoff> {
     use ChangeType::*;
     let kind = change.change_type;
-    let copies_rows = match kind {
-        SeparateLobTable | Normalize | HybridJsonColumn | ConvertToJson | HotColdDualityView => true,
-        MaterializedView | CacheDimension => !oracle,
-        _ => false,
-    };
+    let copies_rows =
+        matches!(kind, SeparateLobTable | Normalize | HybridJsonColumn | ConvertToJson | HotColdDualityView);
     let rewrites = matches!(kind, DenormalizeColumns | PromoteFields);
+    // The gravest comes first.
     let all = [
+        (
+            rewrites && !oracle,
+            "Rewrites the table",
+            "It can be neither read nor written until the script ends.",
+            "Run the script in a maintenance window, and then VACUUM the table, which index-only scans need.",
+        ),
+        (
+            kind == MaterializedView && !oracle,
+            "Stale answers",
+            "The view shows the rows as they were at its last refresh.",
+            "Use it only where an answer may be that old.",
+        ),
+        (
+            kind == RewriteQuery,
+            "A new text",
+            "The application has to send it.",
+            "Check it with afs verify, or with --measure.",
+        ),
         (
             kind == CreateIndex,
             "Slower writes",
@@ -136,9 +165,9 @@ fn tradeoffs(change: &ProposedChange, oracle: bool) -> Vec<Tradeoff> {
             "Keep transactions short, and disable stamping triggers for the fill.",
         ),
         (
-            matches!(kind, DenormalizeColumns | MaterializedView) && !oracle,
+            kind == DenormalizeColumns && !oracle,
             "Concurrent changes",
-            "A dimension updated at REPEATABLE READ, or inserted with no foreign key, can miss a row committed meanwhile.",
+            "A dimension updated at REPEATABLE READ can miss a row committed meanwhile.",
             "Write the dimension at READ COMMITTED, and keep the foreign key.",
         ),
         (
@@ -154,7 +183,7 @@ fn tradeoffs(change: &ProposedChange, oracle: bool) -> Vec<Tradeoff> {
             "Size it to the dimension and no more.",
         ),
         (
-            matches!(kind, Normalize | PromoteFields),
+            matches!(kind, Normalize | PromoteFields) && oracle,
             "Fixed fields",
             "A new field has no column, and a value of the wrong type reads as NULL.",
             "Add columns as the documents change.",
@@ -185,12 +214,6 @@ fn tradeoffs(change: &ProposedChange, oracle: bool) -> Vec<Tradeoff> {
         ),
         (
             rewrites && !oracle,
-            "The table is rewritten",
-            "It can be neither read nor written until the script ends.",
-            "Run the script in a maintenance window.",
-        ),
-        (
-            (rewrites || kind == SplitDocument) && !oracle,
             "A wider row",
             "SELECT * returns the new columns too.",
             "Name the columns in statements that depend on their number.",
@@ -208,7 +231,8 @@ pub(super) fn prerequisites(advisor: &Advisor<'_>, change: &Change) -> Vec<Strin
     let (kind, oracle, owner) = (change.kind, advisor.tables.is_oracle(), change.owner(&advisor.tables));
     let table = &advisor.tables.list[change.table];
     let in_text = change.columns.first().is_some_and(|id| !owner.columns[*id].family.is_json());
-    let needs_views = kind.is_duality_view() || kind == SplitDocument;
+    let unindexed =
+        change.join.as_ref().is_some_and(|key| table.has_index_on(&key.fact_columns()) != Some(true));
     let all = [
         (oracle && (kind.is_duality_view() || kind == ConvertToJson), "Oracle Database 23ai or later."),
         (
@@ -224,7 +248,13 @@ pub(super) fn prerequisites(advisor: &Advisor<'_>, change: &Change) -> Vec<Strin
             oracle && kind == MaterializedView,
             "If a table has a materialized view log already, add ROWID to it, and leave its log out of both scripts.",
         ),
-        (!oracle && needs_views, "PostgreSQL 15 or later."),
+        (
+            !oracle
+                && kind == DenormalizeColumns
+                && unindexed
+                && !crate::proposal::needs_index(advisor, change),
+            "An index on the referring columns, before the dimension is written: each such write looks for its rows.",
+        ),
         (
             !oracle && kind == CompressLob,
             "PostgreSQL 14 or later, built with lz4, and replicas that are too.",
@@ -239,7 +269,7 @@ pub(super) fn prerequisites(advisor: &Advisor<'_>, change: &Change) -> Vec<Strin
             "Every value of the column must be valid JSON, now and later.",
         ),
         (
-            table.input.row_security || owner.input.row_security,
+            oracle && (table.input.row_security || owner.input.row_security),
             "Row-level security is on: run the script as a role that sees every row, and give any new table the same policies.",
         ),
     ];

@@ -2,6 +2,9 @@
 
 mod guide;
 
+use std::collections::BTreeMap;
+
+use afs_core::Proposal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +13,8 @@ use crate::change::Change;
 use crate::cost::{CostAnalysis, ImpactType};
 use crate::detect::{DetectedPattern, Level};
 use crate::number::duration;
-use crate::report::RecommendationResult;
-use crate::sql::{self, Written};
 use crate::tradeoff::{BrokenLimit, Conflict, PrioritizedRecommendation, Tradeoff};
+use crate::{oracle, proposal};
 
 /// About 10 minutes saved a day, on a busy table.
 const HIGH_PRIORITY: f64 = 50.0;
@@ -46,6 +48,9 @@ pub struct FinalRecommendation {
     pub cost_analysis: CostAnalysis,
     /// How to make it.
     pub implementation: Implementation,
+    /// On PostgreSQL, its typed changes with their SQL and undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Proposal>,
     /// How to take it back.
     pub rollback: RollbackPlan,
     /// How to tell whether it worked.
@@ -67,6 +72,9 @@ pub struct Implementation {
     pub sql: String,
     /// For a change that moves data: ends the copying, once the application is ready to write to the new table.
     pub cutover_sql: Option<String>,
+    /// The new text of each statement that gains only with one, by its id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewritten: BTreeMap<String, String>,
     /// What to do, in order.
     pub steps: Vec<String>,
     /// The script's time and the work around it.
@@ -99,18 +107,55 @@ pub struct TestingApproach {
     pub success_criteria: Vec<String>,
 }
 
+/// A change as text to run.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub(crate) setup: String,
+    pub(crate) undo: String,
+    pub(crate) cutover: Option<String>,
+    /// What the application is to use, as SQL names it.
+    pub(crate) made: String,
+    /// A statement of the new kind, where it is not obvious.
+    pub(crate) example: Option<String>,
+    pub(crate) prerequisites: Vec<String>,
+    pub(crate) proposed: Option<proposal::Proposed>,
+}
+
+impl FinalRecommendation {
+    /// Takes a proposal for its own, with that one's scripts.
+    pub fn adopt(&mut self, mut proposal: Proposal) {
+        // A statement that waits for its lock holds up everyone behind it. A concurrent build holds up nobody.
+        let script = |statements: &[String]| -> String {
+            let bounded = |sql: &String| match sql.starts_with("BEGIN") || sql.starts_with("ALTER TABLE") {
+                true => format!("SET lock_timeout = '5s';\n{sql};\nRESET lock_timeout;\n"),
+                false => format!("{sql};\n"),
+            };
+            statements.iter().map(bounded).collect()
+        };
+        (self.implementation.sql, self.rollback.sql) = (script(&proposal.setup), script(&proposal.undo));
+        (proposal.id, proposal.title) = (self.recommendation_id.clone(), self.title.clone());
+        "recommend".clone_into(&mut proposal.proposer);
+        self.proposal = Some(proposal);
+    }
+}
+
 pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) -> FinalRecommendation {
     let cost = ranked.cost_analysis;
-    let change = Change::resolve(&cost.change, &advisor.tables)
-        .map_err(|fault| format!("Correct the change: {fault}."));
-    let mut written =
-        change.clone().and_then(|change| sql::write(advisor, &change)).unwrap_or_else(|needed| Written {
-            setup: NO_SQL.to_owned(),
-            undo: NO_SQL.to_owned(),
-            made: "what the script makes".to_owned(),
-            prerequisites: vec![needed],
-            ..Written::default()
-        });
+    let change =
+        Change::resolve(&cost.change, advisor).map_err(|fault| format!("Correct the change: {fault}."));
+    let write = |change: Change| match advisor.tables.is_oracle() {
+        true => oracle::write(advisor, &change),
+        false => proposal::propose(advisor, &change)
+            .map(|it| Written { proposed: Some(it), ..Written::default() })
+            .map_err(|why| format!("It cannot be made: {why}.")),
+    };
+    let mut written = change.clone().and_then(write).unwrap_or_else(|needed| Written {
+        setup: NO_SQL.to_owned(),
+        undo: NO_SQL.to_owned(),
+        made: "what the script makes".to_owned(),
+        prerequisites: vec![needed],
+        ..Written::default()
+    });
     let mut guide = guide::write(&cost.change, &written, advisor.tables.is_oracle());
     written.prerequisites.extend(change.iter().flat_map(|change| guide::prerequisites(advisor, change)));
     guide.tradeoffs.extend(measured_tradeoffs(&cost));
@@ -122,7 +167,12 @@ pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) ->
     } else {
         format!("about {}", duration(cost.build_time_ms))
     };
-    FinalRecommendation {
+    let (proposal, mut rewritten) =
+        written.proposed.map(|it| (Some(it.proposal), it.rewritten)).unwrap_or_default();
+    // One that is rejected for gaining nothing keeps its texts, so that it can be measured.
+    let gains = &cost.performance_impact;
+    rewritten.retain(|id, _| gains.queries_improved == 0 || gains.improved().any(|it| it.query_id == *id));
+    let mut advice = FinalRecommendation {
         recommendation_id: format!("REC-{}", cost.change_id),
         title: guide.title,
         priority: match ranked.priority_score {
@@ -144,6 +194,7 @@ pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) ->
         implementation: Implementation {
             sql: written.setup,
             cutover_sql: written.cutover,
+            rewritten,
             steps: guide.steps,
             estimated_duration: format!(
                 "{script_time} for the script, and {} h of work",
@@ -156,7 +207,10 @@ pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) ->
         cost_analysis: cost,
         llm_insights: None,
         measured: None,
-    }
+        proposal: None,
+    };
+    proposal.into_iter().for_each(|proposal| advice.adopt(proposal));
+    advice
 }
 
 fn measured_tradeoffs(cost: &CostAnalysis) -> Vec<Tradeoff> {
@@ -232,29 +286,6 @@ fn testing(cost: &CostAnalysis) -> TestingApproach {
     }
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-pub(crate) fn summary(result: &RecommendationResult) -> String {
-    let (statements, patterns) =
-        (count(result.queries_analyzed, "statement"), count(result.patterns_detected, "pattern"));
-    let mut summary = match result.recommendations.first() {
-        None if result.queries_analyzed == 0 => "No statement could be analysed: too little data.".to_owned(),
-        None if result.patterns.is_empty() => format!("No pattern was found in {statements}."),
-        None => format!("Found {patterns} in {statements}, but no change is within the limits."),
-        Some(first) => format!(
-            "Found {patterns} in {statements}. {} would save an estimated {} a day. First: {}.",
-            count(result.recommendations_accepted, "recommendation"),
-            duration(result.total_estimated_benefit_ms_per_day),
-            first.title
-        ),
-    };
-    if !result.rejected.is_empty() {
-        summary = format!("{summary} Rejected: {}.", count(result.rejected.len(), "change"));
-    }
-    if !result.skipped.is_empty() {
-        summary = format!("{summary} Skipped: {}.", count(result.skipped.len(), "item"));
-    }
-    summary
 }

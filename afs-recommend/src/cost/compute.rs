@@ -31,17 +31,12 @@ pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change, upkeep_ms: f64) -
     let (oracle, owner) = (advisor.tables.is_oracle(), change.owner(&advisor.tables));
     let operation = match change.kind {
         DenormalizeColumns => Some("UPDATE_PROPAGATION"),
-        MaterializedView => Some("REFRESH_FAST"),
+        MaterializedView => Some(if oracle { "REFRESH_FAST" } else { "REFRESH_COMPLETE" }),
         Normalize => Some("TRIGGER_SYNC"),
-        CacheDimension if !oracle => Some("TRIGGER_SYNC"),
         PromoteFields => Some("GENERATED_COLUMNS"),
         _ => None,
     };
-    let cached_row = match change.kind {
-        CacheDimension if oracle => owner.row_bytes,
-        CacheDimension => owner.bytes_of(change.columns.iter().chain(&owner.row_key).copied()),
-        _ => 0.0,
-    };
+    let cached_row = if change.kind == CacheDimension { owner.row_bytes } else { 0.0 };
     let basis = match operation {
         Some(_) => {
             "Upkeep is all processor time, on one core; a write touches one row unless avg_rows says more."

@@ -44,9 +44,9 @@ pub(super) fn score(kind: ChangeType, oracle: bool) -> MaintenanceBurden {
     let (complexity_score, app_changes_required, dba_effort_hours, rollback_complexity, operational_risk) =
         match kind {
             CreateIndex => (2, false, 0.5, Simple, Low),
+            RewriteQuery => (2, true, 1.0, Simple, Low),
             CompressLob => (3, false, 1.0, Simple, if oracle { Medium } else { Low }),
-            CacheDimension if oracle => (3, false, 1.0, Simple, Low),
-            CacheDimension => (5, true, 4.0, Moderate, Medium),
+            CacheDimension => (3, false, 1.0, Simple, Low),
             // Only an application that asks the view for documents gains from it.
             ReadOnlyDualityView => (3, true, 1.0, Simple, Low),
             DualityView | PartialDualityView => (4, true, 2.0, Simple, Low),

@@ -1,25 +1,38 @@
 //! The second stage: what a change saves and costs. Every figure is an estimate, and lists its assumptions.
 
 mod compute;
+mod experience;
+mod fractions;
 mod maintenance;
+mod pages;
 mod performance;
+mod planned;
+mod steps;
 mod storage;
 
 use std::collections::BTreeMap;
 
 pub use compute::ComputeCost;
+pub use experience::Experience;
+pub(crate) use fractions::object_read_saving;
 pub use maintenance::{MaintenanceBurden, RollbackComplexity};
-pub(crate) use performance::object_read_saving;
+pub(crate) use pages::PAGE_BYTES;
 pub use performance::{ImpactType, PerformanceImpact, QueryImpact};
+pub use planned::REFRESHES_A_DAY;
+pub(crate) use planned::best_rewrite;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use storage::StorageCost;
 
 use crate::advisor::Advisor;
 use crate::change::{Change, ChangeType, ProposedChange};
+use crate::proposal;
 use crate::report::Skipped;
 
 const BUILD_MS_PER_ROW: f64 = 0.01;
+/// PostgreSQL's times, for an index and for writing a table anew.
+const SORT_MS_PER_ROW: f64 = 0.00035;
+const REWRITE_MS_PER_ROW: f64 = 0.0025;
 /// 50 MB a second.
 const BUILD_BYTES_PER_MS: f64 = 50.0 * afs_core::units::MB / 1000.0;
 
@@ -61,6 +74,9 @@ pub struct CostAnalysis {
     /// What the build time rests on. Each calculator lists its own besides.
     #[serde(default)]
     pub assumptions: Vec<String>,
+    /// Why it cannot be made, or did not help when it was measured before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
 }
 
 impl CostAnalysis {
@@ -73,15 +89,21 @@ impl CostAnalysis {
 }
 
 pub(crate) fn analyse(advisor: &Advisor<'_>, change: &Change, proposed: ProposedChange) -> CostAnalysis {
-    let (performance_impact, upkeep_ms) = performance::estimate(advisor, change);
-    let storage_cost = storage::estimate(advisor, change);
+    let made = (!advisor.tables.is_oracle()).then(|| proposal::propose(advisor, change));
+    let rewritten = made.iter().flatten().next().map(|made| &made.rewritten);
+    let (performance_impact, upkeep_ms) = performance::estimate(advisor, change, &proposed, rewritten);
+    let storage_cost = storage::estimate(advisor, change, &proposed);
+    let earlier = advisor.options.experience.iter().find(|it| it.change_id == proposed.change_id);
+    let refuted =
+        earlier.filter(|it| it.refuted).map(|_| "it did not help when it was last measured".to_owned());
+    let obstacle = made.and_then(Result::err).map(|why| format!("it cannot be made: {why}")).or(refuted);
     let maintenance_burden = maintenance::score(change.kind, advisor.tables.is_oracle());
     let net_ms = performance_impact.net_time_ms_per_day;
     let build_time_ms = build_time_ms(advisor, change);
     let build = if build_time_ms > 0.0 {
-        format!("The build passes over the table once, at {BUILD_MS_PER_ROW} ms a row and 50 MB a second.")
+        "The build passes over the table once, at a fixed rate for its rows and bytes."
     } else {
-        "The build changes only the catalog.".to_owned()
+        "The build changes only the catalog."
     };
     CostAnalysis {
         change_id: proposed.change_id.clone(),
@@ -97,7 +119,8 @@ pub(crate) fn analyse(advisor: &Advisor<'_>, change: &Change, proposed: Proposed
         maintenance_burden,
         build_time_ms,
         break_even_days: (net_ms > 0.0).then(|| (build_time_ms / net_ms).ceil() as u64),
-        assumptions: vec![build],
+        assumptions: vec![build.to_owned()],
+        obstacle,
     }
 }
 
@@ -110,14 +133,16 @@ fn net_benefit_score(net_ms_per_day: f64, storage_percentage: f64, complexity: u
 fn build_time_ms(advisor: &Advisor<'_>, change: &Change) -> f64 {
     use ChangeType::*;
     let oracle = advisor.tables.is_oracle();
-    let table = match change.kind {
-        DualityView | PartialDualityView | ReadOnlyDualityView | SplitDocument => return 0.0,
-        CompressLob if !oracle => return 0.0,
-        CacheDimension if oracle => return 0.0,
-        CacheDimension => change.owner(&advisor.tables),
-        _ => &advisor.tables.list[change.table],
-    };
-    table.rows * (BUILD_MS_PER_ROW + table.row_bytes / BUILD_BYTES_PER_MS)
+    let table = &advisor.tables.list[change.table];
+    match change.kind {
+        DualityView | PartialDualityView | ReadOnlyDualityView | SplitDocument | CacheDimension
+        | RewriteQuery => 0.0,
+        _ if oracle => table.rows * (BUILD_MS_PER_ROW + table.row_bytes / BUILD_BYTES_PER_MS),
+        CompressLob => 0.0,
+        MaterializedView => planned::refresh_ms(advisor, change),
+        CreateIndex => table.rows * SORT_MS_PER_ROW,
+        _ => table.rows * (REWRITE_MS_PER_ROW + table.row_bytes / BUILD_BYTES_PER_MS),
+    }
 }
 
 #[cfg(test)]

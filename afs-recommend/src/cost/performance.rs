@@ -1,39 +1,28 @@
 //! How a change moves each statement's time.
 
+use std::collections::BTreeMap;
+
+use afs_core::{Gain, Interval};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::experience::correction;
+use super::fractions::{self, Effect};
+use super::planned::{self, REFRESHES_A_DAY};
 use crate::advisor::Advisor;
-use crate::change::{Change, ChangeType};
-use crate::detect::join::{PROPAGATION_MS, fan_out, propagation_ms};
-use crate::detect::lob::{EDIT_BYTES, selectivity};
-use crate::number::total;
-use crate::workload::{JoinKey, Statement, TableUse};
+use crate::change::{Change, ChangeType, ProposedChange};
+use crate::number::{duration, total};
 
 /// A result lists this many statements for a change, those that move most. Its totals cover all.
 const MOST_DETAILS: usize = 50;
 const PREVIEW_CHARS: usize = 100;
 
-/// A trigger's work for one row.
-const TRIGGER_MS: f64 = 0.05;
-/// One more index entry, lookup by key, or computed column.
-const STEP_MS: f64 = 0.02;
-const MERGE_MS_PER_KB: f64 = 0.005;
-
-// Fractions of a statement's time.
-const SPLIT_EDIT_SAVING: f64 = 0.6;
-const SPLIT_REPLACEMENT_SAVING: f64 = 0.25;
-const SEPARATE_SAVING: f64 = 0.1;
-const COMPRESS_SAVING: f64 = 0.15;
-const CACHE_SAVING: f64 = 0.1;
-const INDEX_SAVING: f64 = 0.5;
-const NORMALIZE_SAVING: f64 = 0.6;
-const PROMOTE_SAVING: f64 = 0.4;
-const NESTED_READ_SAVING: f64 = 0.3;
-const OBJECT_READ_SAVING: f64 = 0.1;
-const STORED_DOCUMENT_SAVING: f64 = 0.2;
-const DOCUMENT_FIELD_COST: f64 = 0.2;
-const DOCUMENT_SCAN_COST: f64 = 0.5;
+/// The factor by which a time after may be off either way. An index's depends on the values that are sent.
+const SPREAD: f64 = 1.3;
+const REWRITE_SPREAD: f64 = 1.2;
+const INDEX_SPREAD: f64 = 3.0;
+/// The same for a saving that is a fixed fraction.
+const FRACTION_SPREAD: f64 = 3.0;
 
 /// A change's estimated effect on the workload's time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +39,8 @@ pub struct PerformanceImpact {
     pub time_cost_ms_per_day: f64,
     /// The saving less the loss.
     pub net_time_ms_per_day: f64,
+    /// What that is likely to lie between.
+    pub net_time_range_ms_per_day: Option<Interval>,
     /// Up to 50 statements, those that move most first.
     pub affected_query_details: Vec<QueryImpact>,
     /// What these figures rest on.
@@ -74,6 +65,16 @@ pub struct QueryImpact {
     pub daily_impact_ms: f64,
     /// Which way it moves.
     pub impact_type: ImpactType,
+    /// The factor by which earlier measurements have corrected its time after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correction: Option<f64>,
+}
+
+impl PerformanceImpact {
+    /// The listed statements that get faster.
+    pub fn improved(&self) -> impl Iterator<Item = &QueryImpact> + Clone {
+        self.affected_query_details.iter().filter(|it| it.impact_type == ImpactType::Improvement)
+    }
 }
 
 /// Which way a statement's time moves.
@@ -86,40 +87,67 @@ pub enum ImpactType {
     Degradation,
 }
 
-/// Milliseconds of one execution.
-#[derive(Default)]
-struct Effect {
-    saved: f64,
-    /// Extra work for the statement's own result.
-    added: f64,
-    /// Work to keep other rows in step.
-    upkeep: f64,
-}
-
-/// Also returns the milliseconds a day that go on upkeep.
-pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> (PerformanceImpact, f64) {
+/// `rewritten` has the statements that can be written for the change. Also returns the milliseconds a day of upkeep.
+pub(super) fn estimate(
+    advisor: &Advisor<'_>,
+    change: &Change,
+    proposed: &ProposedChange,
+    rewritten: Option<&BTreeMap<String, String>>,
+) -> (PerformanceImpact, f64) {
     let statements = &advisor.statements;
     let on_dimension = change.join.iter().flat_map(|key| statements.on(key.dimension));
     let only_on_dimension = on_dimension.filter(|(statement, _)| statement.use_of(change.table).is_none());
-    let (mut moved, mut upkeep) = (Vec::new(), 0.0);
+    let (is_planned, kind) = (planned::applies(advisor, change), change.kind);
+    let spread = match kind {
+        ChangeType::CreateIndex => INDEX_SPREAD,
+        ChangeType::RewriteQuery => REWRITE_SPREAD,
+        _ => SPREAD,
+    };
+    let needs_text = !matches!(kind, ChangeType::CreateIndex | ChangeType::CompressLob);
+    let is_refreshed = is_planned && kind == ChangeType::MaterializedView;
+    let refreshes = if is_refreshed { REFRESHES_A_DAY * planned::refresh_ms(advisor, change) } else { 0.0 };
+    let (mut moved, mut upkeep, mut range) = (Vec::new(), refreshes, Interval::default());
     for (statement, used) in statements.on(change.table).chain(only_on_dimension) {
-        let effect = match &change.join {
-            Some(key) if change.kind.copies_dimension() => join_effect(advisor, change, key, statement),
-            _ if used.table == change.table => table_effect(advisor, change, statement, used),
-            _ => Effect::default(),
+        let (ms, mut factor) = (statement.ms(), None);
+        let mut effect = if is_planned {
+            let after = planned::after_ms(advisor, change, statement).map(|after| {
+                after
+                    * *factor.insert(correction(
+                        &advisor.options.experience,
+                        proposed,
+                        Some(&statement.id()),
+                        |it| it.time,
+                    ))
+            });
+            // A gain counts only if the far end of its range is one too, with as much again to spare for a quick call.
+            let after =
+                after.filter(|after| Gain::between(ms, after * spread + Gain::MIN_MS) == Gain::Faster);
+            let upkeep = planned::upkeep_ms(advisor, change, statement);
+            Effect { saved: after.map_or(0.0, |after| ms - after), added: 0.0, upkeep }
+        } else {
+            fractions::effect(advisor, change, statement, used)
         };
+        if needs_text && rewritten.is_some_and(|texts| !texts.contains_key(&statement.id())) {
+            effect.saved = 0.0;
+        }
+        let (least, most) = match is_planned && effect.saved > 0.0 {
+            true => (ms - (ms - effect.saved) * spread, ms - (ms - effect.saved) / spread),
+            false => (effect.saved / FRACTION_SPREAD, ms.min(effect.saved * FRACTION_SPREAD)),
+        };
+        (range.low, range.high) =
+            (range.low + least * statement.per_day, range.high + most * statement.per_day);
         upkeep += effect.upkeep * statement.per_day;
         let delta = effect.added + effect.upkeep - effect.saved;
         if delta != 0.0 {
-            moved.push((statement, delta, delta * statement.per_day));
+            moved.push((statement, delta, delta * statement.per_day, factor.filter(|it| *it != 1.0)));
         }
     }
-
     moved.sort_by(|a, b| b.2.abs().total_cmp(&a.2.abs()));
-    let daily = moved.iter().map(|(_, _, daily)| *daily);
+    let daily = moved.iter().map(|(_, _, daily, _)| *daily);
     let (gains, losses) = (daily.clone().filter(|ms| *ms < 0.0), daily.filter(|ms| *ms > 0.0));
-    let (saved, cost) = (total(gains.clone().map(f64::abs)), total(losses.clone()));
-    let details = moved.iter().take(MOST_DETAILS).map(|&(statement, delta, daily)| QueryImpact {
+    let (saved, cost) = (total(gains.clone().map(f64::abs)), total(losses.clone()) + refreshes);
+    let details = moved.iter().take(MOST_DETAILS).map(|&(statement, delta, daily, correction)| QueryImpact {
+        correction,
         query_id: statement.id(),
         sql_preview: statement.query.sql_text.chars().take(PREVIEW_CHARS).collect(),
         executions_per_day: statement.per_day,
@@ -128,220 +156,24 @@ pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> (PerformanceIm
         daily_impact_ms: daily,
         impact_type: if delta < 0.0 { ImpactType::Improvement } else { ImpactType::Degradation },
     });
+    let mut assumptions = if is_planned {
+        vec![planned::assumption(kind).to_owned()]
+    } else {
+        fractions::assumptions(advisor, change)
+    };
+    let is_corrected = moved.iter().any(|it| it.3.is_some());
+    assumptions.extend(is_corrected.then(|| "Measurements on the blackboard have corrected it.".to_owned()));
+    assumptions
+        .push(format!("The snapshot's {} are typical of a day.", duration(advisor.hours * 3_600_000.0)));
     let impact = PerformanceImpact {
+        net_time_range_ms_per_day: Some(Interval { low: range.low - cost, high: range.high - cost }),
         queries_improved: gains.count(),
         queries_degraded: losses.count(),
         time_saved_ms_per_day: saved,
         time_cost_ms_per_day: cost,
         net_time_ms_per_day: saved - cost,
         affected_query_details: details.collect(),
-        assumptions: assumptions(advisor, change),
+        assumptions,
     };
     (impact, upkeep)
-}
-
-/// The fraction of a read that a document view saves. PostgreSQL returns one table's row faster than it
-/// builds `jsonb` from it, so there only a read that also fetches children can gain.
-pub(crate) fn object_read_saving(advisor: &Advisor<'_>, statement: &Statement<'_>, used: &TableUse) -> f64 {
-    if statement.writes || !statement.is_transactional(&advisor.options.thresholds) {
-        0.0
-    } else if used.with_children {
-        NESTED_READ_SAVING
-    } else if advisor.tables.is_oracle()
-        && statement.join_count == 0
-        && (used.whole_row || !used.looked_up.is_empty())
-    {
-        OBJECT_READ_SAVING
-    } else {
-        0.0
-    }
-}
-
-fn when(applies: bool, ms: f64) -> f64 {
-    if applies { ms } else { 0.0 }
-}
-
-fn table_effect(
-    advisor: &Advisor<'_>,
-    change: &Change,
-    statement: &Statement<'_>,
-    used: &TableUse,
-) -> Effect {
-    use ChangeType::*;
-    let (table, columns) = (&advisor.tables.list[change.table], change.columns.as_slice());
-    let (ms, rows, oracle) = (statement.ms(), statement.rows(), advisor.tables.is_oracle());
-    let writes_them = used.updates_any(columns);
-    let reads_them = !statement.writes && used.read.iter().any(|column| columns.contains(column));
-    let reads_object =
-        used.whole_row && !statement.writes && statement.is_transactional(&advisor.options.thresholds);
-    let new_rows = used.inserts || used.deletes;
-    let takes_fields = !statement.writes && used.fields.iter().any(|(column, _)| columns.contains(column));
-    let (saved, added, upkeep) = match change.kind {
-        SplitDocument => {
-            let column = &table.columns[columns[0]];
-            let saving =
-                used.write_of(columns[0]).map_or(0.0, |write| match selectivity(statement, write, column) {
-                    Some(fraction) => SPLIT_EDIT_SAVING * (1.0 - fraction),
-                    None => SPLIT_REPLACEMENT_SAVING,
-                });
-            (ms * saving, when(reads_them, MERGE_MS_PER_KB * column.bytes / 1024.0), 0.0)
-        }
-        SeparateLobTable => {
-            (when(writes_them, ms * SEPARATE_SAVING), when(reads_them || new_rows, STEP_MS), 0.0)
-        }
-        CompressLob => (when(writes_them, ms * COMPRESS_SAVING), 0.0, 0.0),
-        CreateIndex => {
-            let through_join = statement
-                .joins
-                .iter()
-                .any(|join| join.from_dimension && Some(&join.key) == change.join.as_ref());
-            let served = through_join || used.looked_up.contains(&columns[0]);
-            (when(served, ms * INDEX_SAVING), when(used.inserts || writes_them, STEP_MS * rows), 0.0)
-        }
-        Normalize => {
-            (when(takes_fields, ms * NORMALIZE_SAVING), 0.0, when(new_rows || writes_them, TRIGGER_MS * rows))
-        }
-        PromoteFields => {
-            (when(takes_fields, ms * PROMOTE_SAVING), 0.0, when(used.inserts || writes_them, STEP_MS * rows))
-        }
-        ConvertToJson | HybridJsonColumn => {
-            let all = change.kind == ConvertToJson;
-            let saving = if all { STORED_DOCUMENT_SAVING } else { OBJECT_READ_SAVING };
-            let penalty = if statement.is_analytical(&advisor.options.thresholds) {
-                DOCUMENT_SCAN_COST
-            } else {
-                DOCUMENT_FIELD_COST
-            };
-            let takes_apart = if all { !new_rows } else { reads_them || writes_them };
-            (when(reads_object && oracle, ms * saving), when(takes_apart && !reads_object, ms * penalty), 0.0)
-        }
-        PartialDualityView
-            if used.with_children || !used.read.iter().all(|column| columns.contains(column)) =>
-        {
-            (0.0, 0.0, 0.0)
-        }
-        _ => (ms * object_read_saving(advisor, statement, used), 0.0, 0.0),
-    };
-    Effect { saved, added, upkeep }
-}
-
-fn join_effect(advisor: &Advisor<'_>, change: &Change, key: &JoinKey, statement: &Statement<'_>) -> Effect {
-    // A caller's own change may leave the join's columns out.
-    let is_it = |other: &JoinKey| {
-        (other.fact, other.dimension) == (key.fact, key.dimension)
-            && (key.on.is_empty() || other.on == key.on)
-    };
-    let join = statement
-        .joins
-        .iter()
-        .find(|join| is_it(&join.key) && join.columns.iter().all(|id| change.columns.contains(id)));
-    let join_ms = join.map_or(0.0, |join| statement.ms() * join.share);
-    let (fact, dimension) = (statement.use_of(key.fact), statement.use_of(key.dimension));
-    let trigger = TRIGGER_MS * statement.rows();
-    let dimension_rows_change = dimension.is_some_and(|used| used.inserts || used.deletes);
-    let propagation = propagation_ms(statement, key, &change.columns, &advisor.tables);
-    match change.kind {
-        ChangeType::DenormalizeColumns => {
-            let looks_up = fact.is_some_and(|used| used.inserts || used.updates_any(&key.fact_columns()));
-            Effect {
-                saved: join_ms,
-                added: when(looks_up || dimension_rows_change, trigger),
-                upkeep: propagation,
-            }
-        }
-        // The stored join has none of the fact's indexes, so only statements that scan gain from it.
-        ChangeType::MaterializedView => Effect {
-            saved: when(statement.is_analytical(&advisor.options.thresholds), join_ms),
-            added: 0.0,
-            upkeep: propagation
-                + when(fact.is_some_and(TableUse::changes_rows) || dimension_rows_change, 2.0 * trigger),
-        },
-        _ => Effect {
-            saved: join_ms * CACHE_SAVING,
-            added: 0.0,
-            upkeep: when(
-                !advisor.tables.is_oracle() && (dimension_rows_change || propagation > 0.0),
-                trigger,
-            ),
-        },
-    }
-}
-
-fn assumptions(advisor: &Advisor<'_>, change: &Change) -> Vec<String> {
-    use ChangeType::*;
-    let percent = |fraction: f64| (fraction * 100.0).round();
-    let oracle = advisor.tables.is_oracle();
-    let lob = |saving: String| format!("Only updates that write the column gain: {saving}.");
-    let main = match change.kind {
-        SplitDocument => lob(format!(
-            "{}% of an edit's time, less the share that it changes ({EDIT_BYTES} bytes a field), and {}% of a replacement's if it \
-             can send only what changed; a read pays {MERGE_MS_PER_KB} ms a kB to merge",
-            percent(SPLIT_EDIT_SAVING),
-            percent(SPLIT_REPLACEMENT_SAVING)
-        )),
-        SeparateLobTable => lob(format!(
-            "{}% after the cutover; reading or inserting it takes {STEP_MS} ms more",
-            percent(SEPARATE_SAVING)
-        )),
-        CompressLob => lob(format!("{}%, if its values compress", percent(COMPRESS_SAVING))),
-        CreateIndex => format!(
-            "Statements that find rows by these columns save {}%; a written row pays {STEP_MS} ms.",
-            percent(INDEX_SAVING)
-        ),
-        DenormalizeColumns => format!(
-            "Rewritten statements save the join's share of their time; a new row pays {TRIGGER_MS} ms."
-        ),
-        MaterializedView => format!(
-            "Only analytical statements save the join's share of their time; a written row pays {} ms.",
-            2.0 * TRIGGER_MS
-        ),
-        CacheDimension => format!(
-            "The join gets {}% cheaper; a dimension that is already in memory gains less.",
-            percent(CACHE_SAVING)
-        ),
-        Normalize => format!(
-            "Reads of the document's fields save {}%; a written row pays {TRIGGER_MS} ms.",
-            percent(NORMALIZE_SAVING)
-        ),
-        PromoteFields => format!(
-            "Reads of the document's fields save {}%; a written row pays {STEP_MS} ms.",
-            percent(PROMOTE_SAVING)
-        ),
-        ConvertToJson | HybridJsonColumn => {
-            let saving =
-                if change.kind == ConvertToJson { STORED_DOCUMENT_SAVING } else { OBJECT_READ_SAVING };
-            format!(
-                "After the cutover, reads of whole rows save {}%; statements on single fields lose {}%, and analytical ones {}%.",
-                percent(when(oracle, saving)),
-                percent(DOCUMENT_FIELD_COST),
-                percent(DOCUMENT_SCAN_COST)
-            )
-        }
-        _ => format!(
-            "Once they use the view, reads of an object save {}%, or {}% with its children. Writes and analysis gain nothing.",
-            percent(when(oracle, OBJECT_READ_SAVING)),
-            percent(NESTED_READ_SAVING)
-        ),
-    };
-    let mut assumptions = vec![main];
-    if let Some(key) = change.join.as_ref().filter(|_| change.kind.copies_dimension()) {
-        let guessed = advisor.statements.with_join(key).any(|(_, join)| join.share_is_guessed);
-        let source = if guessed {
-            "one over the number of its tables, where it has no plan"
-        } else {
-            "as its plan or the input gives it"
-        };
-        assumptions.push(format!("The join's share of a statement is {source}."));
-        if change.kind != CacheDimension {
-            let rows = fan_out(key, &advisor.tables);
-            assumptions.push(format!(
-                "An update of a copied column rewrites {rows:.1} rows, at {PROPAGATION_MS} ms each."
-            ));
-        }
-    }
-    assumptions.push(format!(
-        "The snapshot's {} are typical of a day.",
-        crate::number::duration(advisor.hours * 3_600_000.0)
-    ));
-    assumptions
 }

@@ -1,11 +1,14 @@
 //! How much space a change takes.
 
+use afs_core::Interval;
 use afs_core::units::MB;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::experience::correction;
+use super::pages;
 use crate::advisor::Advisor;
-use crate::change::{Change, ChangeType};
+use crate::change::{Change, ChangeType, ProposedChange};
 use crate::detect::lob::EDIT_BYTES;
 use crate::number::{share, total};
 use crate::schema::{ColumnId, TableInfo};
@@ -16,6 +19,9 @@ const COMPRESSED_FRACTION: f64 = 0.5;
 const ROW_OVERHEAD_BYTES: f64 = 24.0;
 const NUMBER_FIELD_BYTES: f64 = 8.0;
 const TEXT_FIELD_BYTES: f64 = 16.0;
+/// The factor by which a size may be off either way: when it is laid out in pages, and when it is a fixed fraction.
+const SPREAD: (f64, f64) = (1.3, 2.0);
+const LAID_OUT: &str = "Sizes are of PostgreSQL's pages, from the columns' widths. A table that is written anew also loses its bloat.";
 
 /// A change's estimated size.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +30,11 @@ const TEXT_FIELD_BYTES: f64 = 16.0;
 pub struct StorageCost {
     /// What it adds for good; negative when it frees space.
     pub additional_storage_mb: f64,
+    /// What that is likely to lie between.
+    pub range_mb: Option<Interval>,
+    /// The factor by which earlier measurements have corrected it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correction: Option<f64>,
     /// That against the size of its table.
     pub percentage_increase: f64,
     /// What takes the space, such as `INDEX` or `DENORMALIZATION`.
@@ -36,7 +47,7 @@ pub struct StorageCost {
     pub assumptions: Vec<String>,
 }
 
-pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> StorageCost {
+pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change, proposed: &ProposedChange) -> StorageCost {
     use ChangeType::*;
     let (table, owner) = (&advisor.tables.list[change.table], change.owner(&advisor.tables));
     let (oracle, columns) = (advisor.tables.is_oracle(), || change.columns.iter().copied());
@@ -70,13 +81,8 @@ pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> StorageCost {
                 "The stored join has a row for each of the fact's, with the columns that its statements read.",
             )
         }
-        CacheDimension if oracle => (0.0, 0.0, "CACHE", "The dimension is only kept in memory."),
-        CacheDimension => (
-            (own + new_row) * share(owner.rows, table.rows),
-            0.0,
-            "CACHE",
-            "The narrow copy holds the dimension's key and fetched columns.",
-        ),
+        CacheDimension => (0.0, 0.0, "CACHE", "The dimension is only kept in memory."),
+        RewriteQuery => (0.0, 0.0, "NONE", "Nothing is stored."),
         SplitDocument => (EDIT_BYTES, 0.0, "DOCUMENT", "Every row holds about one pending edit."),
         SeparateLobTable => {
             (new_row, own, "TABLE", "The values are stored twice until the old column is dropped.")
@@ -112,6 +118,10 @@ pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> StorageCost {
         _ => (0.0, 0.0, "DUALITY_VIEW", "Documents are built on demand, so nothing is stored."),
     };
 
+    let factor = correction(&advisor.options.experience, proposed, None, |it| it.storage);
+    let laid_out = pages::bytes(advisor, change).map(|bytes| share(bytes * factor, table.rows));
+    let (lasting, spread, basis) =
+        laid_out.map_or((lasting, SPREAD.1, basis), |bytes| (bytes, SPREAD.0, LAID_OUT));
     let mut assumptions = vec![basis.to_owned()];
     let guessed = columns().filter(|id| {
         owner.columns[*id].input.avg_size.is_none() && owner.columns[*id].family.width().is_none()
@@ -125,8 +135,11 @@ pub(super) fn estimate(advisor: &Advisor<'_>, change: &Change) -> StorageCost {
         ));
     }
     let megabytes = |bytes: f64| bytes * table.rows / MB;
+    let [a, b] = [lasting / spread, lasting * spread].map(megabytes);
     StorageCost {
         additional_storage_mb: megabytes(lasting),
+        range_mb: Some(Interval { low: a.min(b), high: a.max(b) }),
+        correction: laid_out.map(|_| factor).filter(|it| *it != 1.0),
         percentage_increase: 100.0 * share(lasting, table.row_bytes),
         storage_type: storage_type.to_owned(),
         compressed_size_mb: match change.kind {

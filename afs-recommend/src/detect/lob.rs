@@ -10,7 +10,7 @@ use crate::types::Family;
 use crate::workload::{ColumnWrite, Statement};
 
 const ORACLE_INLINE_BYTES: f64 = 4_000.0;
-const POSTGRESQL_INLINE_BYTES: f64 = 2_000.0;
+pub(crate) const POSTGRESQL_INLINE_BYTES: f64 = 2_000.0;
 /// What one edited field is taken to hold, with its key.
 pub(crate) const EDIT_BYTES: f64 = 64.0;
 

@@ -2,6 +2,7 @@
 
 mod document;
 mod duality;
+mod index;
 pub(crate) mod join;
 pub(crate) mod lob;
 
@@ -74,6 +75,8 @@ pub enum PatternType {
     /// A table that serves both transactions and analysis.
     #[serde(alias = "DUALITY_VIEW_OPPORTUNITY")]
     DualityOpportunity,
+    /// Statements that read much of a table for a few of its rows.
+    MissingIndex,
 }
 
 impl PatternType {
@@ -85,6 +88,7 @@ impl PatternType {
             Self::DocumentCandidate => "DOCUMENT_CANDIDATE",
             Self::RelationalCandidate => "RELATIONAL_CANDIDATE",
             Self::DualityOpportunity => "DUALITY_OPPORTUNITY",
+            Self::MissingIndex => "MISSING_INDEX",
         }
     }
 }
@@ -122,6 +126,7 @@ pub(crate) fn all(advisor: &Advisor<'_>) -> Vec<DetectedPattern> {
                 .into_iter()
                 .chain(document::detect(advisor, table))
                 .chain(duality::detect(advisor, table))
+                .chain(index::detect(advisor, table))
         })
         .collect();
     patterns.extend(advisor.statements.joins().filter_map(|key| join::detect(advisor, key)));

@@ -52,13 +52,50 @@ enum Job {
     Cache(Option<TableId>),
 }
 
+/// For each statement, the change that saves most on it and the milliseconds a day.
+#[derive(Default)]
+struct Gains(HashMap<String, (usize, f64)>);
+
+impl Gains {
+    fn add(&mut self, at: usize, change: &PrioritizedRecommendation) {
+        for query in change.cost_analysis.performance_impact.improved() {
+            let best = self.0.entry(query.query_id.clone()).or_insert((at, 0.0));
+            *best = if -query.daily_impact_ms > best.1 { (at, -query.daily_impact_ms) } else { *best };
+        }
+    }
+
+    /// The chief of these changes, if together they give half of what another would.
+    fn giving_most_of(&self, change: &PrioritizedRecommendation) -> Option<usize> {
+        let impact = &change.cost_analysis.performance_impact;
+        let shared = impact.improved().filter_map(|query| {
+            self.0.get(&query.query_id).map(|(at, ms)| (*at, ms.min(-query.daily_impact_ms)))
+        });
+        let is_most = 2.0 * shared.clone().map(|(_, ms)| ms).sum::<f64>() >= impact.time_saved_ms_per_day;
+        shared.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| is_most).map(|(at, _)| at)
+    }
+}
+
 /// Takes changes that are sorted best first.
 pub(super) fn resolve(ranked: &mut [PrioritizedRecommendation], tables: &Tables<'_>) {
+    // A cheap fix is weighed first against a new data model, whichever ranks higher.
+    let (mut cheap, mut gains) = (Gains::default(), Gains::default());
+    let is_cheap = |it: &PrioritizedRecommendation| it.cost_analysis.change.change_type.is_cheap_fix();
+    ranked
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.accept_decision && is_cheap(it))
+        .for_each(|(at, it)| cheap.add(at, it));
     let mut jobs: HashMap<Job, usize> = HashMap::new();
     // The first accepted change of each type, as the table's own (false) or with it as the dimension (true).
     let mut on_table: HashMap<TableId, BTreeMap<(ChangeType, bool), usize>> = HashMap::new();
     for at in 0..ranked.len() {
         if !ranked[at].accept_decision {
+            continue;
+        }
+        if let Some(fix) = cheap.giving_most_of(&ranked[at]).filter(|_| !is_cheap(&ranked[at])) {
+            if let Ok([fix, model]) = ranked.get_disjoint_mut([fix, at]) {
+                record(fix, model, ConflictType::Redundant);
+            }
             continue;
         }
         let change = &ranked[at].cost_analysis.change;
@@ -68,7 +105,10 @@ pub(super) fn resolve(ranked: &mut [PrioritizedRecommendation], tables: &Tables<
             table.map(|id| (id, false)).into_iter().chain(dimension.map(|id| (id, true))).collect();
         let per_column = matches!(kind, ChangeType::Normalize | ChangeType::PromoteFields);
         let column = if per_column { change.columns.concat() } else { String::new() };
-        let mut own_jobs = vec![Job::Pattern(change.pattern_id.clone(), column)];
+        // On PostgreSQL only the statements that they speed up make two changes redundant.
+        let by_statements = !tables.is_oracle() || kind.is_cheap_fix();
+        let mut own_jobs =
+            Vec::from_iter((!by_statements).then(|| Job::Pattern(change.pattern_id.clone(), column)));
         own_jobs.extend(kind.is_duality_view().then_some(Job::Documents(table)));
         own_jobs.extend((kind == ChangeType::CacheDimension).then_some(Job::Cache(dimension)));
 
@@ -79,6 +119,7 @@ pub(super) fn resolve(ranked: &mut [PrioritizedRecommendation], tables: &Tables<
             })
         });
         let redundant = own_jobs.iter().filter_map(|job| jobs.get(job).copied()).min();
+        let redundant = redundant.or_else(|| gains.giving_most_of(&ranked[at]).filter(|_| by_statements));
         let exclusive = neighbours.clone().filter(|(_, excluded)| *excluded).map(|(other, _)| other).min();
         let neighbour = neighbours.map(|(other, _)| other).min();
         let conflict = (redundant.map(|other| (other, ConflictType::Redundant)))
@@ -89,6 +130,7 @@ pub(super) fn resolve(ranked: &mut [PrioritizedRecommendation], tables: &Tables<
             record(&mut better[other], &mut rest[0], conflict_type);
         }
         if ranked[at].accept_decision {
+            gains.add(at, &ranked[at]);
             jobs.extend(own_jobs.into_iter().map(|job| (job, at)));
             for (table, as_dimension) in touched {
                 on_table.entry(table).or_default().entry((kind, as_dimension)).or_insert(at);
@@ -127,6 +169,9 @@ fn record(
     };
     let (first, second) = (&conflict.change_a, &conflict.change_b);
     match conflict_type {
+        ConflictType::Redundant if better.cost_analysis.change.change_type.is_cheap_fix() => {
+            lesser.reject(&format!("{first} gives most of its gain, and needs no new data model"))
+        }
         ConflictType::Redundant => lesser.reject(&format!("redundant with {first}")),
         ConflictType::MutuallyExclusive => lesser.reject(&format!("mutually exclusive with {first}")),
         ConflictType::Cascading => {

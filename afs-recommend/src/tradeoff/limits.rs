@@ -4,8 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PrioritizedRecommendation, Tradeoff};
+use crate::change::ChangeType;
 use crate::number::{duration, share, tidy};
 use crate::options::Constraints;
+
+/// The default limit, in percent of the table.
+const STORAGE: f64 = 20.0;
+/// An index on a narrow table is a large part of it, and is as quickly dropped as made.
+const INDEX_STORAGE: f64 = 100.0;
 
 /// A constraint that a change does not keep.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,13 +46,14 @@ pub(super) fn check(change: &mut PrioritizedRecommendation, limits: &Constraints
     // By time, not by count: one slightly slower insert must not outvote one much faster read.
     let degradation = 100.0
         * share(impact.time_cost_ms_per_day, impact.time_cost_ms_per_day + impact.time_saved_ms_per_day);
+    let is_index = cost.change.change_type == ChangeType::CreateIndex;
     let ceilings = [
         (
             "max_storage_overhead_percentage",
             "storage overhead",
             "%",
             cost.storage_cost.percentage_increase,
-            limits.max_storage_overhead_percentage,
+            limits.max_storage_overhead_percentage.unwrap_or(if is_index { INDEX_STORAGE } else { STORAGE }),
         ),
         (
             "max_compute_overhead_percentage",
@@ -87,6 +94,7 @@ pub(super) fn check(change: &mut PrioritizedRecommendation, limits: &Constraints
             "Build it in a quiet period, and only if this workload will last.",
         ));
     }
+    change.cost_analysis.obstacle.clone().iter().for_each(|obstacle| change.reject(obstacle));
     broken.iter().for_each(|limit| change.reject(&limit.reason));
     change.broken_limits = broken;
 }

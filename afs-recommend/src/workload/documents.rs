@@ -1,10 +1,10 @@
 //! How expressions take documents apart, and edit them.
 
+use afs_sql::binder::types::Type;
 use afs_sql::tree::{arguments, function_name, uncast};
 use sqlparser::ast::{BinaryOperator, DataType, Expr, FunctionArgumentClause, FunctionArguments, Value};
 
 use crate::input::Field;
-use crate::types::Family;
 
 /// Functions that return their first argument with a part changed.
 const EDITORS: &[&str] = &["jsonb_set", "jsonb_set_lax", "jsonb_insert", "json_mergepatch", "json_transform"];
@@ -34,7 +34,9 @@ pub(super) fn edited(mut value: &Expr) -> (&Expr, usize) {
 pub(super) fn field(expr: &Expr) -> Option<(&Expr, Field)> {
     let (mut field, mut document) = (Field::default(), expr);
     match expr {
-        Expr::Cast { expr: inner, data_type, .. } => (field.numeric, document) = (is_number(data_type), inner),
+        Expr::Cast { expr: inner, data_type, .. } => {
+            (field.numeric, document) = (is_number(data_type), inner)
+        }
         Expr::Function(function) if ["sum", "avg", "to_number"].contains(&&*function_name(function)) => {
             (field.numeric, document) = (true, arguments(function).next()?);
         }
@@ -61,7 +63,9 @@ pub(super) fn field(expr: &Expr) -> Option<(&Expr, Field)> {
 fn step(expr: &Expr) -> Option<(&Expr, Option<Vec<String>>)> {
     use BinaryOperator::{Arrow, HashArrow, HashLongArrow, LongArrow};
     match expr {
-        Expr::BinaryOp { left, op: Arrow | LongArrow, right } => Some((left, text(right).map(|key| vec![key.into()]))),
+        Expr::BinaryOp { left, op: Arrow | LongArrow, right } => {
+            Some((left, text(right).map(|key| vec![key.into()])))
+        }
         Expr::BinaryOp { left, op: HashArrow | HashLongArrow, right } => {
             let keys = text(right).and_then(|keys| keys.strip_prefix('{')?.strip_suffix('}'));
             Some((left, keys.and_then(|keys| plain_keys(keys.split(',')))))
@@ -112,8 +116,7 @@ fn plain_keys<'t>(keys: impl Iterator<Item = &'t str>) -> Option<Vec<String>> {
 
 fn is_number(data_type: &DataType) -> bool {
     let name = data_type.to_string();
-    let other = ["uuid", "bool", "boolean"].iter().any(|other| name.eq_ignore_ascii_case(other));
-    matches!(Family::of(&name, false), Family::Fixed(_)) && !other
+    Type::named(&name).is_number() || name.to_ascii_uppercase().starts_with("NUMBER")
 }
 
 fn returns_number(arguments: &FunctionArguments) -> bool {

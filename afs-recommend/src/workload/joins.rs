@@ -12,6 +12,7 @@ type Pairs = Vec<(ColumnId, ColumnId)>;
 pub(super) fn resolve(
     reading: &Reading,
     query: &Query,
+    plan: Option<&afs_core::Plan>,
     unknown_tables: usize,
     tables: &Tables<'_>,
 ) -> Vec<JoinUse> {
@@ -24,8 +25,7 @@ pub(super) fn resolve(
     let join = |a: &TableUse, b: &TableUse, on: Pairs| {
         let key = JoinKey::between(a.table, b.table, on, tables)?;
         let (fact, dimension) = if key.fact == a.table { (a, b) } else { (b, a) };
-        let planned =
-            query.plan.as_ref().and_then(|plan| plan::share(plan, &tables.list[key.dimension].name.name));
+        let planned = plan.and_then(|plan| plan::share(plan, &tables.list[key.dimension].name.name));
         let (fact_key, dimension_key) = (key.fact_columns(), key.dimension_columns());
         let mut columns: Vec<_> =
             dimension.read.iter().copied().filter(|id| !dimension_key.contains(id)).collect();

@@ -2,12 +2,14 @@
 
 mod documents;
 mod joins;
-mod plan;
+pub(crate) mod plan;
 mod reader;
 
 use std::collections::BTreeMap;
 
+use afs_core::Plan;
 use rayon::prelude::*;
+pub(crate) use reader::AGGREGATES;
 
 use crate::input::{Field, Query};
 use crate::number::total;
@@ -31,6 +33,11 @@ pub(crate) struct Statement<'a> {
     pub(crate) writes: bool,
     pub(crate) aggregates: bool,
     pub(crate) join_count: u64,
+    /// How many columns it returns.
+    pub(crate) outputs: usize,
+    /// Whether it reads no view, and nothing that the input lacks.
+    pub(crate) names_only_tables: bool,
+    pub(crate) plan: Option<Box<Plan>>,
     /// One entry for each table, in the order of their ids.
     pub(crate) uses: Vec<TableUse>,
     pub(crate) joins: Vec<JoinUse>,
@@ -50,8 +57,8 @@ pub(crate) struct TableUse {
     pub(crate) as_json: Vec<ColumnId>,
     /// The fields that it takes from documents. A path is empty where a parameter hides it.
     pub(crate) fields: Vec<(ColumnId, Field)>,
- /// How many of those its conditions test.
- pub(crate) field_tests: usize,
+    /// How many of those its conditions test.
+    pub(crate) field_tests: usize,
     pub(crate) updated: Vec<ColumnWrite>,
     pub(crate) inserts: bool,
     pub(crate) deletes: bool,
@@ -200,6 +207,15 @@ impl<'a> Statements<'a> {
             .map(|&(statement, used)| (&self.list[statement], &self.list[statement].uses[used]))
     }
 
+    /// The positions of those statements.
+    pub(crate) fn positions(&self, table: TableId) -> impl Iterator<Item = usize> {
+        self.by_table[table].iter().map(|place| place.0)
+    }
+
+    pub(crate) fn position(&self, table: TableId, id: &str) -> Option<usize> {
+        self.positions(table).find(|at| self.list[*at].id() == id)
+    }
+
     /// Every distinct join.
     pub(crate) fn joins(&self) -> impl Iterator<Item = &JoinKey> {
         self.by_join.keys()
@@ -253,11 +269,8 @@ fn read_one<'a>(
     faults: &mut Vec<Skipped>,
 ) -> Option<Statement<'a>> {
     let mut skip = |kind, reason: String| faults.push(Skipped::new(kind, &query_id(query, position), reason));
-    let reading = if query.executions == 0 {
-        Err(NEVER_RUN.to_owned())
-    } else {
-        reader::read(&query.sql_text, tables)
-    };
+    let reading =
+        if query.executions == 0 { Err(NEVER_RUN.to_owned()) } else { reader::read(&query.sql_text, tables) };
     let mut reading = reading.map_err(|reason| skip(SkippedKind::Query, reason)).ok()?;
 
     let joined = query.joins.iter().flat_map(|join| [&join.left_table, &join.right_table]);
@@ -289,7 +302,8 @@ fn read_one<'a>(
         skip(SkippedKind::PartOfQuery, format!("{}; its other tables are analysed", unknown_tables()));
     }
 
-    let mut joins = joins::resolve(&reading, query, unknown.len(), tables);
+    let plan = query.plan.as_ref().and_then(plan::read);
+    let mut joins = joins::resolve(&reading, query, plan.as_ref(), unknown.len(), tables);
     joins.retain(|join| usable(join.key.fact) && usable(join.key.dimension));
     let mut uses = merge(reading.occurrences, tables);
     uses.retain(|used| usable(used.table));
@@ -305,6 +319,10 @@ fn read_one<'a>(
         per_day: query.executions as f64 * 24.0 / hours,
         writes: reading.writes,
         aggregates: reading.aggregates,
+        outputs: reading.outputs,
+        names_only_tables: unknown.is_empty() && !reading.has_views,
+        // The times of steps come from their rows.
+        plan: plan.filter(|plan| plan.root.estimated_rows > 0.0 || reading.writes).map(Box::new),
         join_count: query.join_count.filter(|count| *count > 0).unwrap_or_else(counted),
         uses,
         joins,
@@ -324,7 +342,7 @@ fn merge(mut occurrences: Vec<TableUse>, tables: &Tables<'_>) -> Vec<TableUse> {
             first.fields.append(&mut again.fields);
             first.updated.append(&mut again.updated);
             first.field_tests += again.field_tests;
- first.inserts |= again.inserts;
+            first.inserts |= again.inserts;
             first.deletes |= again.deletes;
         }
         same

@@ -10,8 +10,8 @@ use afs_sql::tree::{function_name, peel, uncast};
 use afs_sql::walk;
 use sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Expr, FromTable, GroupByExpr, MergeAction, MergeUpdateKind,
-    OnConflictAction, OnInsert, Select, Statement, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind,
-    Value, VisitorMut,
+    OnConflictAction, OnInsert, Select, Statement, TableFactor, TableObject, TableWithJoins,
+    UpdateTableFromKind, Value, VisitorMut,
 };
 
 use super::{ColumnWrite, TableUse, documents};
@@ -34,6 +34,8 @@ pub(super) struct Reading {
     pub(super) unknown: Vec<String>,
     pub(super) ctes: Vec<String>,
     pub(super) join_count: u64,
+    pub(super) outputs: usize,
+    pub(super) has_views: bool,
     pub(super) aggregates: bool,
     pub(super) writes: bool,
 }
@@ -66,7 +68,8 @@ struct Reader<'a> {
 /// The error is the reason to skip the statement.
 pub(super) fn read(sql: &str, tables: &Tables<'_>) -> Result<Reading, String> {
     let find = |name: &TableName| tables.relation(name).map(|table| &**table);
-    let mut bound = bind_leniently(sql, &tables.catalog, &find).map_err(|error| error.message().to_owned())?;
+    let mut bound =
+        bind_leniently(sql, &tables.catalog, &find).map_err(|error| error.message().to_owned())?;
     if bound.statements.is_empty() {
         return Err("it is not a SELECT, INSERT, UPDATE, DELETE or MERGE".to_owned());
     }
@@ -79,8 +82,10 @@ pub(super) fn read(sql: &str, tables: &Tables<'_>) -> Result<Reading, String> {
             used.returned.extend(table.columns.iter().position(|it| std::ptr::eq(it, column)));
         }
     }
-    let written = |it: &TableName| [&it.schema, ".", &it.name][2 * usize::from(it.schema.is_empty())..].concat();
+    let written =
+        |it: &TableName| [&it.schema, ".", &it.name][2 * usize::from(it.schema.is_empty())..].concat();
     reading.unknown = bound.unknown.iter().map(|name| swap_case(&written(name), tables.engine)).collect();
+    reading.outputs = bound.returned.len();
     reading.ctes = reader.facts.cte_names.into_iter().collect();
     Ok(reading)
 }
@@ -122,8 +127,9 @@ impl Reader<'_> {
     /// Notes the equalities that every row must meet.
     fn condition(&mut self, condition: &Expr) {
         let is_given = |expr: &Expr| matches!(uncast(expr), Expr::Value(_) | Expr::TypedString(_));
-        if let Expr::BinaryOp { left: tested, .. } | Expr::In { expr: tested, .. } | Expr::Between { expr: tested, .. } =
-            peel(condition)
+        if let Expr::BinaryOp { left: tested, .. }
+        | Expr::In { expr: tested, .. }
+        | Expr::Between { expr: tested, .. } = peel(condition)
             && let Some((occurrence, _)) = documents::field(peel(tested)).and_then(|it| self.place(it.0))
         {
             return self.reading.occurrences[occurrence].field_tests += 1;
@@ -132,13 +138,16 @@ impl Reader<'_> {
             Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
                 [left, right].into_iter().for_each(|term| self.condition(term));
             }
-            Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => match (self.place(left), self.place(right)) {
-                (Some(a), Some(b)) if a.0 != b.0 => self.reading.equalities.push((a, b)),
-                _ if is_given(right) => self.note(left, |used| &mut used.looked_up),
-                _ if is_given(left) => self.note(right, |used| &mut used.looked_up),
-                _ => {}
-            },
-            Expr::In { expr, negated: false, .. } | Expr::AnyOp { left: expr, compare_op: BinaryOperator::Eq, .. } => {
+            Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
+                match (self.place(left), self.place(right)) {
+                    (Some(a), Some(b)) if a.0 != b.0 => self.reading.equalities.push((a, b)),
+                    _ if is_given(right) => self.note(left, |used| &mut used.looked_up),
+                    _ if is_given(left) => self.note(right, |used| &mut used.looked_up),
+                    _ => {}
+                }
+            }
+            Expr::In { expr, negated: false, .. }
+            | Expr::AnyOp { left: expr, compare_op: BinaryOperator::Eq, .. } => {
                 self.note(expr, |used| &mut used.looked_up);
             }
             _ => {}
@@ -147,7 +156,8 @@ impl Reader<'_> {
 
     /// Notes the relations and conditions of one query level.
     fn level(&mut self, from: &mut [TableWithJoins], others: &mut [TableWithJoins], filter: Option<&Expr>) {
-        self.reading.join_count += (own_aliases(from).len() + own_aliases(others).len()).saturating_sub(1) as u64;
+        self.reading.join_count +=
+            (own_aliases(from).len() + own_aliases(others).len()).saturating_sub(1) as u64;
         let on = join_conditions(from).chain(join_conditions(others)).map(|condition| &*condition);
         on.chain(filter).for_each(|condition| self.condition(condition));
     }
@@ -230,7 +240,8 @@ impl VisitorMut for Reader<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        self.reading.aggregates |= !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+        self.reading.aggregates |=
+            !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
         self.level(&mut select.from, &mut [], select.selection.as_ref());
         GO_ON
     }
@@ -239,6 +250,7 @@ impl VisitorMut for Reader<'_> {
         self.target(factor);
         let relation = alias_of(factor).and_then(|alias| self.facts.relations.get_mut(&alias.name.value));
         if let Some(mut view) = relation.and_then(|relation| relation.view.take()) {
+            self.reading.has_views = true;
             return walk::edit(&mut view, self);
         }
         match factor {

@@ -12,9 +12,12 @@ use crate::mask::Mask;
 use crate::page::{Axis, Block, Ink, Mark, Page, Plot, PlotRow, Tone};
 
 const PLOTTED: usize = 25;
+/// With the verdict and a few notes, so many lines fill a terminal.
+const LISTED: usize = 10;
 
-/// With `all`, every skipped name is given, and a terminal has the rejected changes in full.
-pub(crate) fn page(result: &RecommendationResult, mut mask: Mask, all: bool) -> Page {
+/// A terminal has a line for each change, unless they are wanted `in_full`. With `all` it has the rejected ones in full
+/// too, and every skipped name.
+pub(crate) fn page(result: &RecommendationResult, mut mask: Mask, in_full: bool, all: bool) -> Page {
     result.recommendations.iter().for_each(|advice| mask.learn_advised(&advice.implementation.sql));
     // A model may quote the captured statements that it was shown.
     let mut for_model = mask.fresh(mask.redacts());
@@ -30,52 +33,95 @@ pub(crate) fn page(result: &RecommendationResult, mut mask: Mask, all: bool) -> 
     let mut page =
         Page { command: "recommend", subject: engine(result.engine).to_owned(), ..Page::default() };
     let accepted = &result.recommendations;
-    (page.verdict, page.lead) = ("No change is recommended".to_owned(), mask.prose(&result.summary));
+    let verdict =
+        if result.inconclusive.is_empty() { "Nothing worth changing" } else { "No change is recommended" };
+    (page.verdict, page.lead) = (verdict.to_owned(), mask.prose(&result.summary));
     if !accepted.is_empty() {
         (page.tone, page.verdict) =
             (Tone::Good, format!("{} recommended", count(accepted.len() as f64, "change")));
-        let storage_mb: f64 =
-            accepted.iter().map(|advice| advice.cost_analysis.storage_cost.additional_storage_mb).sum();
-        page.figure("Time saved a day", duration(result.total_estimated_benefit_ms_per_day), "estimated");
-        page.figure("Added storage", units::size(storage_mb * units::MB), "estimated");
     }
-    page.figure(
-        "Patterns found",
-        number(result.patterns.len() as f64),
-        format!("in {}", count(result.queries_analyzed as f64, "statement")),
-    );
-    page.figure("Changes rejected", number(result.rejected.len() as f64), "over a limit, or outdone");
-
-    page.section("Gain against storage", [Block::background([gains(result, mask)])]);
-    let numbered = accepted.iter().zip(1..);
+    let in_full = in_full || all;
+    let asked =
+        |is_asked: bool, blocks: Vec<Block>| if is_asked { blocks } else { vec![Block::background(blocks)] };
+    let title = |(advice, n): (&FinalRecommendation, usize)| format!("{n}. {}", mask.prose(&advice.title));
+    let lines = accepted.iter().zip(1..).map(|numbered| line(title(numbered), numbered.0));
+    let lines = Block::table(&["Change", "Saves a day", "Storage", "Risk"], lines);
+    page.section("Recommendations", [if in_full { lines } else { lines.brief(LISTED) }]);
+    let failed = result.rejected.iter().filter(|it| it.decision_rationale.contains("REJECTED: on the fork"));
+    let why = |it: &FinalRecommendation| format!("{}: {}", mask.prose(&it.title), mask.prose(&reasons(it)));
     page.section(
-        "Recommendations",
-        numbered
-            .map(|(advice, n)| Block::titled(format!("{n}. {}", mask.prose(&advice.title)), details(advice))),
+        "Tried and rejected",
+        [Block::List(failed.filter(|_| !all).take(LISTED).map(why).collect())],
     );
+    page.section("Gain against storage", [Block::background([gains(result, mask)])]);
+    let each = accepted.iter().zip(1..).map(|numbered| Block::titled(title(numbered), details(numbered.0)));
+    page.section("Each change", asked(in_full, each.collect()));
     let patterns = result.patterns.iter().map(|pattern| {
         let [kind, severity] = [pattern.pattern_type.name(), pattern.severity.name()].map(str::to_owned);
         vec![kind, severity, format!("{:.2}", pattern.confidence), mask.prose(&pattern.description)]
     });
-    page.section("Patterns", [Block::table(&["Pattern", "Severity", "Confidence", "Evidence"], patterns)]);
+    page.section(
+        "Patterns",
+        asked(in_full, vec![Block::table(&["Pattern", "Severity", "Confidence", "Evidence"], patterns)]),
+    );
     page.section("Commentary", [commentary(&result.llm_analysis)]);
-    let why = |it: &FinalRecommendation| format!("{}: {}", mask.prose(&it.title), mask.prose(&reasons(it)));
-    if all || !mask.hides_nothing() {
-        page.section(
-            "Rejected",
-            result.rejected.iter().map(|advice| Block::long(why(advice), details(advice))),
-        );
-    } else {
-        page.section(
-            "Rejected (--all shows their SQL)",
-            [Block::List(result.rejected.iter().map(why).collect())],
-        );
-    }
+    let rejected = match all || !mask.hides_nothing() {
+        true => result.rejected.iter().map(|advice| Block::long(why(advice), details(advice))).collect(),
+        false => vec![Block::List(result.rejected.iter().map(why).collect())],
+    };
+    page.section("Rejected", asked(in_full, rejected));
     let limits = skipped(result, all).into_iter().chain(result.notes.iter().cloned());
-    page.section("Limits of the input", [Block::List(limits.map(|line| mask.prose(&line)).collect())]);
-    page.footer.push("Every gain and cost is an estimate, unless it says that it was measured.".to_owned());
+    let mut limits: Vec<_> = limits.map(|line| mask.prose(&line)).collect();
+    // What is left out for being no work on a table is no limit that a reader has to weigh.
+    let mut minor: Vec<_> = limits
+        .extract_if(.., |line| {
+            line.starts_with("Left out") || line.starts_with("Skipped") && result.inconclusive.is_empty()
+        })
+        .collect();
+    minor.extend(limits.drain(limits.len().min(LISTED / 2)..));
+    page.section(
+        "Limits of the input",
+        [vec![Block::List(limits)], asked(in_full, vec![Block::List(minor)])].into_iter().flatten(),
+    );
+    page.footer
+        .push("A figure is an estimate, with its range, unless it says that it was measured.".to_owned());
     page.footer.extend(result.model_use.iter().map(crate::models::usage));
+    let [rejected, skipped] = [result.rejected.len(), result.skipped.len()];
+    page.next_steps.extend((!in_full).then(|| format!("--details shows scripts and assumptions, with what was rejected ({rejected}) and skipped ({skipped}).")));
+    page.next_steps.extend(match accepted.iter().find(|it| it.proposal.is_some()) {
+        Some(_) if result.run.is_some() => {
+            Some("To make the measured changes: afs apply RESULT.json [--only N]".to_owned())
+        }
+        Some(_) => Some(
+            "--measure tries each change on a fork of --db, and verifies its rewritten statements."
+                .to_owned(),
+        ),
+        None => None,
+    });
     page
+}
+
+fn line(title: String, advice: &FinalRecommendation) -> Vec<String> {
+    let (cost, measured) = (&advice.cost_analysis, advice.measured.as_ref());
+    let (impact, size) = (&cost.performance_impact, |mb: f64| units::size(mb * units::MB));
+    let saved = match (measured.and_then(|it| it.net_time_ms_per_day), impact.net_time_range_ms_per_day) {
+        (Some(figure), _) => format!("{}, measured", duration(figure.measured)),
+        (_, Some(range)) => format!(
+            "{} ({} to {})",
+            duration(impact.net_time_ms_per_day),
+            duration(range.low),
+            duration(range.high)
+        ),
+        _ => duration(impact.net_time_ms_per_day),
+    };
+    let storage = measured
+        .and_then(|it| it.storage_mb)
+        .map_or(cost.storage_cost.additional_storage_mb, |it| it.measured);
+    let level = cost.maintenance_burden.operational_risk.name().to_lowercase();
+    let gravest =
+        advice.tradeoffs.first().map(|it| format!(": {}", it.aspect.to_lowercase())).unwrap_or_default();
+    let untried = if measured.is_some_and(|it| !it.passed) { "; could not be measured" } else { "" };
+    vec![title, saved, size(storage), format!("{level}{gravest}{untried}")]
 }
 
 fn gains(result: &RecommendationResult, mask: &Mask) -> Block {
@@ -154,6 +200,12 @@ fn details(advice: &FinalRecommendation, commentary: Block, mask: &Mask) -> Vec<
             [
                 list("First", &how.prerequisites),
                 script("Script", &how.sql),
+                Block::titled(
+                    "Rewritten statements",
+                    how.rewritten
+                        .iter()
+                        .map(|(id, sql)| Block::titled(id, [Block::Sql(mask.captured(sql, sql))])),
+                ),
                 list("Steps", &how.steps),
                 script("Cutover script", how.cutover_sql.as_deref().unwrap_or_default()),
             ],

@@ -28,7 +28,9 @@ impl Binder<'_> {
             Expr::CompoundIdentifier(_) if self.is_lenient() => return self.path(expr),
             // Its columns are never read, not even by a star.
             Expr::Exists { subquery, .. } if self.is_lenient() => {
-                if let SetExpr::Select(select) = &mut *subquery.body { select.projection.clear(); }
+                if let SetExpr::Select(select) = &mut *subquery.body {
+                    select.projection.clear();
+                }
             }
             Expr::Function(_) if self.is_lenient() => {}
             Expr::CompoundIdentifier(idents) => {
@@ -128,7 +130,13 @@ impl Binder<'_> {
     fn unqualified(&mut self, ident: &Ident) -> Option<ColumnRef> {
         let name = self.name(ident);
         if self.is_lenient() {
-            return self.scopes.iter().rev().flat_map(|scope| &scope.columns).find(|it| it.name == name).cloned();
+            return self
+                .scopes
+                .iter()
+                .rev()
+                .flat_map(|scope| &scope.columns)
+                .find(|it| it.name == name)
+                .cloned();
         }
         self.style.unqualified.insert(name.clone());
         for scope in self.scopes.iter().rev() {
@@ -179,7 +187,11 @@ impl VisitorMut for ThisLevel<'_, '_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         self.depth += 1;
-        if self.depth == 1 && self.binder.query(query).is_none() && !self.binder.is_lenient() { ControlFlow::Break(()) } else { GO_ON }
+        if self.depth == 1 && self.binder.query(query).is_none() && !self.binder.is_lenient() {
+            ControlFlow::Break(())
+        } else {
+            GO_ON
+        }
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
@@ -188,6 +200,10 @@ impl VisitorMut for ThisLevel<'_, '_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if self.depth == 0 && self.binder.expression(expr).is_none() && !self.binder.is_lenient() { ControlFlow::Break(()) } else { GO_ON }
+        if self.depth == 0 && self.binder.expression(expr).is_none() && !self.binder.is_lenient() {
+            ControlFlow::Break(())
+        } else {
+            GO_ON
+        }
     }
 }

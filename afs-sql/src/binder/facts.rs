@@ -53,7 +53,8 @@ pub struct Relation<'a> {
 impl<'a> Relation<'a> {
     /// A table's columns by their names alone.
     pub(super) fn untyped(table: &'a Table) -> Self {
-        let field = |it: &'a Column| Field { name: it.name.clone(), origin: Some((table, it)), ..Field::default() };
+        let field =
+            |it: &'a Column| Field { name: it.name.clone(), origin: Some((table, it)), ..Field::default() };
         Self { fields: table.columns.iter().map(field).collect(), table: Some(table), ..Self::default() }
     }
 

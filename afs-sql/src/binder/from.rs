@@ -125,7 +125,9 @@ impl<'a> Binder<'a> {
             let find =
                 |scope: &Scope| only(scope.columns.iter().filter(|column| column.name == name)).cloned();
             let (ours, theirs) = (find(left)?, find(right)?);
-            if !self.is_lenient() && self.facts.type_of(&ours.expr())? != self.facts.type_of(&theirs.expr())? {
+            if !self.is_lenient()
+                && self.facts.type_of(&ours.expr())? != self.facts.type_of(&theirs.expr())?
+            {
                 return None;
             }
             equalities.push(format!("{ours} = {theirs}"));
@@ -154,7 +156,7 @@ impl<'a> Binder<'a> {
                 relation
             }
             TableFactor::Derived { lateral: is_lateral, subquery, .. } => {
- own_name = self.is_lenient().then(|| quoted(""));
+                own_name = self.is_lenient().then(|| quoted(""));
                 let scope = if *is_lateral || self.is_duckdb() { lateral.clone() } else { Scope::default() };
                 Relation {
                     sorted: subquery.order_by.is_some(),
@@ -163,7 +165,7 @@ impl<'a> Binder<'a> {
                 }
             }
             _ if self.is_lenient() => return self.other_factor(factor, lateral),
- TableFactor::Table { name, with_ordinality: false, .. }
+            TableFactor::Table { name, with_ordinality: false, .. }
             | TableFactor::Function { name, with_ordinality: false, .. } => {
                 let function = parts(name).pop()?;
                 self.function_rows(&function, given.as_ref()?, factor, lateral)?
@@ -190,7 +192,12 @@ impl<'a> Binder<'a> {
     }
 
     /// Gives a relation its unique name.
-    pub(super) fn enter(&mut self, relation: Relation<'a>, written: String, schema: Option<String>) -> Option<Scope> {
+    pub(super) fn enter(
+        &mut self,
+        relation: Relation<'a>,
+        written: String,
+        schema: Option<String>,
+    ) -> Option<Scope> {
         let alias = self.facts.fresh(&written);
         let columns = relation.fields.iter().map(|field| ColumnRef::new(&alias, &field.name)).collect();
         self.facts.relations.insert(alias.clone(), relation);

@@ -72,8 +72,9 @@ pub(super) fn parse(sql: &str, engine: Engine) -> Result<Vec<Statement>> {
             GO_ON
         }
     }
-    let mut statements = crate::parse(sql, engine)
-        .or_else(|error| simplify(sql, engine).and_then(|sql| crate::parse(&sql, engine).ok()).ok_or(error))?;
+    let mut statements = crate::parse(sql, engine).or_else(|error| {
+        simplify(sql, engine).and_then(|sql| crate::parse(&sql, engine).ok()).ok_or(error)
+    })?;
     if engine == Engine::Oracle && (sql.contains('"') || !sql.is_ascii()) {
         let _ = walk::edit(&mut statements, &mut SwapCase);
     }
@@ -131,7 +132,9 @@ impl<'a> Binder<'a> {
     /// A part of a `FROM` that gives no columns that are known.
     pub(super) fn other_factor(&mut self, factor: &mut TableFactor, lateral: &Scope) -> Option<Scope> {
         match factor {
-            TableFactor::Pivot { table, .. } | TableFactor::Unpivot { table, .. } => self.factor(table, lateral),
+            TableFactor::Pivot { table, .. } | TableFactor::Unpivot { table, .. } => {
+                self.factor(table, lateral)
+            }
             TableFactor::NestedJoin { table_with_joins, .. } => self.joins(table_with_joins, lateral),
             _ => {
                 self.within(lateral.clone(), |binder| binder.expressions(factor))?;

@@ -147,7 +147,9 @@ impl<'a> Binder<'a> {
     /// Folds a name and remembers its spelling.
     fn name(&mut self, ident: &Ident) -> String {
         let name = fold(ident);
-        if !self.is_lenient() { self.style.spellings.entry(name.clone()).or_insert_with(|| ident.clone()); }
+        if !self.is_lenient() {
+            self.style.spellings.entry(name.clone()).or_insert_with(|| ident.clone());
+        }
         name
     }
 

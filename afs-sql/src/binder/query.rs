@@ -22,9 +22,10 @@ impl<'a> Binder<'a> {
         let (scope, condition, returning) = match statement {
             Statement::Query(query) => return self.query(query),
             Statement::Insert(_) | Statement::Merge(_) if self.is_lenient() => {
- self.other_write(statement);
- return Some(Vec::new()); }
-// Only the source is ever rewritten, and the rest cannot see its names.
+                self.other_write(statement);
+                return Some(Vec::new());
+            }
+            // Only the source is ever rewritten, and the rest cannot see its names.
             Statement::Insert(insert) => return self.query(insert.source.as_mut()?).map(|_| Vec::new()),
             Statement::Update(update) => {
                 let mut scope = self.bind_from(std::slice::from_mut(&mut update.table), Scope::default())?;
@@ -35,7 +36,8 @@ impl<'a> Binder<'a> {
                 (scope, &mut update.selection, &mut update.returning)
             }
             Statement::Delete(delete) => {
-                let (FromTable::WithFromKeyword(target) | FromTable::WithoutKeyword(target)) = &mut delete.from;
+                let (FromTable::WithFromKeyword(target) | FromTable::WithoutKeyword(target)) =
+                    &mut delete.from;
                 let scope = self.bind_from(target, Scope::default())?;
                 let scope = self.bind_from(delete.using.as_deref_mut().unwrap_or_default(), scope)?;
                 (scope, &mut delete.selection, &mut delete.returning)
@@ -44,8 +46,8 @@ impl<'a> Binder<'a> {
         };
         self.within(scope, |binder| {
             binder.expressions(condition)?;
- returning.take_if(|_| binder.is_lenient());
- let outputs = returning.as_mut().map_or(Some(Vec::new()), |items| binder.projection(items))?;
+            returning.take_if(|_| binder.is_lenient());
+            let outputs = returning.as_mut().map_or(Some(Vec::new()), |items| binder.projection(items))?;
             Some(outputs.into_iter().map(|(_, name)| Field { name, ..Field::default() }).collect())
         })
     }
@@ -109,9 +111,9 @@ impl<'a> Binder<'a> {
             relation.fields = self.query(&mut cte.query)?;
             self.rename_fields(&mut relation.fields, &cte.alias);
             if !self.is_lenient() {
-            relation.arbitrary = !self.facts.is_repeatable(&cte.query);
-            relation.sorted = cte.query.order_by.is_some();
-            relation.cte_query = (!with.recursive).then(|| cte.query.clone().into());
+                relation.arbitrary = !self.facts.is_repeatable(&cte.query);
+                relation.sorted = cte.query.order_by.is_some();
+                relation.cte_query = (!with.recursive).then(|| cte.query.clone().into());
             }
             self.ctes.push((name, Some(relation)));
         }
@@ -122,8 +124,8 @@ impl<'a> Binder<'a> {
     fn body(&mut self, body: &mut SetExpr) -> Option<Fields<'a>> {
         match body {
             SetExpr::Select(select) if self.is_lenient() => self.select(select, &mut []),
- SetExpr::Select(_) => {
- let mut query = parse_query("SELECT 1")?;
+            SetExpr::Select(_) => {
+                let mut query = parse_query("SELECT 1")?;
                 std::mem::swap(&mut *query.body, body);
                 *body = SetExpr::Query(Box::new(query));
                 self.body(body)
@@ -131,11 +133,11 @@ impl<'a> Binder<'a> {
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { left, right, .. } => {
                 let is_lenient = self.is_lenient();
- let merge = |(left, right): (Field<'a>, Field<'a>)| Field {
+                let merge = |(left, right): (Field<'a>, Field<'a>)| Field {
                     name: left.name,
                     ty: left.ty.filter(|ty| Some(ty) == right.ty.as_ref() && ty.name != "numeric"),
                     not_null: left.not_null && right.not_null,
- origin: left.origin.filter(|_| is_lenient),
+                    origin: left.origin.filter(|_| is_lenient),
                 };
                 Some(self.body(left)?.into_iter().zip(self.body(right)?).map(merge).collect())
             }
@@ -144,16 +146,19 @@ impl<'a> Binder<'a> {
                 let field = |n| Field { name: format!("column{n}"), ..Field::default() };
                 Some((1..=values.rows.first()?.len()).map(field).collect())
             }
-            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) | SetExpr::Merge(write) => self.statement(write),
- _ => self.or_pass(None),
+            SetExpr::Insert(write)
+            | SetExpr::Update(write)
+            | SetExpr::Delete(write)
+            | SetExpr::Merge(write) => self.statement(write),
+            _ => self.or_pass(None),
         }
     }
 
     fn select(&mut self, select: &mut Select, order: &mut [OrderByExpr]) -> Option<Fields<'a>> {
         if self.is_lenient() {
- return self.select_leniently(select, order);
-}
- if select.into.is_some() {
+            return self.select_leniently(select, order);
+        }
+        if select.into.is_some() {
             return None;
         }
         inline_windows(select, order)?;
@@ -228,7 +233,9 @@ impl<'a> Binder<'a> {
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(self.name(&alias))),
                 star => {
                     let columns = self.star(&star);
- outputs.extend(self.or_pass(columns)?.into_iter().map(|column| (column.expr(), column.name)));
+                    outputs.extend(
+                        self.or_pass(columns)?.into_iter().map(|column| (column.expr(), column.name)),
+                    );
                     continue;
                 }
             };
@@ -270,7 +277,8 @@ impl<'a> Binder<'a> {
             _ => return None,
         };
         // Two columns of one name cannot be told apart once they are spelled out.
-        let repeats = !self.is_lenient() && columns.iter().enumerate().any(|(at, column)| columns[..at].contains(column));
+        let repeats = !self.is_lenient()
+            && columns.iter().enumerate().any(|(at, column)| columns[..at].contains(column));
         (!repeats).then_some(columns)
     }
 

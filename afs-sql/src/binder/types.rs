@@ -92,6 +92,10 @@ impl Type {
             || matches!(self.category, Boolean | Decimal | Enum | Float | Integer | Text | Time | Uuid)
     }
 
+    pub fn is_number(&self) -> bool {
+        matches!(self.category, Category::Integer | Category::Decimal | Category::Float)
+    }
+
     pub fn is_temporal(&self) -> bool {
         matches!(self.category, Category::Date | Category::Timestamp | Category::TimestampTz)
     }

@@ -44,6 +44,8 @@ impl Gate<'_> {
         let column = words.name().listed()?;
         if words.eat("set statistics") {
             return self.statistics_target(table, column, words);
+        } else if words.eat("set compression") {
+            return self.compression(table, column, words);
         } else if words.eat("set") {
             let options = words.group().filter(|_| words.is_done()).listed()?;
             return self.distinct_values(table, column, options);

@@ -1,4 +1,4 @@
-//! `VACUUM`, a table's autovacuum settings, and a column's number of distinct values.
+//! `VACUUM`, a table's autovacuum settings, and a column's number of distinct values and compression.
 
 use afs_core::{Change, Error, Settings, Table, TableKind, quote_ident};
 
@@ -38,6 +38,18 @@ impl Gate<'_> {
             return Err(Error::refused(format!("{} sets {name} already", table.name)).into());
         }
         self.add(Change::Autovacuum { table: table.name.clone(), parameters });
+        Ok(())
+    }
+
+    /// What follows `SET COMPRESSION`. It does not reach a table's partitions.
+    pub(super) fn compression(&mut self, table: &Table, column: String, mut words: Cursor) -> Read {
+        let method = words.name().filter(|name| ["lz4", "pglz"].contains(&&**name)).listed()?;
+        require(words.is_done() && table.kind == TableKind::Table)?;
+        let previous = table.column(&column).listed()?.compression.clone();
+        if previous.as_ref() == Some(&method) {
+            return Err(Error::refused(format!("{} has {method} already", quote_ident(&column))).into());
+        }
+        self.add(Change::Compression { table: table.name.clone(), column, method, previous });
         Ok(())
     }
 

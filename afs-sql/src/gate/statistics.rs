@@ -81,6 +81,7 @@ impl Gate<'_> {
                     | Change::Policies { .. }
                     | Change::Vacuum { .. }
                     | Change::Autovacuum { .. }
+                    | Change::Compression { .. }
             )
         });
         let mut tables: Vec<_> = sampled.filter_map(Change::table).cloned().collect();

@@ -109,6 +109,8 @@ pub struct Template {
     pub written: Option<TableName>,
     /// The positions of the parameters that stand in one arm of an `OR`.
     pub alternatives: BTreeSet<usize>,
+    /// The positions of the keys whose values are cast to numbers.
+    pub numeric_keys: BTreeSet<usize>,
     /// Which parameters are written into the text.
     literal: Vec<bool>,
     /// Those that are passed to a function.

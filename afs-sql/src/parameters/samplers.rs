@@ -13,6 +13,7 @@ use sqlparser::ast::{
 };
 
 use super::{Sampler, Slot, Template, Use};
+use crate::binder::types::Type;
 use crate::tree::{arguments, table_name};
 use crate::walk;
 
@@ -125,6 +126,11 @@ impl Visitor for Finder<'_> {
                     self.note(right, left, Use::Element);
                 }
             },
+            Expr::Cast { expr, data_type, .. } if Type::named(&data_type.to_string()).is_number() => {
+                if let Expr::BinaryOp { op: Op::LongArrow | Op::HashLongArrow, right, .. } = bare(expr) {
+                    self.template.numeric_keys.extend(parameter(right));
+                }
+            }
             Expr::Like { expr, pattern, .. } | Expr::ILike { expr, pattern, .. } => {
                 self.pattern(expr, pattern)
             }

@@ -1,5 +1,6 @@
 //! Makes an input from a live PostgreSQL database, by reading only.
 
+mod plans;
 mod samples;
 mod tables;
 mod workload;
@@ -24,7 +25,9 @@ pub async fn collect(target: &Target) -> Result<Input> {
     let mut input = Input::default();
     input.engine = Some(Engine::PostgreSql);
     workload::read(&*session, &mut input).await?;
-    tables::read(&*session, &mut input).await?;
+    let catalog = session.catalog(None).await?;
+    tables::read(&*session, &catalog, &mut input).await?;
     workload::drop_catalog_queries(&mut input);
+    plans::read(&*session, &catalog, &mut input).await?;
     Ok(input)
 }

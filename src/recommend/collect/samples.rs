@@ -17,6 +17,9 @@ const LARGEST_OPENED_BYTES: u32 = 100_000;
 struct Sample {
     rows: u64,
     bytes: Option<f64>,
+    raw: Option<f64>,
+    deviation: Option<f64>,
+    keys: Option<f64>,
     holds_json: Option<bool>,
     fields: Option<Vec<Field>>,
 }
@@ -37,8 +40,12 @@ pub(super) async fn read(
     table: &mut Table,
 ) -> Result<bool> {
     let rows = table.num_rows.unwrap_or(0) as f64;
-    let large: Vec<_> =
-        relation.columns.iter().zip(&mut table.columns).filter(|(source, _)| can_be_large(source)).collect();
+    let large: Vec<_> = relation
+        .columns
+        .iter()
+        .zip(&mut table.columns)
+        .filter(|(source, _)| can_be_large(source) || source.category == TypeCategory::Text)
+        .collect();
     if large.is_empty() || rows == 0.0 {
         return Ok(true);
     }
@@ -57,14 +64,16 @@ pub(super) async fn read(
         measures.join(", ")
     );
     let answers = session.query(&sql, LIMIT).await?.into_iter().flatten().flatten();
+    let tenths = |bytes: f64| (bytes * 10.0).round() / 10.0;
     for ((_, column), answer) in large.into_iter().zip(answers) {
         let sample: Sample =
             serde_json::from_str(&answer).map_err(|cause| Error::io("read a sample", cause))?;
         if sample.rows == 0 {
             return Ok(false);
         }
-        column.avg_size = Some(sample.bytes.unwrap_or(0.0).round());
-        column.holds_json = sample.holds_json;
+        column.avg_size = Some(tenths(sample.bytes.unwrap_or(0.0)));
+        (column.raw_size, column.size_deviation) = (sample.raw.map(f64::round), sample.deviation.map(tenths));
+        (column.holds_json, column.json_keys) = (sample.holds_json, sample.keys.map(f64::round));
         column.fields = sample.fields.unwrap_or_default();
     }
     Ok(true)
@@ -81,12 +90,15 @@ fn measure(column: &core::Column, name: &str) -> String {
         TypeCategory::Json | TypeCategory::Jsonb => {
             let json = if column.category == TypeCategory::Json { "json" } else { "jsonb" };
             format!(
-                ", 'fields', (
+                ", 'keys', avg(CASE WHEN pg_column_size(s.{name}) < {LARGEST_OPENED_BYTES}
+                                   THEN cardinality(string_to_array(s.{name}::text COLLATE \"C\", ':')) END),
+                 'fields', (
                    WITH opened AS MATERIALIZED (
                        SELECT o.{name} AS document FROM sample o
                        WHERE CASE WHEN pg_column_size(o.{name}) < {LARGEST_OPENED_BYTES} THEN {json}_typeof(o.{name}) = 'object' END)
-                   SELECT json_agg(json_build_object('path', ARRAY[key], 'numeric', numbers)) FROM (
-                       SELECT key, bool_and({json}_typeof(value) = 'number') AS numbers FROM opened, {json}_each(document)
+                   SELECT json_agg(json_build_object('path', ARRAY[key], 'numeric', numbers, 'avg_size', bytes)) FROM (
+                       SELECT key, bool_and({json}_typeof(value) = 'number') AS numbers,
+                       (sum(1 + octet_length(btrim(value::text, '\"'))) / (SELECT count(*) FROM sample)::float8)::int AS bytes FROM opened, {json}_each(document)
                        WHERE {json}_typeof(value) IN ('string', 'number', 'boolean') GROUP BY key
                        HAVING count(*) >= {FEWEST_DOCUMENTS} AND count(*) * 2 > (SELECT count(*) FROM opened)
                           AND avg(length(value::text)) < 200
@@ -95,5 +107,16 @@ fn measure(column: &core::Column, name: &str) -> String {
         }
         _ => String::new(),
     };
-    format!("json_build_object('rows', count(*), 'bytes', avg(coalesce(pg_column_size(s.{name}), 0)){shape})")
+    let (size, raw) = (
+        format!("coalesce(pg_column_size(s.{name}), 0)"),
+        match column.category {
+            TypeCategory::Text | TypeCategory::Bytes => format!("octet_length(s.{name})"),
+            _ => format!(
+                "CASE WHEN pg_column_size(s.{name}) < {LARGEST_OPENED_BYTES} THEN octet_length(s.{name}::text) ELSE pg_column_size(s.{name}) END"
+            ),
+        },
+    );
+    format!(
+        "json_build_object('rows', count(*), 'bytes', avg({size}), 'deviation', stddev_pop({size}), 'raw', avg(coalesce({raw}, 0)){shape})"
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use afs_core::{self as core, Error, ErrorKind, QueryExecutor, Result, TableKind, TableName};
+use afs_core::{self as core, Catalog, Error, ErrorKind, QueryExecutor, Result, TableKind, TableName};
 use afs_recommend::{Column, ForeignKey, Input, Table, View};
 use serde::Deserialize;
 
@@ -10,11 +10,12 @@ use super::{LIMIT, samples};
 
 const ROW_HEADER_BYTES: f64 = 24.0;
 
+const HAS_LZ4: &str = "SELECT name FROM pg_catalog.pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)";
 /// What the catalog leaves out, summed over a table's partitions.
 const STORAGE: &str = "
     SELECT json_build_object(
         'name', json_build_object('schema', n.nspname, 'name', c.relname),
-        'row_security', c.relrowsecurity, 'live_rows', parts.live_rows, 'toast_bytes', parts.toast_bytes,
+        'row_security', c.relrowsecurity, 'live_rows', parts.live_rows, 'toast_bytes', parts.toast_bytes, 'pages', parts.pages,
         'compression', (
             SELECT coalesce(json_object_agg(attname, CASE to_jsonb(a) ->> 'attcompression'
                 WHEN 'l' THEN 'lz4' WHEN 'p' THEN 'pglz'
@@ -22,7 +23,7 @@ const STORAGE: &str = "
             FROM pg_catalog.pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND attlen < 0 AND NOT attisdropped))
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace,
     LATERAL (
-        SELECT coalesce(sum(pg_stat_get_live_tuples(p.oid)), 0) AS live_rows,
+        SELECT coalesce(sum(pg_stat_get_live_tuples(p.oid)), 0) AS live_rows, coalesce(sum(pg_relation_size(p.oid)), 0) / 8192 AS pages,
                coalesce(sum(pg_relation_size(nullif(p.reltoastrelid, 0))), 0) AS toast_bytes
         FROM pg_catalog.pg_class p
         WHERE p.oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))) parts
@@ -34,18 +35,19 @@ struct Storage {
     row_security: bool,
     live_rows: f64,
     toast_bytes: f64,
+    pages: f64,
     compression: HashMap<String, Option<String>>,
 }
 
-pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Result<()> {
-    let catalog = session.catalog(None).await?;
+pub(super) async fn read(session: &dyn QueryExecutor, catalog: &Catalog, input: &mut Input) -> Result<()> {
+    input.lacks_lz4 = session.query(HAS_LZ4, LIMIT).await?.is_empty();
     let mut storage = HashMap::new();
     for row in session.query(STORAGE, LIMIT).await?.into_iter().flatten().flatten() {
         let row: Storage =
             serde_json::from_str(&row).map_err(|cause| Error::io("read the tables' sizes", cause))?;
         storage.insert(row.name.clone(), row);
     }
-    input.search_path = catalog.search_path;
+    input.search_path.clone_from(&catalog.search_path);
 
     let (mut unread, mut inherited) = (Vec::new(), Vec::new());
     for relation in &catalog.tables {
@@ -64,6 +66,7 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
             continue;
         }
         let mut table = describe(relation, storage);
+        table.fixed_columns = afs_sql::index_limits::counts_on_columns(relation, catalog);
         let rows = table.num_rows.unwrap_or(0) as f64;
         let sampled = match samples::read(session, relation, &mut table).await {
             Err(error) if error.kind() == ErrorKind::Connection => return Err(error),
@@ -94,7 +97,7 @@ fn describe(relation: &core::Table, storage: &Storage) -> Table {
     (table.name, table.schema) = (relation.name.name.clone(), Some(relation.name.schema.clone()));
     // A table that was never analysed still has a count of its live rows.
     table.num_rows = Some(relation.rows.filter(|rows| *rows > 0.0).unwrap_or(storage.live_rows) as u64);
-    table.row_security = storage.row_security;
+    (table.row_security, table.pages) = (storage.row_security, Some(storage.pages));
     table.partitioned = relation.kind == TableKind::Partitioned;
     table.primary_key = relation.primary_key().unwrap_or_default().to_vec();
     table.unique_keys =
@@ -102,7 +105,7 @@ fn describe(relation: &core::Table, storage: &Storage) -> Table {
     let whole = relation.indexes.iter().filter(|index| index.predicate.is_none());
     let leading = whole.map(|index| index.keys.iter().map_while(|key| key.column.clone()).collect());
     table.index_columns = Some(leading.collect());
-    for source in &relation.foreign_keys {
+    for source in relation.foreign_keys.iter().filter(|key| key.validated) {
         let mut key = ForeignKey::default();
         (key.columns, key.referenced_columns) = (source.columns.clone(), source.referenced_columns.clone());
         (key.referenced_schema, key.referenced_table) =
@@ -120,6 +123,7 @@ fn describe(relation: &core::Table, storage: &Storage) -> Table {
             .map(|known| (f64::from(known.width) * (1.0 - known.null_fraction)).ceil());
         column.compression_method = storage.compression.get(&source.name).cloned().flatten();
         column.collation.clone_from(&source.collation);
+        column.distinct = source.statistics.as_ref().and_then(|known| known.distinct);
         column.generated = source.generated.is_some();
         table.columns.push(column);
     }

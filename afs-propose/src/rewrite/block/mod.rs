@@ -20,7 +20,7 @@ use sqlparser::ast::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Block {
+pub(crate) struct Block {
     pub with: Option<With>,
     /// Empty for `DISTINCT`; the keys for `DISTINCT ON`.
     pub distinct: Option<Vec<Expr>>,
@@ -36,7 +36,7 @@ pub(super) struct Block {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Source {
+pub(crate) struct Source {
     pub alias: String,
     pub factor: TableFactor,
     pub join: Join,
@@ -44,7 +44,7 @@ pub(super) struct Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Join {
+pub(crate) enum Join {
     Comma,
     Inner,
     Left,

@@ -1,13 +1,12 @@
-//! Plans, from `EXPLAIN (VERBOSE, FORMAT JSON)`.
+//! Plans, from PostgreSQL's `EXPLAIN (FORMAT JSON)`.
 
 use std::collections::BTreeMap;
 
-use afs_core::{Buffers, Error, Plan, PlanNode, Result, TableName, TriggerTime};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::error::unreadable;
+use crate::{Buffers, Error, ErrorKind, Plan, PlanNode, Result, TableName, TriggerTime};
 
 /// A plan is read, copied and stored by recursion, which a deeper one could take past a thread's stack.
 const MAX_DEPTH: usize = 200;
@@ -16,14 +15,17 @@ const MAX_DEPTH: usize = 200;
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
-    serde_json::from_str(json).map_err(|error| unreadable("plan", error))
+    serde_json::from_str(json).map_err(|cause| {
+        Error::new(ErrorKind::Database, format!("could not read the server's plan: {cause}"))
+    })
 }
 
 fn to_value(fields: Fields<'_>) -> Result<Value> {
     fields.into_iter().map(|(key, raw)| Ok((key, read::<Value>(raw.get())?))).collect()
 }
 
-pub(crate) fn parse(json: &str) -> Result<Plan> {
+/// Reads what PostgreSQL printed for `EXPLAIN (FORMAT JSON)`, with any other options.
+pub fn read_explain(json: &str) -> Result<Plan> {
     // A rule can turn a statement into several, or into none.
     let first = read::<Vec<&RawValue>>(json)?.into_iter().find(|top| top.get().starts_with('{'));
     let mut top: Fields = read(first.map_or("{}", RawValue::get))?;
@@ -126,4 +128,33 @@ fn step(json: &Value) -> PlanNode {
         buffers
     });
     node
+}
+
+#[cfg(test)]
+mod tests {
+    use super::read_explain;
+
+    const PLAN: &str = r#"[{"Plan": {"Node Type": "Sort", "Sort Key": ["a"], "Plan Rows": 9, "Actual Rows": 9,
+    "Actual Loops": 1, "Actual Total Time": 2.5, "Workers": [{"Sort Space Type": "Disk", "Sort Space Used": 7}],
+    "Plans": [{"Node Type": "Seq Scan", "Relation Name": "é", "Shared Hit Blocks": 3}]},
+    "Triggers": [{"Trigger Name": "t", "Calls": 1}], "JIT": {"Timing": {"Total": 1}}}]"#;
+
+    #[test]
+    fn a_damaged_plan_is_read_or_refused() {
+        let whole = read_explain(PLAN).unwrap();
+        assert_eq!((whole.root.children.len(), whole.root.spilled_kb), (1, Some(7)));
+        for (at, _) in PLAN.char_indices() {
+            assert!(read_explain(&PLAN[..at]).is_err());
+        }
+        // Each field in turn gets a value of another kind, and its own goes to a field that nothing reads.
+        for (at, _) in PLAN.match_indices(':') {
+            for value in ["null", "[]", "[[]]", "{}", "-1", "1e999", "\"\""] {
+                let damaged = format!("{}: {value}, \"moved\"{}", &PLAN[..at], &PLAN[at..]);
+                assert!(
+                    read_explain(&damaged).ok().is_none_or(|plan| plan.root.children.len() <= 1),
+                    "{damaged}"
+                );
+            }
+        }
+    }
 }

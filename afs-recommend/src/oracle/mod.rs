@@ -1,20 +1,19 @@
-//! Each change's SQL.
+//! Each change's script for Oracle Database 23ai, under SQL*Plus or SQLcl. None of it has been run on a server.
 //!
 //! No script removes anything that was there: the application's statements keep their answers, and the
 //! rollback has only to drop what was added. Where data moves, the script makes a copy that triggers keep
 //! true, and a separate cutover ends the copying.
 
-mod oracle;
+mod copies;
+mod json;
 mod parts;
-mod postgres;
+mod scripts;
 mod writer;
 
 use afs_core::TableName;
 pub(crate) use parts::COLD_AFTER_DAYS;
-use parts::{Copied, Mirror, View};
-pub(crate) use writer::{Written, write};
+pub(crate) use writer::write;
 
-use crate::input::Field;
 use crate::schema::{ColumnId, TableInfo};
 
 /// A change's statements, without their terminators.
@@ -36,33 +35,18 @@ impl Script {
     }
 }
 
-/// One engine's way to make each kind of object. An error says what the input lacks for it.
-trait Dialect {
-    fn ident(&self, name: &str) -> String;
-    /// A word of a new object's name, in the case that the engine folds to.
-    fn word(&self, word: &str) -> String;
-    /// The statements as a file for the engine's own client.
-    fn render(&self, statements: &[String]) -> String;
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
 
-    fn index(&self, table: &TableInfo<'_>, name: &TableName, columns: &[ColumnId]) -> Script;
-    fn mirror(&self, mirror: &Mirror<'_>) -> Script;
-    fn collection(&self, table: &TableInfo<'_>, name: &TableName) -> Script;
-    fn view(&self, view: &View<'_>) -> Script;
-    /// Also returns an update that uses the new column.
-    fn split(
-        &self,
-        table: &TableInfo<'_>,
-        column: ColumnId,
-        edits: &str,
-        view: &TableName,
-    ) -> (Script, String);
-    fn compress(&self, table: &TableInfo<'_>, column: ColumnId) -> Script;
-    fn promote(&self, table: &TableInfo<'_>, column: ColumnId, fields: &[(String, &Field)]) -> Script;
-    fn denormalize(&self, copied: &Copied<'_>) -> Result<Script, String>;
-    /// `stored` has the fact's side of the join.
-    fn stored_join(&self, stored: &Mirror<'_>, copied: &Copied<'_>) -> Result<Script, String>;
-    /// Keeps a table in memory, where the engine can.
-    fn pin(&self, table: &TableInfo<'_>) -> Option<Script>;
+struct Oracle;
+
+impl Oracle {
+    /// Always quoted, which needs no list of reserved words. Oracle allows no quote in a name; doubled, it
+    /// fails to parse and still ends nothing.
+    fn ident(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 
     fn table(&self, name: &TableName) -> String {
         let parts = [&name.schema, &name.name].into_iter().filter(|part| !part.is_empty());
@@ -102,7 +86,7 @@ trait Dialect {
 
     /// The name of something that goes with `base`.
     fn beside(&self, base: &TableName, word: &str) -> TableName {
-        TableName::new(&base.schema, afs_sql::derived_name(&[&base.name, &self.word(word)]))
+        TableName::new(&base.schema, afs_sql::derived_name(&[&base.name, &word.to_uppercase()]))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The objects that changes are made of, in no engine's words.
+//! The objects that changes are made of.
 
 use afs_core::TableName;
 
@@ -17,8 +17,6 @@ pub(super) struct Mirror<'s> {
     pub(super) values: Vec<(String, Value<'s>)>,
     /// Takes only rows that are cold by this column when they are written.
     pub(super) only_old_by: Option<ColumnId>,
-    /// Whether it holds rows that policies hide in their own table.
-    pub(super) hidden: bool,
 }
 
 impl<'s> Mirror<'s> {
@@ -31,7 +29,7 @@ impl<'s> Mirror<'s> {
     ) -> Self {
         let all = key.iter().chain(columns.iter().filter(|id| !key.contains(id)));
         let values = all.map(|&id| (source.columns[id].name.clone(), Value::Column(id))).collect();
-        Self { source, name, key: key.to_vec(), values, only_old_by: None, hidden: source.input.row_security }
+        Self { source, name, key: key.to_vec(), values, only_old_by: None }
     }
 
     /// The source's columns that its rows depend on.
@@ -39,7 +37,6 @@ impl<'s> Mirror<'s> {
         let inputs = self.values.iter().flat_map(|(_, value)| match value {
             Value::Column(id) | Value::Field(id, _) => vec![*id],
             Value::Optional(ids) => ids.to_vec(),
-            Value::Row => (0..self.source.columns.len()).collect(),
         });
         let mut inputs = inputs.collect();
         crate::workload::sort_unique(&mut inputs);
@@ -53,8 +50,6 @@ pub(super) enum Value<'s> {
     Field(ColumnId, &'s Field),
     /// A document of those of these columns that are not null.
     Optional(&'s [ColumnId]),
-    /// A document of every column.
-    Row,
 }
 
 /// Columns of a dimension under their new names.

@@ -5,10 +5,9 @@
 
 use afs_core::TableName;
 
-use super::{Oracle, json};
+use super::parts::{COLD_AFTER_DAYS, Copied, Mirror, Value};
+use super::{Oracle, Script, json, list};
 use crate::schema::{ColumnId, TableInfo};
-use crate::sql::parts::{COLD_AFTER_DAYS, Copied, Mirror, Value};
-use crate::sql::{Dialect, Script, list};
 use crate::types::base_name;
 
 pub(super) fn mirror(mirror: &Mirror<'_>) -> Script {
@@ -17,7 +16,6 @@ pub(super) fn mirror(mirror: &Mirror<'_>) -> Script {
         Value::Column(id) => format!("{row}.{}", Oracle.column(table, *id)),
         Value::Field(id, field) => json::field(&format!("{row}.{}", Oracle.column(table, *id)), field),
         Value::Optional(ids) => json::optional(table, ids, row),
-        Value::Row => json::whole(table, row),
     };
     let named = mirror
         .values

@@ -3,31 +3,17 @@
 use afs_core::TableName;
 
 use super::parts::{Child, Copied, Document, Mirror, Value, View, Writes};
-use super::{Dialect, Script, list, oracle, postgres};
+use super::{Oracle, Script, copies, list};
+use crate::advice::Written;
 use crate::advisor::Advisor;
 use crate::change::{Change, ChangeType};
 use crate::input::Field;
 use crate::schema::{ColumnId, TableInfo};
 use crate::workload::{JoinKey, sort_unique};
 
-/// A change as text to run.
-#[derive(Default)]
-pub(crate) struct Written {
-    pub(crate) setup: String,
-    pub(crate) undo: String,
-    pub(crate) cutover: Option<String>,
-    /// What the application is to use, as SQL names it.
-    pub(crate) made: String,
-    /// A statement of the new kind, where it is not obvious.
-    pub(crate) example: Option<String>,
-    pub(crate) prerequisites: Vec<String>,
-}
-
 /// The error says what the input must give before any SQL can be written.
 pub(crate) fn write(advisor: &Advisor<'_>, change: &Change) -> Result<Written, String> {
-    let dialect: &dyn Dialect =
-        if advisor.tables.is_oracle() { &oracle::Oracle } else { &postgres::Postgres };
-    let mut writer = Writer { advisor, dialect, change, written: Written::default() };
+    let mut writer = Writer { advisor, change, written: Written::default() };
     let script = writer.script()?;
     let moves_data = matches!(
         change.kind,
@@ -37,16 +23,15 @@ pub(crate) fn write(advisor: &Advisor<'_>, change: &Change) -> Result<Written, S
             | ChangeType::HotColdDualityView
     );
     Ok(Written {
-        setup: dialect.render(&script.setup),
-        undo: dialect.render(&script.undo),
-        cutover: moves_data.then(|| dialect.render(&script.cutover)),
+        setup: Oracle.render(&script.setup),
+        undo: Oracle.render(&script.undo),
+        cutover: moves_data.then(|| Oracle.render(&script.cutover)),
         ..writer.written
     })
 }
 
 struct Writer<'s> {
     advisor: &'s Advisor<'s>,
-    dialect: &'s dyn Dialect,
     change: &'s Change,
     written: Written,
 }
@@ -54,30 +39,31 @@ struct Writer<'s> {
 impl<'s> Writer<'s> {
     fn script(&mut self) -> Result<Script, String> {
         use ChangeType::*;
-        let (change, dialect) = (self.change, self.dialect);
+        let change = self.change;
         let (table, columns) = (&self.advisor.tables.list[change.table], change.columns.as_slice());
         let first_column = || table.columns[columns[0]].name.as_str();
         match change.kind {
             CreateIndex => {
-                Ok(dialect.index(table, &self.new_object(table, Some(first_column()), "idx"), columns))
+                Ok(Oracle.index(table, &self.new_object(table, Some(first_column()), "idx"), columns))
             }
-            CompressLob => Ok(dialect.compress(table, columns[0])),
+            RewriteQuery => Err("A rewrite is written for PostgreSQL alone.".to_owned()),
+            CompressLob => Ok(Oracle.compress(table, columns[0])),
             SplitDocument => {
                 let view = self.new_object(table, Some(first_column()), "merged");
-                let edits = self.new_column(&[table], &[first_column(), &dialect.word("edits")], &[]);
-                let (script, example) = dialect.split(table, columns[0], &edits, &view);
+                let edits = self.new_column(&[table], &[first_column(), "EDITS"], &[]);
+                let (script, example) = Oracle.split(table, columns[0], &edits, &view);
                 self.written.example = Some(example);
                 Ok(script)
             }
             SeparateLobTable => {
                 let name = self.new_object(table, Some(first_column()), "store");
-                Ok(dialect.mirror(&Mirror::of(table, name, self.key(table)?, columns)))
+                Ok(copies::mirror(&Mirror::of(table, name, self.key(table)?, columns)))
             }
             DenormalizeColumns | MaterializedView | CacheDimension => self.join(table),
             PromoteFields => {
                 let fields = self.field_columns(table)?;
-                self.written.made = list(fields.iter().map(|(name, _)| dialect.ident(name)), ", ");
-                Ok(dialect.promote(table, columns[0], &fields))
+                self.written.made = list(fields.iter().map(|(name, _)| Oracle.ident(name)), ", ");
+                Ok(Oracle.promote(table, columns[0], &fields))
             }
             Normalize => {
                 let mut mirror = Mirror::of(
@@ -88,20 +74,19 @@ impl<'s> Writer<'s> {
                 );
                 let fields = self.field_columns(table)?.into_iter();
                 mirror.values.extend(fields.map(|(name, field)| (name, Value::Field(columns[0], field))));
-                Ok(dialect.mirror(&mirror))
+                Ok(copies::mirror(&mirror))
             }
             HybridJsonColumn => {
                 let key = self.key(table)?;
                 let core: Vec<_> = (0..table.columns.len()).filter(|id| !columns.contains(id)).collect();
                 let mut mirror = Mirror::of(table, self.new_object(table, None, "hybrid"), key, &core);
-                let name =
-                    self.new_column(&[table], &[&dialect.word("optional"), &dialect.word("fields")], &[]);
+                let name = self.new_column(&[table], &["OPTIONAL", "FIELDS"], &[]);
                 mirror.values.push((name, Value::Optional(columns)));
-                Ok(dialect.mirror(&mirror))
+                Ok(copies::mirror(&mirror))
             }
             ConvertToJson => {
                 self.key(table)?;
-                Ok(dialect.collection(table, &self.new_object(table, None, "collection")))
+                Ok(copies::collection(table, &self.new_object(table, None, "collection")))
             }
             DualityView | PartialDualityView | ReadOnlyDualityView => self.view(table),
             HotColdDualityView => {
@@ -110,17 +95,17 @@ impl<'s> Writer<'s> {
                 let mut cold =
                     Mirror::of(table, self.new_object(table, None, "cold"), &table.row_key, &everything);
                 cold.only_old_by = Some(columns[0]);
-                Ok(view.then(dialect.mirror(&cold)))
+                Ok(view.then(copies::mirror(&cold)))
             }
         }
     }
 
     fn join(&mut self, fact: &'s TableInfo<'s>) -> Result<Script, String> {
-        let (change, dialect) = (self.change, self.dialect);
+        let change = self.change;
         let dimension = change.owner(&self.advisor.tables);
-        if let Some(pinned) = dialect.pin(dimension).filter(|_| change.kind == ChangeType::CacheDimension) {
-            self.written.made = dialect.table(&dimension.name);
-            return Ok(pinned);
+        if change.kind == ChangeType::CacheDimension {
+            self.written.made = Oracle.table(&dimension.name);
+            return Ok(Oracle.pin(dimension));
         }
         let key = change.join.as_ref().filter(|key| !key.on.is_empty()).ok_or_else(|| {
             format!(
@@ -134,21 +119,16 @@ impl<'s> Writer<'s> {
                 "The input has no key on the join's columns in {}, and a row can copy only one match. Unless there is one: \
                  ALTER TABLE {} ADD UNIQUE ({});",
                 dimension.label,
-                dialect.table(&dimension.name),
-                dialect.columns(dimension, &dimension_key)
+                Oracle.table(&dimension.name),
+                Oracle.columns(dimension, &dimension_key)
             ));
         }
-        if change.kind == ChangeType::CacheDimension {
-            let name = self.new_object(dimension, None, "lookup");
-            return Ok(dialect.mirror(&Mirror::of(dimension, name, &dimension_key, &change.columns)));
-        }
-
         // Named after the referring column, so that two joins to one dimension do not clash.
         let referring = &fact.columns[key.on[0].0].name;
-        let stem = referring.strip_suffix(&dialect.word("_id")).unwrap_or(referring);
+        let stem = referring.strip_suffix("_ID").unwrap_or(referring);
         let mut targets: Vec<String> = Vec::new();
         for source in change.columns.iter().map(|id| dimension.columns[*id].name.as_str()) {
-            let parts = [stem, source, &dialect.word("copy")];
+            let parts = [stem, source, "COPY"];
             targets.push(self.new_column(
                 &[fact, dimension],
                 &parts[usize::from(source.starts_with(stem))..],
@@ -163,21 +143,19 @@ impl<'s> Writer<'s> {
         };
         if change.kind == ChangeType::MaterializedView {
             let name = self.new_object(fact, Some(&format!("{stem}_{}", dimension.name.name)), "joined");
-            let row_key = if self.advisor.tables.is_oracle() { &[] } else { self.key(fact)? };
-            let mut stored = Mirror::of(fact, name, row_key, &self.advisor.stored_join_columns(key));
-            stored.hidden |= dimension.input.row_security;
-            return dialect.stored_join(&stored, &copied);
+            let stored = Mirror::of(fact, name, &[], &self.advisor.stored_join_columns(key));
+            return Ok(Oracle.stored_join(&stored, &copied));
         }
-        self.written.made = list(copied.columns.iter().map(|(_, target)| dialect.ident(target)), ", ");
+        self.written.made = list(copied.columns.iter().map(|(_, target)| Oracle.ident(target)), ", ");
         if fact.has_index_on(&key.fact_columns()) != Some(true) {
             self.written.prerequisites.push(format!(
                 "{} needs an index on ({}), or every change in {} scans it.",
                 fact.label,
-                dialect.columns(fact, &key.fact_columns()),
+                Oracle.columns(fact, &key.fact_columns()),
                 dimension.label
             ));
         }
-        dialect.denormalize(&copied)
+        copies::denormalize(&copied)
     }
 
     fn view(&mut self, table: &'s TableInfo<'s>) -> Result<Script, String> {
@@ -203,16 +181,14 @@ impl<'s> Writer<'s> {
             for key in keys {
                 let child = &self.advisor.tables.list[key.fact];
                 // Oracle nests only rows that it can identify.
-                if self.advisor.tables.is_oracle() {
-                    self.key(child)?;
-                }
+                self.key(child)?;
                 let field = self.new_column(&[table], &[&child.name.name], &fields);
                 fields.push(field.clone());
                 children.push(Child { field, rows: Document::whole(child), on: &key.on });
             }
         }
         let name = self.new_object(table, None, word);
-        Ok(self.dialect.view(&View { name, root, children, writes }))
+        Ok(Oracle.view(&View { name, root, children, writes }))
     }
 
     /// The table's key, with a prerequisite where it is only a guess.
@@ -227,8 +203,8 @@ impl<'s> Writer<'s> {
             self.written.prerequisites.push(format!(
                 "The input gives {label} no primary key, so the SQL assumes {key}. Check that, and unless it is declared: \
                  ALTER TABLE {} ADD PRIMARY KEY ({key});",
-                self.dialect.table(&table.name),
-                key = self.dialect.columns(table, &table.row_key),
+                Oracle.table(&table.name),
+                key = Oracle.columns(table, &table.row_key),
             ));
         }
         Ok(&table.row_key)
@@ -246,14 +222,14 @@ impl<'s> Writer<'s> {
         for field in &self.change.fields {
             let path: String =
                 field.path.join("_").chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
-            names.push(self.new_column(&[table], &[document, &self.dialect.word(&path)], &names));
+            names.push(self.new_column(&[table], &[document, &path.to_uppercase()], &names));
         }
         Ok(names.into_iter().zip(&self.change.fields).collect())
     }
 
     /// A name beside the table that no table has, which is also noted as what the change makes.
     fn new_object(&mut self, table: &TableInfo<'_>, detail: Option<&str>, word: &str) -> TableName {
-        let word = self.dialect.word(word);
+        let word = word.to_uppercase();
         let parts: Vec<_> =
             [Some(table.name.name.as_str()), detail, Some(&word)].into_iter().flatten().collect();
         let named = |name: &str| TableName::new(&table.name.schema, name);
@@ -261,7 +237,7 @@ impl<'s> Writer<'s> {
         if !self.written.made.is_empty() {
             self.written.made.push_str(" and ");
         }
-        self.written.made.push_str(&self.dialect.table(&name));
+        self.written.made.push_str(&Oracle.table(&name));
         name
     }
 

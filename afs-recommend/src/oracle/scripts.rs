@@ -1,38 +1,19 @@
-//! Oracle Database 23ai, as a script for SQL*Plus or SQLcl. None of it has been run on a server.
-
-mod copies;
-mod json;
+//! The scripts that make no copy of rows.
 
 use afs_core::TableName;
 
 use super::parts::{Copied, Mirror, View};
-use super::{Dialect, Script, list};
+use super::{Oracle, Script, json, list, literal};
 use crate::input::Field;
 use crate::schema::{ColumnId, TableInfo};
 use crate::types::Family;
-
-pub(super) struct Oracle;
-
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
 
 fn reversible(setup: String, undo: String) -> Script {
     Script { setup: vec![setup], undo: vec![undo], ..Script::default() }
 }
 
-impl Dialect for Oracle {
-    /// Always quoted, which needs no list of reserved words. Oracle allows no quote in a name; doubled, it
-    /// fails to parse and still ends nothing.
-    fn ident(&self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
-
-    fn word(&self, word: &str) -> String {
-        word.to_uppercase()
-    }
-
-    fn render(&self, statements: &[String]) -> String {
+impl Oracle {
+    pub(super) fn render(&self, statements: &[String]) -> String {
         // The client would take an ampersand in a name for a variable.
         let preamble =
             if statements.iter().any(|statement| statement.contains('&')) { "SET DEFINE OFF\n" } else { "" };
@@ -43,7 +24,7 @@ impl Dialect for Oracle {
         format!("{preamble}{}", list(ended, ""))
     }
 
-    fn index(&self, table: &TableInfo<'_>, name: &TableName, columns: &[ColumnId]) -> Script {
+    pub(super) fn index(&self, table: &TableInfo<'_>, name: &TableName, columns: &[ColumnId]) -> Script {
         let (name, columns) = (self.table(name), self.columns(table, columns));
         reversible(
             format!("CREATE INDEX {name} ON {} ({columns}) ONLINE", self.table(&table.name)),
@@ -51,19 +32,17 @@ impl Dialect for Oracle {
         )
     }
 
-    fn mirror(&self, mirror: &Mirror<'_>) -> Script {
-        copies::mirror(mirror)
-    }
-
-    fn collection(&self, table: &TableInfo<'_>, name: &TableName) -> Script {
-        copies::collection(table, name)
-    }
-
-    fn view(&self, view: &View<'_>) -> Script {
+    pub(super) fn view(&self, view: &View<'_>) -> Script {
         reversible(json::duality_view(view), format!("DROP VIEW {}", self.table(&view.name)))
     }
 
-    fn split(&self, table: &TableInfo<'_>, id: ColumnId, edits: &str, view: &TableName) -> (Script, String) {
+    pub(super) fn split(
+        &self,
+        table: &TableInfo<'_>,
+        id: ColumnId,
+        edits: &str,
+        view: &TableName,
+    ) -> (Script, String) {
         let (name, document, edits) = (self.table(&table.name), self.column(table, id), self.ident(edits));
         let (guard, view) = (self.table(&self.beside(view, "guard")), self.table(view));
         let data_type = if table.columns[id].family == Family::BinaryJson { "JSON" } else { "CLOB" };
@@ -102,7 +81,7 @@ impl Dialect for Oracle {
         (Script { setup, undo, ..Script::default() }, example)
     }
 
-    fn compress(&self, table: &TableInfo<'_>, id: ColumnId) -> Script {
+    pub(super) fn compress(&self, table: &TableInfo<'_>, id: ColumnId) -> Script {
         let (name, column) = (self.table(&table.name), self.column(table, id));
         let store = |compression: &str| match table.columns[id].family {
             Family::BinaryJson => {
@@ -114,7 +93,7 @@ impl Dialect for Oracle {
     }
 
     /// A virtual column is computed on each read, so the gain is in its index.
-    fn promote(&self, table: &TableInfo<'_>, id: ColumnId, fields: &[(String, &Field)]) -> Script {
+    pub(super) fn promote(&self, table: &TableInfo<'_>, id: ColumnId, fields: &[(String, &Field)]) -> Script {
         let name = self.table(&table.name);
         let added = fields.iter().map(|(column, field)| {
             let value = json::field(&self.column(table, id), field);
@@ -133,12 +112,8 @@ impl Dialect for Oracle {
         Script { setup, undo: vec![format!("ALTER TABLE {name} DROP ({columns})")], ..Script::default() }
     }
 
-    fn denormalize(&self, copied: &Copied<'_>) -> Result<Script, String> {
-        copies::denormalize(copied)
-    }
-
     /// A fast refresh needs both tables' row ids, and a join written in the `WHERE` clause.
-    fn stored_join(&self, stored: &Mirror<'_>, copied: &Copied<'_>) -> Result<Script, String> {
+    pub(super) fn stored_join(&self, stored: &Mirror<'_>, copied: &Copied<'_>) -> Script {
         let (name, fact, dimension) =
             (self.table(&stored.name), self.table(&copied.fact.name), self.table(&copied.dimension.name));
         let own = stored.values.iter().map(|(column, _)| format!("f.{}", self.ident(column)));
@@ -157,12 +132,12 @@ impl Dialect for Oracle {
             list(own.chain(theirs), ", "),
             self.joined(copied.fact, copied.dimension, copied.on, "f", "d")
         );
-        Ok(log(&fact).then(log(&dimension)).then(reversible(view, format!("DROP MATERIALIZED VIEW {name}"))))
+        log(&fact).then(log(&dimension)).then(reversible(view, format!("DROP MATERIALIZED VIEW {name}")))
     }
 
-    fn pin(&self, table: &TableInfo<'_>) -> Option<Script> {
+    pub(super) fn pin(&self, table: &TableInfo<'_>) -> Script {
         let pool =
             |pool: &str| format!("ALTER TABLE {} STORAGE (BUFFER_POOL {pool})", self.table(&table.name));
-        Some(reversible(pool("KEEP"), pool("DEFAULT")))
+        reversible(pool("KEEP"), pool("DEFAULT"))
     }
 }

@@ -1,10 +1,9 @@
 //! Oracle's documents: duality views, and expressions that build documents and take them apart.
 
-use super::{Oracle, literal};
+use super::parts::{Document, View, Writes};
+use super::{Oracle, list, literal};
 use crate::input::Field;
 use crate::schema::{ColumnId, TableInfo};
-use crate::sql::parts::{Document, View, Writes};
-use crate::sql::{Dialect, list};
 
 /// Parts of the names of the types that a duality view cannot show.
 const UNSUPPORTED: [&str; 9] =

@@ -1,0 +1,145 @@
+//! What a change takes in PostgreSQL's pages.
+
+use afs_core::Operator;
+use afs_propose::btree_bytes;
+
+use crate::advisor::Advisor;
+use crate::change::{Change, ChangeType};
+use crate::detect::lob::POSTGRESQL_INLINE_BYTES;
+use crate::number::total;
+use crate::schema::{ColumnInfo, TableInfo};
+use crate::types::Family;
+use crate::workload::Statement;
+
+pub(crate) const PAGE_BYTES: f64 = 8192.0;
+/// A page's header and a row's are both this long.
+const HEADER_BYTES: f64 = 24.0;
+const LINE_POINTER_BYTES: f64 = 4.0;
+const TOAST_POINTER_BYTES: f64 = 18.0;
+/// Rows are padded to this.
+const ALIGNMENT: f64 = 8.0;
+/// A field of a size that is not known.
+const FIELD_BYTES: f64 = 12.0;
+/// A count, a sum or a mean.
+const AGGREGATE_BYTES: f64 = 9.0;
+
+/// The bytes that a change adds. Nothing for one that this does not know how to lay out.
+pub(super) fn bytes(advisor: &Advisor<'_>, change: &Change) -> Option<f64> {
+    let (table, own) = (&advisor.tables.list[change.table], change.statement(advisor));
+    match change.kind {
+        _ if advisor.tables.is_oracle() => None,
+        ChangeType::CreateIndex => {
+            let missing = own.and_then(|it| it.query.missing_index.as_ref());
+            Some(missing.map_or_else(|| index(table, &change.columns), |it| it.bytes as f64))
+        }
+        ChangeType::DenormalizeColumns => {
+            let key = change.join.as_ref().filter(|_| crate::proposal::needs_index(advisor, change));
+            Some(growth(advisor, change) + key.map_or(0.0, |key| index(table, &key.fact_columns())))
+        }
+        ChangeType::PromoteFields => Some(growth(advisor, change)),
+        ChangeType::MaterializedView => own.map(|statement| view(advisor, statement)),
+        ChangeType::CompressLob | ChangeType::RewriteQuery => Some(0.0),
+        _ => None,
+    }
+}
+
+pub(super) fn is_apart(column: &ColumnInfo<'_>) -> bool {
+    column.bytes > POSTGRESQL_INLINE_BYTES
+}
+
+/// What a change's new columns add to their table.
+pub(super) fn growth(advisor: &Advisor<'_>, change: &Change) -> f64 {
+    let (table, owner) = (&advisor.tables.list[change.table], change.owner(&advisor.tables));
+    let before = table.columns.iter().fold(HEADER_BYTES, append);
+    let (after, mut varying) = match change.kind {
+        ChangeType::DenormalizeColumns => {
+            let copies = change.columns.iter().map(|id| &owner.columns[*id]);
+            (copies.clone().fold(before, append), copies.collect())
+        }
+        ChangeType::PromoteFields => {
+            let listed = &table.columns[change.columns[0]].input.fields;
+            let size = |path| Some(f64::from(listed.iter().find(|it| it.path == path)?.avg_size?));
+            (
+                before + total(change.fields.iter().map(|it| size(&it.path[..]).unwrap_or(FIELD_BYTES))),
+                Vec::new(),
+            )
+        }
+        _ => return 0.0,
+    };
+    varying.extend(&table.columns);
+    let deviation = |it: &ColumnInfo<'_>| match it.family.width() {
+        Some(width) if it.bytes < width => width / 2.0,
+        Some(_) => 0.0,
+        None if is_apart(it) => 0.0,
+        None => it.input.size_deviation.unwrap_or(ALIGNMENT),
+    };
+    let deviation = total(varying.into_iter().map(|it| deviation(it).powi(2))).sqrt();
+    table.rows * (row_bytes(after, deviation) - row_bytes(before, deviation))
+}
+
+/// A row's length with one more value. Those of a fixed width start at a multiple of it.
+fn append(length: f64, column: &ColumnInfo<'_>) -> f64 {
+    let is_numeric = column.input.data_type.starts_with("numeric") || column.family == Family::Fixed(16);
+    match column.family.width().filter(|_| !is_numeric) {
+        Some(_) if column.bytes >= 1.0 => padded(length, column.bytes.log2().floor().exp2()) + column.bytes,
+        _ if is_apart(column) => length + TOAST_POINTER_BYTES,
+        _ => length + column.bytes,
+    }
+}
+
+fn padded(length: f64, to: f64) -> f64 {
+    (length / to).ceil() * to
+}
+
+/// A row's mean share of its page. Padding, and the room that is left in a page, even out only as lengths vary.
+fn row_bytes(length: f64, deviation: f64) -> f64 {
+    /// Evenly spread, with a deviation of 1.
+    fn mean(value: impl Fn(f64) -> f64) -> f64 {
+        total((-20..=20).map(|step| value(f64::from(step) / 12.0))) / 41.0
+    }
+    let row = mean(|by| padded((length + by * deviation).round(), ALIGNMENT)) + LINE_POINTER_BYTES;
+    let within_page = deviation / (PAGE_BYTES / row).sqrt().max(1.0);
+    mean(|by| {
+        PAGE_BYTES
+            / ((PAGE_BYTES - HEADER_BYTES) / (row + by * within_page).max(HEADER_BYTES)).floor().max(1.0)
+    })
+}
+
+fn index(table: &TableInfo<'_>, columns: &[usize]) -> f64 {
+    let values = columns.iter().map(|id| table.columns[*id].input.distinct.unwrap_or(table.rows)).product();
+    btree_bytes(table.rows, values, table.bytes_of(columns.iter().copied()))
+}
+
+/// The groups of a statement for all values of its parameters.
+pub(super) fn stored_rows(advisor: &Advisor<'_>, statement: &Statement<'_>) -> f64 {
+    let nodes = || statement.plan.iter().flat_map(|plan| plan.nodes());
+    let planned = nodes().find(|node| node.operator().groups()).map(|node| node.estimated_rows);
+    let is_limited = nodes().any(|node| node.operator() == Operator::Limit);
+    let (mut rows, mut most) =
+        (statement.query.avg_rows.filter(|_| !is_limited).or(planned).unwrap_or(1.0), 1.0);
+    for used in &statement.uses {
+        let table = &advisor.tables.list[used.table];
+        rows *= used.looked_up.iter().filter_map(|id| table.columns[*id].input.distinct).product::<f64>();
+        most = table.rows.max(most);
+    }
+    rows.min(most)
+}
+
+fn view(advisor: &Advisor<'_>, statement: &Statement<'_>) -> f64 {
+    let (rows, mut length, mut bytes) = (stored_rows(advisor, statement), HEADER_BYTES, 0.0);
+    let (mut computed, mut has_large) = (statement.outputs as f64, false);
+    for used in &statement.uses {
+        let table = &advisor.tables.list[used.table];
+        let hidden = used.looked_up.iter().filter(|id| !used.returned.contains(id));
+        length += table.bytes_of(used.returned.iter().chain(hidden).copied());
+        computed -= used.returned.len() as f64;
+        has_large |= used.returned.iter().any(|id| table.columns[*id].family.is_large());
+        if let Some(key) = used.looked_up.first().map(|id| &table.columns[*id]) {
+            bytes = btree_bytes(rows, key.input.distinct.unwrap_or(rows), key.bytes);
+        }
+    }
+    // A column that could be large brings a TOAST table, whose index has a page.
+    let sql = statement.query.sql_text.to_lowercase();
+    bytes += if has_large || sql.contains("avg(") || sql.contains("sum(") { PAGE_BYTES } else { 0.0 };
+    bytes + padded(rows * row_bytes(length + computed.max(0.0) * AGGREGATE_BYTES, ALIGNMENT), PAGE_BYTES)
+}
