@@ -296,6 +296,9 @@ pub struct MissingIndex {
     /// The rows that one execution finds through it.
     #[serde(deserialize_with = "number::amount")]
     pub rows: f64,
+    /// The same for the index that it goes through today, where it uses one.
+    #[serde(default, deserialize_with = "number::optional_amount")]
+    pub rows_today: Option<f64>,
 }
 
 /// Another text for a statement, with the same parameters.

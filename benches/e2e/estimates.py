@@ -12,8 +12,8 @@ from application import APPS, loaded, play
 from harness import Server, afs, server
 
 SKETCHES = sorted((Path(__file__).parent / "estimates").glob("*.sql"))
-# A few seconds of calls stand for an hour's.
-HOURS = ["--snapshot-duration-hours", "1"]
+# A few seconds of calls stand for six minutes of a small site's.
+HOURS = ["--snapshot-duration-hours", "0.1"]
 EVERY_CHANGE = ["--no-limits", "--all", "--threshold", "join_min_frequency_percentage=0"]
 
 

@@ -5,11 +5,14 @@ use std::collections::HashSet;
 use afs_blackboard::{Blackboard, Entry, Filter};
 use afs_core::{Engine, Optimization, Result, Statement, Trial};
 use afs_recommend::{Experience, MeasuredRun};
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{entries, lessons};
 
 const TAG: &str = "recommend";
+/// Tables grow and workloads change, so an older measurement corrects nothing.
+const KEPT: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// The field of `outcome.validation` that holds the [`Experience`].
 const ESTIMATE: &str = "estimate";
 
@@ -24,7 +27,7 @@ pub(super) fn of_run(run: &MeasuredRun, tried: Vec<Recommended>, benchmark: &str
     let entry = |Recommended { statement, trial, experience }| {
         let mut one = Optimization::default();
         (one.command, one.run_id) = (TAG.to_owned(), run.run_id.clone());
-        (one.started_at, one.database) = (jiff::Timestamp::now().to_string(), run.database.clone());
+        (one.started_at, one.database) = (Timestamp::now().to_string(), run.database.clone());
         (one.statement, one.proposals) = (statement, vec![trial]);
         let mut entry = entries::of_run(&one, benchmark, Some(&experience.query_id)).pop()?;
         entry.outcome.validation.insert(ESTIMATE.to_owned(), serde_json::json!(experience));
@@ -39,7 +42,10 @@ pub(super) fn recall(board: &Blackboard, benchmark: Option<&str>) -> Result<Vec<
     let filter = Filter::new().engine(Engine::PostgreSql.name()).tag(TAG);
     let (found, mut seen) =
         (board.query(&benchmark.into_iter().fold(filter, Filter::benchmark))?, HashSet::new());
-    let entries = lessons::newest(&found, lessons::RECENT_ENTRIES)?;
+    let mut entries = lessons::newest(&found, lessons::RECENT_ENTRIES)?;
+    let age =
+        |entry: &Entry| Some(Timestamp::now().duration_since(entry.base.timestamp.as_ref()?.parse().ok()?));
+    entries.retain(|entry| age(entry).is_some_and(|age| age < KEPT));
     let all = entries
         .iter()
         .filter_map(|entry| Experience::deserialize(entry.outcome.validation.get(ESTIMATE)?).ok());

@@ -128,9 +128,10 @@ pub(super) fn draw(form: &Form, pool: &Pool, attempt: &Attempt) -> Values {
     let mut values = stand_ins(form, attempt);
     // A user's or a tenant's id is the same wherever a statement asks for it.
     let mut shared: HashMap<usize, String> = HashMap::new();
-    for (at, rows) in
-        pool.rows.iter().enumerate().filter(|(_, rows)| !rows.is_empty() && attempt.pick != Pick::Unmatched)
-    {
+    // A document's key is part of the statement, and no value that could match nothing.
+    let is_drawn =
+        |at: usize| attempt.pick != Pick::Unmatched || matches!(form.uses_of(at)[..], [(.., Use::Key(_))]);
+    for (at, rows) in pool.rows.iter().enumerate().filter(|(at, rows)| !rows.is_empty() && is_drawn(*at)) {
         let is_write = form.call.statement.kind.is_write();
         let mut draw = Draw { rows, attempt, anchor: 0, uses: form.uses_of(at), is_write };
         let known = draw.uses.iter().filter_map(|&(position, column, usage)| {

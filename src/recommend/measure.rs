@@ -151,6 +151,12 @@ pub async fn measure(
             }
             outcome => outcome?,
         }
+        // The user's own texts say nothing of those that AFS writes.
+        for one in
+            found.recorded.iter_mut().filter(|one| options.rewritten.contains_key(&one.experience.change_id))
+        {
+            (one.experience.time, one.experience.refuted) = (None, false);
+        }
         runs.append(&mut found.recorded);
         if let Some(objection) = found.objection {
             advice.decision_rationale += &format!(" | REJECTED: on the fork, {objection}");

@@ -13,8 +13,14 @@ fn shell() -> Shell {
 }
 
 #[test]
-fn a_file_gives_advice_and_says_why_the_rest_was_rejected() {
+fn a_file_gives_one_screen_and_its_details_on_request() {
     insta::assert_snapshot!(shell().run(&["recommend", "input.json"]).expect(0).stdout);
+    let details = shell().run(&["recommend", "input.json", "--details"]).expect(0).stdout;
+    for part in
+        ["CREATE TRIGGER", "Rollback script", "fixed fractions", "Keep CARRIERS in memory: redundant with"]
+    {
+        assert!(details.contains(part), "{part}: {details}");
+    }
 }
 
 #[test]

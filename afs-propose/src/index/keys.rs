@@ -109,7 +109,12 @@ pub(super) fn estimated_bytes(index: &Index, table: &Table, rows: f64) -> u64 {
     let width = |name: &str| {
         table.column(name).and_then(|column| column.statistics.as_ref()).map(|known| known.width)
     };
-    let key_width = |key: &IndexKey| key.column.as_deref().and_then(width).unwrap_or(16);
+    // An expression is about as wide as its column, unless that is a document.
+    let source = |key: &IndexKey| {
+        afs_sql::names_in(&key.expression).ok()?.iter().find_map(|name| width(name)).filter(|it| *it <= 64)
+    };
+    let key_width =
+        |key: &IndexKey| key.column.as_deref().and_then(width).or_else(|| source(key)).unwrap_or(16);
     let carried: u32 = index.include.iter().map(|name| width(name).unwrap_or(16)).sum();
     let entry = f64::from((index.keys.iter().map(key_width).sum::<u32>() + carried).next_multiple_of(8));
     let distinct = |key: &IndexKey| table.column(key.column.as_ref()?)?.statistics.as_ref()?.distinct;

@@ -2,8 +2,10 @@
 
 use afs_core::{Draft, Evidence, Index, Operator};
 
+use afs_sql::printed;
+
 use super::{draft, keys, ranked};
-use crate::reading::Reading;
+use crate::reading::{Access, Reading};
 
 /// An index that is likely to save less of a statement's time is left to a trial.
 const LEAST_WORTH: f64 = 0.5;
@@ -18,10 +20,12 @@ pub struct Lookups {
     pub searches: f64,
     /// The rows that one call finds through it.
     pub rows: f64,
+    /// The same for the index that it goes through today, where it uses one.
+    pub rows_today: Option<f64>,
 }
 
-/// The likeliest plain index for a statement, if one is likely to save most of its time.
-pub fn likeliest_index(evidence: &Evidence) -> Option<Lookups> {
+/// The likeliest plain index for a statement, if one is likely to save most of its time. Its calls read `pages`.
+pub fn likeliest_index(evidence: &Evidence, pages: Option<f64>) -> Option<Lookups> {
     let candidates = ranked(evidence, &evidence.plan, &[]);
     let best = candidates.iter().find(|it| {
         matches!(&it.indexes[..], [only] if only.index.method == "btree")
@@ -34,20 +38,31 @@ pub fn likeliest_index(evidence: &Evidence) -> Option<Lookups> {
     let access = accesses.max_by(|a, b| reading.share(a).total_cmp(&reading.share(b)))?;
     let above =
         |wanted: &[Operator]| steps.ancestors(access.step).find(|at| wanted.contains(&steps.operator(*at)));
-    // Walking a small table in order helps only if the larger ones can be looked up from it, which the plan cannot show.
-    (!best.stops_early || reading.accesses.iter().all(|other| other.table_rows <= access.table_rows))
-        .then_some(())?;
+    let is_scanned = |access: &Access| access.scans[0].operator() == Operator::SeqScan;
+    // Walking a table in order helps only if the larger ones can be looked up from it.
+    let can_follow = |other: &Access| other.table_rows <= access.table_rows || !is_scanned(other);
+    (!best.stops_early || reading.accesses.iter().all(can_follow)).then_some(())?;
     let searches = steps.runs(access.step).max(best.probes);
     let found = access.table_rows * best.selectivity;
-    let wanted =
-        above(&[Operator::Limit]).filter(|_| best.stops_early).map_or(found, |limit| steps.rows(limit));
+    // Rows that the other conditions reject are walked past.
+    let walked = |limit: usize| steps.rows(limit) * (found / steps.rows(access.step).max(1.0)).max(1.0);
+    let wanted = above(&[Operator::Limit]).filter(|_| best.stops_early).map_or(found, walked);
+    let conditions = printed::conditions(access.scans[0].index_condition.as_deref().unwrap_or_default());
+    let mut narrowing = reading.filters(access);
+    narrowing.retain(|filter| conditions.iter().any(|it| it.whole.sql == filter.condition.whole.sql));
+    let today = searches * access.table_rows * narrowing.iter().map(|it| it.selectivity).product::<f64>();
+    // A walk that a limit ends is judged by the pages that calls really read.
+    let today = pages.filter(|_| best.stops_early).map_or(today, |pages| today.min(pages));
+    // Each row of such a walk is then looked up in the other tables.
+    let joined = if best.stops_early { reading.accesses.len() as f64 } else { 1.0 };
     // Workers are not started for a few rows.
     let workers = above(&[Operator::Gather, Operator::GatherMerge]).map_or(0.0, |at| steps.own_share(at));
     Some(Lookups {
         draft: draft(best, &evidence.catalog, None),
         share: (best.share + workers).min(1.0),
         searches,
-        rows: searches * found.min(wanted).max(1.0),
+        rows_today: (!is_scanned(access)).then_some(today),
+        rows: searches * found.min(wanted).max(1.0) * joined,
     })
 }
 

@@ -18,9 +18,15 @@ const MOST_DETAILS: usize = 50;
 const PREVIEW_CHARS: usize = 100;
 
 /// The factor by which a time after may be off either way. An index's depends on the values that are sent.
-const SPREAD: f64 = 1.3;
-const REWRITE_SPREAD: f64 = 1.2;
-const INDEX_SPREAD: f64 = 3.0;
+fn spread(kind: ChangeType) -> f64 {
+    match kind {
+        ChangeType::RewriteQuery => 1.2,
+        ChangeType::DenormalizeColumns => 1.3,
+        ChangeType::CreateIndex => 3.0,
+        _ => 1.6,
+    }
+}
+
 /// The same for a saving that is a fixed fraction.
 const FRACTION_SPREAD: f64 = 3.0;
 
@@ -98,11 +104,7 @@ pub(super) fn estimate(
     let on_dimension = change.join.iter().flat_map(|key| statements.on(key.dimension));
     let only_on_dimension = on_dimension.filter(|(statement, _)| statement.use_of(change.table).is_none());
     let (is_planned, kind) = (planned::applies(advisor, change), change.kind);
-    let spread = match kind {
-        ChangeType::CreateIndex => INDEX_SPREAD,
-        ChangeType::RewriteQuery => REWRITE_SPREAD,
-        _ => SPREAD,
-    };
+    let spread = spread(kind);
     let needs_text = !matches!(kind, ChangeType::CreateIndex | ChangeType::CompressLob);
     let is_refreshed = is_planned && kind == ChangeType::MaterializedView;
     let refreshes = if is_refreshed { REFRESHES_A_DAY * planned::refresh_ms(advisor, change) } else { 0.0 };
@@ -131,7 +133,7 @@ pub(super) fn estimate(
             effect.saved = 0.0;
         }
         let (least, most) = match is_planned && effect.saved > 0.0 {
-            true => (ms - (ms - effect.saved) * spread, ms - (ms - effect.saved) / spread),
+            true => (ms - (ms - effect.saved) * spread - Gain::MIN_MS, ms - (ms - effect.saved) / spread),
             false => (effect.saved / FRACTION_SPREAD, ms.min(effect.saved * FRACTION_SPREAD)),
         };
         (range.low, range.high) =

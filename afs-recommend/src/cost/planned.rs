@@ -30,6 +30,8 @@ const INDEXED_ROW: f64 = 2.0;
 const TRIGGER: f64 = 8.0;
 /// PostgreSQL keeps a value uncompressed unless that saves a quarter.
 const COMPRESSED_BELOW: f64 = 0.8;
+/// A quicker statement that uses an index is served well enough by it.
+const WORTH_A_SECOND_INDEX_MS: f64 = 1.0;
 /// A stored result is taken to be refreshed every hour.
 pub const REFRESHES_A_DAY: f64 = 24.0;
 
@@ -76,7 +78,11 @@ pub(super) fn after_ms(advisor: &Advisor<'_>, change: &Change, statement: &State
             let recorded = statement.query.avg_rows.filter(|_| !statement.aggregates && !statement.writes);
             let rows = missing.rows * recorded.map_or(1.0, |rows| rows.max(1.0) / steps.rows(0).max(1.0));
             let lookups = CALL + missing.searches * INDEX_SEARCH + rows * FETCHED_ROW;
-            Some(ms * (1.0 - missing.time_share) + lookups / 1000.0)
+            // With an index in use already, the gain is in the share of today's rows that is spared.
+            let today = missing.rows_today.map(|rows| rows.max(1.0));
+            let left_ms = today.map_or(0.0, |today| ms * missing.rows / today).max(lookups / 1000.0);
+            (today.is_none() || ms >= WORTH_A_SECOND_INDEX_MS)
+                .then(|| ms * (1.0 - missing.time_share) + left_ms)
         }
         ChangeType::RewriteQuery => Some(ms * best_rewrite(advisor, statement).filter(|_| is_own)?.1 / whole),
         ChangeType::DenormalizeColumns => {

@@ -4,6 +4,7 @@ mod costs;
 mod detectors;
 mod input;
 mod oracle;
+mod postgresql;
 mod scenarios;
 mod sketch;
 mod statements;

@@ -99,7 +99,7 @@ fn fields_come_from_the_text_or_else_the_input() {
         );
         input["schema"]["tables"][0]["columns"][1]["fields"] = json!([{"path": ["listed"]}]);
         let result = sketch::run(&input);
-        let fields = &change(&result, ChangeType::Normalize).cost_analysis.change.fields;
+        let fields = &change(&result, ChangeType::PromoteFields).cost_analysis.change.fields;
         fields.iter().map(|field| format!("{}:{}", field.path.join("."), field.numeric)).collect::<Vec<_>>()
     };
     assert_eq!(
@@ -111,4 +111,19 @@ fn fields_come_from_the_text_or_else_the_input() {
         fields("oracle", "x.doc.a, max(JSON_VALUE(doc, '$.n' RETURNING NUMBER(9) NULL ON ERROR))"),
         ["a:false", "n:true"]
     );
+}
+
+#[test]
+fn what_the_binder_does_not_know_hides_nothing_beside_it() {
+    let tables = "table f 90: id int key, d_id int\ntable d 9: id int key, name text\n";
+    for sql in [
+        "SELECT mystery(d.name), random() FROM f JOIN d ON d.id = f.d_id, jsonb_each(f.nothing) WITH ORDINALITY e",
+        "SELECT name FROM (SELECT name FROM f JOIN d ON d.id = d_id FOR UPDATE OF f) UNION SELECT $1 ORDER BY lower(name)",
+        "INSERT INTO gone SELECT name FROM f, d WHERE d.id = d_id ON CONFLICT (a) DO UPDATE SET a = excluded.a",
+        "WITH RECURSIVE r AS (SELECT 1 AS n UNION SELECT n FROM r) SELECT d.name FROM r NATURAL JOIN (f JOIN d ON d.id = d_id)",
+        "DECLARE c CURSOR FOR SELECT name FROM db.public.f JOIN d ON d.id = d_id WHERE EXISTS (SELECT * FROM d)",
+    ] {
+        let result = postgres(&format!("{tables}9 x 9: {sql}"));
+        assert_eq!(metric(&result, "EXPENSIVE_JOIN_f__d", "columns_accessed"), json!(["name"]), "{sql}");
+    }
 }

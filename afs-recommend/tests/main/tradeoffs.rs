@@ -63,10 +63,11 @@ fn a_lob_is_weighted_by_its_tables_frequency_and_small_gains_are_halved() {
 
 #[test]
 fn opposite_changes_exclude_each_other_and_neighbours_are_noted() {
-    let sketch = "table f 9000: id int key, d_id int, doc jsonb 9000\ntable d 90: id int key, name text 9
-        9000 x 200: SELECT name, sum((doc->>'n')::int) FROM f JOIN d ON d.id = d_id GROUP BY 1
-        200 x 90: UPDATE f SET doc = $1";
-    let input = sketch::input(&sketch::json("postgresql", 24.0, sketch));
+    let sketch =
+        "table F 9000: ID NUMBER key, D_ID NUMBER, DOC JSON 9000\ntable D 90: ID NUMBER key, NAME VARCHAR2 9
+        9000 x 200: SELECT name, sum(JSON_VALUE(doc, '$.n')) FROM f JOIN d ON d.id = d_id GROUP BY 1
+        200 x 90: UPDATE f SET doc = :1";
+    let input = sketch::input(&sketch::json("oracle", 24.0, sketch));
     let advisor = Advisor::new(&input, &Options::default().constraints(Constraints::unlimited())).unwrap();
     let patterns = advisor.detect_patterns().patterns;
     let costs = advisor.calculate_costs(&patterns).cost_analyses.into_values();
@@ -79,7 +80,7 @@ fn opposite_changes_exclude_each_other_and_neighbours_are_noted() {
     assert_eq!(outcomes.collect::<Vec<_>>(), [(kinds[0], true), (kinds[1], true), (kinds[2], false)]);
     assert_eq!(ranked[1].conflicts[0].conflict_type, ConflictType::Cascading);
     assert_eq!(ranked[2].conflicts[0].conflict_type, ConflictType::MutuallyExclusive);
-    assert_eq!(ranked[2].conflicts_with, ["RELATIONAL_CANDIDATE_f"]);
+    assert_eq!(ranked[2].conflicts_with, ["RELATIONAL_CANDIDATE_F"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afs_core::units;
+use afs_core::{Engine, units};
 use afs_recommend::{
     CostAnalysis, Figure, FinalRecommendation, MeasuredChange, RecommendationResult, duration,
 };
@@ -98,6 +98,9 @@ pub(crate) fn page(result: &RecommendationResult, mut mask: Mask, in_full: bool,
         ),
         None => None,
     });
+    page.next_steps.extend((result.engine == Engine::PostgreSql).then(|| {
+        "afs tune finds more indexes and rewrites by measuring, inside functions and triggers too.".to_owned()
+    }));
     page
 }
 

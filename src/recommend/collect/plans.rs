@@ -15,6 +15,8 @@ use crate::optimize::{Offer, admit};
 use crate::parameters::{self, Form};
 
 const MOST_PLANS: usize = 200;
+/// The rows of a usual page of results.
+const PAGE_ROWS: f64 = 20.0;
 const MOST_REWRITES: usize = 4;
 /// No rewrite of a quicker statement could save enough to count.
 const WORTH_REWRITING_MS: f64 = 1.0;
@@ -41,7 +43,7 @@ async fn study(
     query.plan = Some(explained(&evidence.plan.root));
     evidence.statement = statement.with_sql(&Template::new(&statement.sql)?.sql);
     (evidence.catalog, evidence.kinds) = (catalog.clone(), vec![Kind::Index]);
-    query.missing_index = missing_index(&evidence);
+    query.missing_index = missing_index(&evidence, query.avg_pages);
     if statement.kind.is_write() || query.avg_elapsed_time_ms < WORTH_REWRITING_MS {
         return Ok(());
     }
@@ -61,9 +63,9 @@ async fn study(
     Ok(())
 }
 
-fn missing_index(evidence: &Evidence) -> Option<MissingIndex> {
-    let (lookups, mut missing) = (likeliest_index(evidence)?, MissingIndex::default());
-    missing.bytes = lookups.draft.estimated_bytes?;
+fn missing_index(evidence: &Evidence, pages: Option<f64>) -> Option<MissingIndex> {
+    let (lookups, mut missing) = (likeliest_index(evidence, pages)?, MissingIndex::default());
+    (missing.bytes, missing.rows_today) = (lookups.draft.estimated_bytes?, lookups.rows_today);
     (missing.time_share, missing.searches, missing.rows) = (lookups.share, lookups.searches, lookups.rows);
     let proposal = admit(&Offer::recalled(lookups.draft), evidence)?.proposal;
     let Change::Index(index) = proposal.kind.and(proposal.changes.into_iter().next())? else { return None };
@@ -74,8 +76,11 @@ fn missing_index(evidence: &Evidence) -> Option<MissingIndex> {
 /// The plan for no particular values, but that a limit is the number of rows that calls return.
 async fn generic_plan(session: &dyn QueryExecutor, statement: &Statement, rows: Option<f64>) -> Result<Plan> {
     let template = Template::new(&statement.sql)?;
+    // Where calls return different numbers of rows, some do not reach their limit.
+    let rows = rows.unwrap_or(0.0);
+    let limit = if rows.fract() == 0.0 && rows > 0.0 { rows } else { rows.ceil() + PAGE_ROWS };
     let value = |(slot, number): (&Slot, usize)| match slot {
-        Slot::Limit => rows.unwrap_or(1.0).ceil().max(1.0).to_string(),
+        Slot::Limit => limit.to_string(),
         Slot::Offset => "0".to_owned(),
         _ => format!("${number}"),
     };

@@ -44,7 +44,7 @@ async fn a_read_only_role_sees_sizes_keys_fields_and_plans_but_no_rows() {
         assert!((6_000.0..7_000.0).contains(&document.avg_size.unwrap()), "{document:?}");
         assert_eq!(
             serde_json::json!(document.fields),
-            serde_json::json!([{"path": ["hits"], "numeric": true}])
+            serde_json::json!([{"path": ["hits"], "numeric": true, "avg_size": 3}])
         );
         assert_eq!(table(&input, "port").columns[1].data_type, "character varying(30)");
         assert_eq!((table(&input, "trip").num_rows, input.schema.tables.len()), (Some(2000), 3));
@@ -58,10 +58,10 @@ async fn a_read_only_role_sees_sizes_keys_fields_and_plans_but_no_rows() {
             found.contains(&"LOB_CLIFF_log_doc") && found.contains(&"EXPENSIVE_JOIN_trip__port"),
             "{found:?}"
         );
-        let mut costs =
-            result.recommendations.iter().chain(&result.rejected).map(|advice| &advice.cost_analysis);
+        let mut costs = result.rejected.iter().map(|advice| &advice.cost_analysis);
         let copy = costs.find(|cost| cost.change.change_type == ChangeType::DenormalizeColumns).unwrap();
-        assert!(copy.all_assumptions().any(|text| text.contains("as its plan")), "{copy:?}");
+        assert!(copy.obstacle.as_ref().unwrap().contains("trip is not a plain table"), "{copy:?}");
+        assert!(input.workload.queries.iter().any(|query| query.plan.is_some() && query.avg_pages.is_some()));
     }
 }
 

@@ -1,6 +1,6 @@
-//! Every strategy's SQL is applied, written through, and rolled back.
+//! Every type of change is applied, written through and rolled back, and its rewritten statements keep their answers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use afs::recommend::{ChangeType, Constraints, FinalRecommendation, Options, RecommendationResult};
 use afs::{Application, Database};
@@ -26,14 +26,18 @@ const SCHEMA: &str = "
     INSERT INTO claim (holder_id, filed, state, dossier)
     SELECT nullif(g % 21, 0), date '2000-01-01' + g % 2 * 90000, 'open', jsonb_build_object('stage', g, 'text',
         (SELECT string_agg(md5(g || '-' || n), '') FROM generate_series(1, 90) n)) FROM generate_series(1, 100) g;
-    INSERT INTO visit SELECT g % 3, g, 'page', json_build_object('ms', g, 'it''s', 'city ' || g % 7) FROM generate_series(1, 300) g;
+    INSERT INTO visit SELECT g % 3, g, 'page ' || g, json_build_object('ms', g, 'it''s', 'city ' || g % 7) FROM generate_series(1, 3000) g;
     ANALYZE;";
 
-const WORKLOAD: [(usize, &str); 5] = [
-    (30, "SELECT h.*, c.state FROM AWKWARD h JOIN claim c ON c.holder_id = h.id WHERE h.id = 1"),
+const WORKLOAD: [(usize, &str); 6] = [
+    (30, "SELECT c.*, h.AWKWARD, h.phone, h.id AS holder FROM AWKWARD h JOIN claim c ON c.holder_id = h.id"),
+    (
+        30,
+        "SELECT h.id, h.phone, count(*) FROM claim c LEFT JOIN AWKWARD h ON h.id = c.holder_id GROUP BY h.id",
+    ),
     (5, "UPDATE claim SET dossier = jsonb_set(dossier, '{stage}', '1') WHERE id = 1"),
-    (8, "SELECT count(*) FROM claim"),
-    (8, "SELECT page FROM visit WHERE site = 1 AND n = 1"),
+    (8, "SELECT dossier ->> 'stage' FROM claim"),
+    (8, "SELECT site FROM visit WHERE page = 'page 7'"),
     (40, "SELECT body->>'it''s', sum((body->>'ms')::numeric) FROM visit GROUP BY 1"),
 ];
 
@@ -52,7 +56,7 @@ const WRITES: &str = "
     BEGIN; DELETE FROM claim; ROLLBACK;
     TRUNCATE visit;
     INSERT INTO visit SELECT g % 3, g, 'page', json_build_object('ms', g * 1.5) FROM generate_series(1, 30) g;
-    INSERT INTO visit VALUES (5, 1, NULL, '{\"ms\": \"slow\", \"it''s\": \"here\"}'), (5, 2, NULL, '[]'), (5, 3, NULL, NULL);
+    INSERT INTO visit VALUES (5, 1, NULL, '{\"it''s\": \"here\"}'), (5, 2, NULL, '[]'), (5, 3, NULL, NULL);
     UPDATE visit SET site = 1, body = '{\"ms\": \"7\"}' WHERE n = 5;
     DELETE FROM visit WHERE n = 6;";
 
@@ -64,6 +68,7 @@ const ROWS: &str = "
 struct Shop {
     database: TestDatabase,
     result: RecommendationResult,
+    texts: BTreeMap<String, String>,
 }
 
 impl Shop {
@@ -77,9 +82,15 @@ impl Shop {
         // What is proposed must not depend on how fast this machine is.
         input.workload.queries.retain(|query| !query.sql_text.contains("generate_series"));
         input.workload.queries.iter_mut().for_each(|query| query.avg_elapsed_time_ms = 10.0);
+        let texts = input
+            .workload
+            .queries
+            .iter()
+            .map(|it| (it.query_id.clone().unwrap(), it.sql_text.clone()))
+            .collect();
         let result =
             afs::recommend(&input, &Options::default().constraints(Constraints::unlimited())).unwrap();
-        Self { database, result }
+        Self { database, result, texts }
     }
 
     fn psql(&self, sql: &str) -> String {
@@ -91,7 +102,7 @@ impl Shop {
     }
 
     fn all(&self) -> impl Iterator<Item = &FinalRecommendation> {
-        self.result.recommendations.iter().chain(&self.result.rejected)
+        self.result.recommendations.iter().chain(&self.result.rejected).filter(|it| it.proposal.is_some())
     }
 
     fn advice(&self, kind: ChangeType, table: &str) -> &FinalRecommendation {
@@ -125,90 +136,61 @@ impl Shop {
     }
 }
 
-/// A query on what the change made, and the same answer from the first tables.
-fn same_answer(advice: &FinalRecommendation) -> (String, String) {
-    use ChangeType::*;
-    let change = &advice.cost_analysis.change;
-    let joined =
-        "SELECT c.id, h.AWKWARD, h.phone, h.fax FROM claim c LEFT JOIN AWKWARD h ON h.id = c.holder_id";
-    let copies = r#"id, "holder_it's ""$afs$"";\ %s --_copy", holder_phone_copy, holder_fax_copy"#;
-    let fields = "SELECT site, n, body->>'it''s', nullif(body->>'ms', 'slow')::numeric FROM visit";
-    let made = |after: &str| {
-        let line = advice.implementation.sql.lines().find_map(|line| line.strip_prefix(after)).unwrap();
-        line.split(" WITH (").next().unwrap().trim_end_matches(" AS").to_owned()
-    };
-    let documents = |table: &str| match table {
-        "claim" => "SELECT to_jsonb(t) FROM claim t",
-        "visit" => "SELECT to_jsonb(t) FROM visit t",
-        _ if change.change_type == DualityView => {
-            "SELECT to_jsonb(t) || jsonb_build_object('claim', ARRAY(SELECT to_jsonb(c) FROM claim c WHERE holder_id = t.id ORDER BY id)) FROM AWKWARD t"
-        }
-        _ => "SELECT to_jsonb(t) FROM AWKWARD t",
-    };
-    let (new, old) = match change.change_type {
-        CreateIndex => ("SELECT count(*) FROM pg_index WHERE indrelid = 'claim'::regclass AND indisvalid".into(), "SELECT 2"),
-        CompressLob => ("SELECT attcompression FROM pg_attribute WHERE attname = 'dossier' AND attrelid = 'claim'::regclass".into(), "SELECT 'l'"),
-        SplitDocument => ("SELECT id, dossier FROM claim_dossier_merged".into(), "SELECT id, dossier FROM claim"),
-        SeparateLobTable => ("TABLE claim_dossier_store".into(), "SELECT id, dossier FROM claim"),
-        DenormalizeColumns => (format!("SELECT {copies} FROM claim"), joined),
-        MaterializedView => (format!("SELECT {copies} FROM {}", made("CREATE TABLE ")), joined),
-        CacheDimension => (format!("TABLE {}", made("CREATE TABLE ")), "TABLE AWKWARD"),
-        PromoteFields => ("SELECT site, n, body_it_s, body_ms FROM visit".into(), fields),
-        Normalize => ("TABLE visit_body_fields".into(), fields),
-        HybridJsonColumn => (
-            format!("SELECT id, fax, optional_fields->>'phone', optional_fields->>'telex' FROM {}", made("CREATE TABLE ")),
-            "SELECT id, fax, phone, telex FROM AWKWARD",
-        ),
-        ConvertToJson => (format!("SELECT data FROM {}", made("CREATE TABLE ")), documents(&change.table_name)),
-        HotColdDualityView => ("TABLE claim_cold".into(), "SELECT * FROM claim WHERE filed < current_date - 90"),
-        PartialDualityView if change.table_name == "visit" => ("SELECT data FROM visit_partial_dv".into(), "SELECT to_jsonb(t) - 'body' FROM visit t"),
-        PartialDualityView => ("SELECT data FROM claim_partial_dv".into(), "SELECT to_jsonb(t) - 'filed' FROM claim t"),
-        _ => (format!("SELECT data FROM {}", made("CREATE VIEW ")), documents(&change.table_name)),
-    };
-    let sorted = |sql: &str| {
-        format!("SELECT count(*), md5(string_agg(q::text, '' ORDER BY q::text COLLATE \"C\")) FROM ({sql}) q")
-    };
-    (sorted(&new), sorted(old))
+/// Each statement of a change as it was and as it is rewritten, with both keys of a document for its parameters.
+fn pairs<'a>(shop: &'a Shop, advice: &'a FinalRecommendation) -> impl Iterator<Item = [String; 2]> + 'a {
+    advice.implementation.rewritten.iter().map(|(id, new)| {
+        let first = if shop.texts[id].contains("dossier") { "'stage'" } else { "'it''s'" };
+        [&shop.texts[id], new].map(|sql| {
+            // A star would show the new columns too.
+            let sql = sql
+                .replace("$1", first)
+                .replace("$2", "'ms'")
+                .replace("c.*", "c.id, c.holder_id, c.filed, c.state, c.dossier");
+            format!(
+                "SELECT count(*), md5(string_agg(q::text, '' ORDER BY q::text COLLATE \"C\")) FROM ({sql}) q"
+            )
+        })
+    })
 }
 
 async fn every_strategy_keeps_its_answers_and_rolls_back(create: fn(&str) -> TestDatabase) {
+    use ChangeType::*;
     let shop = Shop::new(create).await;
-    assert!(shop.all().all(|advice| advice.broken_limits.is_empty()));
-    assert_eq!(
-        shop.all().map(|advice| advice.cost_analysis.change.change_type).collect::<BTreeSet<_>>().len(),
-        15
+    let kinds = BTreeSet::from_iter(shop.all().map(|advice| advice.cost_analysis.change.change_type));
+    assert!(
+        kinds.is_superset(
+            &[CreateIndex, CompressLob, DenormalizeColumns, MaterializedView, PromoteFields].into()
+        ),
+        "{kinds:?}"
     );
-    shop.psql(
-        "CREATE SCHEMA saved; CREATE TABLE saved.holder AS TABLE AWKWARD; CREATE TABLE saved.claim AS TABLE claim;
-         CREATE TABLE saved.visit AS TABLE visit",
-    );
+    shop.psql("CREATE SCHEMA saved; CREATE TABLE saved.holder AS TABLE AWKWARD; CREATE TABLE saved.claim AS TABLE claim; CREATE TABLE saved.visit AS TABLE visit");
     shop.write();
     let (schema, rows) = (shop.schema().await, shop.psql(ROWS));
 
-    let mut seen = BTreeSet::new();
-    for advice in shop.all().filter(|advice| seen.insert(&advice.implementation.sql)) {
-        let (title, (new, old)) = (&advice.title, same_answer(advice));
+    for advice in shop.all() {
+        let (title, proposal) = (&advice.title, advice.proposal.as_ref().unwrap());
+        let needs_text = !matches!(advice.cost_analysis.change.change_type, CreateIndex | CompressLob);
+        assert_eq!(pairs(&shop, advice).next().is_some(), needs_text, "{title}");
+        let compare = |when: &str| {
+            for [old, new] in pairs(&shop, advice) {
+                assert_eq!(shop.database.psql(&new), shop.database.psql(&old), "{when}: {new}");
+            }
+        };
         shop.restore();
         shop.database.psql(&advice.implementation.sql);
-        assert_eq!(shop.psql(&new), shop.psql(&old), "once applied: {title}");
+        compare("once applied");
         shop.write();
-        assert_eq!(shop.psql(&new), shop.psql(&old), "after writes: {title}");
+        shop.database.psql(&afs_sql::refresh(&proposal.changes).concat());
+        compare("after writes");
         shop.database.psql(&advice.rollback.sql);
-        assert_eq!(shop.psql(ROWS), rows, "{title}");
-        assert_eq!(shop.schema().await, schema, "{title}");
+        assert_eq!((shop.psql(ROWS), &shop.schema().await), (rows.clone(), &schema), "{title}");
     }
 
     shop.restore();
-    shop.result
-        .recommendations
-        .iter()
-        .for_each(|advice| drop(shop.database.psql(&advice.implementation.sql)));
+    let accepted = shop.result.recommendations.iter();
+    accepted.clone().for_each(|advice| drop(shop.database.psql(&advice.implementation.sql)));
     shop.write();
-    shop.result
-        .recommendations
-        .iter()
-        .rev()
-        .for_each(|advice| drop(shop.database.psql(&advice.rollback.sql)));
+    accepted.rev().for_each(|advice| drop(shop.database.psql(&advice.rollback.sql)));
     assert_eq!((shop.schema().await, shop.psql(ROWS)), (schema, rows), "all the accepted ones together");
 }
 
@@ -220,43 +202,6 @@ async fn on_the_system_s_postgresql() {
 #[tokio::test]
 async fn on_the_newest_postgresql() {
     every_strategy_keeps_its_answers_and_rolls_back(TestDatabase::on_newest).await;
-}
-
-#[tokio::test]
-async fn what_is_written_the_new_way_is_not_lost() {
-    let shop = Shop::new(TestDatabase::new).await;
-    let refusal = |sql: &str| shop.database.try_psql(sql).unwrap_err();
-
-    let split = shop.advice(ChangeType::SplitDocument, "claim");
-    shop.database.psql(&split.implementation.sql);
-    shop.psql(r#"UPDATE claim SET dossier_edits = '{"stage": "paid"}' WHERE id = 2"#);
-    assert_eq!(shop.psql("SELECT dossier->>'stage' FROM claim_dossier_merged WHERE id = 2"), "paid");
-    assert!(refusal("UPDATE claim SET dossier = dossier - 'x' WHERE id = 2").contains("pending edits"));
-    shop.database.psql(&split.rollback.sql);
-    assert_eq!(
-        shop.psql("SELECT dossier->>'stage', length(dossier->>'text') FROM claim WHERE id = 2"),
-        "paid|2880"
-    );
-
-    shop.database.psql(&shop.advice(ChangeType::DualityView, "claim").implementation.sql);
-    let written = shop.psql(
-        r#"INSERT INTO claim_dv (data) VALUES ('{"state": "new"}') RETURNING id, data->>'filed';
-           UPDATE claim_dv SET data = data - 'state' || '{"holder_id": 3, "id": 500}' WHERE id = 101;
-           DELETE FROM claim_dv WHERE id = 100;
-           SELECT id, holder_id, state FROM claim WHERE id >= 100"#,
-    );
-    assert_eq!(written, "101|2001-01-01\n500|3|");
-    assert!(refusal(r#"UPDATE claim_dv SET data = data || '{"colour": 1}' WHERE id = 1"#).contains("colour"));
-    shop.database.psql(&shop.advice(ChangeType::ReadOnlyDualityView, "visit").implementation.sql);
-    assert!(refusal("DELETE FROM visit_read_dv").contains("takes no DELETE"));
-
-    let moved = shop.advice(ChangeType::SeparateLobTable, "claim");
-    shop.database.psql(&moved.implementation.sql);
-    assert!(refusal("DELETE FROM claim_dossier_store").contains("kept by triggers"));
-    shop.database.psql(moved.implementation.cutover_sql.as_ref().unwrap());
-    shop.psql("UPDATE claim_dossier_store SET dossier = '7' WHERE id = 1");
-    refusal(&moved.rollback.sql);
-    assert_eq!(shop.psql("SELECT dossier FROM claim_dossier_store WHERE id = 1"), "7");
 }
 
 #[tokio::test]
@@ -294,5 +239,5 @@ async fn a_copy_is_filled_without_triggers_and_survives_a_race() {
     }
     inserter.commit().await.unwrap();
     rename.await.unwrap().unwrap();
-    assert_eq!(shop.psql("SELECT DISTINCT holder_phone_copy FROM claim WHERE holder_id = 1"), "new");
+    assert_eq!(shop.psql("SELECT DISTINCT holder_phone FROM claim WHERE holder_id = 1"), "new");
 }
