@@ -33,15 +33,16 @@ pub fn read_explain(json: &str) -> Result<Plan> {
         top.remove("Plan").ok_or_else(|| Error::input("a rule leaves the statement with nothing to do"))?;
     let top = to_value(top)?;
 
-    let mut plan = Plan::default();
-    plan.root = node(root, 1)?;
-    plan.planning_ms = top["Planning Time"].as_f64();
-    plan.execution_ms = top["Execution Time"].as_f64();
-    plan.jit = top["JIT"].is_object();
-    plan.jit_ms = top["JIT"]["Timing"]["Total"].as_f64();
-    plan.wal_bytes = read::<Fields>(root.get())?.get("WAL Bytes").and_then(|bytes| bytes.get().parse().ok());
-    plan.triggers = items(&top["Triggers"]).map(trigger).collect();
-    Ok(plan)
+    Ok(Plan {
+        root: node(root, 1)?,
+        planning_ms: top["Planning Time"].as_f64(),
+        execution_ms: top["Execution Time"].as_f64(),
+        jit: top["JIT"].is_object(),
+        jit_ms: top["JIT"]["Timing"]["Total"].as_f64(),
+        wal_bytes: read::<Fields>(root.get())?.get("WAL Bytes").and_then(|bytes| bytes.get().parse().ok()),
+        triggers: items(&top["Triggers"]).map(trigger).collect(),
+        deferred_ms: None,
+    })
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
@@ -49,13 +50,13 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn trigger(json: &Value) -> TriggerTime {
-    let mut trigger = TriggerTime::default();
-    trigger.name = json["Trigger Name"].as_str().unwrap_or_default().to_owned();
-    trigger.constraint = json["Constraint Name"].as_str().map(str::to_owned);
-    trigger.table = json["Relation"].as_str().map(str::to_owned);
-    trigger.ms = json["Time"].as_f64().unwrap_or_default();
-    trigger.calls = json["Calls"].as_u64().unwrap_or_default();
-    trigger
+    TriggerTime {
+        name: json["Trigger Name"].as_str().unwrap_or_default().to_owned(),
+        constraint: json["Constraint Name"].as_str().map(str::to_owned),
+        table: json["Relation"].as_str().map(str::to_owned),
+        ms: json["Time"].as_f64().unwrap_or_default(),
+        calls: json["Calls"].as_u64().unwrap_or_default(),
+    }
 }
 
 fn node(json: &RawValue, depth: usize) -> Result<PlanNode> {
@@ -77,57 +78,57 @@ fn step(json: &Value) -> PlanNode {
     let texts = |value| items(value).filter_map(Value::as_str).map(str::to_owned).collect::<Vec<_>>();
     let count = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_u64());
 
-    let mut node = PlanNode::default();
-    node.node_type = text(&["Node Type"]).unwrap_or_default();
-    node.relationship = text(&["Parent Relationship"]);
-    node.subplan = text(&["Subplan Name"]);
-    node.variant = text(&["Join Type", "Strategy", "Operation", "Scan Direction"]);
-    node.parallel = json["Parallel Aware"] == true;
-    node.table =
-        text(&["Relation Name"]).map(|name| TableName::new(text(&["Schema"]).unwrap_or_default(), name));
-    node.alias = text(&["Alias"]);
-    node.cte = text(&["CTE Name"]);
-    node.index = text(&["Index Name"]);
-    node.output = texts(&json["Output"]);
-    node.index_condition = text(&["Index Cond", "Recheck Cond", "TID Cond"]);
-    node.join_condition = text(&["Hash Cond", "Merge Cond"]);
-    node.join_filter = text(&["Join Filter"]);
-    node.filter = text(&["Filter", "One-Time Filter"]);
-    node.sort_keys = texts(&json["Sort Key"]);
-    node.sort_keys.extend(text(&["Order By"]));
-    node.group_keys = texts(&json["Group Key"]);
-    node.total_cost = json["Total Cost"].as_f64().unwrap_or_default();
-    node.estimated_rows = json["Plan Rows"].as_f64().unwrap_or_default();
-    node.width = count(&["Plan Width"]).unwrap_or_default();
-    node.actual_rows = json["Actual Rows"].as_f64();
-    node.loops = json["Actual Loops"].as_f64();
-    node.actual_ms = json["Actual Total Time"].as_f64();
-    node.heap_fetches = json["Heap Fetches"].as_u64();
-    node.rows_removed =
-        ["Rows Removed by Filter", "Rows Removed by Join Filter", "Rows Removed by Index Recheck"]
-            .iter()
-            .filter_map(|key| json[key].as_f64())
-            .reduce(|sum, rows| sum + rows);
-
     // In a parallel plan, each process sorts and spills for itself.
     let processes = || std::iter::once(json).chain(items(&json["Workers"]));
     let sort_space = |kind: &str| {
         let sorts = processes().filter(|process| process["Sort Space Type"] == kind);
         sorts.filter_map(|process| process["Sort Space Used"].as_u64()).max()
     };
-    node.sort_method = processes().find_map(|process| process["Sort Method"].as_str()).map(str::to_owned);
-    node.spilled_kb = sort_space("Disk").or(count(&["Disk Usage"])).filter(|kb| *kb > 0);
-    node.memory_kb = sort_space("Memory").or(count(&["Peak Memory Usage"]));
-    node.batches = count(&["Hash Batches", "HashAgg Batches"]);
-    node.workers = count(&["Workers Planned"]);
-    node.buffers = count(&["Shared Hit Blocks"]).map(|hit| {
-        let mut buffers = Buffers::default();
-        buffers.shared_hit = hit;
-        buffers.shared_read = count(&["Shared Read Blocks"]).unwrap_or_default();
-        buffers.temp_written = count(&["Temp Written Blocks"]).unwrap_or_default();
-        buffers
-    });
-    node
+    PlanNode {
+        node_type: text(&["Node Type"]).unwrap_or_default(),
+        relationship: text(&["Parent Relationship"]),
+        subplan: text(&["Subplan Name"]),
+        variant: text(&["Join Type", "Strategy", "Operation", "Scan Direction"]),
+        parallel: json["Parallel Aware"] == true,
+        table: text(&["Relation Name"])
+            .map(|name| TableName::new(text(&["Schema"]).unwrap_or_default(), name)),
+        alias: text(&["Alias"]),
+        cte: text(&["CTE Name"]),
+        index: text(&["Index Name"]),
+        output: texts(&json["Output"]),
+        index_condition: text(&["Index Cond", "Recheck Cond", "TID Cond"]),
+        join_condition: text(&["Hash Cond", "Merge Cond"]),
+        join_filter: text(&["Join Filter"]),
+        filter: text(&["Filter", "One-Time Filter"]),
+        sort_keys: texts(&json["Sort Key"]).into_iter().chain(text(&["Order By"])).collect(),
+        group_keys: texts(&json["Group Key"]),
+        total_cost: json["Total Cost"].as_f64().unwrap_or_default(),
+        estimated_rows: json["Plan Rows"].as_f64().unwrap_or_default(),
+        width: count(&["Plan Width"]).unwrap_or_default(),
+        actual_rows: json["Actual Rows"].as_f64(),
+        loops: json["Actual Loops"].as_f64(),
+        actual_ms: json["Actual Total Time"].as_f64(),
+        heap_fetches: json["Heap Fetches"].as_u64(),
+        rows_removed: [
+            "Rows Removed by Filter",
+            "Rows Removed by Join Filter",
+            "Rows Removed by Index Recheck",
+        ]
+        .iter()
+        .filter_map(|key| json[key].as_f64())
+        .reduce(|sum, rows| sum + rows),
+        sort_method: processes().find_map(|process| process["Sort Method"].as_str()).map(str::to_owned),
+        spilled_kb: sort_space("Disk").or(count(&["Disk Usage"])).filter(|kb| *kb > 0),
+        memory_kb: sort_space("Memory").or(count(&["Peak Memory Usage"])),
+        batches: count(&["Hash Batches", "HashAgg Batches"]),
+        workers: count(&["Workers Planned"]),
+        buffers: count(&["Shared Hit Blocks"]).map(|hit| Buffers {
+            shared_hit: hit,
+            shared_read: count(&["Shared Read Blocks"]).unwrap_or_default(),
+            temp_written: count(&["Temp Written Blocks"]).unwrap_or_default(),
+        }),
+        children: Vec::new(),
+    }
 }
 
 #[cfg(test)]

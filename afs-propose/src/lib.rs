@@ -5,6 +5,7 @@
 mod definition;
 mod heavy;
 mod index;
+pub mod layout;
 mod maintenance;
 mod reading;
 mod rewrite;
@@ -18,11 +19,11 @@ use afs_core::{Kind, Proposer};
 pub use heavy::{Copies, Promotion, heavy_hint, stored_result};
 pub use index::covered::{cover_of, covered_indexes};
 pub use index::drops::{Hold, choose_drops};
-pub use index::lookups::{Lookups, likeliest_index, serves};
+pub use index::index_exists;
+pub use index::lookups::{MissingIndex, likeliest_index, serves};
 pub use index::shared::{SharedIndex, columns_read, shared_indexes};
-pub use index::{btree_bytes, index_exists};
 #[doc(hidden)]
-pub use reading::Steps;
+pub use reading::{Steps, timing};
 pub use rewrite::RewriteProposer;
 pub use statistics::doubted_columns;
 pub use varying::holds_varying_value;

@@ -1,6 +1,7 @@
 //! The input's tables as the binder, the proposers and the gate know them.
 
 use afs_core::{Column, ForeignKey, Table, TableKind, TableName, TypeCategory, UniqueKey};
+use afs_propose::layout::PAGE_BYTES;
 use afs_sql::binder::swap_case;
 use afs_sql::binder::types::Type;
 
@@ -11,6 +12,8 @@ pub(crate) fn table(info: &TableInfo<'_>, tables: &Tables<'_>) -> Table {
     let mut table = Table::default();
     (table.name, table.row_security) = (info.name.clone(), info.input.row_security);
     table.kind = if info.input.partitioned { TableKind::Partitioned } else { TableKind::Table };
+    let bytes = info.input.pages.map_or(info.rows * info.row_bytes, |pages| pages * PAGE_BYTES);
+    (table.rows, table.bytes) = (Some(info.rows), Some(bytes as u64));
     for source in &info.columns {
         let (mut column, data_type) = (Column::default(), &source.input.data_type);
         column.name = swap_case(&source.name, tables.engine);

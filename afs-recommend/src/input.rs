@@ -3,6 +3,7 @@
 use std::fmt;
 
 use afs_core::{Engine, Error, Result};
+pub use afs_propose::MissingIndex;
 use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -277,28 +278,6 @@ pub struct Query {
     /// Other texts with the same answer.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<Rewrite>,
-}
-
-/// An index that a statement lacks, with how it would be used.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct MissingIndex {
-    /// The index.
-    pub index: afs_core::Index,
-    /// Its estimated size.
-    pub bytes: u64,
-    /// The fraction of the statement's time that goes on the steps which it replaces.
-    #[serde(deserialize_with = "number::fraction")]
-    pub time_share: f64,
-    /// How often one execution searches it.
-    #[serde(deserialize_with = "number::amount")]
-    pub searches: f64,
-    /// The rows that one execution finds through it.
-    #[serde(deserialize_with = "number::amount")]
-    pub rows: f64,
-    /// The same for the index that it goes through today, where it uses one.
-    #[serde(default, deserialize_with = "number::optional_amount")]
-    pub rows_today: Option<f64>,
 }
 
 /// Another text for a statement, with the same parameters.

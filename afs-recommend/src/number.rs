@@ -65,10 +65,6 @@ pub(crate) fn amount<'de, D: Deserializer<'de>>(json: D) -> Result<f64, D::Error
     AMOUNT.required(json)
 }
 
-pub(crate) fn fraction<'de, D: Deserializer<'de>>(json: D) -> Result<f64, D::Error> {
-    FRACTION.required(json)
-}
-
 pub(crate) fn optional_count<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u64>, D::Error> {
     Ok(json.deserialize_any(COUNT)?.map(|value| value as u64))
 }

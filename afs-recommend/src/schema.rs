@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use afs_core::{self as core, Catalog, Engine, Error, Result, Shared, TableName};
-use afs_sql::binder::swap_case;
+use afs_core::{Catalog, Engine, Error, Result, TableName};
 
 use crate::input::{Column, Input, Table};
 use crate::number::total;
@@ -186,19 +185,10 @@ impl<'a> Tables<'a> {
         self.place(schema, name).filter(|at| *at < self.list.len())
     }
 
-    /// The table or view that the binder means by a name.
-    pub(crate) fn relation(&self, name: &TableName) -> Option<&Shared<core::Table>> {
-        let [schema, name] = [&name.schema, &name.name].map(|part| swap_case(part, self.engine));
-        Some(&self.catalog.tables[self.place(Some(&*schema).filter(|it| !it.is_empty()), &name)?])
-    }
-
-    /// The table that a plan names, with or without its schema.
-    pub(crate) fn planned(&self, name: &TableName) -> Option<&TableInfo<'a>> {
-        Some(&self.list[self.find(Some(&*name.schema).filter(|it| !it.is_empty()), &name.name)?])
-    }
-
-    pub(crate) fn id_of(&self, table: &core::Table) -> Option<TableId> {
-        self.by_full_name.get(&table.name).copied()
+    /// The same for a name whose schema is empty where none is written.
+    pub(crate) fn relation(&self, name: &TableName) -> Option<usize> {
+        let exact = self.by_full_name.get(name).copied();
+        exact.or_else(|| self.place(Some(&*name.schema).filter(|it| !it.is_empty()), &name.name))
     }
 
     /// Whether a bare name needs a schema or a search path to pick one table.
@@ -353,10 +343,6 @@ impl<'a> TableInfo<'a> {
     /// The same as the engine stores them.
     pub(crate) fn stored(&self, columns: &[ColumnId]) -> Vec<String> {
         columns.iter().map(|id| self.columns[*id].name.clone()).collect()
-    }
-
-    pub(crate) fn pages(&self) -> f64 {
-        self.input.pages.unwrap_or(self.rows * self.row_bytes / crate::cost::PAGE_BYTES)
     }
 
     /// Whether a declared key is among these columns.

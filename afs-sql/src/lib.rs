@@ -40,6 +40,8 @@ mod text;
 mod totality;
 pub mod tree;
 mod trigger;
+#[doc(hidden)]
+pub mod usage;
 mod variables;
 pub mod walk;
 mod writes;

@@ -19,6 +19,7 @@ pub(crate) fn run(criterion: &mut Criterion) {
         }
     });
     at_two_sizes(criterion, "recommend/pipeline", 1000, input, |json| pipeline(json));
+    at_two_sizes(criterion, "recommend/postgresql", 1000, for_postgresql, |json| pipeline(json));
     let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     at_two_sizes(criterion, "recommend/one_thread", 1000, input, |json| {
         one_thread.install(|| pipeline(json))
@@ -93,6 +94,23 @@ fn input(statements: usize) -> String {
     let queries = (0..tables * QUERIES_PER_TABLE).map(query).collect::<Vec<_>>().join(",");
     let tables = (0..tables).map(table).collect::<Vec<_>>().join(",");
     format!(r#"{{"schema": {{"tables": [{tables}]}}, "workload": {{"queries": [{queries}]}}}}"#)
+}
+
+/// The same with foreign keys, so that each change is drafted, gated and has its statements rewritten.
+fn for_postgresql(statements: usize) -> String {
+    let key = r#""foreign_keys":[{"columns":["HUB_ID"],"referenced_table":"T0","referenced_columns":["ID"]}],"columns":[{"#;
+    let words = [
+        ("\"columns\":[{", key),
+        ("NUMBER", "bigint"),
+        ("VARCHAR2", "varchar(40)"),
+        ("CLOB", "jsonb"),
+        ("SYSDATE", "now()"),
+        (" :", " $"),
+        ("(:", "($"),
+        ("JSON_MERGEPATCH(doc,", "(doc ||"),
+        ("JSON_VALUE(doc, '$.", "(doc ->> '"),
+    ];
+    words.iter().fold(input(statements), |text, (from, to)| text.replace(from, to))
 }
 
 fn texts(statements: usize) -> Vec<String> {

@@ -216,7 +216,7 @@ impl<'a> Trials<'a> {
         idle.statement = match is_write {
             true => Statement::new("SELECT", StatementKind::Select),
             false => {
-                idle.statement.with_sql(&format!("SELECT * FROM ({}\n) idle LIMIT 0", idle.statement.sql))
+                idle.statement.with_sql(format!("SELECT * FROM ({}\n) idle LIMIT 0", idle.statement.sql))
             }
         };
         let samples = or_nothing(Arm::new(session, idle).sample(OVERHEAD).await)?;

@@ -3,6 +3,7 @@
 use afs_core::{Catalog, Index, IndexKey, Table, TypeCategory, Volatility, quote_ident};
 use afs_sql::printed::{self, Term};
 
+use crate::layout::{PAGE_BYTES, btree_bytes};
 use crate::reading::Access;
 
 /// The catalog calls these stable for the sake of one overload; the usual ones are immutable.
@@ -94,16 +95,6 @@ pub(super) fn covers(existing: &Index, wanted: &Index, unordered: usize) -> bool
         && existing.predicate.as_deref().map(text) == wanted.predicate.as_deref().map(text)
 }
 
-const PAGE: f64 = 8192.0;
-
-/// The size of a new B-tree over so many rows, with so many different keys of this length.
-pub fn btree_bytes(rows: f64, values: f64, key_bytes: f64) -> f64 {
-    // A header and a line pointer.
-    let entry = (key_bytes / 8.0).ceil() * 8.0 + 12.0;
-    // Equal keys are stored once, with six bytes for each row and then padding. A tenth of each page is left free.
-    (values * (entry + 3.0) + rows * 6.0).min(rows * entry) / 0.9 + 2.0 * PAGE
-}
-
 /// A rough size, for an index over this share of a table's rows.
 pub(super) fn estimated_bytes(index: &Index, table: &Table, rows: f64) -> u64 {
     let width = |name: &str| {
@@ -120,11 +111,11 @@ pub(super) fn estimated_bytes(index: &Index, table: &Table, rows: f64) -> u64 {
     let distinct = |key: &IndexKey| table.column(key.column.as_ref()?)?.statistics.as_ref()?.distinct;
     let values = index.keys.iter().map(|key| distinct(key).unwrap_or(rows)).product::<f64>().min(rows);
     let bytes = match index.method.as_str() {
-        "brin" => table.bytes.unwrap_or(0) as f64 / PAGE,
+        "brin" => table.bytes.unwrap_or(0) as f64 / PAGE_BYTES,
         "gin" => rows * entry,
         "hash" => rows * 32.0,
         "btree" if index.include.is_empty() => return btree_bytes(rows, values, entry) as u64,
         _ => return btree_bytes(rows, rows, entry) as u64,
     };
-    (bytes + 2.0 * PAGE) as u64
+    (bytes + 2.0 * PAGE_BYTES) as u64
 }

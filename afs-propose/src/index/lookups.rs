@@ -1,31 +1,39 @@
 //! The one index that a plan most plainly lacks, for callers that estimate and do not build.
 
-use afs_core::{Draft, Evidence, Index, Operator};
+use afs_core::{Change, Evidence, Index, Operator};
+use afs_sql::index_limits::new_failure;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use afs_sql::printed;
 
 use super::{draft, keys, ranked};
+use crate::holds_varying_value;
 use crate::reading::{Access, Reading};
 
 /// An index that is likely to save less of a statement's time is left to a trial.
 const LEAST_WORTH: f64 = 0.5;
 
-/// How a statement would find its rows with a new B-tree.
-pub struct Lookups {
-    /// What builds the index, with a guess at its size.
-    pub draft: Draft,
-    /// The share of the statement's time that goes on the steps which it replaces.
-    pub share: f64,
+/// An index that a statement lacks, with how it would be used.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MissingIndex {
+    /// The index.
+    pub index: Index,
+    /// Its estimated size.
+    pub bytes: u64,
+    /// The fraction of the statement's time that goes on the steps which it replaces.
+    pub time_share: f64,
     /// How often one call searches it.
-    pub searches: f64,
+    pub searches: u32,
     /// The rows that one call finds through it.
-    pub rows: f64,
+    pub rows: u32,
     /// The same for the index that it goes through today, where it uses one.
-    pub rows_today: Option<f64>,
+    pub rows_today: Option<u32>,
 }
 
 /// The likeliest plain index for a statement, if one is likely to save most of its time. Its calls read `pages`.
-pub fn likeliest_index(evidence: &Evidence, pages: Option<f64>) -> Option<Lookups> {
+pub fn likeliest_index(evidence: &Evidence, pages: Option<f64>) -> Option<MissingIndex> {
     let candidates = ranked(evidence, &evidence.plan, &[]);
     let best = candidates.iter().find(|it| {
         matches!(&it.indexes[..], [only] if only.index.method == "btree")
@@ -57,12 +65,19 @@ pub fn likeliest_index(evidence: &Evidence, pages: Option<f64>) -> Option<Lookup
     let joined = if best.stops_early { reading.accesses.len() as f64 } else { 1.0 };
     // Workers are not started for a few rows.
     let workers = above(&[Operator::Gather, Operator::GatherMerge]).map_or(0.0, |at| steps.own_share(at));
-    Some(Lookups {
-        draft: draft(best, &evidence.catalog, None),
-        share: (best.share + workers).min(1.0),
-        searches,
-        rows_today: (!is_scanned(access)).then_some(today),
-        rows: searches * found.min(wanted).max(1.0) * joined,
+    let draft = draft(best, &evidence.catalog, None);
+    let changes = afs_sql::gate(&draft, &evidence.statement, &evidence.catalog).ok()?.changes;
+    let Change::Index(index) = changes.first().filter(|it| holds_varying_value(it, evidence).is_none())?
+    else {
+        return None;
+    };
+    new_failure(&changes, &evidence.catalog).is_none().then(|| MissingIndex {
+        index: index.clone(),
+        bytes: draft.estimated_bytes.unwrap_or(0),
+        time_share: (best.share + workers).min(1.0),
+        searches: searches.ceil() as u32,
+        rows: (searches * found.min(wanted).max(1.0) * joined).ceil() as u32,
+        rows_today: (!is_scanned(access)).then_some(today.ceil() as u32),
     })
 }
 

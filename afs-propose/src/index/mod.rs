@@ -19,7 +19,6 @@ use afs_core::{
 };
 
 use self::design::Designer;
-pub use self::keys::btree_bytes;
 pub(crate) use self::keys::is_immutable;
 use crate::reading::{Access, Reading};
 use crate::rounds::{self, is_settled};

@@ -4,6 +4,8 @@ mod demands;
 mod filter;
 mod scans;
 mod steps;
+#[allow(missing_docs)]
+pub mod timing;
 
 use afs_core::{Catalog, Column, Operator, Plan, PlanNode, Table};
 use afs_sql::printed::{self, ColumnRef, Term};

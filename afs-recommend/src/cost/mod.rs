@@ -7,7 +7,6 @@ mod maintenance;
 mod pages;
 mod performance;
 mod planned;
-mod steps;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -16,7 +15,6 @@ pub use compute::ComputeCost;
 pub use experience::Experience;
 pub(crate) use fractions::object_read_saving;
 pub use maintenance::{MaintenanceBurden, RollbackComplexity};
-pub(crate) use pages::PAGE_BYTES;
 pub use performance::{ImpactType, PerformanceImpact, QueryImpact};
 pub use planned::REFRESHES_A_DAY;
 pub(crate) use planned::best_rewrite;

@@ -1,7 +1,9 @@
 //! What a change takes in PostgreSQL's pages.
 
 use afs_core::Operator;
-use afs_propose::btree_bytes;
+use afs_propose::layout::{
+    ALIGNMENT, HEADER_BYTES, PAGE_BYTES, TOAST_POINTER_BYTES, btree_bytes, padded, row_bytes,
+};
 
 use crate::advisor::Advisor;
 use crate::change::{Change, ChangeType};
@@ -11,13 +13,6 @@ use crate::schema::{ColumnInfo, TableInfo};
 use crate::types::Family;
 use crate::workload::Statement;
 
-pub(crate) const PAGE_BYTES: f64 = 8192.0;
-/// A page's header and a row's are both this long.
-const HEADER_BYTES: f64 = 24.0;
-const LINE_POINTER_BYTES: f64 = 4.0;
-const TOAST_POINTER_BYTES: f64 = 18.0;
-/// Rows are padded to this.
-const ALIGNMENT: f64 = 8.0;
 /// A field of a size that is not known.
 const FIELD_BYTES: f64 = 12.0;
 /// A count, a sum or a mean.
@@ -85,24 +80,6 @@ fn append(length: f64, column: &ColumnInfo<'_>) -> f64 {
         _ if is_apart(column) => length + TOAST_POINTER_BYTES,
         _ => length + column.bytes,
     }
-}
-
-fn padded(length: f64, to: f64) -> f64 {
-    (length / to).ceil() * to
-}
-
-/// A row's mean share of its page. Padding, and the room that is left in a page, even out only as lengths vary.
-fn row_bytes(length: f64, deviation: f64) -> f64 {
-    /// Evenly spread, with a deviation of 1.
-    fn mean(value: impl Fn(f64) -> f64) -> f64 {
-        total((-20..=20).map(|step| value(f64::from(step) / 12.0))) / 41.0
-    }
-    let row = mean(|by| padded((length + by * deviation).round(), ALIGNMENT)) + LINE_POINTER_BYTES;
-    let within_page = deviation / (PAGE_BYTES / row).sqrt().max(1.0);
-    mean(|by| {
-        PAGE_BYTES
-            / ((PAGE_BYTES - HEADER_BYTES) / (row + by * within_page).max(HEADER_BYTES)).floor().max(1.0)
-    })
 }
 
 fn index(table: &TableInfo<'_>, columns: &[usize]) -> f64 {

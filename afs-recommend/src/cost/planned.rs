@@ -3,13 +3,14 @@
 use afs_core::Operator;
 
 use super::pages;
-use super::steps::{COMPARISON, FETCHED_ROW, INDEX_SEARCH, PAGE, RETURNED_ROW, SCANNED_ROW, Timed};
 use crate::advisor::Advisor;
 use crate::change::{Change, ChangeType};
 use crate::input::Rewrite;
 use crate::schema::ColumnInfo;
 use crate::types::Family;
 use crate::workload::{Statement, TableUse, plan};
+use afs_propose::layout::PAGE_BYTES;
+use afs_propose::timing::{COMPARISON, FETCHED_ROW, INDEX_SEARCH, PAGE, RETURNED_ROW, SCANNED_ROW, Timed};
 
 // Microseconds.
 /// Starting and ending a statement.
@@ -61,14 +62,14 @@ pub(super) fn after_ms(advisor: &Advisor<'_>, change: &Change, statement: &State
         return Some(ms * (rest + raw * LZ4_BYTE) / (rest + raw * PGLZ_BYTE));
     }
     let timed =
-        Some(Timed::new(statement.plan.as_ref()?, tables)).filter(|it| it.fits(statement.query.avg_pages))?;
+        Some(timed(statement.plan.as_ref()?, advisor)).filter(|it| it.fits(statement.query.avg_pages))?;
     let (steps, whole, own) = (&timed.steps, timed.with_inputs(0), change.statement(advisor));
     let is_own = own.is_some_and(|own| std::ptr::eq(own, statement));
     let scans: Vec<_> = timed.scans_of(&table.name.name).collect();
     let is_scanned = |at: &usize| steps.is(*at, Operator::SeqScan);
     let scanning = |at: &usize| timed.runs(*at) / steps.processes(*at);
     let wider = scans.iter().filter(|at| is_scanned(at)).map(scanning).sum::<f64>()
-        * (pages::growth(advisor, change) / pages::PAGE_BYTES * PAGE);
+        * (pages::growth(advisor, change) / PAGE_BYTES * PAGE);
     match change.kind {
         ChangeType::CreateIndex => {
             let index = &own?.query.missing_index.as_ref()?.index;
@@ -76,13 +77,13 @@ pub(super) fn after_ms(advisor: &Advisor<'_>, change: &Change, statement: &State
                 statement.query.missing_index.as_ref().filter(|it| afs_propose::serves(index, &it.index))?;
             // The plan is for an average value, and the recorded rows are for those that are really sent.
             let recorded = statement.query.avg_rows.filter(|_| !statement.aggregates && !statement.writes);
-            let rows = missing.rows * recorded.map_or(1.0, |rows| rows.max(1.0) / steps.rows(0).max(1.0));
-            let lookups = CALL + missing.searches * INDEX_SEARCH + rows * FETCHED_ROW;
+            let (found, share) = (f64::from(missing.rows), missing.time_share.clamp(0.0, 1.0));
+            let rows = found * recorded.map_or(1.0, |rows| rows.max(1.0) / steps.rows(0).max(1.0));
+            let lookups = CALL + f64::from(missing.searches) * INDEX_SEARCH + rows * FETCHED_ROW;
             // With an index in use already, the gain is in the share of today's rows that is spared.
-            let today = missing.rows_today.map(|rows| rows.max(1.0));
-            let left_ms = today.map_or(0.0, |today| ms * missing.rows / today).max(lookups / 1000.0);
-            (today.is_none() || ms >= WORTH_A_SECOND_INDEX_MS)
-                .then(|| ms * (1.0 - missing.time_share) + left_ms)
+            let today = missing.rows_today.map(|rows| f64::from(rows.max(1)));
+            let left_ms = today.map_or(0.0, |today| ms * found / today).max(lookups / 1000.0);
+            (today.is_none() || ms >= WORTH_A_SECOND_INDEX_MS).then_some(ms * (1.0 - share) + left_ms)
         }
         ChangeType::RewriteQuery => Some(ms * best_rewrite(advisor, statement).filter(|_| is_own)?.1 / whole),
         ChangeType::DenormalizeColumns => {
@@ -116,13 +117,16 @@ pub(super) fn after_ms(advisor: &Advisor<'_>, change: &Change, statement: &State
     }
 }
 
+fn timed<'a>(plan: &'a afs_core::Plan, advisor: &'a Advisor<'_>) -> Timed<'a> {
+    Timed::new(plan, |name| Some(&*advisor.tables.catalog.tables[advisor.tables.relation(name)?]))
+}
+
 /// The rewrite whose plan is quickest, with its microseconds.
 pub(crate) fn best_rewrite<'a>(
     advisor: &Advisor<'_>,
     statement: &Statement<'a>,
 ) -> Option<(&'a Rewrite, f64)> {
-    let time =
-        |it: &'a Rewrite| Some((it, Timed::new(&plan::read(&it.plan)?, &advisor.tables).with_inputs(0)));
+    let time = |it: &'a Rewrite| Some((it, timed(&plan::read(&it.plan)?, advisor).with_inputs(0)));
     statement.query.rewrites.iter().filter_map(time).min_by(|a, b| a.1.total_cmp(&b.1))
 }
 

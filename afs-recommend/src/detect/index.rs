@@ -51,7 +51,7 @@ pub(super) fn detect(advisor: &Advisor<'_>, id: TableId) -> Vec<DetectedPattern>
             pattern_id: format!("MISSING_INDEX_{}_{}", table.label, Vec::from_iter(words).join("_")),
             pattern_type: PatternType::MissingIndex,
             severity: Level::high_if(ms > advisor.options.thresholds.join_high_benefit_ms_per_day),
-            confidence: index.map_or(0.5, |it| it.time_share),
+            confidence: index.map_or(0.5, |it| it.time_share.clamp(0.0, 1.0)),
             affected_objects: vec![table.label.clone()],
             description: format!(
                 "Statements that take {} a day lack an index on {} {definition}",

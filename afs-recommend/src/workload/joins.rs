@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::reader::Reading;
+use afs_sql::usage::Usage;
+
 use super::{JoinKey, JoinUse, TableUse, plan, sort_unique};
 use crate::input::Query;
 use crate::schema::{ColumnId, TableId, Tables};
@@ -10,7 +11,7 @@ use crate::schema::{ColumnId, TableId, Tables};
 type Pairs = Vec<(ColumnId, ColumnId)>;
 
 pub(super) fn resolve(
-    reading: &Reading,
+    reading: &Usage,
     query: &Query,
     plan: Option<&afs_core::Plan>,
     unknown_tables: usize,

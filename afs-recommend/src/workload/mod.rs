@@ -1,17 +1,16 @@
 //! What each statement does to each table, scaled to a day.
 
-mod documents;
 mod joins;
 pub(crate) mod plan;
-mod reader;
 
 use std::collections::BTreeMap;
 
-use afs_core::Plan;
+use afs_core::{Plan, TableName};
+use afs_sql::usage::{self, Usage};
+pub(crate) use afs_sql::usage::{AGGREGATES, ColumnWrite, TableUse, sort_unique};
 use rayon::prelude::*;
-pub(crate) use reader::AGGREGATES;
 
-use crate::input::{Field, Query};
+use crate::input::Query;
 use crate::number::total;
 use crate::options::Thresholds;
 use crate::report::{Skipped, SkippedKind};
@@ -41,38 +40,6 @@ pub(crate) struct Statement<'a> {
     /// One entry for each table, in the order of their ids.
     pub(crate) uses: Vec<TableUse>,
     pub(crate) joins: Vec<JoinUse>,
-}
-
-/// What a statement does to one table. Lists of columns are sorted once it has been read.
-#[derive(Debug, Default, Clone)]
-pub(crate) struct TableUse {
-    pub(crate) table: TableId,
-    /// The columns that it reads anywhere.
-    pub(crate) read: Vec<ColumnId>,
-    /// The columns that it returns as they are.
-    pub(crate) returned: Vec<ColumnId>,
-    /// The columns that it compares for equality with a given value.
-    pub(crate) looked_up: Vec<ColumnId>,
-    /// The columns that it treats as JSON.
-    pub(crate) as_json: Vec<ColumnId>,
-    /// The fields that it takes from documents. A path is empty where a parameter hides it.
-    pub(crate) fields: Vec<(ColumnId, Field)>,
-    /// How many of those its conditions test.
-    pub(crate) field_tests: usize,
-    pub(crate) updated: Vec<ColumnWrite>,
-    pub(crate) inserts: bool,
-    pub(crate) deletes: bool,
-    /// Whether it returns every column, by a star or by name.
-    pub(crate) whole_row: bool,
-    /// Whether it picks rows of this table and returns their children with them.
-    pub(crate) with_children: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ColumnWrite {
-    pub(crate) column: ColumnId,
-    /// How many places in the old value it edits; none when it replaces the value.
-    pub(crate) edits: usize,
 }
 
 /// An equality join, the same whichever way round it was written.
@@ -125,24 +92,6 @@ impl Statement<'_> {
     pub(crate) fn is_analytical(&self, thresholds: &Thresholds) -> bool {
         !self.is_transactional(thresholds)
             && (self.aggregates || self.join_count > 2 || self.ms() > thresholds.analytics_min_ms)
-    }
-}
-
-impl TableUse {
-    pub(crate) fn updates(&self) -> bool {
-        !self.updated.is_empty()
-    }
-
-    pub(crate) fn write_of(&self, column: ColumnId) -> Option<ColumnWrite> {
-        self.updated.iter().find(|write| write.column == column).copied()
-    }
-
-    pub(crate) fn updates_any(&self, columns: &[ColumnId]) -> bool {
-        self.updated.iter().any(|write| columns.contains(&write.column))
-    }
-
-    pub(crate) fn changes_rows(&self) -> bool {
-        self.inserts || self.deletes || self.updates()
     }
 }
 
@@ -269,13 +218,17 @@ fn read_one<'a>(
     faults: &mut Vec<Skipped>,
 ) -> Option<Statement<'a>> {
     let mut skip = |kind, reason: String| faults.push(Skipped::new(kind, &query_id(query, position), reason));
-    let reading =
-        if query.executions == 0 { Err(NEVER_RUN.to_owned()) } else { reader::read(&query.sql_text, tables) };
+    let reading = if query.executions == 0 {
+        Err(NEVER_RUN.to_owned())
+    } else {
+        usage::read(&query.sql_text, &tables.catalog, &|name| tables.relation(name))
+            .map_err(|error| error.message().to_owned())
+    };
     let mut reading = reading.map_err(|reason| skip(SkippedKind::Query, reason)).ok()?;
 
     let joined = query.joins.iter().flat_map(|join| [&join.left_table, &join.right_table]);
     for name in query.tables.iter().chain(joined) {
-        reading.add_listed_table(name, tables);
+        add_listed_table(&mut reading, name, tables);
     }
     let mut unknown = std::mem::take(&mut reading.unknown);
     unknown.sort_by_cached_key(|name| name.to_lowercase());
@@ -305,7 +258,7 @@ fn read_one<'a>(
     let plan = query.plan.as_ref().and_then(plan::read);
     let mut joins = joins::resolve(&reading, query, plan.as_ref(), unknown.len(), tables);
     joins.retain(|join| usable(join.key.fact) && usable(join.key.dimension));
-    let mut uses = merge(reading.occurrences, tables);
+    let mut uses = usage::merge(reading.occurrences, &tables.catalog);
     uses.retain(|used| usable(used.table));
     for join in joins.iter().filter(|join| join.fetches_children) {
         if let Ok(parent) = uses.binary_search_by_key(&join.key.dimension, |used| used.table) {
@@ -329,38 +282,17 @@ fn read_one<'a>(
     })
 }
 
-/// Makes one use of each table, however often the statement names it.
-fn merge(mut occurrences: Vec<TableUse>, tables: &Tables<'_>) -> Vec<TableUse> {
-    occurrences.sort_by_key(|used| used.table);
-    occurrences.dedup_by(|again, first| {
-        let same = again.table == first.table;
-        if same {
-            first.read.append(&mut again.read);
-            first.returned.append(&mut again.returned);
-            first.looked_up.append(&mut again.looked_up);
-            first.as_json.append(&mut again.as_json);
-            first.fields.append(&mut again.fields);
-            first.updated.append(&mut again.updated);
-            first.field_tests += again.field_tests;
-            first.inserts |= again.inserts;
-            first.deletes |= again.deletes;
-        }
-        same
-    });
-    for used in &mut occurrences {
-        for columns in [&mut used.read, &mut used.returned, &mut used.looked_up, &mut used.as_json] {
-            sort_unique(columns);
-        }
-        used.updated.sort_by_key(|write| write.column);
-        used.updated.dedup_by_key(|write| write.column);
-        used.whole_row = used.returned.len() == tables.list[used.table].columns.len();
+/// Adds a table that the input lists for the statement, such as one behind a view.
+fn add_listed_table(reading: &mut Usage, name: &str, tables: &Tables<'_>) {
+    let mut mentioned = reading.occurrences.iter().map(|used| &tables.list[used.table].input.name);
+    let mut own = reading.ctes.iter().map(String::as_str).chain(["dual"]);
+    if own.any(|own| own.eq_ignore_ascii_case(name)) || mentioned.any(|known| known == name) {
+        return;
     }
-    occurrences.shrink_to_fit();
-    occurrences
-}
-
-pub(crate) fn sort_unique<T: Ord>(items: &mut Vec<T>) {
-    items.sort_unstable();
-    items.dedup();
-    items.shrink_to_fit();
+    match tables.named(name) {
+        Some(table) if reading.occurrences.iter().any(|used| used.table == table) => {}
+        Some(table) => reading.occurrences.push(TableUse { table, ..TableUse::default() }),
+        None if tables.relation(&TableName::new("", name)).is_some() => {}
+        None => reading.unknown.push(name.to_owned()),
+    }
 }

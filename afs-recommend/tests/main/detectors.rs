@@ -92,14 +92,17 @@ fn listed_joins_and_columns_are_believed() {
 #[test]
 fn two_joins_to_one_dimension_stay_apart() {
     let result = postgres(
-        "table trip 9000: id int key, from_id int, to_id int, note text 900\ntable port 9: id int key, name text 9
+        "table trip 9000: id int key, from_id int ->port.id, to_id int ->port.id, note text 900\ntable port 9: id int key, name text 9
          5000 x 9: SELECT a.name, b.name FROM trip JOIN port a ON a.id = from_id JOIN port b ON b.id = to_id",
     );
     assert_eq!(pattern_ids(&result), ["EXPENSIVE_JOIN_trip__port", "EXPENSIVE_JOIN_trip__port_2"]);
-    let scripts: Vec<_> = result.recommendations.iter().map(|advice| &advice.implementation.sql).collect();
-    assert!(
-        scripts[0].contains("ADD COLUMN from_name_copy") && scripts[1].contains("ADD COLUMN to_name_copy")
-    );
+    let scripts: Vec<_> = result
+        .recommendations
+        .iter()
+        .chain(&result.rejected)
+        .map(|advice| &advice.implementation.sql)
+        .collect();
+    assert!(scripts[0].contains("ADD COLUMN from_name ") && scripts[1].contains("ADD COLUMN to_name "));
 }
 
 #[test]

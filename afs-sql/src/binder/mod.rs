@@ -29,7 +29,8 @@ use sqlparser::ast::{Ident, Statement};
 
 use self::facts::{Facts, Relation};
 pub use self::from::{join_conditions, own_aliases};
-pub use self::lenient::{Loose, bind_leniently, swap_case};
+pub(crate) use self::lenient::bind_leniently;
+pub use self::lenient::swap_case;
 pub use self::output::{NAMELESS, output_name, output_names};
 pub use self::print::print;
 use self::syntax::{ColumnRef, fold};

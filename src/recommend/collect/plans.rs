@@ -2,16 +2,15 @@
 
 use afs_bench::or_nothing;
 use afs_core::{
-    Call, Case, Catalog, Change, Evidence, Kind, Plan, PlanNode, Proposer, QueryExecutor, Result, Statement,
+    Call, Case, Catalog, Evidence, Kind, Plan, PlanNode, Proposer, QueryExecutor, Result, Statement,
     StatementKind,
 };
 use afs_propose::{RewriteProposer, likeliest_index};
-use afs_recommend::{Input, MissingIndex, Query, Rewrite};
+use afs_recommend::{Input, Query, Rewrite};
 use afs_sql::parameters::{Slot, Template};
 use serde_json::{Value, json};
 
 use super::LIMIT;
-use crate::optimize::{Offer, admit};
 use crate::parameters::{self, Form};
 
 const MOST_PLANS: usize = 200;
@@ -43,7 +42,7 @@ async fn study(
     query.plan = Some(explained(&evidence.plan.root));
     evidence.statement = statement.with_sql(&Template::new(&statement.sql)?.sql);
     (evidence.catalog, evidence.kinds) = (catalog.clone(), vec![Kind::Index]);
-    query.missing_index = missing_index(&evidence, query.avg_pages);
+    query.missing_index = likeliest_index(&evidence, query.avg_pages);
     if statement.kind.is_write() || query.avg_elapsed_time_ms < WORTH_REWRITING_MS {
         return Ok(());
     }
@@ -61,16 +60,6 @@ async fn study(
         }
     }
     Ok(())
-}
-
-fn missing_index(evidence: &Evidence, pages: Option<f64>) -> Option<MissingIndex> {
-    let (lookups, mut missing) = (likeliest_index(evidence, pages)?, MissingIndex::default());
-    (missing.bytes, missing.rows_today) = (lookups.draft.estimated_bytes?, lookups.rows_today);
-    (missing.time_share, missing.searches, missing.rows) = (lookups.share, lookups.searches, lookups.rows);
-    let proposal = admit(&Offer::recalled(lookups.draft), evidence)?.proposal;
-    let Change::Index(index) = proposal.kind.and(proposal.changes.into_iter().next())? else { return None };
-    missing.index = index;
-    Some(missing)
 }
 
 /// The plan for no particular values, but that a limit is the number of rows that calls return.

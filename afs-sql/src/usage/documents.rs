@@ -1,10 +1,10 @@
 //! How expressions take documents apart, and edit them.
 
-use afs_sql::binder::types::Type;
-use afs_sql::tree::{arguments, function_name, uncast};
+use crate::binder::types::Type;
+use crate::tree::{arguments, function_name, uncast};
 use sqlparser::ast::{BinaryOperator, DataType, Expr, FunctionArgumentClause, FunctionArguments, Value};
 
-use crate::input::Field;
+use super::FieldPath;
 
 /// Functions that return their first argument with a part changed.
 const EDITORS: &[&str] = &["jsonb_set", "jsonb_set_lax", "jsonb_insert", "json_mergepatch", "json_transform"];
@@ -31,8 +31,8 @@ pub(super) fn edited(mut value: &Expr) -> (&Expr, usize) {
 }
 
 /// The document that an expression takes a field from, and that field. Its path is empty unless the text spells it out.
-pub(super) fn field(expr: &Expr) -> Option<(&Expr, Field)> {
-    let (mut field, mut document) = (Field::default(), expr);
+pub(super) fn field(expr: &Expr) -> Option<(&Expr, FieldPath)> {
+    let (mut field, mut document) = (FieldPath::default(), expr);
     match expr {
         Expr::Cast { expr: inner, data_type, .. } => {
             (field.numeric, document) = (is_number(data_type), inner)
