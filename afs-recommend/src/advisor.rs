@@ -33,6 +33,7 @@ pub struct Advisor<'a> {
     /// Whether any statement has a plan. Those that have none then gain nothing by guesswork.
     pub(crate) has_plans: bool,
     pub(crate) lacks_lz4: bool,
+    pub(crate) drafted: crate::proposal::Drafted,
     skipped: Vec<Skipped>,
     notes: Vec<String>,
 }
@@ -94,6 +95,7 @@ impl<'a> Advisor<'a> {
             hours,
             has_plans,
             lacks_lz4: input.lacks_lz4,
+            drafted: Default::default(),
             skipped,
             notes,
         })

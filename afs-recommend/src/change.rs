@@ -113,7 +113,7 @@ impl ChangeType {
 
 /// A [`ProposedChange`] whose names are resolved. It has a join if its type copies a dimension, and a column
 /// unless its type takes the whole table.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Change {
     pub(crate) kind: ChangeType,
     pub(crate) table: TableId,

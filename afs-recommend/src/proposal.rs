@@ -1,6 +1,7 @@
 //! On PostgreSQL a change is a proposal like any other: a proposer drafts it, and the gate types it and prints its SQL.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Mutex;
 
 use afs_core::{
     self as core, Catalog, Draft, Evidence, Proposal, StatementKind, TableKind, Volatility, quote_ident,
@@ -20,6 +21,9 @@ use crate::workload::{AGGREGATES, Statement, TableUse};
 const IMMUTABLE: &str = "abs array_agg ceil coalesce floor greatest json_agg jsonb_agg least left lower nullif rank \
     round row_number substr trunc upper";
 
+/// What the second stage has drafted, by `change_id`, so that the last need not do it again.
+pub(crate) type Drafted = Mutex<HashMap<String, (Change, Proposed)>>;
+
 pub(crate) struct Proposed {
     pub(crate) proposal: Proposal,
     /// The statements that can use it, in their new form, by id.
@@ -29,13 +33,18 @@ pub(crate) struct Proposed {
 /// The error says why the change cannot be made.
 pub(crate) fn propose(advisor: &Advisor<'_>, change: &Change) -> Result<Proposed, String> {
     let (info, own) = (&advisor.tables.list[change.table], change.statement(advisor));
-    let statements: Vec<_> = advisor.statements.on(change.table).map(|(statement, _)| statement).collect();
+    let could_use = |(it, used): &(&Statement<'_>, &TableUse)| match change.kind {
+        ChangeType::DenormalizeColumns => it.joins.iter().any(|join| Some(&join.key) == change.join.as_ref()),
+        ChangeType::PromoteFields => !used.fields.is_empty(),
+        _ => false,
+    };
+    let users = advisor.statements.on(change.table).filter(could_use).map(|it| it.0);
+    let statements: Vec<_> = users.filter(|it| !it.writes).chain(own).collect();
     let mut catalog = catalog_of(advisor, change, &statements);
     let table = &*advisor.tables.catalog.tables[change.table];
     let names = change.owner(&advisor.tables).stored(&change.columns);
-    let rewrite_each = |wanted: &dyn Fn(&Statement<'_>) -> bool, rewrite: &dyn Fn(&str) -> Option<String>| {
-        let reads = statements.iter().filter(|statement| !statement.writes && wanted(statement));
-        reads.filter_map(|statement| Some((statement.id(), rewrite(&text(statement))?))).collect()
+    let rewrite_each = |rewrite: &dyn Fn(&str) -> Option<String>| {
+        statements.iter().filter_map(|it| Some((it.id(), rewrite(&text(it))?))).collect()
     };
     let (mut draft, mut rewritten) = (Draft::default(), BTreeMap::new());
     let missing = own.and_then(|statement| statement.query.missing_index.as_ref());
@@ -73,17 +82,13 @@ pub(crate) fn propose(advisor: &Advisor<'_>, change: &Change) -> Result<Proposed
             let copies = Copies::new(&catalog, table, key, &names)?;
             draft = copies.draft()?;
             draft.setup.extend(needs_index(advisor, change).then(|| index_on(table, &key.columns)));
-            rewritten =
-                rewrite_each(&|it| it.joins.iter().any(|used| used.key == *join), &|sql| copies.rewrite(sql));
+            rewritten = rewrite_each(&|sql| copies.rewrite(sql));
         }
         ChangeType::PromoteFields => {
             check_may_widen(advisor, change)?;
             let paths = change.fields.iter().map(|field| &field.path[..]);
             let promotion = Promotion::new(&catalog, table, &table.columns[change.columns[0]], paths)?;
-            let takes_fields =
-                |it: &Statement<'_>| it.use_of(change.table).is_some_and(|it| !it.fields.is_empty());
-            (draft, rewritten) =
-                (promotion.draft(), rewrite_each(&takes_fields, &|sql| promotion.rewrite(sql)));
+            (draft, rewritten) = (promotion.draft(), rewrite_each(&|sql| promotion.rewrite(sql)));
         }
         ChangeType::MaterializedView => {
             draft = own.and_then(|it| stored_result(advisor, it, table, &catalog)).ok_or(

@@ -143,9 +143,12 @@ pub(crate) fn write(advisor: &Advisor<'_>, ranked: PrioritizedRecommendation) ->
     let cost = ranked.cost_analysis;
     let change =
         Change::resolve(&cost.change, advisor).map_err(|fault| format!("Correct the change: {fault}."));
+    let drafted = advisor.drafted.lock().ok().and_then(|mut all| all.remove(&cost.change_id));
     let write = |change: Change| match advisor.tables.is_oracle() {
         true => oracle::write(advisor, &change),
-        false => proposal::propose(advisor, &change)
+        false => drafted
+            .filter(|it| it.0 == change)
+            .map_or_else(|| proposal::propose(advisor, &change), |it| Ok(it.1))
             .map(|it| Written { proposed: Some(it), ..Written::default() })
             .map_err(|why| format!("It cannot be made: {why}.")),
     };

@@ -94,7 +94,16 @@ pub(crate) fn analyse(advisor: &Advisor<'_>, change: &Change, proposed: Proposed
     let earlier = advisor.options.experience.iter().find(|it| it.change_id == proposed.change_id);
     let refuted =
         earlier.filter(|it| it.refuted).map(|_| "it did not help when it was last measured".to_owned());
-    let obstacle = made.and_then(Result::err).map(|why| format!("it cannot be made: {why}")).or(refuted);
+    let obstacle = made
+        .iter()
+        .find_map(|it| it.as_ref().err())
+        .map(|why| format!("it cannot be made: {why}"))
+        .or(refuted);
+    if let Some(Ok(made)) = made
+        && let Ok(mut drafted) = advisor.drafted.lock()
+    {
+        drafted.insert(proposed.change_id.clone(), (change.clone(), made));
+    }
     let maintenance_burden = maintenance::score(change.kind, advisor.tables.is_oracle());
     let net_ms = performance_impact.net_time_ms_per_day;
     let build_time_ms = build_time_ms(advisor, change);

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 pub use conflict::{Conflict, ConflictType};
 pub use limits::BrokenLimit;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -101,7 +102,7 @@ pub(crate) fn analyze(
 ) -> Vec<PrioritizedRecommendation> {
     let weights = frequency::Weights::new(advisor);
     let weighted: HashMap<_, _> = patterns
-        .iter()
+        .par_iter()
         .map(|pattern| (pattern.pattern_id.as_str(), (pattern, weights.multiplier(pattern))))
         .collect();
     let prioritize = |cost: CostAnalysis| {
@@ -124,11 +125,11 @@ pub(crate) fn analyze(
         limits::check(&mut ranked, &advisor.options.constraints);
         Some(ranked)
     };
-    let mut ranked: Vec<_> = costs.into_iter().filter_map(prioritize).collect();
-    ranked.sort_unstable_by(PrioritizedRecommendation::rank);
+    let mut ranked: Vec<_> = Vec::from_iter(costs).into_par_iter().filter_map(prioritize).collect();
+    ranked.par_sort_unstable_by(PrioritizedRecommendation::rank);
     conflict::resolve(&mut ranked, &advisor.tables);
     mark_diminishing_returns(&mut ranked);
-    ranked.sort_unstable_by(PrioritizedRecommendation::rank);
+    ranked.par_sort_unstable_by(PrioritizedRecommendation::rank);
     ranked
 }
 

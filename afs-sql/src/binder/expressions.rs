@@ -10,7 +10,7 @@ use sqlparser::ast::{
 };
 
 use super::syntax::{ColumnRef, GO_ON, base_name, comparisons, fold, parts, peel, replace_here};
-use super::{Binder, only};
+use super::{Binder, Offered, only};
 
 /// Parts of the grammar that look like calls, and that the catalog does not list.
 const SYNTAX: &str = "array coalesce current_catalog current_date current_role current_schema current_time \
@@ -136,14 +136,14 @@ impl Binder<'_> {
                 .rev()
                 .flat_map(|scope| &scope.columns)
                 .find(|it| it.name == name)
-                .cloned();
+                .map(Offered::column);
         }
         self.style.unqualified.insert(name.clone());
         for scope in self.scopes.iter().rev() {
             if scope.offers(&name) {
                 let column = only(scope.columns.iter().filter(|column| column.name == name))?;
                 self.style.bare.insert((base_name(&column.alias).to_owned(), name));
-                return Some(column.clone());
+                return Some(column.column());
             }
             (!scope.outputs.contains(&name)).then_some(())?;
             if self.facts.is_duckdb() && scope.lists(&name) {

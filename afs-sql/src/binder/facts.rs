@@ -1,6 +1,7 @@
 //! What is known about each relation of a statement, and what follows for its expressions.
 
 use crate::walk;
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::types::Type;
 /// A column as a query sees it.
 #[derive(Clone, Debug, Default)]
 pub struct Field<'a> {
-    pub name: String,
+    pub name: Cow<'a, str>,
     pub ty: Option<Type>,
     pub not_null: bool,
     /// The stored column that it passes on.
@@ -33,7 +34,7 @@ pub struct Relation<'a> {
     /// Set where it reads this table's stored rows, under the table's own column names.
     pub table: Option<&'a Table>,
     /// A view's query, bound.
-    pub view: Option<Query>,
+    pub view: Option<Box<Query>>,
     /// The CTE that it reads.
     pub cte: Option<String>,
     /// That CTE's query, bound, unless its `WITH` is recursive.
@@ -48,13 +49,18 @@ pub struct Relation<'a> {
     pub sorted: bool,
     /// Whether it is a recursive CTE, whose size the planner can only guess.
     pub recursive: bool,
+    /// Whether a lenient binder, which does not spell stars out, met one that takes its columns.
+    pub(crate) starred: bool,
 }
 
 impl<'a> Relation<'a> {
     /// A table's columns by their names alone.
     pub(super) fn untyped(table: &'a Table) -> Self {
-        let field =
-            |it: &'a Column| Field { name: it.name.clone(), origin: Some((table, it)), ..Field::default() };
+        let field = |it: &'a Column| Field {
+            name: Cow::from(&it.name),
+            origin: Some((table, it)),
+            ..Field::default()
+        };
         Self { fields: table.columns.iter().map(field).collect(), table: Some(table), ..Self::default() }
     }
 
@@ -64,7 +70,7 @@ impl<'a> Relation<'a> {
         // An heir can drop its parent's constraints, and nothing enforces those of a foreign table.
         let enforced = stored && !table.has_heirs;
         let field = |column: &'a Column| Field {
-            name: column.name.clone(),
+            name: Cow::from(&column.name),
             ty: Some(Type::of_column(column)),
             not_null: column.not_null && enforced,
             origin: stored.then_some((table, column)),

@@ -7,7 +7,7 @@ use sqlparser::ast::{
 
 use super::facts::{Field, Relation};
 use super::spelling::spelled;
-use super::syntax::{ColumnRef, alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
+use super::syntax::{alias_of, alias_slot, parse_expr, parse_query, parts, quoted};
 use super::{Binder, Entry, Scope, lenient, only};
 
 /// Views within views can multiply, so both their depth and the number of relations are bounded.
@@ -53,16 +53,20 @@ fn sides(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, bool, bool
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn bind_from(&mut self, from: &mut [TableWithJoins], mut scope: Scope) -> Option<Scope> {
+    pub(super) fn bind_from(
+        &mut self,
+        from: &mut [TableWithJoins],
+        mut scope: Scope<'a>,
+    ) -> Option<Scope<'a>> {
         for tree in from {
             let joined = self.joins(tree, &scope)?;
-            scope = scope.and(&joined);
+            scope = if scope.entries.is_empty() { joined } else { scope.and(&joined) };
         }
         Some(scope)
     }
 
     /// `earlier` is seen by `LATERAL` items, and on DuckDB by `ON` and any subquery.
-    pub(super) fn joins(&mut self, tree: &mut TableWithJoins, earlier: &Scope) -> Option<Scope> {
+    pub(super) fn joins(&mut self, tree: &mut TableWithJoins, earlier: &Scope<'a>) -> Option<Scope<'a>> {
         while let TableFactor::NestedJoin { table_with_joins: first, alias: None } = &mut tree.relation {
             tree.joins.splice(..0, std::mem::take(&mut first.joins));
             tree.relation = first.relation.clone();
@@ -105,7 +109,7 @@ impl<'a> Binder<'a> {
         Some(scope)
     }
 
-    pub(super) fn make_optional(&mut self, scope: &Scope) {
+    pub(super) fn make_optional(&mut self, scope: &Scope<'a>) {
         for entry in &scope.entries {
             self.facts.relations.entry(entry.alias.clone()).and_modify(|relation| relation.optional = true);
         }
@@ -115,22 +119,23 @@ impl<'a> Binder<'a> {
     fn using(
         &mut self,
         names: &[ObjectName],
-        left: &Scope,
-        right: &Scope,
-        joined: &mut Scope,
+        left: &Scope<'a>,
+        right: &Scope<'a>,
+        joined: &mut Scope<'a>,
     ) -> Option<Expr> {
         let mut equalities = Vec::new();
         for (at, name) in names.iter().enumerate() {
             let name = only(parts(name))?;
             let find =
-                |scope: &Scope| only(scope.columns.iter().filter(|column| column.name == name)).cloned();
+                |scope: &Scope<'a>| only(scope.columns.iter().filter(|column| column.name == name)).cloned();
             let (ours, theirs) = (find(left)?, find(right)?);
             if !self.is_lenient()
-                && self.facts.type_of(&ours.expr())? != self.facts.type_of(&theirs.expr())?
+                && self.facts.type_of(&ours.column().expr())?
+                    != self.facts.type_of(&theirs.column().expr())?
             {
                 return None;
             }
-            equalities.push(format!("{ours} = {theirs}"));
+            equalities.push(format!("{} = {}", ours.column(), theirs.column()));
             joined.columns.retain(|column| *column != theirs);
             if !self.is_duckdb() {
                 joined.columns.retain(|column| *column != ours);
@@ -140,7 +145,7 @@ impl<'a> Binder<'a> {
         parse_expr(&equalities.join(" AND "))
     }
 
-    pub(super) fn factor(&mut self, factor: &mut TableFactor, lateral: &Scope) -> Option<Scope> {
+    pub(super) fn factor(&mut self, factor: &mut TableFactor, lateral: &Scope<'a>) -> Option<Scope<'a>> {
         if let TableFactor::NestedJoin { table_with_joins, alias: None } = factor {
             return self.joins(table_with_joins, lateral);
         }
@@ -197,9 +202,9 @@ impl<'a> Binder<'a> {
         relation: Relation<'a>,
         written: String,
         schema: Option<String>,
-    ) -> Option<Scope> {
+    ) -> Option<Scope<'a>> {
         let alias = self.facts.fresh(&written);
-        let columns = relation.fields.iter().map(|field| ColumnRef::new(&alias, &field.name)).collect();
+        let columns = relation.offered(&alias);
         self.facts.relations.insert(alias.clone(), relation);
         let scope = Scope { entries: vec![Entry { written, schema, alias }], columns, ..Scope::default() };
         (self.facts.relations.len() <= MAX_RELATIONS).then_some(scope)
@@ -207,7 +212,7 @@ impl<'a> Binder<'a> {
 
     pub(super) fn rename_fields(&mut self, fields: &mut [Field], alias: &TableAlias) {
         for (field, column) in fields.iter_mut().zip(&alias.columns) {
-            field.name = self.name(&column.name);
+            field.name = self.name(&column.name).into();
         }
     }
 
@@ -216,7 +221,7 @@ impl<'a> Binder<'a> {
         function: &str,
         alias: &TableAlias,
         factor: &mut TableFactor,
-        lateral: &Scope,
+        lateral: &Scope<'a>,
     ) -> Option<Relation<'a>> {
         let is_declared = alias.columns.iter().any(|column| column.data_type.is_some());
         // DuckDB does not name a function's column after the relation.
@@ -225,7 +230,7 @@ impl<'a> Binder<'a> {
             return None;
         }
         self.within(lateral.clone(), |binder| binder.expressions(factor))?;
-        let field = Field { name: self.name(&alias.name), ..Field::default() };
+        let field = Field { name: self.name(&alias.name).into(), ..Field::default() };
         // Its one column may be named after it, so it gets a column name of its own before it is renamed.
         if let Some(alias) = alias_slot(factor)?.as_mut().filter(|alias| alias.columns.is_empty()) {
             alias
@@ -274,9 +279,9 @@ impl<'a> Binder<'a> {
         }
         let definition = view.definition.as_deref()?;
         let mut query = match self.is_lenient() {
-            false => parse_query(definition)?,
+            false => Box::new(parse_query(definition)?),
             true => match lenient::parse(definition, self.facts.catalog.engine).ok()?.pop()? {
-                Statement::Query(query) => *query,
+                Statement::Query(query) => query,
                 _ => return None,
             },
         };

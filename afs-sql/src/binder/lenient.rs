@@ -3,13 +3,14 @@
 
 use afs_core::{Catalog, Engine, Result, Table, TableName};
 use sqlparser::ast::{
-    Expr, Ident, ObjectName, OnConflictAction, OnInsert, Statement, TableFactor, TableObject, VisitorMut,
+    Expr, Ident, ObjectName, OnConflictAction, OnInsert, OrderByExpr, Select, SelectItem, Statement,
+    TableFactor, TableObject, VisitorMut,
 };
 
 use super::facts::{Facts, Field, Relation};
 use super::simplify::simplify;
-use super::syntax::{GO_ON, alias_of, alias_slot, fold, quoted};
-use super::{Binder, Scope};
+use super::syntax::{GO_ON, alias_of, alias_slot, column, fold, quoted};
+use super::{Binder, Offered, Scope, output_name};
 use crate::walk;
 
 /// Finds the table or view that a statement means by a name. The schema is empty where none is written.
@@ -32,20 +33,15 @@ pub struct Loose<'a> {
 /// Reads a script in the dialect of `catalog`, whose own tables are not used. Names are as [`swap_case`] gives them.
 pub fn bind_leniently<'a>(sql: &str, catalog: &'a Catalog, find: Find<'a>) -> Result<Loose<'a>> {
     let mut binder = Binder { lenient: Some(find), ..Binder::new(catalog) };
-    let (mut statements, mut returned) = (Vec::new(), Vec::new());
-    for statement in parse(sql, catalog.engine)? {
-        match statement {
-            Statement::Declare { stmts, .. } => {
-                statements.extend(stmts.into_iter().filter_map(|it| it.for_query).map(Statement::Query));
-            }
-            Statement::Query(_)
-            | Statement::Insert(_)
-            | Statement::Update(_)
-            | Statement::Delete(_)
-            | Statement::Merge(_) => statements.push(statement),
-            _ => {}
+    let (mut statements, mut returned, mut cursors) = (parse(sql, catalog.engine)?, Vec::new(), Vec::new());
+    statements.retain_mut(|statement| {
+        use Statement::*;
+        if let Declare { stmts, .. } = statement {
+            cursors.extend(stmts.drain(..).filter_map(|it| it.for_query).map(Query));
         }
-    }
+        matches!(statement, Query(_) | Insert(_) | Update(_) | Delete(_) | Merge(_))
+    });
+    statements.append(&mut cursors);
     for statement in &mut statements {
         returned.extend(binder.statement(statement).into_iter().flatten());
     }
@@ -101,6 +97,50 @@ impl<'a> Binder<'a> {
         relation.unwrap_or_default()
     }
 
+    /// A term of `GROUP BY` or `ORDER BY` that stands for an output is left as it is, which saves reading that twice.
+    pub(super) fn select_leniently(
+        &mut self,
+        select: &mut Select,
+        order: &mut [OrderByExpr],
+    ) -> Option<Vec<Field<'a>>> {
+        let scope = self.bind_from(&mut select.from, Scope::default())?;
+        self.within(scope, |binder| {
+            let mut fields = Vec::new();
+            for item in &mut select.projection {
+                binder.output(item, &mut fields);
+            }
+            binder.expressions(&mut select.selection)?;
+            binder.expressions(&mut select.distinct)?;
+            binder.expressions(&mut select.group_by)?;
+            binder.expressions(&mut select.having)?;
+            binder.expressions(&mut select.named_window)?;
+            order.iter_mut().try_for_each(|term| binder.expressions(term))?;
+            Some(fields)
+        })
+    }
+
+    /// Adds the columns that one item of a select list gives.
+    fn output(&mut self, item: &mut SelectItem, fields: &mut Vec<Field<'a>>) -> Option<()> {
+        let (expr, name) = match item {
+            SelectItem::UnnamedExpr(expr) => (expr, None),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(fold(alias))),
+            star => {
+                for taken in self.star(star)?.chunk_by(|a, b| a.alias == b.alias) {
+                    let relation = self.facts.relations.get_mut(&*taken[0].alias)?;
+                    let field = |it: &Offered<'_>| relation.fields.iter().find(|field| field.name == it.name);
+                    fields.extend(taken.iter().filter_map(field).cloned());
+                    relation.starred = true;
+                }
+                return Some(());
+            }
+        };
+        self.expressions(expr);
+        let origin = column(expr).and_then(|column| self.facts.field(&column)?.origin);
+        let name = name.unwrap_or_else(|| output_name(expr)).into();
+        fields.push(Field { name, origin, ..Field::default() });
+        Some(())
+    }
+
     /// The writes that no rule rewrites, and so only a lenient binder takes.
     pub(super) fn other_write(&mut self, statement: &mut Statement) -> Option<()> {
         match statement {
@@ -130,7 +170,11 @@ impl<'a> Binder<'a> {
     }
 
     /// A part of a `FROM` that gives no columns that are known.
-    pub(super) fn other_factor(&mut self, factor: &mut TableFactor, lateral: &Scope) -> Option<Scope> {
+    pub(super) fn other_factor(
+        &mut self,
+        factor: &mut TableFactor,
+        lateral: &Scope<'a>,
+    ) -> Option<Scope<'a>> {
         match factor {
             TableFactor::Pivot { table, .. } | TableFactor::Unpivot { table, .. } => {
                 self.factor(table, lateral)

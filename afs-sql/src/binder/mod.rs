@@ -22,7 +22,9 @@ pub mod spelling;
 pub mod syntax;
 pub mod types;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use afs_core::{Catalog, Column, Table, TableName};
 use sqlparser::ast::{Ident, Statement};
@@ -90,7 +92,7 @@ struct Binder<'a> {
     facts: Facts<'a>,
     style: Style,
     /// Innermost last.
-    scopes: Vec<Scope>,
+    scopes: Vec<Scope<'a>>,
     /// Innermost last. `None` is a CTE whose columns are not known yet.
     ctes: Vec<(String, Option<Relation<'a>>)>,
     /// The tables behind each view that is being read.
@@ -102,10 +104,10 @@ struct Binder<'a> {
 
 /// The relations that one `FROM` offers.
 #[derive(Clone, Default)]
-struct Scope {
+struct Scope<'a> {
     entries: Vec<Entry>,
     /// What `*` gives and unqualified names can mean.
-    columns: Vec<ColumnRef>,
+    columns: Vec<Offered<'a>>,
     /// For DuckDB: the query's own output names, which hide the columns of outer queries.
     outputs: Vec<String>,
 }
@@ -118,7 +120,27 @@ struct Entry {
     alias: String,
 }
 
-impl Scope {
+/// A [`ColumnRef`] that costs nothing to copy, since scopes are copied for each join and tables can be wide.
+#[derive(Clone, PartialEq)]
+struct Offered<'a> {
+    alias: Rc<str>,
+    name: Cow<'a, str>,
+}
+
+impl Offered<'_> {
+    fn column(&self) -> ColumnRef {
+        ColumnRef::new(&self.alias, &self.name)
+    }
+}
+
+impl<'a> Relation<'a> {
+    fn offered(&self, alias: &str) -> Vec<Offered<'a>> {
+        let alias = Rc::<str>::from(alias);
+        self.fields.iter().map(|field| Offered { alias: alias.clone(), name: field.name.clone() }).collect()
+    }
+}
+
+impl Scope<'_> {
     fn offers(&self, name: &str) -> bool {
         self.columns.iter().any(|column| column.name == name)
     }
@@ -154,7 +176,7 @@ impl<'a> Binder<'a> {
         name
     }
 
-    fn within<T>(&mut self, scope: Scope, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    fn within<T>(&mut self, scope: Scope<'a>, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.scopes.push(scope);
         let result = work(self);
         self.scopes.pop();

@@ -12,7 +12,7 @@ use super::syntax::{
     ColumnRef, column, find_here, fold, free_columns, parse_expr, parse_query, peel, quoted, replace_here,
     same,
 };
-use super::{Binder, Scope, join_conditions, only};
+use super::{Binder, Offered, Scope, join_conditions, only};
 
 type Fields<'a> = Vec<Field<'a>>;
 type Outputs = Vec<(Expr, String)>;
@@ -48,7 +48,12 @@ impl<'a> Binder<'a> {
             binder.expressions(condition)?;
             returning.take_if(|_| binder.is_lenient());
             let outputs = returning.as_mut().map_or(Some(Vec::new()), |items| binder.projection(items))?;
-            Some(outputs.into_iter().map(|(_, name)| Field { name, ..Field::default() }).collect())
+            Some(
+                outputs
+                    .into_iter()
+                    .map(|(_, name)| Field { name: name.into(), ..Field::default() })
+                    .collect(),
+            )
         })
     }
 
@@ -143,7 +148,7 @@ impl<'a> Binder<'a> {
             }
             SetExpr::Values(values) => {
                 self.expressions(values)?;
-                let field = |n| Field { name: format!("column{n}"), ..Field::default() };
+                let field = |n| Field { name: format!("column{n}").into(), ..Field::default() };
                 Some((1..=values.rows.first()?.len()).map(field).collect())
             }
             SetExpr::Insert(write)
@@ -197,29 +202,10 @@ impl<'a> Binder<'a> {
             };
             find_here(select, is_outer).is_empty().then_some(())?;
             let field = |(expr, name): (Expr, String)| Field {
-                name,
+                name: name.into(),
                 ty: binder.facts.type_of(&expr),
                 not_null: binder.facts.not_null(&expr, &[]),
                 origin: column(&expr).and_then(|column| binder.facts.field(&column)?.origin),
-            };
-            Some(outputs.into_iter().map(field).collect())
-        })
-    }
-
-    /// A term of `GROUP BY` or `ORDER BY` that stands for an output is left as it is, which saves reading that twice.
-    fn select_leniently(&mut self, select: &mut Select, order: &mut [OrderByExpr]) -> Option<Fields<'a>> {
-        let scope = self.bind_from(&mut select.from, Scope::default())?;
-        self.within(scope, |binder| {
-            let outputs = binder.projection(&mut select.projection)?;
-            binder.expressions(&mut select.selection)?;
-            binder.expressions(&mut select.distinct)?;
-            binder.expressions(&mut select.group_by)?;
-            binder.expressions(&mut select.having)?;
-            binder.expressions(&mut select.named_window)?;
-            order.iter_mut().try_for_each(|term| binder.expressions(term))?;
-            let field = |(expr, name): (Expr, String)| {
-                let origin = column(&expr).and_then(|column| binder.facts.field(&column)?.origin);
-                Field { name, origin, ..Field::default() }
             };
             Some(outputs.into_iter().map(field).collect())
         })
@@ -233,9 +219,7 @@ impl<'a> Binder<'a> {
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(self.name(&alias))),
                 star => {
                     let columns = self.star(&star);
-                    outputs.extend(
-                        self.or_pass(columns)?.into_iter().map(|column| (column.expr(), column.name)),
-                    );
+                    outputs.extend(columns?.into_iter().map(|it| (it.column().expr(), it.name.into())));
                     continue;
                 }
             };
@@ -250,7 +234,7 @@ impl<'a> Binder<'a> {
         Some(outputs)
     }
 
-    fn star(&mut self, item: &SelectItem) -> Option<Vec<ColumnRef>> {
+    pub(super) fn star(&mut self, item: &SelectItem) -> Option<Vec<Offered<'a>>> {
         let columns = match item {
             // `EXCLUDE`, `REPLACE` and their like.
             SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)
@@ -266,13 +250,7 @@ impl<'a> Binder<'a> {
                 self.style.qualified_star = true;
                 let written: Vec<_> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
                 let alias = self.relation(&written)?;
-                self.facts
-                    .relations
-                    .get(&alias)?
-                    .fields
-                    .iter()
-                    .map(|field| ColumnRef::new(&alias, &field.name))
-                    .collect()
+                self.facts.relations.get(&alias)?.offered(&alias)
             }
             _ => return None,
         };

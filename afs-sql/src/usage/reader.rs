@@ -57,8 +57,10 @@ impl Reader<'_> {
     /// The occurrence that a relation is, if it is a known table.
     fn occurrence(&mut self, alias: &str) -> Option<usize> {
         self.aliases.iter().position(|known| known == alias).or_else(|| {
-            let table = (self.place_of)(self.facts.table(alias)?)?;
-            self.usage.occurrences.push(TableUse { table, ..TableUse::default() });
+            let relation = self.facts.relations.get(alias)?;
+            let table = (self.place_of)(relation.table?)?;
+            let read = (0..if relation.starred { relation.fields.len() } else { 0 }).collect();
+            self.usage.occurrences.push(TableUse { table, read, ..TableUse::default() });
             self.aliases.push(alias.to_owned());
             Some(self.aliases.len() - 1)
         })

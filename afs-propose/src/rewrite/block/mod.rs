@@ -79,7 +79,7 @@ impl Source {
     /// The query behind a subquery, view or CTE.
     pub fn definition<'a>(&'a self, facts: &'a Facts) -> Option<&'a Query> {
         let relation = facts.relations.get(&self.alias);
-        self.subquery().or_else(|| relation?.view.as_ref().or(relation?.cte_query.as_deref()))
+        self.subquery().or_else(|| relation?.view.as_deref().or(relation?.cte_query.as_deref()))
     }
 
     pub fn subquery(&self) -> Option<&Query> {

@@ -18,7 +18,7 @@ pub(super) const RULE: Rule = Rule {
 fn rewrite(mut block: Block, facts: &Facts) -> Option<Step> {
     let is_secured = |alias: &String| facts.table(alias).is_some_and(|table| table.row_security);
     let (source, view) = block.from.iter_mut().find_map(|source| {
-        let view = facts.relations.get(&source.alias)?.view.as_ref()?;
+        let view = facts.relations.get(&source.alias)?.view.as_deref()?;
         (!aliases_within(view).iter().any(is_secured)).then_some((source, view))
     })?;
     source.factor = Source::derived(&source.alias, view, &[])?.factor;
