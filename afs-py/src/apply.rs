@@ -13,6 +13,7 @@ struct Request {
     undo: bool,
     result: String,
     target: TargetOptions,
+    only: Vec<usize>,
     yes: bool,
     dry_run: bool,
     allow_other_database: bool,
@@ -53,7 +54,8 @@ pub(crate) fn apply(
     progress: Option<Py<PyAny>>,
 ) -> PyResult<String> {
     let request: Request = bridge::read(request)?;
-    let (advice, target) = (Advice::from_json(&request.result).map_err(raise)?, request.target.target()?);
+    let (advice, target) =
+        (Advice::chosen_from_json(&request.result, &request.only).map_err(raise)?, request.target.target()?);
     let messages = target::progress(progress);
     let by_name = Progress::new(move |event| match event {
         Event::OptimizationApplied { .. } => messages.note("optimization_applied"),

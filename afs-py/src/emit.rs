@@ -12,8 +12,10 @@ pub(crate) fn emit(
     framework: &str,
     db: Option<&str>,
     after: Option<&str>,
+    only: Vec<usize>,
 ) -> PyResult<String> {
-    let (advice, framework) = (Advice::from_json(result).map_err(raise)?, framework.parse().map_err(raise)?);
+    let (advice, framework) =
+        (Advice::chosen_from_json(result, &only).map_err(raise)?, framework.parse().map_err(raise)?);
     let target = afs::Target::if_named(db);
     bridge::json(&bridge::wait(py, async || afs::emit(&advice, target.as_ref(), framework, after).await)?)
 }

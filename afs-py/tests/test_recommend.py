@@ -135,12 +135,35 @@ def test_a_recommendation_is_measured_beside_its_estimate(database):
 
     cost = promotion().cost_analysis
     query = cost.performance_impact.affected_query_details[0].query_id
-    rewritten = {cost.change_id: {query: "SELECT sum(doc_kwh) FROM meter"}}
+    rewritten = {cost.change_id: {query: "SELECT sum(doc_kwh::numeric) FROM meter"}}
     measured = promotion(measure="all", rewritten=rewritten).measured
     assert measured.error is None
     assert measured.queries[0].after_ms.measured > 0
     with pytest.raises(afs.InputError, match="only with measure"):
         promotion(rewritten=rewritten)
+
+
+def test_a_measured_recommendation_is_remembered_emitted_and_applied(database):
+    shop = database("""
+        CREATE EXTENSION pg_stat_statements;
+        CREATE TABLE visit AS SELECT n AS id, n / 2 AS guest FROM generate_series(1, 100000) n;
+        ANALYZE;
+        SELECT pg_stat_statements_reset();
+        SELECT 'SELECT id FROM visit WHERE guest = ' || n FROM generate_series(1, 20) n \\gexec""")
+    result = afs.recommend(db=shop.url, snapshot_duration_hours=0.01, measure=True)
+    assert [one.measured.passed for one in result.recommendations] == [True]
+
+    def correction(**options):
+        (again,) = afs.recommend(db=shop.url, snapshot_duration_hours=0.01, **options).recommendations
+        return again.cost_analysis.performance_impact.affected_query_details[0].get("correction")
+
+    assert correction() > 0
+    assert correction(blackboard=False) is None
+    assert "CREATE INDEX CONCURRENTLY" in afs.emit(result, "sql", shop.url, only=[1]).text
+    with pytest.raises(afs.InputError, match="no recommendation 2"):
+        afs.apply(result, shop.url, only=[2], yes=True)
+    assert afs.apply(result, shop.url, only=[1], yes=True).status == "applied"
+    assert afs.rollback(result, shop.url, only=[1], yes=True).status == "rolled_back"
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -66,6 +66,11 @@ fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
 impl Advice {
     /// Reads what `afs optimize`, `afs tune` or `afs recommend --measure` printed with `--json`.
     pub fn from_json(json: &str) -> Result<Self> {
+        Self::chosen_from_json(json, &[])
+    }
+
+    /// The same with only the recommendations of these numbers, which count from 1. No number means all.
+    pub fn chosen_from_json(json: &str, only: &[usize]) -> Result<Self> {
         let json = json.trim_start_matches('\u{feff}');
         let Header { format_version, command } = read(json)?;
         if format_version > FORMAT_VERSION {
@@ -73,9 +78,23 @@ impl Advice {
                 .with_hint("apply it with the AFS that made it, or a later one"));
         }
         match command.as_str() {
+            "recommend" => {
+                let mut result: RecommendationResult = read(json)?;
+                let (all, mut number) = (1..=result.recommendations.len(), 0);
+                if let Some(number) = only.iter().find(|number| !all.contains(number)) {
+                    return Err(Error::input(format!("the result has no recommendation {number}")));
+                }
+                result.recommendations.retain(|_| {
+                    number += 1;
+                    only.is_empty() || only.contains(&number)
+                });
+                Self::from_recommendations(&result)
+            }
+            other if !only.is_empty() => Err(Error::input(format!(
+                "only recommendations can be chosen by number, and this is a result of {other:?}"
+            ))),
             "optimize" => Self::from_optimization(&read(json)?),
             "tune" => Self::from_tuning(&read(json)?),
-            "recommend" => Self::from_recommendations(&read(json)?),
             other => Err(Error::input(format!("a result of {other:?} has nothing measured to apply"))
                 .with_hint("give a result of `afs optimize`, `afs tune` or `afs recommend --measure`")),
         }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afs::recommend::RecommendationResult;
 use afs::{Advice, ApplyOptions, ApplyStatus, Framework, Result, Target};
 use afs_report::text;
 
@@ -93,8 +92,7 @@ impl RollbackArgs {
 
     async fn advice(&self) -> Result<Advice> {
         let json = read_text(&self.result, JSON_LIMIT).await?;
-        let advice = if self.only.is_empty() { Advice::from_json(&json) } else { chosen(&json, &self.only) };
-        advice.map_err(|error| error.context(self.result.display()))
+        Advice::chosen_from_json(&json, &self.only).map_err(|error| error.context(self.result.display()))
     }
 
     fn target(&self) -> Result<Target> {
@@ -117,16 +115,4 @@ impl RollbackArgs {
             .lock_timeout(self.lock_timeout)
             .progress(console.progress())
     }
-}
-
-fn chosen(json: &str, numbers: &[usize]) -> Result<Advice> {
-    let mut result: RecommendationResult = afs::recommend::from_json(json)
-        .map_err(|error| error.with_hint("--only goes with a result of `afs recommend`"))?;
-    let all = std::mem::take(&mut result.recommendations);
-    if let Some(number) = numbers.iter().find(|number| !(1..=all.len()).contains(number)) {
-        return Err(afs::Error::input(format!("the result has no recommendation {number}")));
-    }
-    result.recommendations =
-        all.into_iter().zip(1..).filter(|it| numbers.contains(&it.1)).map(|it| it.0).collect();
-    Advice::from_recommendations(&result)
 }

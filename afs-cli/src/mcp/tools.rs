@@ -255,7 +255,12 @@ impl Tools {
 
     async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {
         let input = afs::recommend::collect(&self.target).await?;
-        Ok(answers::recommendation(&afs::recommend(&input, &afs::recommend::Options::default())?))
+        let (memory, mut options) = (
+            self.blackboard.iter().fold(Memory::default(), Memory::folder),
+            afs::recommend::Options::default(),
+        );
+        options.experience = memory.experience(&StateDir::default()).unwrap_or_default();
+        Ok(answers::recommendation(&afs::recommend(&input, &options)?))
     }
 
     fn search(&self, call: Search) -> Result<Value> {

@@ -22,6 +22,8 @@ class ApplyOptions(TypedDict, total=False):
 
     yes: bool
     """Without it, the change is only planned."""
+    only: Iterable[int]
+    """Of measured recommendations, those with these numbers, which count from 1."""
     dry_run: bool
     allow_other_database: bool
     allow_blocking: bool
@@ -97,6 +99,7 @@ def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: boo
     ]
     request = {
         "undo": undo,
+        "only": list(options.get("only", ())),
         "result": document(result, "the result"),
         "target": {
             **target(db, {"state_dir": options.get("state_dir")}),

@@ -1,6 +1,6 @@
 """Advice as a migration file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from afs import _afs
@@ -23,13 +23,15 @@ def emit(
     db: str | None = None,
     *,
     after: str | None = None,
+    only: Iterable[int] = (),
 ) -> Migration:
     """A result's changes and their undo, as a migration. Nothing is changed or written.
 
     Args:
-        result: What `optimize` or `tune` returned, or the file that it saved.
+        result: What `optimize`, `tune` or a measured `recommend` returned, or the file that it saved.
         framework: The migration's format.
         db: The database against whose catalog the statements are checked again.
         after: The migration before this one: `app.0007_name` for Django, a revision for Alembic.
+        only: Of measured recommendations, those with these numbers, which count from 1.
     """
-    return load(Migration, _afs.emit(document(result, "the result"), framework, db, after))
+    return load(Migration, _afs.emit(document(result, "the result"), framework, db, after, list(only)))
