@@ -29,6 +29,13 @@ pub fn row_bytes(length: f64, deviation: f64) -> f64 {
     })
 }
 
+/// What each row adds to a table that is written anew with longer rows. Inserts put short rows into the gaps of earlier
+/// pages and a rewrite does not, which costs each page about the lengths' deviation.
+pub fn widening(before: f64, after: f64, deviation: f64) -> f64 {
+    let after = row_bytes(after, deviation);
+    after - row_bytes(before, deviation) + deviation * after / PAGE_BYTES
+}
+
 /// The size of a new B-tree over so many rows, with so many different keys of this length.
 pub fn btree_bytes(rows: f64, values: f64, key_bytes: f64) -> f64 {
     // A header and a line pointer.

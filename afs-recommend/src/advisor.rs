@@ -88,10 +88,17 @@ impl<'a> Advisor<'a> {
             ));
         }
         let has_plans = statements.list.iter().any(|statement| statement.plan.is_some());
+        // On another database the same names are another change.
+        let mut options = options.clone();
+        options
+            .experience
+            .iter_mut()
+            .filter(|it| it.database != input.database)
+            .for_each(|it| it.change_id.clear());
         Ok(Self {
             tables,
             statements,
-            options: options.clone(),
+            options,
             hours,
             has_plans,
             lacks_lz4: input.lacks_lz4,

@@ -29,6 +29,9 @@ pub struct Input {
     /// What the collector could not see, repeated in the result.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub collection_notes: Vec<String>,
+    /// What tells the source from other databases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     /// Whether the server was built without `lz4`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_false")]
     pub lacks_lz4: bool,

@@ -68,6 +68,9 @@ pub struct MeasuredChange {
     /// Whether it gained, kept every answer and slowed no read. Only such a change is applied.
     #[serde(default)]
     pub passed: bool,
+    /// A digest of each of its tables' definitions at the source, by quoted name.
+    #[serde(default)]
+    pub table_digests: BTreeMap<String, String>,
 }
 
 /// The run in which changes were measured.
@@ -78,7 +81,4 @@ pub struct MeasuredRun {
     pub run_id: String,
     /// The source.
     pub database: DatabaseInfo,
-
-    /// A digest of each changed table's definition at the source, by quoted name.
-    pub table_digests: BTreeMap<String, String>,
 }

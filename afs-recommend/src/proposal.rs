@@ -42,6 +42,7 @@ pub(crate) fn propose(advisor: &Advisor<'_>, change: &Change) -> Result<Proposed
     let statements: Vec<_> = users.filter(|it| !it.writes).chain(own).collect();
     let mut catalog = catalog_of(advisor, change, &statements);
     let table = &*advisor.tables.catalog.tables[change.table];
+    let texts: Vec<_> = advisor.statements.on(change.table).map(|(it, _)| &*it.query.sql_text).collect();
     let names = change.owner(&advisor.tables).stored(&change.columns);
     let rewrite_each = |rewrite: &dyn Fn(&str) -> Option<String>| {
         statements.iter().filter_map(|it| Some((it.id(), rewrite(&text(it))?))).collect()
@@ -79,7 +80,7 @@ pub(crate) fn propose(advisor: &Advisor<'_>, change: &Change) -> Result<Proposed
                 info.references.iter().position(|key| (key.table, &key.on) == (join.dimension, &join.on));
             let key = &table.foreign_keys
                 [at.ok_or("only a foreign key would keep the copies true, and there is none")?];
-            let copies = Copies::new(&catalog, table, key, &names)?;
+            let copies = Copies::new(&catalog, &texts, table, key, &names)?;
             draft = copies.draft()?;
             draft.setup.extend(needs_index(advisor, change).then(|| index_on(table, &key.columns)));
             rewritten = rewrite_each(&|sql| copies.rewrite(sql));
@@ -87,7 +88,8 @@ pub(crate) fn propose(advisor: &Advisor<'_>, change: &Change) -> Result<Proposed
         ChangeType::PromoteFields => {
             check_may_widen(advisor, change)?;
             let paths = change.fields.iter().map(|field| &field.path[..]);
-            let promotion = Promotion::new(&catalog, table, &table.columns[change.columns[0]], paths)?;
+            let promotion =
+                Promotion::new(&catalog, &texts, table, &table.columns[change.columns[0]], paths)?;
             (draft, rewritten) = (promotion.draft(), rewrite_each(&|sql| promotion.rewrite(sql)));
         }
         ChangeType::MaterializedView => {
@@ -166,10 +168,11 @@ fn stored_result(
     afs_propose::stored_result(&evidence, afs_sql::free_name(catalog, &table.name, &suffix))
 }
 
-/// The tables that these statements touch. A function is taken for stable unless it is known to be immutable.
+/// The tables that meet the change's in a statement. A function of `statements` is taken for stable unless it is known to be immutable.
 fn catalog_of(advisor: &Advisor<'_>, change: &Change, statements: &[&Statement<'_>]) -> Catalog {
     let (all, mut catalog) = (&advisor.tables.catalog, Catalog::default());
-    let used = statements.iter().flat_map(|statement| &statement.uses).map(|used| used.table);
+    let used =
+        advisor.statements.on(change.table).flat_map(|(statement, _)| &statement.uses).map(|used| used.table);
     let ids =
         BTreeSet::from_iter(used.chain([change.table]).chain(change.join.iter().map(|key| key.dimension)));
     catalog.tables = ids.into_iter().map(|id| all.tables[id].clone()).collect();

@@ -43,6 +43,8 @@ pub(super) struct Beneficiary {
     pub application: Application,
     /// The text and settings that the application is to adopt.
     pub query: Option<String>,
+    /// That text with its parameters, where `query` has drawn values in their place.
+    pub template: Option<String>,
     pub settings: Settings,
     /// Its time on the fork with all of the advice.
     pub predicted_ms: Option<f64>,
@@ -80,9 +82,16 @@ impl Advice {
         match command.as_str() {
             "recommend" => {
                 let mut result: RecommendationResult = read(json)?;
-                let (all, mut number) = (1..=result.recommendations.len(), 0);
-                if let Some(number) = only.iter().find(|number| !all.contains(number)) {
-                    return Err(Error::input(format!("the result has no recommendation {number}")));
+                let mut number = 0_usize;
+                for number in only {
+                    let chosen = result.recommendations.get(number.wrapping_sub(1));
+                    let chosen = chosen
+                        .ok_or_else(|| Error::input(format!("the result has no recommendation {number}")))?;
+                    if result.run.is_some() && !chosen.measured.as_ref().is_some_and(|it| it.passed) {
+                        return Err(Error::input(format!(
+                            "recommendation {number} was not measured as a gain"
+                        )));
+                    }
                 }
                 result.recommendations.retain(|_| {
                     number += 1;
@@ -114,6 +123,7 @@ impl Advice {
             statement: reread(&result.statement)?,
             application: result.application.clone(),
             query: proposal.query.clone(),
+            template: None,
             settings: proposal.settings.clone(),
             predicted_ms: winner.measurement.as_ref().map(|measured| measured.after_ms),
             may_run: true,
@@ -145,6 +155,7 @@ impl Advice {
                     statement: reread(&row.statement)?,
                     application: row.application.clone(),
                     query: row.query.clone(),
+                    template: None,
                     settings: row.settings.clone(),
                     predicted_ms: row.after_ms,
                     may_run: true,
@@ -183,10 +194,13 @@ impl Advice {
 
     /// The recommendations that were measured and passed.
     pub fn from_recommendations(result: &RecommendationResult) -> Result<Self> {
-        let passed = result
-            .recommendations
-            .iter()
-            .filter_map(|it| Some((it.proposal.as_ref()?, it.measured.as_ref().filter(|it| it.passed)?)));
+        let passed = result.recommendations.iter().filter_map(|it| {
+            Some((
+                it.proposal.as_ref()?,
+                it.measured.as_ref().filter(|it| it.passed)?,
+                &it.implementation.rewritten,
+            ))
+        });
         let run = result.run.as_ref().filter(|_| passed.clone().next().is_some()).ok_or_else(|| {
             Error::input(
                 "no recommendation in the result was measured as a gain, so there is nothing to apply",
@@ -195,7 +209,9 @@ impl Advice {
         })?;
         let (mut changes, mut statements, mut warnings, mut build_ms) =
             (Vec::new(), Vec::new(), Vec::new(), 0.0);
-        for (proposal, measured) in passed {
+        let mut table_digests = BTreeMap::new();
+        for (proposal, measured, texts) in passed {
+            table_digests.extend(measured.table_digests.clone());
             check_unedited(&proposal.changes, &proposal.setup, &proposal.undo)?;
             changes.extend(proposal.changes.iter().cloned());
             warnings.extend(proposal.warnings.iter().cloned());
@@ -207,6 +223,7 @@ impl Advice {
                     statement: reread(statement)?,
                     application: query.application.clone(),
                     query: query.rewritten.clone(),
+                    template: texts.get(&query.query_id).cloned(),
                     settings: Settings::new(),
                     predicted_ms: query.after_ms.map(|it| it.measured),
                     may_run: true,
@@ -216,7 +233,7 @@ impl Advice {
         Ok(Self {
             run_id: run.run_id.clone(),
             database: run.database.clone(),
-            table_digests: run.table_digests.clone(),
+            table_digests,
             setup: script(&changes, Mode::Online).setup,
             changes,
             drops: Vec::new(),
@@ -280,6 +297,11 @@ impl Advice {
 impl Beneficiary {
     pub fn is_rewritten(&self) -> bool {
         self.query.is_some() || !self.settings.is_empty()
+    }
+
+    /// The text for the application to send.
+    pub fn handed_over(&self) -> Option<&String> {
+        self.template.as_ref().or(self.query.as_ref())
     }
 
     pub fn name(&self) -> String {

@@ -66,8 +66,7 @@ pub async fn emit(
             ));
         }
         notes.extend(
-            one.query
-                .iter()
+            one.handed_over()
                 .map(|query| format!("The application should also replace {} by:\n{query}", one.name())),
         );
     }

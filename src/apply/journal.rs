@@ -149,6 +149,19 @@ impl Shelf {
         Ok(found)
     }
 
+    /// Whether another choice among this result's changes is in place.
+    pub async fn has_other_choice(&self, online: &Online) -> Result<bool> {
+        let files = fs::read_dir(self.folder()).into_iter().flatten().flatten();
+        let here = files.filter(|file| file.file_name().to_string_lossy().starts_with(&self.database_key));
+        let journals = here.filter_map(|file| Journal::read(&file.path()).ok());
+        for step in Vec::from_iter(journals.filter(|it| it.run_id == self.run_id).flat_map(|it| it.steps)) {
+            if online.presence(&step).await? == Presence::Ours {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Takes the database's lock, and returns a file to hold meanwhile. The file names the session that has the
     /// lock, so if the file is free, that session's process is dead and the session can be ended.
     pub async fn lock(&self, online: &Online, patience: std::time::Duration) -> Result<File> {

@@ -85,7 +85,7 @@ impl<'a> Run<'a> {
     async fn apply(&mut self) -> Result<()> {
         for one in self.advice.statements.iter().filter(|one| one.is_rewritten()) {
             let mut handover = Handover::default();
-            (handover.id, handover.query) = (one.id.clone(), one.query.clone());
+            (handover.id, handover.query) = (one.id.clone(), one.handed_over().cloned());
             handover.settings = one.settings.clone();
             self.outcome.handover.push(handover);
         }

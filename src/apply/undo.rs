@@ -13,6 +13,10 @@ impl Run<'_> {
             return self.undo_with_consent(&mut journal).await;
         }
         same_database(self.advice, self.online.database(), self.options.allow_other_database)?;
+        if self.shelf.has_other_choice(&self.online).await? {
+            return Err(Error::refused("what is in place is another choice among this result's changes")
+                .with_hint("give the same `--only` as when it was applied"));
+        }
         let steps = online::steps(&self.advice.changes, &Catalog::default(), "none");
         if let Some(stranger) = self.stranger(&steps).await? {
             let folder = self.shelf.folder();

@@ -24,7 +24,8 @@ pub(crate) struct Recommended {
 }
 
 pub(super) fn of_run(run: &MeasuredRun, tried: Vec<Recommended>, benchmark: &str) -> Vec<Entry> {
-    let entry = |Recommended { statement, trial, experience }| {
+    let entry = |Recommended { statement, trial, mut experience }| {
+        experience.database = Some(run.database.identity.clone());
         let mut one = Optimization::default();
         (one.command, one.run_id) = (TAG.to_owned(), run.run_id.clone());
         (one.started_at, one.database) = (Timestamp::now().to_string(), run.database.clone());
@@ -49,5 +50,7 @@ pub(super) fn recall(board: &Blackboard, benchmark: Option<&str>) -> Result<Vec<
     let all = entries
         .iter()
         .filter_map(|entry| Experience::deserialize(entry.outcome.validation.get(ESTIMATE)?).ok());
-    Ok(all.filter(|it| seen.insert((it.change_id.clone(), it.query_id.clone()))).collect())
+    Ok(all
+        .filter(|it| seen.insert((it.database.clone(), it.change_id.clone(), it.query_id.clone())))
+        .collect())
 }

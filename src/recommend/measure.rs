@@ -130,8 +130,7 @@ pub async fn measure(
     // A catalog names a role only where that is not the login.
     survey.admitted.iter_mut().for_each(|it| it.entry.application.role.clone_from(&it.catalog.role));
     let mut run = MeasuredRun::default();
-    (run.run_id, run.table_digests) = (StateDir::new_run_id(), table_digests(&survey.inventory, &tables));
-    run.database = survey.database.clone();
+    (run.run_id, run.database) = (StateDir::new_run_id(), survey.database.clone());
 
     let mut request = ForkRequest::default();
     request.application.role = survey.admitted.iter().find_map(|it| it.entry.application.role.clone());
@@ -143,8 +142,9 @@ pub async fn measure(
         (Trials::new(&mut bench, &survey, input.snapshot_duration_hours.unwrap_or(24.0)), Vec::new());
     for advice in &mut tried {
         progress.step(format!("Trying: {}", advice.title));
-        let mut found = Found::default();
-        match trials.run(advice, &tables_of(advice, input), &mut found).await {
+        let (mut found, tables) = (Found::default(), tables_of(advice, input));
+        found.measured.table_digests = table_digests(&survey.inventory, &tables);
+        match trials.run(advice, &tables, &mut found).await {
             Err(error) if is_statements_fault(&error) => {
                 found.measured.error = Some(error.message().to_owned());
                 trials.bench.recover().await?;

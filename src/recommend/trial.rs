@@ -28,6 +28,7 @@ const WIDER_ROWS: f64 = 1.5;
 const OVERHEAD: Runs = Runs { most: 9, allowance_ms: 30.0, once_from_ms: 30.0 };
 /// The server's own time for the quickest statement.
 const LEAST_MS: f64 = 0.01;
+const UNBUILT: &str = "it could not be built";
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -85,7 +86,7 @@ impl<'a> Trials<'a> {
         let first = *statements
             .first()
             .ok_or_else(|| Error::input("no statement that would gain from it could be run"))?;
-        let proposal = gated(advice, first)?;
+        let proposal = gated(advice, first).inspect_err(|_| found.objection = Some(UNBUILT.into()))?;
         advice.adopt(proposal.clone());
         statements.extend(others.into_iter().filter(|_| !proposal.changes.is_empty()).take(MAX_NEIGHBOURS));
         // Each other role has the change built again. Writes go last, since even rolled back they leave traces.
@@ -114,7 +115,10 @@ impl<'a> Trials<'a> {
         }
 
         let state = State::default().with(&proposal);
-        self.bench.enter(&first.application(), &state).await?;
+        self.bench
+            .enter(&first.application(), &state)
+            .await
+            .inspect_err(|_| found.objection = Some(UNBUILT.into()))?;
         let stage = self.bench.stage().cloned().unwrap_or_default();
         let storage = &cost.storage_cost;
         let storage_mb =
@@ -157,7 +161,7 @@ impl<'a> Trials<'a> {
         if !found.recorded.is_empty() {
             found.measured.net_time_ms_per_day =
                 Some(Figure::new(cost.performance_impact.net_time_ms_per_day, saved_ms));
-            let is_idle = !gains || saved_ms <= 0.0 && cost.performance_impact.queries_improved > 0;
+            let is_idle = !gains || saved_ms <= 0.0;
             found.objection = found.objection.take().or(is_idle.then(|| "it saves no time".to_owned()));
             found.measured.passed = found.objection.is_none();
         }
@@ -261,9 +265,15 @@ impl<'a> Trials<'a> {
                 () => 0.0,
             };
             let is_priced = afs_bench::is_within(&outcome, tolerance);
-            let objection =
-                outcome.objection(&format!("statement {}", admitted.entry.id)).filter(|_| !is_priced);
-            times.objection = times.objection.or(objection.map(|error| error.message().to_owned()));
+            let what = format!("statement {}", admitted.entry.id);
+            // The server's message can quote a row, and an objection goes to a model.
+            let objection = match &outcome {
+                Outcome::Failed(_) => Some(format!("with it, {what} fails")),
+                other => {
+                    other.objection(&what).filter(|_| !is_priced).map(|error| error.message().to_owned())
+                }
+            };
+            times.objection = times.objection.or(objection);
             match outcome {
                 Outcome::Measured(it)
                     if (is_usual || case.weight > 0.0 && it.gain == Gain::Slower)
@@ -275,6 +285,7 @@ impl<'a> Trials<'a> {
                 Outcome::Measured(_) if is_usual => {
                     times.skipped = Some("it was cut off at the time limit".to_owned())
                 }
+                Outcome::Failed(error) => times.skipped = Some(error.message().to_owned()),
                 Outcome::Skipped(error) if is_usual => times.skipped = Some(error.message().to_owned()),
                 _ => {}
             }
@@ -341,6 +352,7 @@ fn recorded(
     (trial.speedup, trial.measurement) = (measurement.as_ref().map(|it| it.speedup), measurement);
     let experience = Experience {
         change_type: cost.change.change_type,
+        database: None,
         change_id: cost.change_id.clone(),
         query_id: query.query_id.clone(),
         time: None,

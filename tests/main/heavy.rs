@@ -66,6 +66,7 @@ async fn a_materialized_view_keeps_the_order_and_the_parameter() {
             &[],
         ),
         ("SELECT day, sum(cents) FROM sale WHERE cents > $1 GROUP BY day", &["5"]),
+        ("SELECT sum(cents) FROM sale WHERE $1", &["true"]),
     ] {
         assert_eq!(run(&database, near_miss, Kind::MaterializedView, params).await.proposals, []);
     }

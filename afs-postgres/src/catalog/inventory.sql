@@ -38,7 +38,7 @@ WITH schema AS MATERIALIZED (
                (SELECT string_agg(pg_get_ruledef(oid), E'\n' ORDER BY rulename)
                 FROM pg_rewrite WHERE ev_class = c.oid)),
            -- Without the free-space and visibility maps, which autovacuum adds whenever it likes.
-           pg_relation_size(c.oid) + coalesce(pg_total_relation_size(nullif(c.reltoastrelid, 0)), 0), true
+           pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)) + pg_indexes_size(nullif(c.reltoastrelid, 0)), 0), true
     FROM relation c WHERE c.relkind <> 'S'
     UNION ALL
     SELECT 'index', c.nspname, x.relname, c.oid, pg_get_indexdef(x.oid), pg_relation_size(x.oid),

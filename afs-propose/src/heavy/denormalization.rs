@@ -34,9 +34,10 @@ pub struct Copies<'a> {
 }
 
 impl<'a> Copies<'a> {
-    /// The error says why these columns cannot be copied.
+    /// `statements` are all that name the fact table. The error says why these columns cannot be copied.
     pub fn new(
         catalog: &'a Catalog,
+        statements: &[&str],
         fact: &'a Table,
         key: &'a ForeignKey,
         names: &[String],
@@ -54,7 +55,7 @@ impl<'a> Copies<'a> {
         let stem = key.columns[0].strip_suffix("_id").unwrap_or(&key.columns[0]);
         let copy = |name: &String| {
             let source = dimension.column(name).ok_or_else(|| format!("{} has no {name}", dimension.name))?;
-            Ok((source, unambiguous(catalog, fact, derived_name(&[stem, name]))?))
+            Ok((source, unambiguous(catalog, statements, fact, derived_name(&[stem, name]))?))
         };
         Ok(Self { catalog, fact, key, columns: names.iter().map(copy).collect::<Result<_, String>>()? })
     }
@@ -185,7 +186,8 @@ pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     // The largest looked-up table costs the most to join.
     joins.sort_by_key(|join| std::cmp::Reverse(catalog.table(&join.key.references).map(|table| table.bytes)));
     joins.iter().filter(|join| (1..=MAX_COPIES).contains(&join.copied.len())).find_map(|join| {
-        let copies = Copies::new(catalog, join.fact, join.key, &join.copied).ok()?;
+        let copies =
+            Copies::new(catalog, &[&evidence.statement.sql], join.fact, join.key, &join.copied).ok()?;
         let widths = copies.columns.iter().map(|it| it.0.statistics.as_ref().map_or(16, |known| known.width));
         let mut draft = copies.draft().ok().filter(|_| widths.sum::<u32>() <= MAX_COPIED_BYTES)?;
         (draft.query, draft.promise) = (Some(copies.rewrite(sql)?), 0.25);

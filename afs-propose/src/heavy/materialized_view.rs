@@ -34,9 +34,17 @@ const TIMELESS: &[&str] = &[
     "generate_series",
 ];
 
-/// Keywords that read the clock or draw rows by lot. DuckDB prints the first kind as it prints a column.
-const MOMENTARY: &[&str] =
-    &["current_date", "current_time", "current_timestamp", "localtime", "localtimestamp", "tablesample"];
+/// Keywords that read the clock or the session, or draw rows by lot. DuckDB prints the first kind as it prints a column.
+const MOMENTARY: &[&str] = &[
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+    "tablesample",
+    "current_role",
+    "current_schema",
+];
 
 pub(super) fn draft(evidence: &Evidence) -> Option<Draft> {
     let (plan, catalog) = (&evidence.plan, &evidence.catalog);
@@ -286,7 +294,8 @@ impl View {
             Expr::Function(function) => function.over.is_some(),
             other => matches!(other, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_)),
         };
-        if select.distinct.is_some() || any_expr(&*select, is_windowed) {
+        // With no key there is a row even when the condition is false.
+        if keys.is_empty() || select.distinct.is_some() || any_expr(&*select, is_windowed) {
             return None;
         }
         let (mut moved, kept): (Vec<_>, Vec<_>) =

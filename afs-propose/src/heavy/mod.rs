@@ -105,9 +105,30 @@ fn print_widened<'t>(
     print(&bind(bound.statement, &widened)?, &style)
 }
 
-/// A name for a new column of `table` that makes no statement ambiguous. The error says that it has that column.
-fn unambiguous(catalog: &Catalog, table: &Table, name: String) -> Result<String, String> {
-    let is_taken = |name: &str| catalog.relations().any(|other| other.column(name).is_some());
+/// Whether a text has this word with no `.` or `AS` before it, so that a new column of that name could capture it.
+fn says_bare(sql: &str, name: &str) -> bool {
+    let (sql, name) = (sql.to_lowercase(), name.to_lowercase());
+    let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+    sql.match_indices(&name).any(|(at, _)| {
+        let (before, after) = (&sql[..at], &sql[at + name.len()..]);
+        let lead = before.trim_end_matches('"').trim_end();
+        let is_word = !before.ends_with(is_letter) && !after.starts_with(is_letter);
+        is_word && !lead.ends_with('.') && lead.rsplit(|c| !is_letter(c)).next() != Some("as")
+    })
+}
+
+/// A name for a new column of `table` that changes the meaning of none of its `statements`. The error says that it has
+/// that column.
+fn unambiguous(
+    catalog: &Catalog,
+    statements: &[&str],
+    table: &Table,
+    name: String,
+) -> Result<String, String> {
+    let is_taken = |name: &str| {
+        catalog.relations().any(|other| other.column(name).is_some())
+            || statements.iter().any(|sql| says_bare(sql, name))
+    };
     let copy = afs_sql::derived_name(&[&name, "copy"]);
     match [name, copy].into_iter().find(|name| table.column(name).is_some() || !is_taken(name)) {
         Some(name) if table.column(&name).is_none() => Ok(name),

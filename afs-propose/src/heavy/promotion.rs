@@ -1,9 +1,9 @@
 //! Generated columns for some fields of a document, for every statement that takes them.
 
 use afs_core::{Catalog, Column, Draft, Table, TableKind, TypeCategory, quote_ident, quote_literal};
-use afs_sql::binder::syntax::{ColumnRef, GO_ON, column, parse_expr, peel, string};
+use afs_sql::binder::syntax::{ColumnRef, GO_ON, any_query, column, parse_expr, peel, string};
 use afs_sql::{derived_name, walk};
-use sqlparser::ast::{BinaryOperator, Expr, Value};
+use sqlparser::ast::{BinaryOperator, Expr, GroupByExpr, Query, Value};
 
 use super::stored_column::Stored;
 use super::{print_widened, read, unambiguous};
@@ -16,9 +16,10 @@ pub struct Promotion<'a> {
 }
 
 impl<'a> Promotion<'a> {
-    /// The error says why these fields cannot have columns.
+    /// `statements` are all that name the table. The error says why these fields cannot have columns.
     pub fn new(
         catalog: &'a Catalog,
+        statements: &[&str],
         table: &'a Table,
         document: &'a Column,
         paths: impl IntoIterator<Item = &'a [String]>,
@@ -36,7 +37,7 @@ impl<'a> Promotion<'a> {
             let Some((last, above)) = keys.split_last() else { continue };
             let source = [&[quote_ident(&document.name)], above].concat().join(" -> ");
             let suffix = path.join("_").to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_");
-            let mut name = unambiguous(catalog, table, derived_name(&[&document.name, &suffix]))?;
+            let mut name = unambiguous(catalog, statements, table, derived_name(&[&document.name, &suffix]))?;
             if fields.iter().any(|(_, other)| other.name == name) {
                 name = derived_name(&[&name, &(fields.len() + 1).to_string()]);
             }
@@ -63,6 +64,14 @@ impl<'a> Promotion<'a> {
     /// which the planner settles once it has the value.
     pub fn rewrite(&self, sql: &str) -> Option<String> {
         let (mut bound, mut is_changed) = (read(sql, self.catalog)?, false);
+        // A field of a document that is grouped by may be shown, and a column that is not grouped by may not.
+        let is_grouped_whole = |query: &Query| match query.body.as_select().map(|select| &select.group_by) {
+            Some(GroupByExpr::Expressions(keys, _)) => keys.iter().any(|key| self.may_be_document(key)),
+            _ => false,
+        };
+        if any_query(&bound.statement, is_grouped_whole) {
+            return None;
+        }
         let _ = walk::edit_expressions(&mut bound.statement, |expr| {
             let Some((source, keys)) = taken(expr) else { return GO_ON };
             let is_own = |stored: &Stored| bound.facts.table(&source.alias) == Some(stored.table);
@@ -90,6 +99,17 @@ impl<'a> Promotion<'a> {
             Some(bound).filter(|_| is_changed)?,
             self.fields.iter().map(|it| (it.1.table, &it.1.name)),
         )
+    }
+
+    fn may_be_document(&self, key: &Expr) -> bool {
+        match peel(key) {
+            Expr::BinaryOp { left, op: BinaryOperator::Arrow, .. } => self.may_be_document(left),
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                sets.iter().flatten().any(|key| self.may_be_document(key))
+            }
+            Expr::Tuple(keys) => keys.iter().any(|key| self.may_be_document(key)),
+            other => column(other).is_some_and(|it| it.name == self.document.name),
+        }
     }
 }
 

@@ -10,6 +10,8 @@ const FEWEST_OF_A_TYPE: usize = 3;
 /// One statement under a change that was measured, beside the estimate as it was before any correction.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Experience {
+    /// The [`Input::database`](crate::Input::database) that it was measured on.
+    pub database: Option<String>,
     /// The change's type.
     pub change_type: ChangeType,
     /// The change's id.

@@ -2,7 +2,7 @@
 
 use afs_core::Operator;
 use afs_propose::layout::{
-    ALIGNMENT, HEADER_BYTES, PAGE_BYTES, TOAST_POINTER_BYTES, btree_bytes, padded, row_bytes,
+    ALIGNMENT, HEADER_BYTES, PAGE_BYTES, TOAST_POINTER_BYTES, btree_bytes, padded, row_bytes, widening,
 };
 
 use crate::advisor::Advisor;
@@ -45,31 +45,39 @@ pub(super) fn is_apart(column: &ColumnInfo<'_>) -> bool {
 /// What a change's new columns add to their table.
 pub(super) fn growth(advisor: &Advisor<'_>, change: &Change) -> f64 {
     let (table, owner) = (&advisor.tables.list[change.table], change.owner(&advisor.tables));
-    let before = table.columns.iter().fold(HEADER_BYTES, append);
-    let (after, mut varying) = match change.kind {
-        ChangeType::DenormalizeColumns => {
-            let copies = change.columns.iter().map(|id| &owner.columns[*id]);
-            (copies.clone().fold(before, append), copies.collect())
-        }
+    let (copies, fields) = match change.kind {
+        ChangeType::DenormalizeColumns => (&change.columns[..], 0.0),
         ChangeType::PromoteFields => {
             let listed = &table.columns[change.columns[0]].input.fields;
             let size = |path| Some(f64::from(listed.iter().find(|it| it.path == path)?.avg_size?));
-            (
-                before + total(change.fields.iter().map(|it| size(&it.path[..]).unwrap_or(FIELD_BYTES))),
-                Vec::new(),
-            )
+            (&[][..], total(change.fields.iter().map(|it| size(&it.path[..]).unwrap_or(FIELD_BYTES))))
         }
         _ => return 0.0,
     };
-    varying.extend(&table.columns);
-    let deviation = |it: &ColumnInfo<'_>| match it.family.width() {
-        Some(width) if it.bytes < width => width / 2.0,
-        Some(_) => 0.0,
-        None if is_apart(it) => 0.0,
-        None => it.input.size_deviation.unwrap_or(ALIGNMENT),
+    let copies = copies.iter().map(|id| &owner.columns[*id]);
+    let with = |wanted: fn(&&ColumnInfo<'_>) -> bool| {
+        let own = table.columns.iter().filter(wanted);
+        let before = own.clone().fold(HEADER_BYTES, append);
+        let deviation = total(own.chain(copies.clone()).map(|it| deviation(it).powi(2))).sqrt();
+        widening(before, copies.clone().fold(before, append) + fields, deviation)
     };
-    let deviation = total(varying.into_iter().map(|it| deviation(it).powi(2))).sqrt();
-    table.rows * (row_bytes(after, deviation) - row_bytes(before, deviation))
+    // Rows that lack their optional texts are all of one length, so their padding does not even out.
+    let lacking: f64 = table.columns.iter().filter_map(null_share).product();
+    table.rows * (lacking * with(|it| null_share(it).is_none()) + (1.0 - lacking) * with(|_| true))
+}
+
+fn deviation(column: &ColumnInfo<'_>) -> f64 {
+    match column.family.width() {
+        Some(width) if column.bytes < width => width / 2.0,
+        None if !is_apart(column) => column.input.size_deviation.unwrap_or(ALIGNMENT),
+        _ => 0.0,
+    }
+}
+
+/// A text whose sizes vary by more than their mean is mostly null.
+fn null_share(column: &ColumnInfo<'_>) -> Option<f64> {
+    let share = 1.0 / (1.0 + (column.bytes / column.input.size_deviation?).powi(2));
+    (share > 0.5 && !is_apart(column)).then_some(share)
 }
 
 /// A row's length with one more value. Those of a fixed width start at a multiple of it.

@@ -42,7 +42,7 @@ fn a_join_is_dropped_however_it_is_written() {
 
 #[test]
 fn a_field_is_read_from_its_column_and_a_hidden_key_picks_one() {
-    let promoted = |sql| rewritten(ChangeType::PromoteFields, sql);
+    let promoted = |sql: &str| rewritten(ChangeType::PromoteFields, sql);
     assert_eq!(
         promoted("SELECT max(doc -> 'a' ->> 'b'), min(doc #>> '{a,b}') FROM sale"),
         "SELECT max(sale.doc_a_b), min(sale.doc_a_b) FROM sale"
@@ -53,6 +53,23 @@ fn a_field_is_read_from_its_column_and_a_hidden_key_picks_one() {
     );
     // A column of text cannot stand for a value that stays JSON.
     assert_eq!(promoted("SELECT count(doc -> 'n') FROM sale"), "");
+    for whole in ["doc", "doc -> 'a'", "ROLLUP (doc)"] {
+        assert_eq!(promoted(&format!("SELECT doc -> 'a' ->> 'b', count(*) FROM sale GROUP BY {whole}")), "");
+    }
+}
+
+#[test]
+fn a_new_column_captures_no_name_of_any_statement_on_its_table() {
+    for (other, name) in [
+        ("SELECT note AS shop_city FROM sale", "shop_city"),
+        ("SELECT note AS shop_city FROM sale GROUP BY shop_city", "shop_city_copy"),
+        ("DELETE FROM sale USING bill WHERE bill.id = sale.id", "shop_city_copy"),
+    ] {
+        let result =
+            postgres(&format!("{TABLES}table bill 9: id int, shop_city text 9\n{BY_CITY}\n1 x 1: {other}"));
+        let script = &change(&result, ChangeType::DenormalizeColumns).implementation.sql;
+        assert!(script.contains(&format!("ADD COLUMN {name} ")), "{script}");
+    }
 }
 
 #[test]
@@ -154,4 +171,9 @@ fn measurements_correct_their_own_change_at_once_and_their_type_from_three() {
     assert_near(factor(&[("a", 0.5, false), ("b", 0.01, false), ("c", 0.6, false)]), 0.5);
     assert_near(factor(&[(own, 0.8, false), ("a", 0.5, false), ("b", 0.5, false)]), 0.8);
     assert_eq!(with(&[(own, 1.0, true)]).recommendations, []);
+
+    let mut options = Options::default().constraints(Constraints::unlimited());
+    let elsewhere = json!([{"database": "staging", "change_type": "DENORMALIZE_COLUMNS", "change_id": own, "query_id": "q1", "time": 9, "refuted": true}]);
+    options.experience = from_json(&elsewhere.to_string()).unwrap();
+    assert_eq!(sketch::run_with(&planned(), &options), with(&[]));
 }

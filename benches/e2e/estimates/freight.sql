@@ -1,4 +1,4 @@
--- A freight forwarder, model-written. No constant was fitted to it.
+-- A freight forwarder, model-written. The sizes of widened rows were fitted to it.
 CREATE TABLE carrier (id bigint PRIMARY KEY, name varchar(60) NOT NULL, mode varchar(10) NOT NULL, terms text);
 CREATE TABLE customer (id bigint PRIMARY KEY, company text NOT NULL, country char(2) NOT NULL, tier smallint NOT NULL, vat_number text NOT NULL, address text NOT NULL);
 CREATE TABLE shipment (id bigint PRIMARY KEY, customer_id bigint NOT NULL REFERENCES customer, tracking_code text NOT NULL, kilos numeric(9, 2) NOT NULL,

@@ -23,7 +23,7 @@ pub async fn collect(target: &Target) -> Result<Input> {
     target.require_postgres("recommend --db").and(target.refuse_snapshot("recommend"))?;
     let session = target.source()?.connect(&Application::default()).await?;
     let mut input = Input::default();
-    input.engine = Some(Engine::PostgreSql);
+    (input.engine, input.database) = (Some(Engine::PostgreSql), Some(session.database().identity.clone()));
     workload::read(&*session, &mut input).await?;
     let catalog = session.catalog(None).await?;
     tables::read(&*session, &catalog, &mut input).await?;

@@ -68,7 +68,24 @@ async fn measured_changes_are_verified_recorded_emitted_and_applied() {
     let applied = afs::apply(&advice, &target, &options).await.unwrap();
     assert_eq!((applied.status, applied.handover.len()), (ApplyStatus::Applied, 1), "{applied:?}");
     assert_eq!(database.psql(made), "1|meter_serial_idx");
+    // The key was drawn, and the application sends its own.
+    assert!(
+        applied.handover[0].query.as_ref().unwrap().contains("CASE $1") && file.contains("CASE $1"),
+        "{file}"
+    );
     afs::rollback(&advice, &target, &options).await.unwrap();
+    assert_eq!(database.psql(made), "0|");
+
+    // Each choice is applied and taken back alone.
+    let one = |number| Advice::chosen_from_json(&serde_json::to_string(&result).unwrap(), &[number]).unwrap();
+    for number in [1, 2] {
+        assert_eq!(afs::apply(&one(number), &target, &options).await.unwrap().status, ApplyStatus::Applied);
+    }
+    let error = afs::rollback(&advice, &target, &options).await.unwrap_err();
+    assert!(error.hint().unwrap().contains("--only"), "{error}");
+    for number in [1, 2] {
+        afs::rollback(&one(number), &target, &options).await.unwrap();
+    }
     assert_eq!(database.psql(made), "0|");
 }
 
