@@ -78,7 +78,7 @@ impl Args {
         let options = self.common.options(console).statement_timeout(self.statement_timeout);
         let target = self.replica.iter().fold(self.common.target()?, Target::replica);
         let outcome = afs::apply(&advice, &target, &options).await?;
-        console.result(&outcome, |outcome| text::applied(outcome, &self.common.result.to_string_lossy()))?;
+        console.result(&outcome, |outcome| text::applied(outcome, &self.common.arguments()))?;
         Ok(if outcome.status == ApplyStatus::RolledBack { Exit::Failed } else { Exit::Done })
     }
 }
@@ -86,8 +86,15 @@ impl Args {
 impl RollbackArgs {
     pub(crate) async fn run(self, console: &Console) -> Result<Exit> {
         let outcome = afs::rollback(&self.advice().await?, &self.target()?, &self.options(console)).await?;
-        console.result(&outcome, |outcome| text::applied(outcome, &self.result.to_string_lossy()))?;
+        console.result(&outcome, |outcome| text::applied(outcome, &self.arguments()))?;
         Ok(Exit::Done)
+    }
+
+    /// What names the same advice again.
+    fn arguments(&self) -> String {
+        self.only
+            .iter()
+            .fold(self.result.display().to_string(), |text, number| format!("{text} --only {number}"))
     }
 
     async fn advice(&self) -> Result<Advice> {

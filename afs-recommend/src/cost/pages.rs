@@ -82,12 +82,15 @@ fn null_share(column: &ColumnInfo<'_>) -> Option<f64> {
 
 /// A row's length with one more value. Those of a fixed width start at a multiple of it.
 fn append(length: f64, column: &ColumnInfo<'_>) -> f64 {
-    let is_numeric = column.input.data_type.starts_with("numeric") || column.family == Family::Fixed(16);
-    match column.family.width().filter(|_| !is_numeric) {
+    match column.family.width().filter(|_| !is_numeric(column) && column.family != Family::Fixed(16)) {
         Some(_) if column.bytes >= 1.0 => padded(length, column.bytes.log2().floor().exp2()) + column.bytes,
         _ if is_apart(column) => length + TOAST_POINTER_BYTES,
         _ => length + column.bytes,
     }
+}
+
+fn is_numeric(column: &ColumnInfo<'_>) -> bool {
+    column.input.data_type.starts_with("numeric")
 }
 
 fn index(table: &TableInfo<'_>, columns: &[usize]) -> f64 {
@@ -112,19 +115,20 @@ pub(super) fn stored_rows(advisor: &Advisor<'_>, statement: &Statement<'_>) -> f
 
 fn view(advisor: &Advisor<'_>, statement: &Statement<'_>) -> f64 {
     let (rows, mut length, mut bytes) = (stored_rows(advisor, statement), HEADER_BYTES, 0.0);
-    let (mut computed, mut has_large) = (statement.outputs as f64, false);
+    let sql = statement.query.sql_text.to_lowercase();
+    let (mut computed, mut has_large) = (statement.outputs as f64, sql.contains("avg("));
     for used in &statement.uses {
         let table = &advisor.tables.list[used.table];
         let hidden = used.looked_up.iter().filter(|id| !used.returned.contains(id));
         length += table.bytes_of(used.returned.iter().chain(hidden).copied());
         computed -= used.returned.len() as f64;
         has_large |= used.returned.iter().any(|id| table.columns[*id].family.is_large());
+        has_large |= sql.contains("sum(") && used.read.iter().any(|id| is_numeric(&table.columns[*id]));
         if let Some(key) = used.looked_up.first().map(|id| &table.columns[*id]) {
             bytes = btree_bytes(rows, key.input.distinct.unwrap_or(rows), key.bytes);
         }
     }
     // A column that could be large brings a TOAST table, whose index has a page.
-    let sql = statement.query.sql_text.to_lowercase();
-    bytes += if has_large || sql.contains("avg(") || sql.contains("sum(") { PAGE_BYTES } else { 0.0 };
+    bytes += if has_large { PAGE_BYTES } else { 0.0 };
     bytes + padded(rows * row_bytes(length + computed.max(0.0) * AGGREGATE_BYTES, ALIGNMENT), PAGE_BYTES)
 }
