@@ -194,9 +194,8 @@ impl<'a> Advisor<'a> {
         patterns: &[DetectedPattern],
         ranked: Vec<PrioritizedRecommendation>,
     ) -> RecommendationResult {
-        let written: Vec<_> = ranked.into_par_iter().map(|ranked| advice::write(self, ranked)).collect();
-        let (recommendations, rejected): (Vec<_>, Vec<_>) =
-            written.into_iter().partition(|advice| advice.accepted);
+        let mut rejected: Vec<_> = ranked.into_par_iter().map(|it| advice::write(self, it)).collect();
+        let recommendations = rejected.extract_if(.., |it| it.accepted).collect();
         let mut result = RecommendationResult {
             format_version: FORMAT_VERSION,
             command: "recommend".to_owned(),

@@ -34,7 +34,9 @@ def print_errors(result: Any, verbose: bool) -> None:
     for change in result["recommendations"] + result["rejected"]:
         if change.get("measured") and change["cost_analysis"]["performance_impact"]["queries_improved"]:
             kinds[change["cost_analysis"]["change"]["type"]].append(change)
-    print("| Change | Tried | Storage | Time after | Saved a day | In range | Wrong sign |\n" + "|---" * 7 + "|")
+    print(
+        "| Change | Tried | Storage | Time after | Saved a day | In range | Wrong sign |\n" + "|---" * 7 + "|"
+    )
     details = []
     for kind, changes in sorted(kinds.items()):
         sizes, times, savings, in_range, wrong = [], [], [], 0, 0
@@ -68,15 +70,23 @@ def print_advice(postgres: Server, database: str, replay: Callable[[str], None])
     for change in reversed(advised):
         postgres.psql("changed", change["rollback"]["sql"])
     postgres.drop("changed")
-    print(f"{len(advised)} recommended, run as printed, replayed and rolled back; {passed} measured as gains.")
+    print(
+        f"{len(advised)} recommended, run as printed, replayed and rolled back; {passed} measured as gains."
+    )
     for change in result["recommendations"] + result["rejected"]:
         if "measured" in change:
-            print("  +" if change["measured"]["passed"] else "  -", change["title"], change["measured"]["error"] or "")
+            print(
+                "  +" if change["measured"]["passed"] else "  -",
+                change["title"],
+                change["measured"]["error"] or "",
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("apps", type=Path, nargs="*", default=SKETCHES + APPS, help="as in estimates/ or apps/")
+    parser.add_argument(
+        "apps", type=Path, nargs="*", default=SKETCHES + APPS, help="as in estimates/ or apps/"
+    )
     parser.add_argument("--verbose", action="store_true", help="list each change: estimated/measured")
     given = parser.parse_args()
     for app in given.apps:

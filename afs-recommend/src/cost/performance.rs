@@ -102,7 +102,8 @@ pub(super) fn estimate(
 ) -> (PerformanceImpact, f64) {
     let statements = &advisor.statements;
     let on_dimension = change.join.iter().flat_map(|key| statements.on(key.dimension));
-    let only_on_dimension = on_dimension.filter(|(statement, _)| statement.use_of(change.table).is_none());
+    let only_on_dimension =
+        on_dimension.filter(|(it, used)| used.changes_rows() && it.use_of(change.table).is_none());
     let (is_planned, kind) = (planned::applies(advisor, change), change.kind);
     let spread = spread(kind);
     let needs_text = !matches!(kind, ChangeType::CreateIndex | ChangeType::CompressLob);
