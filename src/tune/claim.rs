@@ -41,7 +41,7 @@ impl Tuner<'_> {
                 let after = before / of(row).filter(|_| is_reached && !is_far_off(row)).unwrap_or(1.0);
                 let Some(ms) = *recorded else { return Some((row.calls, before, after)) };
                 let on_the_way = round_trip_ms.min(MOST_ON_THE_WAY * before.min(after));
-                Some((row.calls, ms, ms * (after - on_the_way) / (before - on_the_way)))
+                Some((row.calls, ms, ms * ((after - on_the_way) / (before - on_the_way))))
             });
             // What the statistics hold and was not measured stays as slow as it is.
             let counted_ms: f64 = rows.iter().filter_map(|row| row.before_ms.and(row.source_ms)).sum();

@@ -60,7 +60,10 @@ async fn values_reproduce_the_record_or_are_marked() {
     assert_eq!(value(with(&result, "now() -"), 0), "1 days");
     assert_eq!(value(with(&result, "ANY"), 0).split(',').count(), 100);
     assert_eq!(value(with(&result, "LIMIT"), 0), "7");
-    assert!((1001..=3000).contains(&value(with(&result, "count_loans"), 0).parse().unwrap()));
+    // Every card reads the same pages, so which call comes first is up to the clock.
+    let mut cards =
+        with(&result, "count_loans").parameter_sets.iter().filter(|set| set.origin != "unmatched");
+    assert!(cards.any(|set| (1001..=3000).contains(&set.values[0].as_ref().unwrap().parse().unwrap())));
     let far_off = result.statements.iter().filter(|row| row.fidelity.is_some_and(|it| it.far_off));
     assert_eq!(Vec::from_iter(far_off.map(|row| &row.id)), [&with(&result, "GROUP BY").id]);
     assert!(result.warnings.iter().any(|warning| warning.contains("log_parameter_max_length")));
