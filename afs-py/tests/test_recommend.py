@@ -122,8 +122,8 @@ def test_a_database_without_the_extension_says_how_to_turn_it_on(database):
 def test_a_recommendation_is_measured_beside_its_estimate(database):
     shop = database("""
         CREATE EXTENSION pg_stat_statements;
-        CREATE TABLE meter (id int PRIMARY KEY, doc jsonb NOT NULL);
-        INSERT INTO meter SELECT n, jsonb_build_object('kwh', n) FROM generate_series(1, 5000) n;
+        CREATE TABLE meter (id int PRIMARY KEY, doc json NOT NULL);
+        INSERT INTO meter SELECT n, json_build_object('kwh', n, 'log', repeat('x', 900)) FROM generate_series(1, 5000) n;
         ANALYZE;
         SELECT pg_stat_statements_reset();
         SELECT 'SELECT sum((doc ->> ''kwh'')::numeric) FROM meter' FROM generate_series(1, 20) \\gexec""")

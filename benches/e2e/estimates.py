@@ -25,7 +25,7 @@ def run_sketch(postgres: Server, workload: str, database: str) -> None:
 
 def median(figures: list[Any]) -> str:
     errors = [abs(one["error_percentage"]) for one in figures if one and one["error_percentage"] is not None]
-    return f"{statistics.median(errors):.0f}%" if errors else ""
+    return f"{statistics.median(errors):.1f}%" if errors else ""
 
 
 def print_errors(result: Any, verbose: bool) -> None:
@@ -39,7 +39,10 @@ def print_errors(result: Any, verbose: bool) -> None:
     )
     details = []
     for kind, changes in sorted(kinds.items()):
-        sizes, times, savings, in_range, wrong = [], [], [], 0, 0
+        sizes: list[Any] = []
+        times: list[Any] = []
+        savings: list[Any] = []
+        in_range = wrong = 0
         for change in changes:
             impact, measured = change["cost_analysis"]["performance_impact"], change["measured"]
             gaining = {it["query_id"] for it in impact["affected_query_details"] if it["daily_impact_ms"] < 0}
