@@ -1,4 +1,4 @@
--- A college, model-written. No constant was fitted to it.
+-- A college, model-written. It judges the estimates, so fit no constant to it.
 CREATE TABLE course (id int PRIMARY KEY, title text NOT NULL, faculty varchar(16) NOT NULL, credits smallint NOT NULL, syllabus text);
 CREATE TABLE student (id bigint PRIMARY KEY, login text NOT NULL, intake int NOT NULL, campus text NOT NULL, biography text NOT NULL);
 CREATE TABLE room (id int PRIMARY KEY, building varchar(12) NOT NULL, seats int NOT NULL, equipment text NOT NULL);
