@@ -39,7 +39,7 @@ pub fn widening(before: f64, after: f64, deviation: f64) -> f64 {
 /// The size of a new B-tree over so many rows, with so many different keys of this length.
 pub fn btree_bytes(rows: f64, values: f64, key_bytes: f64) -> f64 {
     // A header and a line pointer.
-    let entry = (key_bytes / 8.0).ceil() * 8.0 + 12.0;
+    let entry = padded(key_bytes, ALIGNMENT) + 12.0;
     // Equal keys are stored once, with six bytes for each row and then padding. A tenth of each page is left free.
     (values * (entry + 3.0) + rows * 6.0).min(rows * entry) / 0.9 + 2.0 * PAGE_BYTES
 }

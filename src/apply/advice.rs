@@ -65,6 +65,22 @@ fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
     })
 }
 
+/// The result with only the recommendations of these numbers, or with all where there is no number.
+fn chosen(mut result: RecommendationResult, only: &[usize]) -> Result<RecommendationResult> {
+    for number in only {
+        let Some(advice) = result.recommendations.get(number.wrapping_sub(1)) else {
+            return Err(Error::input(format!("the result has no recommendation {number}")));
+        };
+        if result.run.is_some() && !advice.measured.as_ref().is_some_and(|it| it.passed) {
+            return Err(Error::input(format!("recommendation {number} was not measured as a gain")));
+        }
+    }
+    let numbered = result.recommendations.into_iter().zip(1..);
+    let kept = numbered.filter(|(_, number)| only.is_empty() || only.contains(number));
+    result.recommendations = kept.map(|(advice, _)| advice).collect();
+    Ok(result)
+}
+
 impl Advice {
     /// Reads what `afs optimize`, `afs tune` or `afs recommend --measure` printed with `--json`.
     pub fn from_json(json: &str) -> Result<Self> {
@@ -80,25 +96,7 @@ impl Advice {
                 .with_hint("apply it with the AFS that made it, or a later one"));
         }
         match command.as_str() {
-            "recommend" => {
-                let mut result: RecommendationResult = read(json)?;
-                let mut number = 0_usize;
-                for number in only {
-                    let chosen = result.recommendations.get(number.wrapping_sub(1));
-                    let chosen = chosen
-                        .ok_or_else(|| Error::input(format!("the result has no recommendation {number}")))?;
-                    if result.run.is_some() && !chosen.measured.as_ref().is_some_and(|it| it.passed) {
-                        return Err(Error::input(format!(
-                            "recommendation {number} was not measured as a gain"
-                        )));
-                    }
-                }
-                result.recommendations.retain(|_| {
-                    number += 1;
-                    only.is_empty() || only.contains(&number)
-                });
-                Self::from_recommendations(&result)
-            }
+            "recommend" => Self::from_recommendations(&chosen(read(json)?, only)?),
             other if !only.is_empty() => Err(Error::input(format!(
                 "only recommendations can be chosen by number, and this is a result of {other:?}"
             ))),

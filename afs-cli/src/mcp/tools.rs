@@ -180,6 +180,10 @@ impl Tools {
         }
     }
 
+    fn memory(&self) -> Memory {
+        self.blackboard.iter().fold(Memory::default(), Memory::folder)
+    }
+
     async fn optimize(&self, call: Optimize, progress: Progress) -> Result<Value> {
         admit(&call.sql)?;
         let gave_values = !call.params.is_empty();
@@ -187,7 +191,7 @@ impl Tools {
             .application(self.application.clone())
             .params(call.params)
             .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
-            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
+            .memory(self.memory())
             .progress(progress);
         options = seconds(call.time_budget_seconds).fold(options, OptimizeOptions::time_budget);
         for idea in call.proposals {
@@ -212,7 +216,7 @@ impl Tools {
         let mut options = TuneOptions::default()
             .application(self.application.clone())
             .kinds_named(call.kinds.as_deref().unwrap_or("light"))?
-            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
+            .memory(self.memory())
             .progress(progress);
         options = seconds(call.time_budget_seconds).fold(options, TuneOptions::time_budget);
         let budget = call.storage_budget_mb.map(|mb| u64::from(mb) << 20);
@@ -226,7 +230,7 @@ impl Tools {
             .application(self.application.clone())
             .single_transaction(call.single_transaction)
             .allow_blocking(call.allow_blocking)
-            .memory(self.blackboard.iter().fold(Memory::default(), Memory::folder))
+            .memory(self.memory())
             .progress(progress);
         if let Some(sql) = call.migration {
             admit_migration(&sql)?;
@@ -255,11 +259,8 @@ impl Tools {
 
     async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {
         let input = afs::recommend::collect(&self.target).await?;
-        let (memory, mut options) = (
-            self.blackboard.iter().fold(Memory::default(), Memory::folder),
-            afs::recommend::Options::default(),
-        );
-        options.experience = memory.experience(&StateDir::default()).unwrap_or_default();
+        let mut options = afs::recommend::Options::default();
+        options.experience = self.memory().experience(&StateDir::default()).unwrap_or_default();
         Ok(answers::recommendation(&afs::recommend(&input, &options)?))
     }
 
