@@ -166,8 +166,11 @@ impl Effort {
     }
 
     pub(crate) fn is_done(&self, measured: &Measurement, spent: Duration) -> bool {
-        /// A call that looks harmed gets this many times its allowance, or a second.
+        /// A call that looks harmed, or much faster without showing it, gets this many times its allowance, or a
+        /// second.
         const DOUBT: u32 = 4;
+        /// With three pairs, one pause of the machine hides a gain of any size. From this size it is worth the wait.
+        const LARGE_GAIN: f64 = 2.0;
         let (pairs, margin) = (measured.after_samples_ms.len(), Gain::margin(measured.before_ms));
         let is_beside = |bound: f64| measured.interval.is_some_and(|it| it.low > bound || it.high < bound);
         let is_settled = match self.question {
@@ -179,7 +182,12 @@ impl Effort {
             && measured.may_harm()
             && measured.speedup * self.tolerance.sqrt() < 1.0;
         let looks_same = Gain::between(measured.before_ms, measured.after_ms) == Gain::Negligible;
-        let is_late = match is_in_doubt {
+        let is_unshown = self.confirms
+            && self.question != Question::Harm
+            && measured.gain == Gain::Inconclusive
+            && measured.is_promising()
+            && measured.speedup >= LARGE_GAIN;
+        let is_late = match is_in_doubt || is_unshown {
             true => spent >= self.allowance.max(Duration::from_millis(250)) * DOUBT,
             false => spent >= self.allowance,
         };
@@ -187,5 +195,21 @@ impl Effort {
         pairs >= self.most_pairs
             || is_late && (looks_same || self.question == Question::Harm && !is_in_doubt)
             || pairs >= self.least_pairs && (is_late || is_enough)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::estimate::compare_pairs;
+
+    #[test]
+    fn one_pause_does_not_end_the_sampling_of_a_large_gain() {
+        let (effort, spent) = (Effort::assess(Duration::from_millis(100)), Duration::from_millis(200));
+        let (before, after) = ([61.2, 60.5, 61.5, 61.0, 61.1], [6.2, 2.06, 2.11, 2.1, 2.08]);
+        let [three, five] = [3, 5].map(|pairs| compare_pairs(&before[..pairs], &after[..pairs], 0.99));
+        assert_eq!((three.gain, effort.is_done(&three, spent)), (Gain::Inconclusive, false));
+        assert_eq!((five.gain, effort.is_done(&five, spent)), (Gain::Faster, true));
+        assert!(effort.is_done(&three, Duration::from_secs(1)));
     }
 }
