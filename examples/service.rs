@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use afs::{
-    Contender, Curve, Event, Optimization, OptimizeOptions, Policy, Progress, Result, Scorer, Scores, Target,
+    Contender, Curve, Event, Optimization, OptimizeOptions, Phase, Policy, Progress, Result, Scorer, Scores,
+    Target,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
@@ -32,15 +33,18 @@ fn start(db: Option<&str>, sql: &str) -> (JoinHandle<Result<Optimization>>, Unbo
 }
 
 async fn serve(db: Option<&str>, sql: &str) -> Result<Optimization, Box<dyn std::error::Error>> {
-    // The first client hangs up once the fork is in use. Aborting the task cancels its statement and
-    // deletes its fork.
+    // The first client hangs up once the fork is in use. Aborting the task cancels its statement, and
+    // its fork is deleted in the background.
     let (run, mut events) = start(db, sql);
     while let Some(event) = events.recv().await {
-        if matches!(event, Event::Step { message } if message.starts_with("Measuring")) {
+        if event == (Event::Phase { phase: Phase::Baseline }) {
             run.abort();
         }
     }
     println!("first run cancelled: {}", run.await.is_err_and(|error| error.is_cancelled()));
+
+    // Or that would disturb the next run's times.
+    afs::cleaned_up().await;
 
     let (run, _events) = start(db, sql);
     Ok(run.await??)

@@ -18,7 +18,7 @@ clean=$(mktemp -d)
 trap 'rm -rf "$clean"' EXIT
 python -m venv --without-pip "$clean"
 pip --python "$clean/bin/python" install --quiet --no-index "${wheel[@]}"
-(cd "$clean" && bin/afs --version && bin/python -c 'import afs; afs.Blackboard().check()')
+(cd "$clean" && bin/afs --version && bin/python -c 'import afs; afs.Blackboard(".").check()')
 
 pip install --quiet --no-index --force-reinstall "${wheel[@]}"
 mypy

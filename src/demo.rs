@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use afs_core::{Application, Database, Optimization, Result};
+use afs_core::{Application, Database, Optimization, Phase, Result};
 use afs_postgres::{Postgres, PrivateServer, ServerOptions};
 
 use crate::{OptimizeOptions, Target, optimize};
@@ -16,7 +16,12 @@ ORDER BY p.placed_at DESC LIMIT 10";
 /// Starts a private PostgreSQL, fills a small shop, and optimises a slow query in it. The server is gone
 /// when this returns.
 pub async fn demo(options: &OptimizeOptions) -> Result<Optimization> {
-    options.progress.step("Starting a private PostgreSQL");
+    let options = options.clone();
+    crate::run_thread::run(async move { run_demo(&options).await }).await
+}
+
+async fn run_demo(options: &OptimizeOptions) -> Result<Optimization> {
+    options.progress.enter(Phase::Forking).step("Starting a private PostgreSQL");
     let server = PrivateServer::start(ServerOptions::default()).await?;
     options.progress.step("Filling a small shop");
     let admin = Postgres::new(Some(&server.url("postgres")))?.writable();

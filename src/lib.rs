@@ -25,6 +25,7 @@ mod parameters;
 pub mod recommend;
 pub mod replay;
 mod request;
+mod run_thread;
 pub mod schema;
 #[cfg(feature = "postgres")]
 pub mod snapshot;
@@ -37,6 +38,7 @@ pub mod verify;
 mod workload;
 
 pub use afs_bench::conformance;
+pub use afs_blackboard::fingerprint;
 pub use afs_consensus::{Curve, Decision, Policy, decide};
 pub use afs_core::{
     Application, Authorship, Background, Baseline, BenchmarkResult, Buffers, Call, Catalog, Change, Column,
@@ -44,12 +46,12 @@ pub use afs_core::{
     Error, ErrorKind, Event, Evidence, Example, ExistingIndex, ExtendedStatistics, FORMAT_VERSION,
     ForeignKey, Fork, ForkInfo, ForkProvider, ForkRequest, ForkState, Gain, Index, IndexKey, IndexPartition,
     IndexSpread, Interval, Kind, Lesson, LlmClient, Measurement, ModelUse, NewRows, Object, ObjectKind,
-    Objective, Operator, Optimization, OwnServer, ParameterSet, Partitioning, PitrValidation, Plan, PlanNode,
-    PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction, Reply,
-    Result, ResultColumn, Risk, Routine, RowPolicy, RowSink, Rows, Sandbox, Scene, Scorer, Scores, Settings,
-    Shared, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Synthetic, Table, TableKind,
-    TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict, Volatility,
-    Weights, async_trait, quote_literal, units,
+    Objective, Operator, Optimization, OwnServer, ParameterSet, Partitioning, Phase, PitrValidation, Plan,
+    PlanNode, PlanSummary, Progress, Prompt, Proposal, Proposer, QueryExecutor, Reach, ReferentialAction,
+    Reply, Result, ResultColumn, Risk, Routine, RowPolicy, RowSink, Rows, Sandbox, Scene, Scorer, Scores,
+    Settings, Shared, Standing, Statement, StatementKind, Stop, Storage, Suite, SuiteTest, Synthetic, Table,
+    TableKind, TableName, Timing, Trial, TrialStatus, TriggerTime, Tuning, TypeCategory, UniqueKey, Verdict,
+    Volatility, Weights, async_trait, quote_literal, units,
 };
 #[cfg(feature = "duckdb")]
 pub use afs_duckdb::locate_library_with as locate_duckdb_with;
@@ -71,6 +73,7 @@ pub use memory::Memory;
 pub use optimize::{OptimizeOptions, optimize};
 pub use recommend::recommend;
 pub use replay::{Replay, ReplayOptions, replay};
+pub use run_thread::{cleaned_up, run_on_this_thread};
 #[cfg(feature = "postgres")]
 pub use snapshot::{Snapshot, SnapshotOptions, snapshot};
 pub use state::StateDir;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use afs_core::{Error, ErrorKind, Result, units};
 
 /// As much as a program's main thread has: SQL trees are walked recursively.
-const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 /// However little of the budget is left, this is enough for any ordinary statement on a busy machine.
 const LEAST_LIMIT: Duration = Duration::from_secs(3);
 

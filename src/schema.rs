@@ -6,7 +6,7 @@
 //! # Ok::<(), afs::Error>(())
 //! ```
 
-use afs_blackboard::{CheckReport, Entry, ImportReport, Problem, Profile};
+use afs_blackboard::{CheckReport, Entry, ImportReport, Problem, Profile, RunDiff};
 use afs_core::{Draft, Error, Optimization, Result, Tuning};
 use afs_recommend::{Input, RecommendationResult};
 use schemars::generate::SchemaSettings;
@@ -33,6 +33,7 @@ const FORMATS: &[(&str, Generate)] = &[
     ("replay", written::<crate::Replay>),
     ("blackboard-import", written::<ImportReport>),
     ("blackboard-check", written::<CheckReport>),
+    ("blackboard-diff", written::<RunDiff>),
     // Entries are printed as they were stored, whoever wrote them.
     ("blackboard-query", read::<Matches>),
     ("profile", written::<Profile>),
@@ -66,6 +67,10 @@ struct Matches {
     count: usize,
     /// Each as it is stored.
     entries: Vec<Entry>,
+    /// The id of each entry's attempt.
+    attempt_ids: Option<Vec<String>>,
+    /// For `like`, how like each entry's statement is, from 0 to 1.
+    likeness: Option<Vec<f64>>,
     /// The lines that could not be read.
     problems: Vec<Problem>,
 }

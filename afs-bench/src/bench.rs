@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use afs_core::units::milliseconds;
 use afs_core::{
     Application, Call, Change, Error, ErrorKind, ExistingIndex, Fork, ForkInfo, ForkProvider, ForkRequest,
-    Kind, QueryExecutor, Result, State,
+    Kind, Phase, QueryExecutor, Result, State,
 };
 use afs_sql::{Mode, script};
 
@@ -120,6 +120,7 @@ pub struct Bench {
 impl Bench {
     /// Makes a fork.
     pub async fn open(provider: Arc<dyn ForkProvider>, request: ForkRequest) -> Result<Self> {
+        request.progress.enter(Phase::Forking);
         let fork = provider.create(&request).await?;
         Ok(Self { provider: Some(provider), ..Self::between(None, fork, request).await? })
     }

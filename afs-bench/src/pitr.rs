@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use afs_core::{
-    Application, Database, Error, ErrorKind, FORMAT_VERSION, Fork, ForkProvider, ForkRequest, PitrValidation,
-    Progress, QueryExecutor, Result,
+    Application, Database, Error, ErrorKind, FORMAT_VERSION, Fork, ForkProvider, ForkRequest, Phase,
+    PitrValidation, Progress, QueryExecutor, Result,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -48,7 +48,7 @@ impl Check<'_> {
         if !self.forks.goes_back_in_time() {
             return Err(Error::unsupported("a fork of an earlier moment").with_hint("use --fork tiger"));
         }
-        self.progress.step("Signing in");
+        self.progress.enter(Phase::Reading).step("Signing in");
         self.earlier_forks = Some(self.forks.list().await?.into_iter().map(|fork| fork.id).collect());
         // A source that cannot take the tables is found out before any fork is paid for.
         let began = self.server_time().await?;
@@ -103,11 +103,12 @@ impl Check<'_> {
         let mut request = ForkRequest::default();
         (request.at, request.progress) = (at.map(|at| at.to_string()), self.progress.clone());
         request.tables = Some(Vec::new());
+        request.progress.enter(Phase::Forking);
         self.forks.create(&request).await
     }
 
     async fn delete(&mut self, fork: Box<dyn Fork>) {
-        self.progress.step("Deleting the fork");
+        self.progress.enter(Phase::CleaningUp).step("Deleting the fork");
         self.leftovers.extend(fork.delete().await.err());
     }
 

@@ -1,6 +1,6 @@
 //! Checking that every line can be read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub struct CheckReport {
     pub entries: usize,
     /// Each file.
     pub files: Vec<FileSummary>,
-    /// Lines that cannot be read, are in the wrong file, or contradict another.
+    /// Lines that cannot be read, hold a measurement that is none, are in the wrong file, or contradict another.
     pub problems: Vec<Problem>,
 }
 
@@ -50,18 +50,23 @@ impl Blackboard {
     pub fn check(&self) -> Result<CheckReport> {
         let (mut files, mut problems) = (Vec::new(), Vec::new());
         for (shelf, path) in self.files(None, None)? {
-            let mut scan = self.scan(&path, |(), head| is_misplaced(head, &shelf))?;
-            let misplaced = scan.lines.iter().filter(|line| line.value).map(|line| line.offset).collect();
-            let message =
-                "the entry names another engine or benchmark than its file; import the file to place it";
-            scan.problems.extend(problems_at(&path, &misplaced, message)?);
-
+            let mut scan = self.scan(&path, |(), head| (is_misplaced(head, &shelf), head.misfit()))?;
+            let mut faults = BTreeMap::new();
+            for line in &scan.lines {
+                let misplaced =
+                    "the entry names another engine or benchmark than its file; import the file to place it";
+                let misfit = line.value.1.clone().filter(|_| line.standing == Standing::Current);
+                faults.extend(
+                    line.value.0.then(|| misplaced.to_owned()).or(misfit).map(|fault| (line.offset, fault)),
+                );
+            }
             let contradicted = scan.lines.iter().filter(|line| line.standing == Standing::Contradicted);
             let message = "ignored: another line gives the same attempt and `entry_version` with other content; \
                            append the right one with a higher version";
             let unsettled = unsettled_attempts(&scan.lines);
             let offsets = contradicted.filter(|line| unsettled.contains(&(line.identity, line.version)));
-            scan.problems.extend(problems_at(&path, &offsets.map(|line| line.offset).collect(), message)?);
+            faults.extend(offsets.map(|line| (line.offset, message.to_owned())));
+            scan.problems.extend(problems_at(&path, faults)?);
 
             scan.problems.sort_by_key(|problem| problem.line);
             problems.extend(scan.problems);
@@ -92,15 +97,13 @@ fn is_misplaced(head: &Head, shelf: &Shelf) -> bool {
 }
 
 /// A scan keeps offsets, not line numbers, so these are counted only when there is something to report.
-fn problems_at(path: &Path, offsets: &HashSet<u64>, message: &str) -> Result<Vec<Problem>> {
-    let Some(&last) = offsets.iter().max() else { return Ok(Vec::new()) };
+fn problems_at(path: &Path, mut faults: BTreeMap<u64, String>) -> Result<Vec<Problem>> {
+    let Some(&last) = faults.keys().last() else { return Ok(Vec::new()) };
     let file = File::open(path).at(path)?;
     let mut lines = lines::range(&file, 0, last).at(path)?;
     let mut problems = Vec::new();
     for number in 1.. {
-        if offsets.contains(&lines.offset) {
-            problems.push(Flaw::Broken(message.into()).at(path, number));
-        }
+        problems.extend(faults.remove(&lines.offset).map(|fault| Flaw::Broken(fault).at(path, number)));
         if !lines.advance().at(path)? {
             break;
         }

@@ -5,12 +5,16 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use crate::error::Result;
-use crate::{Entry, ScannerFinding, Selection, Status, head, json};
+use crate::{Entry, ScannerFinding, Selection, head, json};
 
 pub(crate) struct Row {
     attempt_id: String,
     /// The `id`, which may have been a number or only in `base`.
     query: String,
+    /// These two are as searches see them.
+    status: String,
+    speedup: Option<f64>,
+    likeness: Option<f64>,
     entry: Entry,
     /// The length of its line.
     #[cfg_attr(not(feature = "arrow"), expect(dead_code))]
@@ -19,11 +23,26 @@ pub(crate) struct Row {
 
 impl Selection {
     pub(crate) fn rows(&self) -> impl Iterator<Item = Result<Row>> + Send + use<> {
-        self.read(|line| {
-            let (attempt_id, query) =
-                head::read(line, |head| (head.identity().to_string(), head.query().into()))?;
-            Ok(Row { attempt_id, query, entry: line.parse::<Entry>()?.masked(), bytes: line.len() })
-        })
+        let rows = self.read(|line| {
+            let entry = line.parse::<Entry>()?.masked();
+            Ok(head::read(line, |head| Row {
+                attempt_id: head.identity().to_string(),
+                query: head.query().into(),
+                status: head.status().into(),
+                speedup: head.speedup(),
+                likeness: None,
+                entry,
+                bytes: line.len(),
+            })?)
+        });
+        let found = self.clone();
+        rows.enumerate()
+            .map(move |(at, row)| Ok(Row { likeness: found.likeness().map(|all| all[at]), ..row? }))
+    }
+
+    /// Each with its name.
+    pub(crate) fn columns(&self) -> &'static [(&'static str, Column)] {
+        &COLUMNS[usize::from(self.likeness().is_none())..]
     }
 }
 
@@ -35,15 +54,21 @@ pub(crate) enum Column {
     Float(fn(&Row) -> Option<f64>),
     Integer(fn(&Row) -> Option<i64>),
     Flag(fn(&Row) -> Option<bool>),
+    Names(fn(&Row) -> Vec<&str>),
+    /// A list whose items have commas of their own.
+    Sentences(fn(&Row) -> Vec<&str>),
+    /// In ISO 8601.
+    Time(fn(&Row) -> Cell<'_>),
 }
-use Column::{Flag, Float, Integer, Text};
+use Column::{Flag, Float, Integer, Names, Sentences, Text, Time};
 
-pub(crate) const COLUMNS: &[(&str, Column)] = &[
+const COLUMNS: &[(&str, Column)] = &[
+    ("likeness", Float(|row| row.likeness)),
     ("id", Text(|row| Some(row.query.as_str().into()))),
     ("engine", Text(|row| text(&row.entry.base.engine))),
     ("benchmark", Text(|row| text(&row.entry.base.benchmark))),
-    ("status", Text(|row| row.entry.outcome.status.as_ref().map(Status::as_str).map(Cow::from))),
-    ("speedup", Float(|row| row.entry.outcome.speedup)),
+    ("status", Text(|row| Some(row.status.as_str().into()).filter(|_| !row.status.is_empty()))),
+    ("speedup", Float(|row| row.speedup)),
     ("speedup_type", Text(|row| text(&row.entry.outcome.speedup_type))),
     ("original_ms", Float(|row| row.entry.outcome.timing.get("original_ms")?.as_f64())),
     ("optimized_ms", Float(|row| row.entry.outcome.timing.get("optimized_ms")?.as_f64())),
@@ -52,28 +77,28 @@ pub(crate) const COLUMNS: &[(&str, Column)] = &[
     ("validation_confidence", Text(|row| value(validation(row, "confidence")?))),
     ("error", Text(|row| value(&row.entry.outcome.error))),
     ("transform_type", Text(|row| text(&row.entry.principle.transform_type))),
-    ("transforms", Text(|row| names(&row.entry.transforms()))),
+    ("transforms", Names(|row| row.entry.transforms())),
     ("gap_exploited", Text(|row| text(&row.entry.principle.gap_exploited))),
     ("what", Text(|row| text(&row.entry.principle.what))),
     ("why", Text(|row| text(&row.entry.principle.why))),
     ("mechanism", Text(|row| text(&row.entry.principle.mechanism))),
     ("supporting_evidence", Text(|row| text(&row.entry.principle.supporting_evidence))),
     ("confidence", Text(|row| text(&row.entry.principle.confidence))),
-    ("tags", Text(|row| names(&row.entry.tags))),
+    ("tags", Names(|row| list(&row.entry.tags))),
     ("query_id", Text(|row| text(&row.entry.base.query_id))),
     ("canonical_query", Text(|row| Some(crate::names::canonical_query(&row.query)))),
-    ("fingerprint", Text(|row| text(&row.entry.base.fingerprint))),
-    ("timestamp", Text(|row| text(&row.entry.base.timestamp))),
+    ("fingerprint", Text(fingerprint)),
+    ("timestamp", Time(|row| text(&row.entry.base.timestamp))),
     ("original_sql", Text(|row| text(&row.entry.base.original_sql))),
     ("optimized_sql", Text(|row| text(&row.entry.opt.optimized_sql))),
     ("approach", Text(|row| text(&row.entry.opt.approach))),
     ("worker_id", Integer(|row| row.entry.opt.worker_id)),
     ("strategy", Text(|row| text(&row.entry.opt.strategy))),
     ("iteration", Integer(|row| row.entry.opt.iteration)),
-    ("examples_used", Text(|row| names(&row.entry.opt.examples_used))),
+    ("examples_used", Names(|row| list(&row.entry.opt.examples_used))),
     ("engine_profile_version", Text(|row| text(&row.entry.opt.engine_profile_version))),
     ("business_intent", Text(|row| text(&row.entry.semantics.business_intent))),
-    ("tables_accessed", Text(|row| names(&row.entry.semantics.tables_accessed))),
+    ("tables_accessed", Names(|row| list(&row.entry.semantics.tables_accessed))),
     ("join_pattern", Text(|row| text(&row.entry.semantics.join_pattern))),
     ("aggregation_type", Text(|row| text(&row.entry.semantics.aggregation_type))),
     ("filter_selectivity", Float(|row| row.entry.semantics.filter_selectivity)),
@@ -90,8 +115,8 @@ pub(crate) const COLUMNS: &[(&str, Column)] = &[
     ("baseline_time_ms", Float(|row| finding(row)?.baseline_time_ms)),
     ("modified_time_ms", Float(|row| finding(row)?.modified_time_ms)),
     ("implication", Text(|row| text(&finding(row)?.implication))),
-    ("boundaries", Text(|row| sentences(&finding(row)?.boundaries))),
-    ("applicable_queries", Text(|row| names(&finding(row)?.applicable_queries))),
+    ("boundaries", Sentences(|row| finding(row).map_or(Vec::new(), |it| list(&it.boundaries)))),
+    ("applicable_queries", Names(|row| finding(row).map_or(Vec::new(), |it| list(&it.applicable_queries)))),
     ("run_id", Text(|row| text(&row.entry.provenance.run_id))),
     ("model", Text(|row| text(&row.entry.provenance.model))),
     ("provider", Text(|row| text(&row.entry.provenance.provider))),
@@ -104,6 +129,7 @@ pub(crate) const COLUMNS: &[(&str, Column)] = &[
     ("version_status", Text(|row| text(&row.entry.version.status))),
     ("trial", Text(|row| value(validation(row, "trial")?))),
     ("source", Text(|row| value(validation(row, "source")?))),
+    ("recorded_speedup", Float(|row| row.entry.outcome.speedup)),
 ];
 
 fn finding(row: &Row) -> Option<&ScannerFinding> {
@@ -122,13 +148,13 @@ fn value(value: &Value) -> Cell<'_> {
     (!json::is_blank(value)).then(|| json::plain(value))
 }
 
-fn names<T: std::borrow::Borrow<str>>(names: &[T]) -> Cell<'static> {
-    (!names.is_empty()).then(|| names.join(",").into())
+fn list(items: &[String]) -> Vec<&str> {
+    items.iter().map(String::as_str).collect()
 }
 
-/// Sentences have commas of their own, so they go as JSON.
-fn sentences(sentences: &[String]) -> Cell<'static> {
-    (!sentences.is_empty()).then(|| Value::from(sentences).to_string().into())
+fn fingerprint(row: &Row) -> Cell<'_> {
+    let of_sql = || row.entry.base.original_sql.as_deref().map(|sql| afs_sql::fingerprint(sql).into());
+    text(&row.entry.base.fingerprint).filter(|stored| !stored.is_empty()).or_else(of_sql)
 }
 
 fn object(fields: &Map<String, Value>) -> Cell<'static> {

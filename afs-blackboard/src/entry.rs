@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, Flaw};
 use crate::field::{Field, section};
+use crate::skim::Raw;
 use crate::{Status, head, json};
 
 /// The schema that entries are written in. Later minor versions are read too.
@@ -240,6 +241,11 @@ impl Entry {
         head::read(&self.to_json(), |head| head.identity().to_string()).ok()
     }
 
+    /// The speedup, unless the attempt failed or gave other rows.
+    pub fn speedup(&self) -> Option<f64> {
+        head::read(&self.to_json(), |head| head.speedup()).ok()?
+    }
+
     /// A copy to correct and append, which then replaces this one.
     pub fn next_version(&self) -> Self {
         let mut next = self.clone();
@@ -295,7 +301,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
 impl Outcome {
     /// Whether the attempt returned the original's rows, if that was checked.
     pub fn rows_match(&self) -> Option<bool> {
-        self.validation.get("rows_match")?.as_bool()
+        Raw::from(&*self.validation.get("rows_match")?.to_string()).flag()
     }
 
     /// Records the times of the original and of the attempt, in milliseconds.

@@ -17,6 +17,9 @@ pub enum Error {
     /// An entry is of a later major schema, whose meaning this release cannot know.
     #[error("{0}")]
     NewerSchema(String),
+    /// The folder that was to be read is not there.
+    #[error("there is no blackboard in {}", .0.display())]
+    Missing(PathBuf),
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]
     Io {
@@ -96,6 +99,10 @@ impl<T> At<T> for std::io::Result<T> {
 impl From<Error> for afs_core::Error {
     fn from(error: Error) -> Self {
         let kind = match error {
+            Error::Missing(_) => {
+                return Self::input(error.to_string())
+                    .with_hint("name its folder; a run or an import starts one");
+            }
             Error::Invalid(_) | Error::NewerSchema(_) => afs_core::ErrorKind::Input,
             Error::Io { .. } | Error::Interrupted => afs_core::ErrorKind::Io,
         };

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::columns::{COLUMNS, Column};
+use crate::columns::Column;
 use crate::error::{At, Error, Result};
 use crate::{Selection, masked, store};
 
@@ -96,11 +96,15 @@ impl Selection {
             other => io::Error::other(format!("{other:?}")),
         };
         let mut writer = csv::Writer::from_writer(out);
-        writer.write_record(COLUMNS.iter().map(|(name, _)| name)).map_err(io_error).at(name)?;
+        writer.write_record(self.columns().iter().map(|(name, _)| name)).map_err(io_error).at(name)?;
         for row in self.rows() {
             let row = row?;
-            let cells = COLUMNS.iter().map(|(_, column)| match column {
-                Column::Text(get) => get(&row).map(|text| inert(&text)),
+            let cells = self.columns().iter().map(|(_, column)| match column {
+                Column::Text(get) | Column::Time(get) => get(&row).map(|text| inert(&text)),
+                Column::Names(get) => Some(inert(&get(&row).join(","))),
+                Column::Sentences(get) => Some(get(&row))
+                    .filter(|all| !all.is_empty())
+                    .map(|all| serde_json::json!(all).to_string()),
                 Column::Float(get) => get(&row).map(|number| format!("{number:?}")),
                 Column::Integer(get) => get(&row).map(|number| number.to_string()),
                 Column::Flag(get) => get(&row).map(|flag| flag.to_string()),

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::error::Flaw;
 use crate::skim::{Raw, Skimmer};
-use crate::{entry, json, names};
+use crate::{Status, entry, json, names};
 
 /// Declares the fields to pick from an object, and after a semicolon the objects within it to pick from.
 macro_rules! borrowed {
@@ -36,12 +36,13 @@ borrowed! {
         base: Base, opt: Opt, principle: Principle, config: Config, scanner_finding: Finding, outcome: Outcome,
         provenance: Provenance, version: Version
     }
-    Base { query_id, engine, benchmark, fingerprint, timestamp }
+    Base { query_id, engine, benchmark, original_sql, fingerprint, timestamp }
     Opt { worker_id, iteration, optimized_sql }
     Principle { transform_type, gap_exploited }
     Config { settings, impact_additive, impact_combined }
     Finding { category, setting_tested }
-    Outcome { status, speedup; validation: Validation }
+    Outcome { status, speedup; timing: Timing, validation: Validation }
+    Timing { original_ms, optimized_ms }
     Validation { rows_match, checksum_match; trial: Trial, source: Source }
     Trial { setup, status, transforms }
     Source { transforms, transforms_applied, imported_records }
@@ -115,6 +116,51 @@ impl<'a> Head<'a> {
         Some(self.config.settings.pairs())
             .filter(|settings| !settings.is_empty())
             .unwrap_or_else(|| self.scanner_finding.setting_tested.pairs())
+    }
+
+    pub(crate) fn has_wrong_rows(&self) -> bool {
+        let Validation { rows_match, checksum_match, .. } = &self.outcome.validation;
+        rows_match.flag() == Some(false) || checksum_match.flag() == Some(false)
+    }
+
+    /// The status as it is written, but that another tool may have called an attempt with other rows a gain.
+    pub(crate) fn status(&self) -> Cow<'a, str> {
+        let status = self.outcome.status.text();
+        let is_false = self.has_wrong_rows() && Status::known(&status).is_some_and(|it| it != Status::Error);
+        if is_false { "FAIL".into() } else { status }
+    }
+
+    /// An attempt that failed or gave other rows has none. Older tools write 0 for one that they never measured.
+    pub(crate) fn speedup(&self) -> Option<f64> {
+        let has_failed =
+            matches!(Status::known(&self.outcome.status.text()), Some(Status::Fail | Status::Error));
+        self.outcome
+            .speedup
+            .number()
+            .filter(|speedup| *speedup > 0.0 && !has_failed && !self.has_wrong_rows())
+    }
+
+    /// What is wrong with a measurement, which a reader would take for unknown.
+    pub(crate) fn misfit(&self) -> Option<String> {
+        let Outcome { speedup, timing, validation, .. } = &self.outcome;
+        let figures = [
+            ("outcome.speedup", speedup),
+            ("outcome.timing.original_ms", &timing.original_ms),
+            ("outcome.timing.optimized_ms", &timing.optimized_ms),
+            ("config.impact_additive", &self.config.impact_additive),
+            ("config.impact_combined", &self.config.impact_combined),
+            ("version.entry_version", &self.version.entry_version),
+        ];
+        let flags = [
+            ("outcome.validation.rows_match", &validation.rows_match),
+            ("outcome.validation.checksum_match", &validation.checksum_match),
+        ];
+        let figures =
+            figures.map(|(name, raw)| (name, raw, raw.number() >= Some(0.0), "a number of 0 or more"));
+        let flags = flags.map(|(name, raw)| (name, raw, raw.flag().is_some(), "true or false"));
+        let (name, raw, _, wanted) =
+            figures.into_iter().chain(flags).find(|(_, raw, fits, _)| !fits && !raw.text().is_empty())?;
+        Some(format!("`{name}` must be {wanted}, or null, and is {:.40}", raw.json()))
     }
 
     pub(crate) fn entry_version(&self) -> u32 {

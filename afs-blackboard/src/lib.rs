@@ -20,6 +20,7 @@
 
 mod check;
 mod columns;
+mod diff;
 mod entry;
 mod error;
 mod export;
@@ -30,8 +31,10 @@ mod json;
 mod lines;
 mod masked;
 mod names;
+mod originals;
 mod private;
 mod profile;
+mod rank;
 mod scan;
 mod search;
 mod skim;
@@ -45,6 +48,7 @@ mod arrow;
 #[cfg(feature = "arrow")]
 pub use arrow::Batches;
 pub use check::{CheckReport, FileSummary};
+pub use diff::{QueryChange, QueryDiff, RunDiff};
 pub use entry::{
     Base, Config, Entry, Opt, Outcome, Principle, Provenance, ScannerFinding, Semantics, Version,
 };
@@ -52,6 +56,7 @@ pub use error::{Error, Problem, Result};
 pub use export::Format;
 pub use import::{ImportOptions, ImportReport};
 pub use names::{benchmark_for_database, check_benchmark};
+pub use originals::fingerprint;
 pub use private::{close_folder, create_private_folder, keep_out_of_git, private_file};
 pub use profile::{Evidence, Gap, Profile, Strength, StrengthEvidence, Tally};
 pub use search::{Filter, Selection};

@@ -44,6 +44,14 @@ pub(crate) fn canonical_engine(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// The engine that has these settings, if they tell.
+pub(crate) fn engine_of_settings(names: impl IntoIterator<Item = impl AsRef<str>>) -> Option<&'static str> {
+    names
+        .into_iter()
+        .find_map(|name| afs_sql::engine_of_setting(&name.as_ref().to_lowercase()))
+        .map(|it| it.name())
+}
+
 pub(crate) fn checked<'a>(what: &str, name: &'a str) -> Result<&'a str> {
     if name.trim().is_empty()
         || name.len() > MAX_NAME_BYTES

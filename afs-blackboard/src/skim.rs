@@ -17,6 +17,12 @@ const MAX_DEPTH: u8 = 127;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Raw<'a>(&'a str);
 
+impl<'a> From<&'a str> for Raw<'a> {
+    fn from(json: &'a str) -> Self {
+        Self(json)
+    }
+}
+
 impl<'a> Raw<'a> {
     pub(crate) fn json(self) -> &'a str {
         self.0
@@ -46,6 +52,14 @@ impl<'a> Raw<'a> {
 
     pub(crate) fn number(self) -> Option<f64> {
         unquote(self.0).unwrap_or(self.0).trim().parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// A pass through a data frame turns `true` into `1.0` or `"True"`.
+    pub(crate) fn flag(self) -> Option<bool> {
+        let spellings =
+            [("true", true), ("false", false), ("1", true), ("0", false), ("1.0", true), ("0.0", false)];
+        let text = unquote(self.0).unwrap_or(self.0);
+        spellings.into_iter().find(|(spelling, _)| text.eq_ignore_ascii_case(spelling)).map(|(_, flag)| flag)
     }
 
     /// The text of each item, if this is an array.

@@ -24,7 +24,7 @@ pub enum Status {
     Other(String),
 }
 
-const KNOWN: [Status; 6] =
+pub(crate) const KNOWN: [Status; 6] =
     [Status::Win, Status::Improved, Status::Neutral, Status::Regression, Status::Fail, Status::Error];
 
 impl Status {

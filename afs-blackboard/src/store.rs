@@ -27,7 +27,7 @@ impl Default for Blackboard {
 }
 
 impl Blackboard {
-    /// The blackboard in `folder`, which is made when something is first written.
+    /// The blackboard in `folder`, which is made when something is first written. Until then, reading is an error.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), interrupt: Arc::default() }
     }
@@ -70,7 +70,7 @@ impl Blackboard {
     pub fn append_all<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
         let mut pending = BTreeMap::<Shelf, String>::new();
         for entry in entries {
-            let line = line_of(entry)?;
+            let line = new_line_of(entry)?;
             pending.entry(shelf_of(entry)?).or_default().extend([&line, "\n"]);
         }
         pending.iter().try_for_each(|(shelf, lines)| self.append_lines(shelf, lines))
@@ -100,7 +100,9 @@ impl Blackboard {
         let benchmark = benchmark.map(|name| names::checked("benchmark", name)).transpose()?;
         private::close_state(&self.folder);
         let listing = match fs::read_dir(&self.folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::Missing(self.folder.clone()));
+            }
             listing => listing.at(&self.folder)?,
         };
         let mut files = Vec::new();
@@ -139,6 +141,13 @@ pub(crate) fn line_of(entry: &Entry) -> Result<String> {
     }
     head::read(&line, |_| ())?;
     Ok(line)
+}
+
+/// The same, and if its measurements can be read. Whatever an entry holds, it can be retired.
+pub(crate) fn new_line_of(entry: &Entry) -> Result<String> {
+    let line = line_of(entry)?;
+    let misfit = head::read(&line, |head| head.misfit().filter(|_| !head.is_retired()))?;
+    misfit.map_or(Ok(line), |misfit| Err(Error::Invalid(misfit)))
 }
 
 /// The lock dies with its process, so a killed writer blocks nobody; at worst it leaves a torn last line.

@@ -19,6 +19,15 @@ pub(crate) async fn read_text(path: &Path, limit: u64) -> Result<String> {
     read.await.map_err(io::Error::other).flatten().map_err(|cause| unreadable(path, &cause))
 }
 
+/// SQL as it is typed, or from the file that it names. This call blocks.
+pub(crate) fn statement(argument: &str) -> Result<String> {
+    let path = Path::new(argument);
+    if argument.trim().contains(char::is_whitespace) && !path.exists() && !argument.ends_with(".sql") {
+        return Ok(argument.to_owned());
+    }
+    read_within(path, SQL_LIMIT).map_err(|cause| unreadable(path, &cause))
+}
+
 fn read_within(path: &Path, limit: u64) -> io::Result<String> {
     let admit = |bytes: u64| match bytes > limit {
         true => Err(io::Error::other(format!("it is over the limit of {} MB", limit >> 20))),

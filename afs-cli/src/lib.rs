@@ -97,6 +97,7 @@ const UNRESPONSIVE: Duration = Duration::from_secs(2);
 fn until_interrupted(command: Command, console: &Console) -> Result<Exit> {
     let failed = |cause| Error::io("start", cause);
     let runtime = tokio::runtime::Runtime::new().map_err(failed)?;
+    afs::run_on_this_thread();
     let exit = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;

@@ -66,7 +66,7 @@ pub use operator::Operator;
 pub use optimization::{Baseline, Optimization};
 pub use pitr::PitrValidation;
 pub use plan::{Buffers, Plan, PlanNode, PlanSummary, TriggerTime};
-pub use progress::{Confirm, Event, Progress, Stop};
+pub use progress::{Confirm, Event, Phase, Progress, Stop};
 pub use proposal::{Draft, Proposal};
 pub use proposer::{Evidence, Lesson, Proposer};
 pub use sandbox::{NewRows, Sandbox, Scene};

@@ -11,6 +11,11 @@ use serde::Serialize;
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
+    /// The kind of work that the steps from here on are. A run returns to a phase, and may name the same one again.
+    Phase {
+        /// Which.
+        phase: Phase,
+    },
     /// What is being done now. It replaces the step before.
     Step {
         /// A few words.
@@ -33,6 +38,31 @@ pub enum Event {
     },
 }
 
+/// A kind of work. A step's words may change between releases, and these do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Reading the source's catalog, plans or workload.
+    Reading,
+    /// Making a fork, or starting a private server.
+    Forking,
+    /// Timing statements as they are.
+    Baseline,
+    /// Waiting for models and other proposers.
+    Proposing,
+    /// Building changes, and timing statements under them.
+    Measuring,
+    /// Comparing answers.
+    Verifying,
+    /// Changing the source.
+    Applying,
+    /// Taking a change to the source back.
+    Undoing,
+    /// Deleting forks.
+    CleaningUp,
+}
+
 type Listener = dyn Fn(&Event) + Send + Sync;
 
 /// Where events go. The default drops them.
@@ -52,7 +82,13 @@ impl Progress {
         }
     }
 
-    /// Sends an [`Event::Step`].
+    /// Sends an [`Event::Phase`].
+    pub fn enter(&self, phase: Phase) -> &Self {
+        self.send(&Event::Phase { phase });
+        self
+    }
+
+    /// Sends an [`Event::Step`], in the phase that was last entered.
     pub fn step(&self, message: impl Into<String>) {
         self.send(&Event::Step { message: message.into() });
     }

@@ -10,7 +10,7 @@ use crate::{Background, Catalog, Draft, Engine, Inner, Kind, Plan, Result, State
 #[serde(default)]
 #[non_exhaustive]
 pub struct Lesson {
-    /// What was tried. Its literals are the earlier statement's.
+    /// What was tried. Its literals are the earlier statement's, unless it is `adapted`.
     pub draft: Draft,
     /// The speedup that was measured.
     pub speedup: Option<f64>,
@@ -18,6 +18,8 @@ pub struct Lesson {
     pub helped: bool,
     /// Whether it was that run's winner.
     pub won: bool,
+    /// Whether its rewrite has been given this statement's values and names, to be proposed again.
+    pub adapted: bool,
 }
 
 /// Everything known about a statement. The pipeline gathers it, so that rules need no database.

@@ -61,6 +61,27 @@ impl Board {
         self.run(py, |board| board.query(&filter)).map(Found)
     }
 
+    fn like(&self, py: Python<'_>, sql: &str, conditions: &Bound<'_, PyAny>) -> PyResult<Found> {
+        let filter: Filter = bridge::read(conditions)?;
+        self.run(py, |board| board.like(sql, &filter)).map(Found)
+    }
+
+    fn rewrites(&self, py: Python<'_>, query: &str, conditions: &Bound<'_, PyAny>) -> PyResult<Found> {
+        let filter: Filter = bridge::read(conditions)?;
+        self.run(py, |board| board.rewrites(query, &filter)).map(Found)
+    }
+
+    fn diff(
+        &self,
+        py: Python<'_>,
+        before: &str,
+        after: &str,
+        conditions: &Bound<'_, PyAny>,
+    ) -> PyResult<String> {
+        let filter: Filter = bridge::read(conditions)?;
+        bridge::json(&self.run(py, |board| board.diff(before, after, &filter))?)
+    }
+
     fn import_files(
         &self,
         py: Python<'_>,
@@ -105,6 +126,10 @@ impl Found {
         bridge::json(&self.0.problems())
     }
 
+    fn likeness(&self) -> Option<Vec<f64>> {
+        self.0.likeness().map(Vec::from)
+    }
+
     fn pick(&self, positions: Vec<usize>) -> Self {
         Self(self.0.pick(positions))
     }
@@ -130,4 +155,14 @@ impl Found {
 #[pyfunction]
 pub(crate) fn tags_for(entry: &str) -> PyResult<Vec<String>> {
     Ok(blackboard::tags_for(&entry.parse().map_err(raise)?))
+}
+
+#[pyfunction]
+pub(crate) fn attempt_id(entry: &str) -> PyResult<Option<String>> {
+    Ok(entry.parse::<Entry>().map_err(raise)?.attempt_id())
+}
+
+#[pyfunction]
+pub(crate) fn fingerprint(py: Python<'_>, sql: &str) -> PyResult<String> {
+    bridge::blocking(py, |_| afs::fingerprint(sql))
 }

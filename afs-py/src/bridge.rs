@@ -46,20 +46,20 @@ pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
 
 pub(crate) fn raise_as(class: &str, error: &Error) -> PyErr {
     Python::attach(|py| {
-        let exception = py.import("afs._errors")?.getattr(class)?.call1((error.to_string(),))?;
-        exception.setattr("hint", error.hint())?;
-        exception.setattr("sqlstate", error.sqlstate())?;
+        let told = (class, error.to_string(), error.hint(), error.sqlstate());
+        let exception = py.import("afs._wording")?.call_method1("exception", told)?;
         Ok(PyErr::from_value(exception))
     })
     .unwrap_or_else(|failure: PyErr| failure)
 }
 
 /// Runs `work` on a thread of its own while this one, without the GIL, listens for signals. On Ctrl-C it sets the
-/// flag, waits for `work` to end, and raises `KeyboardInterrupt`.
+/// flag, waits for `work` to end, and raises `KeyboardInterrupt`. A cancelled task of `afs.aio` does the same.
 pub(crate) fn blocking<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(Arc<AtomicBool>) -> T + Send,
 ) -> PyResult<T> {
+    let check_cancelled = py.import("afs._progress")?.getattr("check_cancelled")?.unbind();
     py.detach(|| {
         let interrupted = Arc::new(AtomicBool::new(false));
         let (flag, (running, finished)) = (interrupted.clone(), mpsc::channel::<()>());
@@ -70,7 +70,9 @@ pub(crate) fn blocking<T: Send>(
                     work(flag)
                 })?;
             while finished.recv_timeout(SIGNAL_POLL) == Err(RecvTimeoutError::Timeout) {
-                if let Some(Err(signal)) = Python::try_attach(|py| py.check_signals()) {
+                if let Some(Err(signal)) =
+                    Python::try_attach(|py| py.check_signals().and_then(|()| check_cancelled.call0(py)))
+                {
                     interrupted.store(true, Ordering::Relaxed);
                     return Err(signal);
                 }
@@ -89,6 +91,7 @@ pub(crate) fn wait<T: Send>(
 ) -> PyResult<T> {
     let outcome = blocking(py, |interrupted| {
         let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::io("start", cause))?;
+        afs::run_on_this_thread();
         let interruption = async {
             while !interrupted.load(Ordering::Relaxed) {
                 tokio::time::sleep(SIGNAL_POLL).await;

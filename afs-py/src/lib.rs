@@ -48,6 +48,8 @@ fn _afs(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<blackboard::Board>()?;
     module.add_class::<blackboard::Found>()?;
     module.add_function(wrap_pyfunction!(apply::apply, module)?)?;
+    module.add_function(wrap_pyfunction!(blackboard::attempt_id, module)?)?;
+    module.add_function(wrap_pyfunction!(blackboard::fingerprint, module)?)?;
     module.add_function(wrap_pyfunction!(blackboard::tags_for, module)?)?;
     module.add_function(wrap_pyfunction!(check::check, module)?)?;
     module.add_function(wrap_pyfunction!(decide::decide, module)?)?;

@@ -1,9 +1,6 @@
 //! `afs.recommend` and its four stages. Documents come in as JSON, so that they are read as the command reads them.
 
-use afs::recommend::{
-    Advisor, CostAnalysis, DetectedPattern, Input, MeasureOptions, Options, PrioritizedRecommendation,
-    from_json,
-};
+use afs::recommend::{Advisor, DetectedPattern, Input, MeasureOptions, Options, from_json};
 use afs::{Error, Result, Target};
 use pyo3::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -111,9 +108,10 @@ pub(crate) fn analyze_tradeoffs(
     costs: &str,
 ) -> PyResult<String> {
     advise(py, input, options, |advisor| {
+        let patterns: Vec<_> = read("patterns", patterns)?;
         advisor.analyze_tradeoffs(
-            &read::<Vec<_>>("patterns", patterns)?,
-            read::<Vec<CostAnalysis>>("costs", costs)?,
+            &patterns,
+            advisor.read_costs(&patterns, costs).map_err(|error| error.context("costs"))?,
         )
     })
 }
@@ -128,7 +126,9 @@ pub(crate) fn build_recommendations(
 ) -> PyResult<String> {
     advise(py, input, options, |advisor| {
         let patterns: Vec<DetectedPattern> = read("patterns", patterns)?;
-        Ok(advisor
-            .build_recommendations(&patterns, read::<Vec<PrioritizedRecommendation>>("ranked", ranked)?))
+        Ok(advisor.build_recommendations(
+            &patterns,
+            advisor.read_ranked(ranked).map_err(|error| error.context("ranked"))?,
+        ))
     })
 }

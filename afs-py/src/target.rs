@@ -1,9 +1,10 @@
 //! What every pipeline on a database takes: where it is, how to fork it, who runs the statements, and who listens.
 
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use afs::{Application, Confirm, Error, Progress, Settings, StateDir, Target};
+use afs::{Application, Confirm, Error, Event, Phase, Progress, Settings, StateDir, Target};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -72,13 +73,21 @@ pub(crate) fn size(option: &str, text: Option<&str>) -> PyResult<Option<u64>> {
     text.map(afs_cli::amounts::size).transpose().map_err(|cause| raise(Error::input(cause).context(option)))
 }
 
-/// Sends each message to a Python function. If that raises, Python reports it and the run goes on.
+/// Sends each message, with its phase, to a Python function. If that raises, Python reports it and the run goes on.
 pub(crate) fn progress(listener: Option<Py<PyAny>>) -> Progress {
     let Some(listener) = listener else { return Progress::default() };
+    let current = Mutex::new(Phase::Reading);
     Progress::new(move |event| {
-        if let afs::Event::Step { message } | afs::Event::Note { message } = event {
+        let phase = || current.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Event::Phase { phase: entered } = event {
+            *phase() = *entered;
+        } else if let Event::Step { message } | Event::Note { message } = event {
+            let phase = serde_json::json!(*phase());
             Python::attach(|py| {
-                if let Err(raised) = listener.call1(py, (message,)) {
+                let event = py
+                    .import("afs._progress")
+                    .and_then(|it| it.call_method1("Event", (message, phase.as_str())));
+                if let Err(raised) = event.and_then(|event| listener.call1(py, (event,))) {
                     raised.write_unraisable(py, Some(listener.bind(py)));
                 }
             });

@@ -159,3 +159,27 @@ def test_a_forked_process_can_use_a_blackboard_that_its_parent_has_used(board):
     assert _count(board) == 3
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(_count, [board]).get(timeout=60) == 3
+
+
+def test_the_common_questions_are_one_call(attempt):
+    board, sql = afs.Blackboard(), "SELECT id FROM sale WHERE day = {}"
+    with pytest.raises(afs.InputError, match="no blackboard"):
+        board.best("q5")
+    for run, speedup in [("may", 2.0), ("june", 4.0)]:
+        entry = attempt(speedup=speedup)
+        entry["base"].update(original_sql=sql.format(7), fingerprint=None)
+        entry["provenance"]["run_id"] = run
+        board.append(entry)
+
+    best, like = board.best("Q05"), board.like(sql.format(8))
+    assert (best.outcome.speedup, like[0], like.likeness) == (4, best, [1, 1])
+    assert board.diff("may", "june").queries[0].attempt_after == best.attempt_id
+    row = like.to_pandas().iloc[0]
+    assert (row.likeness, row.attempt_id, row.fingerprint) == (
+        1,
+        best.attempt_id,
+        afs.fingerprint(sql.format(9)),
+    )
+    assert (list(row.tags), row.timestamp.tzname()) == (best.tags, "UTC")
+    with pytest.raises(afs.InputError, match=r"outcome\.speedup"):
+        board.append(attempt(speedup="fast"))

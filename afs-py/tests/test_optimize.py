@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import afs
-from afs._target import parameters
+from afs._statements import parameters
 
 SETUP = """
 CREATE TABLE parcel (id int PRIMARY KEY, depot int NOT NULL, weight int NOT NULL, label text NOT NULL);
@@ -115,6 +115,16 @@ def test_failures_are_exceptions_of_their_kind(depot, tmp_path):
         afs.optimize("SELECT 1", depot.url, time_budget="soon")
     with pytest.raises(TypeError, match="forks"):
         afs.optimize("SELECT 1", depot.url, forks="copy")
+
+
+def test_errors_name_keywords_and_leave_the_users_sql_alone(depot):
+    with pytest.raises(afs.InputError, match=r'^fork_server= goes with fork="copy"'):
+        afs.optimize("SELECT 1", depot.url, fork="template", fork_server=depot.url)
+    with pytest.raises(afs.InputError) as failure:
+        afs.optimize("SELECT 1", depot.url, kinds="drop_index")
+    assert failure.value.hint == 'give kinds="drop_index" to `afs.tune()`'
+    with pytest.raises(afs.AfsError, match="--yes"):
+        afs.optimize("SELECT '--yes'::int", depot.url)
 
 
 def test_the_server_reads_python_values_as_they_were_meant(depot):

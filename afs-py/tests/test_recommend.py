@@ -1,6 +1,6 @@
 import json
 import multiprocessing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, make_dataclass
 from pathlib import Path
 
 import pytest
@@ -97,6 +97,74 @@ def test_one_stage_takes_another_tool_s_patterns_and_changes():
 
     index = afs.estimate_change(source, {"type": "CREATE_INDEX", "table_name": "STOCK", "columns": ["UNITS"]})
     assert index.storage_cost.percentage_increase == pytest.approx(60)
+
+
+def test_another_tool_s_costs_are_keyed_by_pattern_and_keep_their_figures():
+    def made(**fields):
+        return make_dataclass("Theirs", fields)(**fields)
+
+    source = made(current_schema=Schema({"STOCK": STOCK}), current_workload={"queries": QUERIES})
+    pattern = Pattern("mine", "DUALITY_OPPORTUNITY", "HIGH", 0.3, ["STOCK"])
+    cost = made(
+        change_id="first",
+        performance_impact=made(
+            net_time_ms_per_day=9e6, time_saved_ms_per_day=9e6, affected_query_details=[{"query_id": "one"}]
+        ),
+        storage_cost=made(percentage_increase=5.0, storage_type="DUALITY_VIEW", compressed_size_mb=None),
+        compute_cost=made(cpu_overhead_percentage=1.0),
+        maintenance_burden=made(
+            complexity_score=4,
+            app_changes_required=True,
+            dba_effort_hours=2.0,
+            rollback_complexity="SIMPLE",
+            operational_risk="LOW",
+        ),
+        net_benefit_score=70.0,
+        break_even_days=None,
+    )
+    (ranked,) = afs.analyze_tradeoffs(source, [pattern], {"mine": cost})
+    assert (ranked.accept_decision, ranked.priority_score, ranked.cost_analysis.change.type) == (
+        True,
+        70,
+        "DUALITY_VIEW",
+    )
+    whole = made(patterns=[pattern], cost_analyses={"mine": cost}, constraints=Limits(3))
+    assert not afs.analyze_tradeoffs(source, whole)[0].accept_decision
+    with pytest.raises(afs.InputError, match="yours is for none of the patterns"):
+        afs.analyze_tradeoffs(source, [pattern], {"yours": cost})
+
+    tradeoffs = [made(description="Late", impact="Slow")]
+    theirs = made(
+        pattern=pattern, cost_analysis=cost, priority_score=70.0, tradeoffs=tradeoffs, accept_decision=True
+    )
+    assert (
+        "DUALITY VIEW"
+        in afs.build_recommendations(source, [pattern], [theirs]).recommendations[0].implementation.sql
+    )
+
+
+@pytest.mark.parametrize("hours", [None, 12])
+def test_each_stage_takes_the_hours_or_says_that_it_assumed_a_day(hours):
+    source, given = (
+        {"schema": Schema({"STOCK": STOCK}), "workload": {"queries": QUERIES}},
+        {"snapshot_duration_hours": hours},
+    )
+    detection = afs.detect_patterns(source, **given)
+    costs = afs.calculate_costs(source, detection, **given)
+    ranked = afs.analyze_tradeoffs(source, detection, costs, **given)
+    result = afs.build_recommendations(source, detection, ranked, **given)
+    index = afs.estimate_change(
+        source, {"type": "CREATE_INDEX", "table_name": "STOCK", "index_columns": ["UNITS"]}, **given
+    )
+    assert result == afs.recommend(source, **given)
+    for said in [
+        detection.notes,
+        costs.notes,
+        ranked[0].cost_analysis.assumptions,
+        result.notes,
+        index.assumptions,
+    ]:
+        assert any("24 hours" in it for it in said) == (hours is None)
 
 
 @pytest.mark.parametrize("executions", [-1, "many", float("nan"), True])

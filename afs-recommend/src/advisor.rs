@@ -19,6 +19,8 @@ use crate::workload::Statements;
 use crate::workload::{NEVER_RUN, NO_TABLE};
 use crate::{strategy, types};
 
+const ASSUMED_A_DAY: &str =
+    "No snapshot_duration_hours was given, so the counts are taken to cover 24 hours.";
 /// Counts from a snapshot shorter than this say little about a day.
 const SHORT_SNAPSHOT_HOURS: f64 = 1.0;
 /// Less than a few milliseconds cannot be scaled at all.
@@ -36,6 +38,7 @@ pub struct Advisor<'a> {
     pub(crate) drafted: crate::proposal::Drafted,
     skipped: Vec<Skipped>,
     notes: Vec<String>,
+    assumes_a_day: bool,
 }
 
 impl<'a> Advisor<'a> {
@@ -81,6 +84,8 @@ impl<'a> Advisor<'a> {
         let tables = Tables::new(input, engine, &mut skipped)?;
         let statements = Statements::read(queries, hours, &tables, &mut skipped);
         let mut notes = input.collection_notes.clone();
+        let assumes_a_day = input.snapshot_duration_hours.is_none();
+        notes.extend(assumes_a_day.then(|| ASSUMED_A_DAY.to_owned()));
         if hours < SHORT_SNAPSHOT_HOURS {
             notes.push(format!(
                 "The counts cover only {}: too little data for their scaling to a day to be trusted.",
@@ -105,6 +110,7 @@ impl<'a> Advisor<'a> {
             drafted: Default::default(),
             skipped,
             notes,
+            assumes_a_day,
         })
     }
 
@@ -112,7 +118,11 @@ impl<'a> Advisor<'a> {
     pub fn recommend(&self) -> RecommendationResult {
         let patterns = detect::all(self);
         let costs = self.calculate_costs(&patterns);
-        let ranked = tradeoff::analyze(self, &patterns, costs.cost_analyses.into_values());
+        let ranked = tradeoff::analyze(
+            self,
+            &patterns,
+            costs.cost_analyses.into_values().map(|cost| self.with_hours(cost)),
+        );
         self.build_recommendations(&patterns, ranked)
     }
 
@@ -129,6 +139,7 @@ impl<'a> Advisor<'a> {
             detection_timestamp: jiff::Timestamp::now(),
             analysis_summary,
             skipped: self.skipped.clone(),
+            notes: self.notes.clone(),
         }
     }
 
@@ -141,8 +152,12 @@ impl<'a> Advisor<'a> {
                 .collect())
         };
         let outcomes: Vec<Result<Vec<_>, String>> = patterns.par_iter().map(analyse).collect();
-        let mut costs =
-            Costs { format_version: FORMAT_VERSION, cost_analyses: BTreeMap::new(), skipped: Vec::new() };
+        let mut costs = Costs {
+            format_version: FORMAT_VERSION,
+            cost_analyses: BTreeMap::new(),
+            skipped: Vec::new(),
+            notes: self.notes.clone(),
+        };
         // Several patterns can lead to one statement's rewrite or view.
         let mut seen = HashSet::new();
         let mut is_new =
@@ -166,7 +181,7 @@ impl<'a> Advisor<'a> {
     /// The second stage for one change of the caller's own.
     pub fn estimate_change(&self, change: &ProposedChange) -> Result<CostAnalysis> {
         let resolved = Change::resolve(change, self).map_err(Error::input)?;
-        Ok(cost::analyse(self, &resolved, change.clone()))
+        Ok(self.with_hours(cost::analyse(self, &resolved, change.clone())))
     }
 
     /// The third stage: weighs, checks and ranks the changes. Accepted ones come first, and none is dropped.
@@ -175,7 +190,7 @@ impl<'a> Advisor<'a> {
         patterns: &[DetectedPattern],
         costs: impl IntoIterator<Item = CostAnalysis>,
     ) -> Result<Vec<PrioritizedRecommendation>> {
-        let costs: Vec<_> = costs.into_iter().collect();
+        let costs: Vec<_> = costs.into_iter().map(|cost| self.with_hours(cost)).collect();
         let known: HashSet<_> = patterns.iter().map(|pattern| &pattern.pattern_id).collect();
         if let Some(change) =
             costs.iter().map(|cost| &cost.change).find(|change| !known.contains(&change.pattern_id))
@@ -220,6 +235,14 @@ impl<'a> Advisor<'a> {
             result.inconclusive.extend(self.open_question());
         }
         result
+    }
+
+    /// For the stages whose result has no notes of its own.
+    fn with_hours(&self, mut cost: CostAnalysis) -> CostAnalysis {
+        if self.assumes_a_day && !cost.assumptions.iter().any(|it| it == ASSUMED_A_DAY) {
+            cost.assumptions.push(ASSUMED_A_DAY.to_owned());
+        }
+        cost
     }
 
     fn open_question(&self) -> Option<String> {

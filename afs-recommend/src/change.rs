@@ -22,9 +22,10 @@ pub struct ProposedChange {
     #[serde(rename = "type")]
     pub change_type: ChangeType,
     /// The table that it is about; for a join, the fact.
+    #[serde(alias = "fact_table")]
     pub table_name: String,
     /// The columns that it is about, as each [`ChangeType`] says.
-    #[serde(default)]
+    #[serde(default, alias = "index_columns", alias = "denorm_columns")]
     pub columns: Vec<String>,
     /// The other table of a join.
     #[serde(default)]

@@ -36,10 +36,10 @@ pub struct Input {
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_false")]
     pub lacks_lz4: bool,
     /// The tables.
-    #[serde(alias = "schema_metadata")]
+    #[serde(alias = "schema_metadata", alias = "current_schema")]
     pub schema: Schema,
     /// The statements.
-    #[serde(alias = "workload_features")]
+    #[serde(alias = "workload_features", alias = "current_workload")]
     pub workload: Workload,
 }
 

@@ -24,6 +24,7 @@ mod catalog;
 mod change;
 mod cost;
 mod detect;
+mod foreign;
 mod input;
 mod measured;
 mod number;

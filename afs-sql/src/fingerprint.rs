@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::lexer::{Token, TokenKind, tokenize};
+use crate::lexer::{Token, TokenKind, is_sign, tokenize};
 
 const VALUE: &str = "? ";
 
@@ -41,12 +41,7 @@ fn shape(tokens: &[Token]) -> String {
     let (mut level, mut outer) = (Level::default(), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         let after = |words: &[&str]| at > 0 && tokens[at - 1].is_any(words);
-        let signs_number = token.is_any(&["-", "+"])
-            && tokens.get(at + 1).is_some_and(|next| next.kind == TokenKind::Number)
-            && at > 0
-            && (after(&["between", "and", "then", "else", "select"])
-                || tokens[at - 1].kind == TokenKind::Symbol && !after(&[")", "]"]));
-        if token.is(";") || signs_number {
+        if token.is(";") || is_sign(tokens, at) {
             continue;
         }
         if token.is_any(&[",", ")", "]"]) {

@@ -75,6 +75,27 @@ pub(crate) fn span<'a>(sql: &'a str, tokens: &[Token]) -> &'a str {
     tokens.first().zip(tokens.last()).map_or("", |(first, last)| &sql[first.start..last.end()])
 }
 
+/// Whether a token is the sign of the number after it, and no operator.
+pub(crate) fn is_sign(tokens: &[Token], at: usize) -> bool {
+    let opens = |before: &Token| {
+        before.is_any(&["between", "and", "then", "else", "select"])
+            || before.kind == TokenKind::Symbol && !before.is_any(&[")", "]"])
+    };
+    tokens[at].is_any(&["-", "+"])
+        && tokens.get(at + 1).is_some_and(|next| next.kind == TokenKind::Number)
+        && at > 0
+        && opens(&tokens[at - 1])
+}
+
+/// The tokens of `sql`, with each sign as part of its number.
+pub(crate) fn with_signs<'a>(sql: &'a str, tokens: Vec<Token<'a>>) -> Vec<Token<'a>> {
+    let signed = |at: usize| match at > 0 && is_sign(&tokens, at - 1) {
+        true => Token { text: span(sql, &tokens[at - 1..=at]), start: tokens[at - 1].start, ..tokens[at] },
+        false => tokens[at],
+    };
+    (0..tokens.len()).filter(|at| !is_sign(&tokens, *at)).map(signed).collect()
+}
+
 /// Every token but comments and spacing.
 pub(crate) fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
     check_length(sql)?;

@@ -3,6 +3,7 @@
 //! Whatever has to agree with the server exactly (where a statement ends, what is a string, what the gate
 //! lets through) works on tokens. The syntax tree is for callers that can do without it when it fails.
 
+mod adapt;
 #[doc(hidden)]
 pub mod binder;
 mod body;
@@ -17,6 +18,7 @@ mod fingerprint;
 mod gate;
 pub mod index_limits;
 mod lexer;
+mod likeness;
 mod limits;
 mod logged;
 mod lookup;
@@ -46,6 +48,7 @@ mod variables;
 pub mod walk;
 mod writes;
 
+pub use adapt::adapt;
 pub use body::{BodyStatement, statements_in};
 pub use captured::{Captured, names_in, read_captured, read_script};
 pub use decoded::decoded;
@@ -53,7 +56,11 @@ pub use denormalize::Denormalization;
 pub use emit::{Framework, MigrationFile, emit};
 pub use existing::{check_rebuild, rebuild};
 pub use fingerprint::fingerprint;
-pub use gate::{acts_beyond_the_plan, check_stays_on_fork, gate, is_planner_setting, methods_turned_off};
+pub use gate::{
+    acts_beyond_the_plan, check_stays_on_fork, engine_of_setting, gate, is_planner_setting,
+    methods_turned_off,
+};
+pub use likeness::Shape;
 pub use limits::MAX_SQL_BYTES;
 pub use logged::{is_logged, starts_as_sql};
 pub use lookup::{Keyed, Lookup};

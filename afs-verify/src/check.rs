@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use afs_core::{
-    Call, Catalog, Description, Engine, ErrorKind, QueryExecutor, Reach, Result, ResultColumn, StatementKind,
-    Table, TableKind, Verdict,
+    Call, Catalog, Description, Engine, ErrorKind, Phase, QueryExecutor, Reach, Result, ResultColumn,
+    StatementKind, Table, TableKind, Verdict,
 };
 
 use crate::answer::Layout;
@@ -89,7 +89,7 @@ async fn decide(session: &dyn QueryExecutor, check: &Check<'_>) -> Result<Findin
     let on_data = if check.original.statement.params.len() < described.parameters.len() {
         OnData::new(DataOutcome::NotRun, "the parameters have no values, so the fork's data was not compared")
     } else {
-        check.progress.step("Comparing the answers");
+        check.progress.enter(Phase::Verifying).step("Comparing the answers");
         data::compare(&judge, relation).await?
     };
     let search = Search {

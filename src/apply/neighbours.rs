@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use afs_bench::{Arm, Effort, Runs, or_nothing};
 use afs_core::{
-    Application, Call, Change, Gain, Outcome, Reach, Result, Settings, Statement, TableName, units,
+    Application, Call, Change, Gain, Outcome, Phase, Reach, Result, Settings, Statement, TableName, units,
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,9 @@ impl Validator<'_> {
         }
         let mut watched = Vec::new();
         for neighbour in waiting {
-            self.progress.step(format!("Timing the neighbour {} before the change", neighbour.id));
+            self.progress
+                .enter(Phase::Baseline)
+                .step(format!("Timing the neighbour {} before the change", neighbour.id));
             let observing = async {
                 let Neighbour { application, .. } = &neighbour;
                 let may_run = started.elapsed() < ALLOWANCE
@@ -121,7 +123,9 @@ impl Validator<'_> {
                 if is_same {
                     return Ok(Outcome::SamePlan);
                 }
-                self.progress.step(format!("Timing the neighbour {id} after the change"));
+                self.progress
+                    .enter(Phase::Measuring)
+                    .step(format!("Timing the neighbour {id} after the change"));
                 let arm = Arm::new(&*session, neighbour.call());
                 Ok(before
                     .against(&arm, &Effort::guard(LIMIT / 4))

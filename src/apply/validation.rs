@@ -5,7 +5,8 @@ use std::time::Duration;
 use afs_bench::{Arm, Effort, Runs, typical};
 use afs_core::apply::Validation;
 use afs_core::{
-    Application, Call, Change, Database, ErrorKind, Gain, Measurement, Plan, Progress, Result, Samples, units,
+    Application, Call, Change, Database, ErrorKind, Gain, Measurement, Phase, Plan, Progress, Result,
+    Samples, units,
 };
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -121,7 +122,7 @@ impl Validator<'_> {
                 observations.push(None);
                 continue;
             }
-            self.progress.step(format!("Timing {} before the change", one.name()));
+            self.progress.enter(Phase::Baseline).step(format!("Timing {} before the change", one.name()));
             let call = Call::new(one.statement.clone(), self.timeout);
             observations.push(match observe(self.source, &one.application, call, BASELINE).await {
                 Err(error) if one.id.is_some() && error.kind() != ErrorKind::Connection => {
@@ -146,7 +147,7 @@ impl Validator<'_> {
         let mut unseen_use = baseline.is_empty() || baseline.iter().any(Option::is_none);
         for (one, before) in self.statements.iter().zip(baseline) {
             let Some(before) = before else { continue };
-            self.progress.step(format!("Timing {} after the change", one.name()));
+            self.progress.enter(Phase::Measuring).step(format!("Timing {} after the change", one.name()));
             match self.revisit(one, before, &mut findings).await {
                 Ok(faster) => unseen_use |= faster || (before.hides_plans && before.time.is_none()),
                 Err(error) if error.kind() == ErrorKind::Connection => return Err(error),

@@ -6,7 +6,8 @@ use std::time::Instant;
 use afs_bench::{Bench, is_statements_fault, or_nothing};
 use afs_core::check::{Check, CheckStatus, CheckedStatement};
 use afs_core::{
-    Application, Call, ErrorKind, Result, Settings, State, TableKind, TunedStatement, WorkloadStatement,
+    Application, Call, ErrorKind, Phase, Result, Settings, State, TableKind, TunedStatement,
+    WorkloadStatement,
 };
 use afs_postgres::workload::names_leading_to;
 
@@ -79,7 +80,7 @@ impl<'a> Checker<'a> {
         let mut queue = Vec::from_iter(&survey.admitted);
         queue.sort_by_key(|admitted| admitted.call.statement.kind.is_write());
         for (at, admitted) in queue.iter().enumerate() {
-            self.options.progress.step(format!(
+            self.options.progress.enter(Phase::Measuring).step(format!(
                 "Checking {} ({} of {})",
                 admitted.entry.id,
                 at + 1,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use afs_bench::is_statements_fault;
 use afs_core::check::Check;
-use afs_core::{Evidence, Result, State, Trial, WorkloadStatement};
+use afs_core::{Evidence, Phase, Result, State, Trial, WorkloadStatement};
 
 use super::checker::Checker;
 use crate::OptimizeOptions;
@@ -32,7 +32,7 @@ impl Checker<'_> {
                 row.notes.push("There was no time to look for a cure.".to_owned());
                 continue;
             }
-            self.options.progress.step(format!("Looking for a cure for {}", row.id));
+            self.options.progress.enter(Phase::Measuring).step(format!("Looking for a cure for {}", row.id));
             match Box::pin(self.search(statement, left.min(SEARCH.0))).await {
                 Err(error) if is_statements_fault(&error) => self.bench.recover().await?,
                 cure => row.cure = cure?,

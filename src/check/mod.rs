@@ -16,7 +16,7 @@ use std::time::Instant;
 use afs_bench::is_statements_fault;
 pub use afs_core::check::{Blocks, Check, CheckStatus, CheckVerdict, CheckedStatement, Lock, Step};
 use afs_core::units::milliseconds;
-use afs_core::{FORMAT_VERSION, Fidelity, Result, Stop};
+use afs_core::{FORMAT_VERSION, Fidelity, Phase, Result, Stop};
 
 use self::checker::Checker;
 pub use self::options::CheckOptions;
@@ -36,6 +36,11 @@ const SURVEY: f64 = 0.25;
 ///
 /// Where a step fails, with its line and the server's message, or would reach outside the fork.
 pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
+    let (target, options) = (target.clone(), options.clone());
+    crate::run_thread::run(async move { run_check(&target, &options).await }).await
+}
+
+async fn run_check(target: &Target, options: &CheckOptions) -> Result<Check> {
     target.require_postgres("check")?;
     options.memory.check()?;
     if let Some(other) = &options.against {
@@ -62,7 +67,7 @@ pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
         let settings = sides.session_settings.clone();
         let mut checker = Checker::new(bench, &touched, settings, options, Instant::now() + budget);
         Box::pin(checker.run(&survey, &mut result)).await?;
-        options.progress.step("Deleting the forks");
+        options.progress.enter(Phase::CleaningUp).step("Deleting the forks");
         result.warnings.extend(checker.bench.close().await.err().map(|error| left_behind(&error)));
     }
     for step in &mut result.steps {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use afs_bench::Bench;
 use afs_core::check::Check;
-use afs_core::{Application, Error, ErrorKind, Fork, ForkRequest, OwnServer, Result, Settings};
+use afs_core::{Application, Error, ErrorKind, Fork, ForkRequest, OwnServer, Phase, Result, Settings};
 use afs_postgres::{Programs, SettingScope, admit_steps, setting_scope};
 use afs_sql::migration::{Extent, extent, system_setting};
 
@@ -97,6 +97,7 @@ impl<'a> Sides<'a> {
         request.progress = progress.clone();
         if survey.admitted.is_empty() {
             if !result.steps.is_empty() {
+                request.progress.enter(Phase::Forking);
                 let fork = self.after.as_ref().unwrap_or(&self.before).forks()?.create(&request).await?;
                 note(result, &*fork);
                 fork.migrate(&mut result.steps, progress).await?;
@@ -104,6 +105,7 @@ impl<'a> Sides<'a> {
             }
             return Ok(None);
         }
+        request.progress.enter(Phase::Forking);
         let mut first = self.before.forks()?.create(&request).await?;
         note(result, &*first);
         let Some(second) = self.second(&mut first, &request, result).await? else {
@@ -138,7 +140,7 @@ impl<'a> Sides<'a> {
         if self.after.is_none() && own_server.is_none() && result.steps.is_empty() {
             return Ok(None);
         }
-        self.options.progress.step("Making the second fork");
+        self.options.progress.enter(Phase::Forking).step("Making the second fork");
         if let Some(other) = &self.after {
             let mut fork =
                 other.forks()?.create(request).await.map_err(|error| error.context("--against"))?;

@@ -5,14 +5,12 @@ use std::collections::BTreeSet;
 use afs_blackboard::{Blackboard, Entry, Filter, Profile, Status};
 use afs_core::{Background, Engine, Example, Result, units};
 
-use super::lessons::lesson;
+use super::lessons::{RECENT_ENTRIES, lesson};
 
-const RECENT_ENTRIES: usize = 5000;
 const EXAMPLES_OF_EACH_SORT: usize = 2;
 const PROFILE_LINES_OF_EACH_SORT: usize = 6;
 /// A longer example would crowd out the statement itself.
 const LONGEST_EXAMPLE: usize = 8000;
-const LEAST_LIKENESS: f64 = 0.25;
 
 pub(super) fn gather(board: &Blackboard, engine: Engine, sql: &str) -> Result<Background> {
     let mut background = Background::default();
@@ -23,21 +21,14 @@ pub(super) fn gather(board: &Blackboard, engine: Engine, sql: &str) -> Result<Ba
     background.profile = sentences(&profile);
     background.profile_version = Some(profile.version);
 
-    let found = board.query(&Filter::new().engine(engine.name()))?;
-    let ours = words(sql);
-    let mut candidates = Vec::new();
-    for entry in found.pick((0..found.len()).rev().take(RECENT_ENTRIES)).entries() {
-        let Some((helped, example)) = example(entry?.masked()) else { continue };
-        let theirs = words(&example.original);
-        let likeness = ours.intersection(&theirs).count() as f64 / ours.union(&theirs).count() as f64;
-        if likeness >= LEAST_LIKENESS {
-            candidates.push((likeness, helped, example));
-        }
-    }
-    candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let filter = [Status::Win, Status::Improved, Status::Regression, Status::Fail]
+        .into_iter()
+        .fold(Filter::new(), Filter::status);
+    let found = board.like(sql, &filter.engine(engine.name()).limit(RECENT_ENTRIES))?.to_vec()?;
+    let candidates = Vec::from_iter(found.into_iter().filter_map(|entry| example(entry.masked())));
     for sort in [true, false] {
         let mut seen = BTreeSet::new();
-        let of_sort = candidates.iter().filter(|(_, helped, _)| *helped == sort).map(|(.., example)| example);
+        let of_sort = candidates.iter().filter(|(helped, _)| *helped == sort).map(|(_, example)| example);
         let distinct =
             of_sort.filter(|it| seen.insert((&it.draft.setup, &it.draft.query, &it.draft.settings)));
         background.examples.extend(distinct.take(EXAMPLES_OF_EACH_SORT).cloned());
@@ -81,9 +72,4 @@ fn sentences(profile: &Profile) -> Vec<String> {
         format!("It does well by itself at {name}. {}", strength.field_note.as_deref().unwrap_or_default())
     });
     gaps.chain(strengths).collect()
-}
-
-fn words(sql: &str) -> BTreeSet<String> {
-    let words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with(char::is_alphabetic)).map(str::to_lowercase).collect()
 }

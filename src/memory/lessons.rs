@@ -45,6 +45,16 @@ pub(super) fn newest(found: &Selection, most: usize) -> Result<Vec<Entry>> {
     Ok(recent)
 }
 
+/// What the blackboard has for a workload.
+#[cfg(feature = "postgres")]
+#[derive(Default)]
+pub(crate) struct Recalled {
+    /// What won last for each statement, the newest first.
+    pub advice: Vec<Advised>,
+    /// Earlier rewrites, by the id of the statement that they now fit.
+    pub rewrites: std::collections::HashMap<String, Vec<Lesson>>,
+}
+
 /// What won for a statement in an earlier run.
 #[cfg(feature = "postgres")]
 pub(crate) struct Advised {

@@ -8,6 +8,7 @@ mod lessons;
 #[cfg(feature = "postgres")]
 mod recommendations;
 pub(crate) mod revision;
+mod rewrites;
 mod semantics;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use afs_blackboard::{Blackboard, Entry, benchmark_for_database};
 use afs_core::{Background, DatabaseInfo, Error, Lesson, Optimization, Result, Statement};
 
 #[cfg(feature = "postgres")]
-pub(crate) use self::lessons::Advised;
+pub(crate) use self::lessons::{Advised, Recalled};
 #[cfg(feature = "postgres")]
 pub(crate) use self::recommendations::Recommended;
 use crate::StateDir;
@@ -71,9 +72,15 @@ impl Memory {
         statement: &Statement,
         warnings: &mut Vec<String>,
     ) -> Vec<Lesson> {
-        let Some((board, benchmark)) = self.place(state, database) else { return Vec::new() };
-        let (engine, fingerprint) = (database.engine, afs_sql::fingerprint(&statement.sql));
-        match off_thread(move || lessons::recall(&board, engine, &benchmark, &fingerprint)).await {
+        let Some((board, benchmark)) = self.existing(state, database) else { return Vec::new() };
+        let (engine, sql) = (database.engine, statement.sql.clone());
+        let recall = move || {
+            let (mut lessons, problems) =
+                lessons::recall(&board, engine, &benchmark, &afs_sql::fingerprint(&sql))?;
+            lessons.extend(rewrites::recall(&board, engine, &benchmark, &[&sql])?.concat());
+            Ok((lessons, problems))
+        };
+        match off_thread(recall).await {
             Ok((lessons, problems)) => {
                 warnings.extend(problems.first().map(|first| {
                     format!(
@@ -89,7 +96,7 @@ impl Memory {
         }
     }
 
-    /// What won last for each of a workload's statements, which are given by id and text. The newest comes first.
+    /// The same for a workload's statements, which are given by id and text.
     #[cfg(feature = "postgres")]
     pub(crate) async fn recall_advice(
         &self,
@@ -97,15 +104,21 @@ impl Memory {
         database: &DatabaseInfo,
         statements: Vec<(String, String)>,
         warnings: &mut Vec<String>,
-    ) -> Vec<Advised> {
-        let Some((board, benchmark)) = self.place(state, database) else { return Vec::new() };
+    ) -> Recalled {
+        let Some((board, benchmark)) = self.existing(state, database) else { return Recalled::default() };
         let engine = database.engine;
-        off_thread(move || lessons::recall_advice(&board, engine, &benchmark, &statements))
-            .await
-            .unwrap_or_else(|error| {
-                warnings.push(format!("The blackboard's lessons were not used: {error}"));
-                Vec::new()
+        let recall = move || {
+            let texts = Vec::from_iter(statements.iter().map(|(_, sql)| sql.as_str()));
+            let rewrites = rewrites::recall(&board, engine, &benchmark, &texts)?;
+            Ok(Recalled {
+                advice: lessons::recall_advice(&board, engine, &benchmark, &statements)?,
+                rewrites: statements.into_iter().map(|(id, _)| id).zip(rewrites).collect(),
             })
+        };
+        off_thread(recall).await.unwrap_or_else(|error| {
+            warnings.push(format!("The blackboard's lessons were not used: {error}"));
+            Recalled::default()
+        })
     }
 
     /// What a language model is shown of the blackboard.
@@ -116,7 +129,7 @@ impl Memory {
         statement: &Statement,
         warnings: &mut Vec<String>,
     ) -> Background {
-        let Some((board, _)) = self.place(state, database) else { return Background::default() };
+        let Some((board, _)) = self.existing(state, database) else { return Background::default() };
         let (engine, sql) = (database.engine, statement.sql.clone());
         off_thread(move || background::gather(&board, engine, &sql)).await.unwrap_or_else(|error| {
             warnings.push(format!("The models were shown nothing of the blackboard: {error}"));
@@ -172,7 +185,7 @@ impl Memory {
     /// unless one was named. This call blocks.
     #[cfg(feature = "postgres")]
     pub fn experience(&self, state: &StateDir) -> Result<Vec<afs_recommend::Experience>> {
-        let board = self.place(Some(state), &DatabaseInfo::default());
+        let board = self.existing(Some(state), &DatabaseInfo::default());
         board.map_or(Ok(Vec::new()), |(board, _)| recommendations::recall(&board, self.benchmark.as_deref()))
     }
 
@@ -194,6 +207,11 @@ impl Memory {
             .await
             .err()
             .map(|error| format!("The trials were not recorded on the blackboard: {error}"))
+    }
+
+    /// A first run has nothing to learn from.
+    fn existing(&self, state: Option<&StateDir>, database: &DatabaseInfo) -> Option<(Blackboard, String)> {
+        self.place(state, database).filter(|(board, _)| board.folder().try_exists().unwrap_or(true))
     }
 
     fn place(&self, state: Option<&StateDir>, database: &DatabaseInfo) -> Option<(Blackboard, String)> {

@@ -11,7 +11,7 @@ use super::entries::{TrialRecord, is_settings_alone, outcome};
 const OUTCOME_TAGS: &[&str] =
     &["error", "high_impact", "regression", "untried", "unverified", "winner", "wrong_rows"];
 
-fn record(entry: &Entry) -> TrialRecord {
+pub(super) fn record(entry: &Entry) -> TrialRecord {
     entry.outcome.validation.get("trial").and_then(|it| TrialRecord::deserialize(it).ok()).unwrap_or_default()
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afs_consensus::Decision;
-use afs_core::{Draft, Evidence, Progress, Proposer, Result, Trial};
+use afs_core::{Draft, Evidence, Phase, Progress, Proposer, Result, Trial};
 use afs_llm::Squad;
 use futures_util::FutureExt;
 
@@ -130,7 +130,9 @@ impl Field {
             return;
         }
         if !self.outside.is_empty() && evidence.round < Squad::ROUNDS {
-            self.progress.step(format!("Asking for proposals, round {}", evidence.round + 1));
+            self.progress
+                .enter(Phase::Proposing)
+                .step(format!("Asking for proposals, round {}", evidence.round + 1));
         }
         for trial in std::mem::take(&mut self.known) {
             self.enter(trial, Origin::RECALLED);

@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use afs_core::{
-    Application, Call, Case, FORMAT_VERSION, ForkRequest, Inner, Optimization, Result, TableName,
+    Application, Call, Case, FORMAT_VERSION, ForkRequest, Inner, Optimization, Phase, Result, TableName,
     TrialStatus, WorkloadStatement,
 };
 
@@ -54,6 +54,11 @@ const COUNTING: f64 = 0.05;
 /// `sql` is the statement as a person would paste it. The source is only read, and the statement runs on a
 /// fork alone. Dropping the future cancels the running statement and deletes the fork.
 pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> Result<Optimization> {
+    let (sql, target, options) = (sql.to_owned(), target.clone(), options.clone());
+    crate::run_thread::run(async move { run_optimize(&sql, &target, &options).await }).await
+}
+
+async fn run_optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> Result<Optimization> {
     #[cfg(feature = "postgres")]
     let stand_in = target.stand_in(&options.progress).await?;
     let started = Instant::now();
@@ -69,7 +74,7 @@ pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> 
             .with_hint("give --kinds drop_index to `afs tune`"));
     }
 
-    options.progress.step("Reading the source's plan and catalog");
+    options.progress.enter(Phase::Reading).step("Reading the source's plan and catalog");
     let call = Call::new(result.statement.clone(), options.call_timeout());
     let main = request::main_case(&*target.source()?, &result.application, call.clone()).await;
     let mut main = main.map_err(|error| afs_sql::place_in(sql, error))?;
@@ -175,7 +180,7 @@ async fn measure(
     request.calls = vec![call.clone()];
     let mut benches = open_benches(target, request, options.max_forks, &mut result.warnings).await?;
     let started = bounds::budget_start(started, options.time_budget);
-    options.progress.step("Measuring the statement as it is");
+    options.progress.enter(Phase::Baseline).step("Measuring the statement as it is");
     let measuring: Vec<_> =
         benches.iter_mut().map(|bench| Subject::measure_alone(bench, statement.clone())).collect();
     let subjects = try_join_all(measuring).await?;
@@ -202,7 +207,7 @@ async fn measure(
     runners[0].neighbours = neighbours;
     let mut search = Search::new(field, options, &survey.evidence, started);
     let decision = search.run(&mut runners).await;
-    options.progress.step("Deleting the fork");
+    options.progress.enter(Phase::CleaningUp).step("Deleting the fork");
     let neighbours = std::mem::take(&mut runners[0].neighbours);
     let lost: Vec<_> = runners.into_iter().flat_map(|runner| runner.lost).collect();
     for bench in benches {

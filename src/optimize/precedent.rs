@@ -1,8 +1,8 @@
-//! Lessons from like statements, as an order of trials. They never stand in for a measurement.
+//! Lessons from like statements, as proposals and an order of trials. They never stand in for a measurement.
 
 use std::collections::BTreeMap;
 
-use afs_core::{Draft, Evidence, Proposal};
+use afs_core::{Draft, Evidence, Lesson, Proposal};
 
 /// Earlier first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +15,7 @@ pub(super) enum Place {
 
 pub(super) struct Precedents {
     places: BTreeMap<String, Place>,
-    winners: Vec<Draft>,
+    winners: Vec<Lesson>,
 }
 
 impl Precedents {
@@ -34,8 +34,8 @@ impl Precedents {
             let known = precedents.places.entry(signature(&proposal)).or_insert(place);
             *known = place.min(*known);
             let is_wanted = proposal.kinds().iter().all(|kind| evidence.kinds.contains(kind));
-            if lesson.won && is_wanted {
-                precedents.winners.push(lesson.draft.clone());
+            if (lesson.won || lesson.adapted) && is_wanted {
+                precedents.winners.push(lesson.clone());
             }
         }
         precedents
@@ -46,16 +46,18 @@ impl Precedents {
     }
 
     /// Earlier winners, which may have taken several rounds or a person to find.
-    /// An earlier rewrite holds the earlier literals, so it takes its text from the like one among `offered`.
+    /// A rewrite that the rules have `offered` too takes their text, and so their proof.
     pub(super) fn winners(&self, offered: &[&Draft]) -> Vec<Draft> {
-        let again = |winner: &Draft| {
-            let mut draft = winner.clone();
-            if let Some(earlier) = winner.query.as_deref().map(afs_sql::fingerprint) {
+        let again = |winner: &Lesson| {
+            let mut draft = winner.draft.clone();
+            if let Some(earlier) = draft.query.as_deref().map(afs_sql::fingerprint) {
                 let is_like = |today: &&&Draft| {
                     today.query.as_deref().map(afs_sql::fingerprint).as_ref() == Some(&earlier)
                 };
-                let today = offered.iter().find(is_like)?;
-                (draft.query, draft.proof) = (today.query.clone(), today.proof.clone());
+                match offered.iter().find(is_like) {
+                    Some(today) => (draft.query, draft.proof) = (today.query.clone(), today.proof.clone()),
+                    None => winner.adapted.then_some(())?,
+                }
             }
             Some(draft)
         };

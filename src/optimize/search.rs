@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use afs_bench::{ENTRY_TOO_LONG, Effort};
 use afs_consensus::{Decision, decide};
 use afs_core::units::duration;
-use afs_core::{Evidence, Measurement, Result, Trial, TrialStatus};
+use afs_core::{Evidence, Measurement, Phase, Result, Trial, TrialStatus};
 use afs_llm::Squad;
 
 use super::contender::{Outlook, contender, tables_mb};
@@ -363,7 +363,10 @@ impl Terms<'_> {
     }
 
     async fn screen(&self, runner: &mut Runner<'_>, trial: &mut Trial, origin: Origin) -> Result<()> {
-        self.options.progress.step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
+        self.options
+            .progress
+            .enter(Phase::Measuring)
+            .step(format!("Trying {}: {}", trial.proposal.id, trial.proposal.title));
         trial.detail = None;
         if !origin.is_users {
             runner.take(trial, Step::EntryLengths).await?;
@@ -391,7 +394,10 @@ impl Terms<'_> {
     }
 
     async fn confirm(&self, runner: &mut Runner<'_>, trial: &mut Trial) -> Result<()> {
-        self.options.progress.step(format!("Measuring {} again on fresh samples", trial.proposal.id));
+        self.options
+            .progress
+            .enter(Phase::Measuring)
+            .step(format!("Measuring {} again on fresh samples", trial.proposal.id));
         self.limit_builds(runner, trial);
         let wanted = CONFIRMING.0.max(duration(CONFIRMING.1 * runner.subject.baseline.ms.unwrap_or(0.0)));
         let share = |share: f64| (self.remaining() / 4).min(self.options.time_budget.mul_f64(share));
@@ -408,14 +414,20 @@ impl Terms<'_> {
             runner.take(trial, Step::Suite(share(SUITE))).await?;
         }
         if trial.gain().is_some() && !trial.proposal.changes.is_empty() && !self.skims {
-            self.options.progress.step(format!("Checking that {} harms no neighbour", trial.proposal.id));
+            self.options
+                .progress
+                .enter(Phase::Measuring)
+                .step(format!("Checking that {} harms no neighbour", trial.proposal.id));
             runner.take(trial, Step::Neighbours(share(NEIGHBOURS), self.deadline - share(ANSWER))).await?;
         }
         Ok(())
     }
 
     async fn check_answer(&self, runner: &mut Runner<'_>, trial: &mut Trial) -> Result<()> {
-        self.options.progress.step(format!("Checking that {} keeps the answer", trial.proposal.id));
+        self.options
+            .progress
+            .enter(Phase::Verifying)
+            .step(format!("Checking that {} keeps the answer", trial.proposal.id));
         let if_proven =
             if self.skims { Duration::MAX } else { self.options.time_budget.mul_f64(SECOND_GUARD) };
         runner.take(trial, Step::Answer(if_proven)).await

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use afs_bench::{Bench, is_statements_fault};
-use afs_core::{Application, Change, Error, ForkRequest, Progress, Result, Stop, TableName};
+use afs_core::{Application, Change, Error, ForkRequest, Phase, Progress, Result, Stop, TableName};
 use afs_recommend::{FinalRecommendation, Input, MeasuredRun, RecommendationResult};
 
 use super::trial::{Found, Trials};
@@ -106,6 +106,20 @@ pub async fn measure(
     target: &Target,
     options: &MeasureOptions,
 ) -> Result<()> {
+    let (mut own, input, target, options) = (result.clone(), input.clone(), target.clone(), options.clone());
+    *result = crate::run_thread::run(async move {
+        run_measure(&mut own, &input, &target, &options).await.map(|()| own)
+    })
+    .await?;
+    Ok(())
+}
+
+async fn run_measure(
+    result: &mut RecommendationResult,
+    input: &Input,
+    target: &Target,
+    options: &MeasureOptions,
+) -> Result<()> {
     options.give_texts(result, input)?;
     target.require_postgres("recommend --measure").and(target.refuse_snapshot("recommend"))?;
     options.memory.check()?;
@@ -141,7 +155,7 @@ pub async fn measure(
     let (mut trials, mut runs) =
         (Trials::new(&mut bench, &survey, input.snapshot_duration_hours.unwrap_or(24.0)), Vec::new());
     for advice in &mut tried {
-        progress.step(format!("Trying: {}", advice.title));
+        progress.enter(Phase::Measuring).step(format!("Trying: {}", advice.title));
         let (mut found, tables) = (Found::default(), tables_of(advice, input));
         found.measured.table_digests = table_digests(&survey.inventory, &tables);
         match trials.run(advice, &tables, &mut found).await {

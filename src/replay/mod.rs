@@ -11,7 +11,7 @@ use std::time::Instant;
 use afs_bench::is_statements_fault;
 use afs_blackboard::{Blackboard, Entry, Selection};
 pub use afs_core::replay::{Attempt, Crossing, Found, Recorded, Replay, Summary};
-use afs_core::{FORMAT_VERSION, Result, Trial};
+use afs_core::{FORMAT_VERSION, Phase, Result, Trial};
 use afs_verify::DataOutcome;
 use serde_json::json;
 
@@ -26,6 +26,11 @@ use crate::{StateDir, Target};
 /// It takes the attempts that are about the database's engine, and tries them on one fork; the source is only read.
 /// Each new version is appended as soon as it is known, so dropping the future loses at most one attempt.
 pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions) -> Result<Replay> {
+    let (board, target, options) = (board.clone(), target.clone(), options.clone());
+    crate::run_thread::run(async move { run_replay(&board, &target, &options).await }).await
+}
+
+async fn run_replay(board: &Blackboard, target: &Target, options: &ReplayOptions) -> Result<Replay> {
     let started = Instant::now();
     let mut result = Replay::default();
     (result.format_version, result.run_id) = (FORMAT_VERSION, StateDir::new_run_id());
@@ -132,7 +137,10 @@ impl Run<'_> {
                 Err(error) => Err(error.clone().context("the original")),
                 Ok(original) => {
                     let (id, all) = (entry.id.as_deref().unwrap_or_default(), self.stored.len());
-                    options.progress.step(format!("Replaying attempt {} of {all}, at {id}", self.done));
+                    options
+                        .progress
+                        .enter(Phase::Measuring)
+                        .step(format!("Replaying attempt {} of {all}, at {id}", self.done));
                     let draft = revision::draft(&entry).unwrap_or_default();
                     match original {
                         Original::One(query) => self.replayer.try_again(query, &draft).await,

@@ -7,7 +7,7 @@ mod source;
 use std::io::Write;
 use std::path::Path;
 
-use afs_core::{Application, Database, Error, FORMAT_VERSION, ObjectKind, Progress, Result};
+use afs_core::{Application, Database, Error, FORMAT_VERSION, ObjectKind, Phase, Progress, Result};
 use afs_postgres::workload::Capture;
 use afs_snapshot::Observer;
 pub use afs_snapshot::{
@@ -61,7 +61,7 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
     let now = now.round(jiff::Unit::Second).unwrap_or(now);
     (snapshot.format_version, snapshot.command, snapshot.taken_at) =
         (FORMAT_VERSION, "snapshot".to_owned(), now.to_string());
-    progress.step("Reading the workload");
+    progress.enter(Phase::Reading).step("Reading the workload");
     let mut capture = match capture(&*source.connect(&Application::default()).await?, workload.clone()).await
     {
         Err(error) if workload.is_empty() && afs_bench::is_statements_fault(&error) => {
@@ -82,7 +82,7 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
         *role = application.role.clone().or(role.take());
     }
 
-    progress.step("Reading the schema");
+    progress.enter(Phase::Reading).step("Reading the schema");
     let roles = Vec::from_iter(capture.entries.iter().filter_map(|it| it.application.role.clone()));
     let storage = afs_postgres::read_definitions(&source, &roles, &mut snapshot).await?;
     let session = source.connect(&Application::default()).await?;
@@ -107,14 +107,14 @@ pub async fn snapshot(workload: &Workload, target: &Target, options: &SnapshotOp
     let nested = capture.nested.iter().filter(|sql| afs_sql::read_statement(sql).is_ok());
     snapshot.nested = nested.filter_map(|sql| without_values(sql, |_| false)).collect();
 
-    progress.step("Planning the statements without their values");
+    progress.enter(Phase::Reading).step("Planning the statements without their values");
     for (at, entry) in capture.entries.into_iter().enumerate() {
         let is_planned = !entry.counted || at < PLANNED;
         snapshot.statements.extend(plans::record(&source, entry, is_planned, &mut observer).await?);
     }
     let session = source.connect(&Application::default()).await?;
     for table in &storage {
-        progress.step(format!("Sampling {}", table.name));
+        progress.enter(Phase::Reading).step(format!("Sampling {}", table.name));
         snapshot.tables.extend(observer.describe(&*session, table, &mut snapshot.warnings).await?);
     }
     let unfilled = snapshot

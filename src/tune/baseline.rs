@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use afs_bench::{Effort, Runs, is_statements_fault, or_nothing, within_limit};
-use afs_consensus::search::{CasePlans, KnownPlan, Model, Set, StatementPlans, Testbed, Time};
+use afs_consensus::search::{CasePlans, KnownPlan, Model, Set, StatementPlans, Time};
 use afs_core::units::milliseconds;
-use afs_core::{Case, Evidence, Inner, Operator, Outcome, QueryExecutor, Result, State};
+use afs_core::{Case, Evidence, Inner, Operator, Outcome, Phase, QueryExecutor, Result, State};
 
 use super::candidates::ANALYSED_BELOW_MS;
 use super::pace::Pace;
@@ -65,7 +65,12 @@ impl<'a> Tuner<'a> {
                 self.skipped.push(row(entry, Some(NOT_REACHED.to_owned())));
                 continue;
             }
-            self.step(format!("Measuring {} as it is ({} of {})", entry.id, at + 1, queue.len()));
+            self.options.progress.enter(Phase::Baseline).step(format!(
+                "Measuring {} as it is ({} of {})",
+                entry.id,
+                at + 1,
+                queue.len()
+            ));
             let share = (LIMIT_SHARES.0 / (if at < costliest { costliest } else { queue.len() } - at) as f64)
                 .min(LIMIT_SHARES.1);
             let mut timeout = self.options.call_timeout(self.left(shared).mul_f64(share));
@@ -199,7 +204,10 @@ impl<'a> Tuner<'a> {
             if timeout < case.call.timeout.mul_f64(PROLONGED) || self.is_past(until - milliseconds(timeout)) {
                 continue;
             }
-            self.step(format!("Measuring {} as it is, for longer", plans.id));
+            self.options
+                .progress
+                .enter(Phase::Baseline)
+                .step(format!("Measuring {} as it is, for longer", plans.id));
             let states = [&Set::new(), &advised].map(|set| State::hiding(plans.hidden(set)));
             let (was, session) =
                 (case.baseline.take(), Self::enter(&mut self.bench, measured, &states[0].hidden).await?);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afs_core::{
     AdvisedChange, Application, Catalog, Change, Error, ExistingIndex, Gain, Index, Kind, Needless,
-    NeedlessIndex, Object, ObjectKind, Result, StatementStatus, Table, TableName, Tuning,
+    NeedlessIndex, Object, ObjectKind, Phase, Result, StatementStatus, Table, TableName, Tuning,
 };
 use afs_postgres::indexes::IndexUsage;
 use afs_propose::{Hold, choose_drops, cover_of};
@@ -83,7 +83,7 @@ impl<'a> Drops<'a> {
         if !options.kinds.contains(&Kind::DropIndex) {
             return Ok(None);
         }
-        options.progress.step("Reading the indexes and their counters");
+        options.progress.enter(Phase::Reading).step("Reading the indexes and their counters");
         target.index_usage().await.map(Some)
     }
 

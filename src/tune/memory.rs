@@ -9,7 +9,7 @@ use afs_sql::Mode;
 
 use super::tuner::Tuner;
 use super::variants::{Wording, wording};
-use crate::memory::Advised;
+use crate::memory::{Advised, Recalled};
 use crate::off_thread;
 use crate::optimize::{Offer, admit};
 
@@ -22,10 +22,14 @@ fn recalled(draft: Draft, evidence: &Evidence) -> Option<Trial> {
 }
 
 impl Tuner<'_> {
-    /// Builds the indexes and takes up the variants that won before. They are measured and checked like any other.
-    pub async fn resume(&mut self, model: &mut Model, earlier: &[Advised], until: f64) -> Result<()> {
+    /// Builds the indexes and takes up the variants that won before, and has earlier rewrites screened with the rules'.
+    /// They are measured and checked like any other.
+    pub async fn resume(&mut self, model: &mut Model, earlier: &Recalled, until: f64) -> Result<()> {
+        for (measured, plans) in self.statements.iter_mut().zip(model.originals()) {
+            measured.evidence.lessons = earlier.rewrites.get(&plans.id).cloned().unwrap_or_default();
+        }
         let (mut start, mut routes) = (Set::new(), Vec::new());
-        for Advised { id, run_id, draft } in earlier {
+        for Advised { id, run_id, draft } in &earlier.advice {
             let Some(at) = model.originals().iter().position(|it| it.id == *id && !it.is_bulk) else {
                 continue;
             };

@@ -31,7 +31,7 @@ pub use afs_core::{
     AdvisedChange, Batching, CounterAge, Needless, NeedlessIndex, SearchEffort, SharedSetting,
     StatementStatus, StoragePoint, TunedStatement, WritePrice,
 };
-use afs_core::{Error, FORMAT_VERSION, Kind, Objective, Result, Tuning};
+use afs_core::{Error, FORMAT_VERSION, Kind, Objective, Phase, Result, Tuning};
 use afs_postgres::workload::default_setting;
 
 use self::drops::Drops;
@@ -49,6 +49,11 @@ const SURVEY: f64 = 0.33;
 /// The source is only read. Dropping the future cancels the running statement and deletes the fork;
 /// [`TuneOptions::stop`] ends the search with its best set so far.
 pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
+    let (workload, target, options) = (workload.clone(), target.clone(), options.clone());
+    crate::run_thread::run(async move { run_tune(&workload, &target, &options).await }).await
+}
+
+async fn run_tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
     let (mut options, asked_bytes) = (for_engine(options, target)?, options.storage_budget);
     let stand_in = target.stand_in(&options.progress).await?;
     if let Some((stand_in, bytes)) = stand_in.zip(asked_bytes) {
@@ -108,7 +113,7 @@ pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -
         let mut tuner = Tuner::open(&survey, target, options, &muster, started).await?;
         let is_sound = tuner.run(with_lasting, &earlier, drops.as_mut(), &mut result).await?;
         let is_only_fork = tuner.bench.fork().method == "existing";
-        progress.step("Deleting the fork");
+        progress.enter(Phase::CleaningUp).step("Deleting the fork");
         result.warnings.extend(tuner.close().await);
         if is_sound {
             break;

@@ -15,7 +15,7 @@ use super::tuner::Tuner;
 use super::{TuneOptions, drop_trials};
 use crate::empty_tables::empty_tables;
 use crate::forks::{left_behind, open_benches};
-use crate::memory::Advised;
+use crate::memory::Recalled;
 use crate::workload::{Survey, naming};
 use crate::{Target, bounds};
 
@@ -110,7 +110,7 @@ impl<'a> Tuner<'a> {
     pub async fn run(
         &mut self,
         with_lasting: bool,
-        earlier: &[Advised],
+        earlier: &Recalled,
         drops: Option<&mut Drops<'_>>,
         result: &mut Tuning,
     ) -> Result<bool> {

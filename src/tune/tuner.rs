@@ -7,8 +7,8 @@ use afs_bench::{Bench, Built, Effort, Runs, or_nothing};
 use afs_consensus::search::{Focus, KnownPlan, Model, Set, Testbed, Time, Variation};
 use afs_core::units::{duration, milliseconds};
 use afs_core::{
-    Engine, Evidence, Index, InnerStatement, Outcome, ParameterSet, Plan, Proposal, QueryExecutor, Result,
-    State, StatementKind, TableName, TunedStatement, WorkloadStatement, WritePrice, async_trait,
+    Engine, Evidence, Index, InnerStatement, Outcome, ParameterSet, Phase, Plan, Proposal, QueryExecutor,
+    Result, State, StatementKind, TableName, TunedStatement, WorkloadStatement, WritePrice, async_trait,
 };
 use afs_llm::Muster;
 use afs_propose::SharedIndex;
@@ -190,7 +190,7 @@ impl Testbed for Tuner<'_> {
     }
 
     fn step(&self, message: String) {
-        self.options.progress.step(message);
+        self.options.progress.enter(Phase::Measuring).step(message);
     }
 
     async fn plan(&mut self, at: usize, visible: &[usize], hidden: &Set) -> Result<Vec<KnownPlan>> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use afs_core::verify::{DataComparison, DataOutcome, Difference, Effort, Finding, Row, Verification};
 use afs_core::{
-    Application, Call, Database, Error, ErrorKind, ForkRequest, Progress, Result, Settings, TableName,
+    Application, Call, Database, Error, ErrorKind, ForkRequest, Phase, Progress, Result, Settings, TableName,
 };
 use afs_sql::{Names, Pasted};
 use afs_verify::Check;
@@ -94,6 +94,17 @@ pub async fn verify(
     target: &Target,
     options: &VerifyOptions,
 ) -> Result<Verification> {
+    let (original, rewrite, target, options) =
+        (original.to_owned(), rewrite.to_owned(), target.clone(), options.clone());
+    crate::run_thread::run(async move { run_verify(&original, &rewrite, &target, &options).await }).await
+}
+
+async fn run_verify(
+    original: &str,
+    rewrite: &str,
+    target: &Target,
+    options: &VerifyOptions,
+) -> Result<Verification> {
     let mut pair = Pair::read(original, rewrite, options)?;
     #[cfg(feature = "postgres")]
     let stand_in = target.stand_in(&options.progress).await?;
@@ -103,6 +114,7 @@ pub async fn verify(
         pair.tables(&*target.source()?).await.map_err(|error| afs_sql::place_in(original, error))?;
     (request.application, request.progress) = (pair.application.clone(), options.progress.clone());
     (request.calls, request.generates_rows) = (vec![pair.original.clone(), pair.rewrite.clone()], true);
+    request.progress.enter(Phase::Forking);
     let fork = target.forks()?.create(&request).await?;
 
     let finding = pair.check(&*fork, options).await;
@@ -124,11 +136,24 @@ pub async fn verify_on_schema(
     schema: &str,
     options: &VerifyOptions,
 ) -> Result<Verification> {
+    let (original, rewrite, schema, options) =
+        (original.to_owned(), rewrite.to_owned(), schema.to_owned(), options.clone());
+    crate::run_thread::run(async move { run_verify_on_schema(&original, &rewrite, &schema, &options).await })
+        .await
+}
+
+#[cfg(feature = "postgres")]
+async fn run_verify_on_schema(
+    original: &str,
+    rewrite: &str,
+    schema: &str,
+    options: &VerifyOptions,
+) -> Result<Verification> {
     use afs_postgres::{Postgres, PrivateServer, ServerOptions};
 
     let mut pair = Pair::read(original, rewrite, options)?;
     let statements = schema::statements(schema)?;
-    options.progress.step("Starting a private server");
+    options.progress.enter(Phase::Forking).step("Starting a private server");
     let server = PrivateServer::start(ServerOptions::default()).await?;
     let database = Postgres::new(Some(&server.url("postgres")))?.writable();
     options.progress.step("Loading the schema");

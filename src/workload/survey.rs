@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use afs_bench::is_statements_fault;
 use afs_core::{
     Application, Call, Catalog, Database, DatabaseInfo, Engine, Error, FunctionBody, Object, ObjectKind,
-    Progress, QueryExecutor, Reach, Result, Stop, TableName, TunedStatement, quote_ident,
+    Phase, Progress, QueryExecutor, Reach, Result, Stop, TableName, TunedStatement, quote_ident,
 };
 use afs_postgres::workload::{
     Capture, Collector, Entry, TableActivity, names_leading_to, read_activity, read_running, read_statistics,
@@ -94,7 +94,7 @@ pub(crate) fn row(entry: &Entry, reason: Option<String>) -> TunedStatement {
 
 impl Survey {
     pub async fn take(source: &dyn Database, workload: &Workload, options: &Limits<'_>) -> Result<Self> {
-        options.progress.step("Reading the workload");
+        options.progress.enter(Phase::Reading).step("Reading the workload");
         // So that a database that cannot be reached is known before a long log is read.
         let session = source.connect(options.application).await?;
         let Capture { mut entries, ignored, ignored_ms, warnings, nested, .. } =
@@ -126,7 +126,7 @@ impl Survey {
         let mut reader = Reader { source, session: None, nested, stand_in: options.stand_in };
         let (mut taken, top) = (0, options.top.unwrap_or(TOP_CAPTURED));
         let mut written = BTreeSet::new();
-        options.progress.step("Planning the statements at the source");
+        options.progress.enter(Phase::Reading).step("Planning the statements at the source");
         for (at, mut entry) in entries.into_iter().enumerate() {
             entry.application.role = options.application.role.clone().or(entry.application.role);
             entry.application.settings.extend(options.application.settings.clone());

@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::record::Record;
 use super::{ImportOptions, Refusal, worker};
-use crate::Entry;
 use crate::error::Flaw;
+use crate::{Entry, names};
 
 type Fields = Map<String, Value>;
 
@@ -36,7 +36,10 @@ pub(super) fn convert(mut file: Fields, options: &ImportOptions) -> Vec<Result<E
 /// The file names its engine, and its dataset as `ENGINE_BENCHMARK`.
 fn placed(file: &Fields, options: &ImportOptions) -> ImportOptions {
     let text = |name| file.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
-    let engine = text("engine").map(String::from).or_else(|| options.engine.clone());
+    let of_dataset = text("dataset").and_then(|dataset| dataset.split_once('_')).map(|(engine, _)| engine);
+    let of_dataset =
+        of_dataset.filter(|engine| ["postgresql", "duckdb"].contains(&&*names::canonical_engine(engine)));
+    let engine = text("engine").or(of_dataset).map(String::from).or_else(|| options.engine.clone());
     let prefix = format!("{}_", engine.as_deref().unwrap_or_default());
     let of_dataset =
         text("dataset").map(|dataset| dataset.strip_prefix(&prefix).unwrap_or(dataset).to_owned());

@@ -226,9 +226,10 @@ impl Import<'_> {
         let given = |own: Option<String>, option: &Option<String>| {
             own.filter(|own| !own.is_empty()).or(option.clone())
         };
-        entry.base.engine = given(entry.base.engine.take(), &self.options.engine);
+        let of_settings = names::engine_of_settings(entry.config.settings.keys()).map(String::from);
+        entry.base.engine = given(entry.base.engine.take(), &of_settings.or(self.options.engine.clone()));
         entry.base.benchmark = given(entry.base.benchmark.take(), &self.options.benchmark);
-        let (shelf, line) = (store::shelf_of(&entry)?, store::line_of(&entry)?);
+        let (shelf, line) = (store::shelf_of(&entry)?, store::new_line_of(&entry)?);
         let key = head::read(&line, |head| (head.identity(), head.entry_version(), head.is_retired()))?;
 
         let target = self.targets.entry(shelf.clone()).or_default();

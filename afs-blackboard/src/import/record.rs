@@ -110,6 +110,8 @@ impl Record {
     pub(super) fn finish(mut self, mut entry: Entry, shape: &str) -> Entry {
         self.fields.insert("imported_records".into(), json!({ self.digest: shape }));
         entry.outcome.validation.insert("source".into(), self.fields.into());
+        let of_sql = entry.base.original_sql.as_deref().map(afs_sql::fingerprint);
+        entry.base.fingerprint = entry.base.fingerprint.take().or(of_sql);
         entry.tags = tags_for(&entry);
         entry
     }

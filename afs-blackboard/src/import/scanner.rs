@@ -4,11 +4,15 @@ use serde_json::{Map, Value};
 
 use super::record::Record;
 use super::{ImportOptions, Refusal};
-use crate::{Entry, ScannerFinding, Status};
+use crate::{Entry, ScannerFinding, Status, names};
 
 fn begin(record: &mut Record, id_field: &str, options: &ImportOptions) -> Result<Entry, Refusal> {
-    // The scanner exists only for PostgreSQL.
-    let engine = options.engine.clone().or_else(|| Some("postgresql".into()));
+    // The scanner was written for PostgreSQL, and shares its folders with other engines' files. Only settings that
+    // are not PostgreSQL's tell of another.
+    let flags = record.copy::<Map<String, Value>>("flags");
+    let given = options.engine.clone().filter(|_| !flags.is_empty());
+    let engine =
+        names::engine_of_settings(flags.keys()).map(String::from).or(given).or(Some("postgresql".into()));
     let mut entry = record.begin(id_field, &ImportOptions { engine, ..options.clone() })?;
     entry.opt.approach = Some("plan_scanner".into());
     Ok(entry)

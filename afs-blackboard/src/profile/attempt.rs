@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::Status;
 use crate::head::{Head, Identity};
+use crate::{Status, names};
 
 /// In rising order of how well the attempt speaks for its gap.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,8 @@ impl Shared {
         let (ending, query) = (ending(head), head.query());
         let (trial, finding) = (&head.outcome.validation.trial, &head.scanner_finding);
         let blames_settings = ending == Ending::Regression && blames_settings(head);
-        let about_settings = [finding.category, finding.setting_tested, head.config.settings];
+        let about_settings =
+            [finding.category, finding.setting_tested, head.config.settings, head.base.engine];
         let principle = &head.principle;
         let key = [principle.gap_exploited, principle.transform_type, trial.status]
             .iter()
@@ -72,8 +73,7 @@ impl Shared {
 }
 
 fn ending(head: &Head) -> Ending {
-    let validation = &head.outcome.validation;
-    let wrong_rows = validation.rows_match.json() == "false" || validation.checksum_match.json() == "false";
+    let wrong_rows = head.has_wrong_rows();
     match Status::known(&head.outcome.status.text()) {
         Some(Status::Win | Status::Improved) if wrong_rows => Ending::FalseGain,
         Some(Status::Win | Status::Improved) => Ending::Gain,
@@ -95,10 +95,15 @@ fn blames_settings(head: &Head) -> bool {
 fn strength(head: &Head) -> Option<(String, Vec<String>)> {
     let tested = Some(head.scanner_finding.setting_tested.pairs()).filter(|tested| !tested.is_empty());
     let settings = tested.unwrap_or_else(|| head.config.settings.pairs());
-    (!settings.is_empty() && settings.iter().all(|(name, value)| turns_feature_off(name, value))).then(|| {
-        let id = format!("STRENGTH_{}", head.scanner_finding.category.text().to_uppercase());
-        (id, settings.iter().map(|(name, value)| format!("{name}={value}")).collect())
-    })
+    // AFS 0.1.0 could file one engine's settings under another.
+    let engine = names::engine_of_settings(settings.iter().map(|(name, _)| name));
+    let is_own = engine
+        .is_none_or(|engine| ["", engine].contains(&&*names::canonical_engine(&head.base.engine.text())));
+    (is_own && !settings.is_empty() && settings.iter().all(|(name, value)| turns_feature_off(name, value)))
+        .then(|| {
+            let id = format!("STRENGTH_{}", head.scanner_finding.category.text().to_uppercase());
+            (id, settings.iter().map(|(name, value)| format!("{name}={value}")).collect())
+        })
 }
 
 fn turns_feature_off(name: &str, value: &str) -> bool {

@@ -21,11 +21,14 @@ fn csv_keeps_text_as_text_and_unknown_as_empty() {
 
 #[cfg(feature = "arrow")]
 #[test]
-fn parquet_has_flat_typed_columns_even_when_empty() {
-    use arrow_array::{cast::AsArray, types::Float64Type};
+fn parquet_has_typed_columns_even_when_empty() {
+    use arrow_array::{
+        cast::AsArray,
+        types::{Float64Type, TimestampMicrosecondType},
+    };
     use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
 
-    let (folder, board) = empty_board();
+    let (folder, board) = crate::board_of("");
     let path = folder.path().join("out.parquet");
     let export = || {
         board.query(&Filter::new()).unwrap().export(&path, Format::Parquet).unwrap();
@@ -33,10 +36,19 @@ fn parquet_has_flat_typed_columns_even_when_empty() {
     };
     assert!(export().schema().field_with_name("speedup").is_ok());
 
-    board.append_all(&[attempt("q1", 3.0), afs_blackboard::Entry::new("postgresql", "shop", "q2")]).unwrap();
+    let mut entries =
+        [attempt("q1", 3.0), attempt("q2", 9.0), afs_blackboard::Entry::new("postgresql", "shop", "q3")];
+    entries[0].base.timestamp = Some("1970-01-01T02:00:01+02:00".into());
+    entries[1].base.timestamp = Some("1970-01-01 00:00:00.000002".into());
+    entries[1].outcome.validation.insert("rows_match".into(), false.into());
+    board.append_all(&entries).unwrap();
     let batch = export().build().unwrap().next().unwrap().unwrap();
-    assert!(batch.schema().fields().iter().all(|field| !field.data_type().is_nested()));
-    assert_eq!(batch["speedup"].as_primitive::<Float64Type>().iter().collect::<Vec<_>>(), [Some(3.0), None]);
+    assert_eq!(Vec::from_iter(batch["speedup"].as_primitive::<Float64Type>()), [Some(3.0), None, None]);
+    assert_eq!(Vec::from_iter(batch["status"].as_string::<i32>()), [Some("WIN"), Some("FAIL"), None]);
+    let times = batch["timestamp"].as_primitive::<TimestampMicrosecondType>();
+    assert_eq!(Vec::from_iter(times), [Some(1_000_000), Some(2), None]);
+    let tags = batch["tags"].as_list::<i32>();
+    assert_eq!((tags.value(0).as_string::<i32>().value(1), tags.value_length(2)), ("high_impact", 0));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod export;
 mod import;
 mod profile;
+mod questions;
 mod search;
 mod store;
 

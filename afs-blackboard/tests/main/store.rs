@@ -18,8 +18,7 @@ fn an_entry_read_and_written_again_is_equal_as_json() {
         "outcome": {"status": "win", "speedup": "3x", "validation": {"trial": 5}, "error": "boom"},
     });
     for original in [full, irregular] {
-        let (_folder, board) = empty_board();
-        board.append(&original.to_string().parse().unwrap()).unwrap();
+        let (_folder, board) = board_of(original.to_string().parse::<Entry>().unwrap().to_json());
         assert_eq!(serde_json::to_value(find(&board, Filter::new())).unwrap(), json!([original]));
     }
 }
@@ -191,7 +190,7 @@ fn check_names_contradicting_and_misplaced_lines_but_not_copies() {
 
 #[test]
 fn a_reader_never_sees_half_of_a_concurrent_append() {
-    let (_folder, board) = empty_board();
+    let (_folder, board) = board_of("");
     std::thread::scope(|scope| {
         for writer in 0..4 {
             let board = &board;

@@ -15,10 +15,10 @@ use super::blackboard_text as text;
 use crate::Exit;
 use crate::console::Console;
 use crate::escapes::SpelledOut;
+use crate::input::statement;
 
 /// How many bad lines are named before the rest are only counted.
 const PROBLEMS_SHOWN: usize = 20;
-const STATUSES: [&str; 6] = ["WIN", "IMPROVED", "NEUTRAL", "REGRESSION", "FAIL", "ERROR"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -55,6 +55,30 @@ enum Records {
     },
     /// Find entries
     Query(Conditions),
+    /// Find the attempts at statements like this one, the most like first
+    Like {
+        /// The statement, its file, or - for standard input
+        sql: String,
+        #[command(flatten)]
+        conditions: Conditions,
+    },
+    /// Print a query's fastest rewrite that gave the right rows
+    Best {
+        /// The query's name, fingerprint or SQL, its file, or - for standard input
+        #[arg(value_name = "QUERY")]
+        sought: String,
+        #[command(flatten)]
+        conditions: Conditions,
+    },
+    /// Compare each query's best attempt in two runs
+    Diff {
+        /// The first run's id
+        before: String,
+        /// The second's
+        after: String,
+        #[command(flatten)]
+        conditions: Conditions,
+    },
     /// Derive an engine's gaps and strengths, and save them in engine_profiles/
     Profile {
         /// Such as postgresql or duckdb
@@ -90,6 +114,9 @@ pub(super) struct Conditions {
     /// This query; q88, Q88, q088 and query_88 are one
     #[arg(long, value_name = "ID")]
     query: Option<String>,
+    /// This attempt
+    #[arg(long, value_name = "ID")]
+    attempt: Option<String>,
     /// This fingerprint
     #[arg(long)]
     fingerprint: Option<String>,
@@ -105,7 +132,7 @@ pub(super) struct Conditions {
     /// This run
     #[arg(long)]
     run: Option<String>,
-    /// At least this speedup
+    /// At least this speedup, and the right rows
     #[arg(long, value_name = "X", value_parser = speedup)]
     min_speedup: Option<f64>,
     /// At most this speedup
@@ -129,6 +156,7 @@ impl Conditions {
         filter = self.engine.into_iter().fold(filter, Filter::engine);
         filter = self.benchmark.into_iter().fold(filter, Filter::benchmark);
         filter = self.query.into_iter().fold(filter, Filter::query);
+        filter = self.attempt.into_iter().fold(filter, Filter::attempt);
         filter = self.fingerprint.into_iter().fold(filter, Filter::fingerprint);
         filter = self.tag.iter().map(|tag| tag.trim()).fold(filter, Filter::tag);
         filter = self.status.iter().map(|status| status.trim()).fold(filter, Filter::status);
@@ -137,19 +165,6 @@ impl Conditions {
         filter = self.min_speedup.into_iter().fold(filter, Filter::min_speedup);
         filter = self.max_speedup.into_iter().fold(filter, Filter::max_speedup);
         self.limit.into_iter().fold(filter, Filter::limit)
-    }
-
-    fn select(self, board: &Blackboard, console: &Console) -> Result<Selection> {
-        let is_known =
-            |status: &String| STATUSES.iter().any(|known| known.eq_ignore_ascii_case(status.trim()));
-        let has_strange_status = !self.status.iter().all(is_known);
-        let found = board.query(&self.filter())?;
-        // Other tools have statuses of their own, so this is no error.
-        if found.is_empty() && has_strange_status {
-            console.note(&format!("The statuses that AFS writes are {}.", STATUSES.join(", ")));
-        }
-        warn(found.problems(), console);
-        Ok(found)
     }
 }
 
@@ -171,9 +186,6 @@ impl Arguments {
             let message = format!("{} is a file, but a blackboard is a folder", folder.display());
             return Err(Error::input(message).with_hint("name its folder, or import the file"));
         }
-        if !folder.exists() && !matches!(self.action, Action::Records(Records::Import { .. })) {
-            console.note(&format!("There is no blackboard in {} yet.", folder.display()));
-        }
         let (action, console) = match self.action {
             Action::Replay(replay) => return replay.run(&board, console).await,
             Action::Records(action) => (action, console.clone()),
@@ -194,7 +206,20 @@ impl Records {
                 console.result(&report, text::import)?;
                 report.ensure_understood()?;
             }
-            Self::Query(conditions) => query(&conditions.select(board, console)?, console)?,
+            Self::Query(conditions) => print(&board.query(&conditions.filter())?, text::entries, console)?,
+            Self::Like { sql, conditions } => {
+                print(&board.like(&statement(&sql)?, &conditions.filter())?, text::entries, console)?;
+            }
+            Self::Best { sought, conditions } => {
+                let is_file = sought == "-" || sought.ends_with(".sql") || Path::new(&sought).is_file();
+                let query = if is_file { statement(&sought)? } else { sought };
+                print(&board.rewrites(&query, &conditions.filter().limit(1))?, text::best, console)?;
+            }
+            Self::Diff { before, after, conditions } => {
+                let diff = board.diff(&before, &after, &conditions.filter())?;
+                warn(&diff.problems, console);
+                console.result(&diff, text::diff)?;
+            }
             Self::Profile { engine } => {
                 let profile = board.profile(&engine)?;
                 warn(&profile.problems, console);
@@ -213,7 +238,9 @@ impl Records {
             }
             Self::Export { file, output, format, conditions } => {
                 let path = file.or(output).filter(|path| path != Path::new("-"));
-                export(&conditions.select(board, console)?, path, format, console)?;
+                let found = board.query(&conditions.filter())?;
+                warn(found.problems(), console);
+                export(&found, path, format, console)?;
             }
         }
         Ok(Exit::Done)
@@ -233,6 +260,9 @@ struct Found<'a> {
     count: usize,
     #[serde(serialize_with = "as_stored")]
     entries: &'a Selection,
+    attempt_ids: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    likeness: Option<&'a [f64]>,
     problems: &'a [Problem],
 }
 
@@ -245,11 +275,17 @@ fn as_stored<S: serde::Serializer>(found: &Selection, serializer: S) -> Result<S
     list.end()
 }
 
-fn query(entries: &Selection, console: &Console) -> Result<()> {
-    let found =
-        Found { format_version: FORMAT_VERSION, count: entries.len(), entries, problems: entries.problems() };
-    let table = if console.is_json() { String::new() } else { text::entries(entries)? };
-    console.result(&found, |_| table)
+fn print(entries: &Selection, as_text: fn(&Selection) -> Result<String>, console: &Console) -> Result<()> {
+    let (count, likeness, problems) = (entries.len(), entries.likeness(), entries.problems());
+    warn(problems, console);
+    let (text, attempt_ids) = match console.is_json() {
+        true => (String::new(), entries.attempt_ids().collect::<Result<_, _>>()?),
+        false => (as_text(entries)?, Vec::new()),
+    };
+    console.result(
+        &Found { format_version: FORMAT_VERSION, count, entries, attempt_ids, likeness, problems },
+        |_| text,
+    )
 }
 
 fn export(found: &Selection, path: Option<PathBuf>, format: Option<Format>, console: &Console) -> Result<()> {

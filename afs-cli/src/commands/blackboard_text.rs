@@ -1,7 +1,9 @@
 //! The blackboard's results as text.
 
 use afs::Result;
-use afs::blackboard::{CheckReport, Entry, ImportReport, Profile, Selection, Tally};
+use afs::blackboard::{
+    CheckReport, Entry, ImportReport, Profile, QueryChange, QueryDiff, RunDiff, Selection, Tally,
+};
 use afs_report::{shortened, table};
 
 /// A table of more is no use on a terminal, and would have to be held whole to be aligned.
@@ -33,19 +35,59 @@ pub(super) fn entries(found: &Selection) -> Result<String> {
             cell(&entry.id),
             cell(&entry.base.benchmark),
             cell(&outcome.status.as_ref().map(ToString::to_string)),
-            [speedup(outcome.speedup), outcome.speedup_type.clone().unwrap_or_default()].join(" "),
+            entry
+                .speedup()
+                .map_or(speedup(None), |it| format!("{} {}", speedup(Some(it)), cell(&outcome.speedup_type))),
             cell(&entry.principle.transform_type),
             cell(&entry.provenance.run_id),
             cell(&entry.principle.what),
         ]
     };
-    let rows = found.entries().take(ROWS_SHOWN).map(|entry| entry.map(row)).collect::<Result<Vec<_>, _>>()?;
-    let mut text = table(&["query", "benchmark", "status", "speedup", "transform", "run", "what"], rows);
+    let mut rows =
+        found.entries().take(ROWS_SHOWN).map(|entry| entry.map(row)).collect::<Result<Vec<_>, _>>()?;
+    for (row, likeness) in rows.iter_mut().zip(found.likeness().unwrap_or_default()) {
+        row.insert(0, format!("{likeness:.2}"));
+    }
+    let header = ["likeness", "query", "benchmark", "status", "speedup", "transform", "run", "what"];
+    let mut text = table(&header[usize::from(found.likeness().is_none())..], rows);
     text += &format!("\n\n{}", entry_count(found.len()));
     if found.len() > ROWS_SHOWN {
         text += &format!("; the first {ROWS_SHOWN} are shown. Narrow the search, or use --json or export.");
     }
     Ok(text)
+}
+
+/// As a file of SQL.
+pub(super) fn best(found: &Selection) -> Result<String> {
+    let Some(entry) = found.entries().next().transpose()? else {
+        return Ok("-- No rewrite of that query is known to be faster and to give its rows.".into());
+    };
+    let (query, run, attempt) = (cell(&entry.id), cell(&entry.provenance.run_id), cell(&entry.attempt_id()));
+    let mut lines =
+        vec![format!("-- {query}: {} in the run {run}, attempt {attempt}", speedup(entry.speedup()))];
+    let setup = entry.outcome.validation.get("trial").and_then(|trial| trial["setup"].as_array());
+    let setup = setup.into_iter().flatten().filter_map(|sql| sql.as_str()).map(String::from);
+    let settings = entry.config.settings.iter().map(|(name, value)| format!("{name} = {value}"));
+    let needs = setup.chain(settings).map(|need| need.split_whitespace().collect::<Vec<_>>().join(" "));
+    lines.extend(needs.map(|need| format!("-- measured with {need}")));
+    lines.extend(entry.opt.optimized_sql.as_ref().map(|sql| sql.trim().to_owned()));
+    Ok(lines.join("\n"))
+}
+
+pub(super) fn diff(diff: &RunDiff) -> String {
+    let (same, changed): (Vec<_>, Vec<_>) =
+        diff.queries.iter().partition(|it| it.change == QueryChange::Same);
+    let row = |it: &&QueryDiff| {
+        let names = [&it.transforms_before, &it.transforms_after].map(|names| cell(&Some(names.join(", "))));
+        let change = format!("{:?}", it.change).to_lowercase();
+        [cell(&Some(it.query.clone())), change, speedup(it.speedup_before), speedup(it.speedup_after)]
+            .into_iter()
+            .chain(names)
+            .collect()
+    };
+    let header = ["query", "change", "before", "after", "transforms before", "transforms after"];
+    let rows = (!changed.is_empty()).then(|| table(&header, changed.iter().map(row)) + "\n\n");
+    format!("{}{} changed, {} the same.", rows.unwrap_or_default(), changed.len(), same.len())
 }
 
 pub(super) fn profile(profile: &Profile) -> String {

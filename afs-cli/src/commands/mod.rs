@@ -6,6 +6,7 @@ mod blackboard_text;
 mod check;
 mod completions;
 mod demo;
+mod fingerprint;
 mod forks;
 mod optimize;
 mod recommend;
@@ -46,6 +47,8 @@ pub(crate) enum Command {
     Report(report::Args),
     /// Import, search, replay and export past attempts, and derive engine profiles from them
     Blackboard(blackboard::Arguments),
+    /// Print the name that a statement shares with all that differ from it only in values and spelling
+    Fingerprint(fingerprint::Args),
     /// Serve optimize, verify, tune, check, snapshot, recommend and blackboard search to other agents, over MCP
     Mcp(crate::mcp::Args),
     /// Print a script that completes commands and flags in a shell
@@ -74,6 +77,7 @@ impl Command {
             Self::Completions(arguments) => arguments.run(console),
             Self::Schema(arguments) => arguments.run(console),
             Self::Blackboard(arguments) => arguments.run(console).await,
+            Self::Fingerprint(arguments) => arguments.run(console).await,
             Self::Mcp(arguments) => arguments.run().await,
             Self::Forks(arguments) => arguments.run(console).await,
             Self::ValidatePitr(arguments) => arguments.run(console).await,

@@ -260,7 +260,7 @@ impl Tools {
     async fn recommend(&self, Recommend {}: Recommend) -> Result<Value> {
         let input = afs::recommend::collect(&self.target).await?;
         let mut options = afs::recommend::Options::default();
-        options.experience = self.memory().experience(&StateDir::default()).unwrap_or_default();
+        options.experience = self.memory().experience(&StateDir::default())?;
         Ok(answers::recommendation(&afs::recommend(&input, &options)?))
     }
 

@@ -79,3 +79,25 @@ fn an_entry_cannot_drive_the_terminal() {
     }
     assert!(!blackboard(&shell, "check \u{9b}2J").expect(2).stderr.contains('\u{9b}'));
 }
+
+#[test]
+fn the_common_questions_are_one_command_each() {
+    let (shell, sql) = (Shell::new(), "SELECT id FROM sale WHERE day = 7");
+    assert!(blackboard(&shell, "query").expect(2).stderr.contains("there is no blackboard in"));
+    let pairs = [("may", 2.0, true), ("june", 4.0, true), ("june", 9.0, false)].map(|(run, speedup, valid)| {
+        json!({"query_id": "q1", "source": run, "original_sql": sql, "optimized_sql": format!("SELECT {speedup}"),
+               "claimed_speedup": speedup, "claimed_valid": valid})
+    });
+    shell.write("pairs.json", &json!(pairs).to_string());
+    shell.write("today.sql", &sql.replace('7', "8"));
+    blackboard(&shell, "import pairs.json --engine duckdb --benchmark shop").expect(0);
+
+    let fingerprint = shell.run(&["fingerprint", sql]).expect(0).stdout;
+    let like = blackboard(&shell, "like today.sql --json").expect(0).json();
+    assert_eq!(like["likeness"], json!([1.0, 1.0, 1.0]));
+    assert_eq!(like["entries"][0]["base"]["fingerprint"], fingerprint.trim());
+    let best = blackboard(&shell, "best today.sql").expect(0).stdout;
+    assert!(best.ends_with(&format!("{}\nSELECT 4\n", like["attempt_ids"][0].as_str().unwrap())), "{best}");
+    assert!(blackboard(&shell, "diff may june").expect(0).stdout.contains("better"));
+    assert!(blackboard(&shell, "query --status won").expect(2).stderr.contains("is not a status"));
+}

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use afs_core::apply::{Action, Blocking};
 use afs_core::{
-    Application, Database, DatabaseInfo, Error, ErrorKind, Progress, QueryExecutor, Result, TableName,
+    Application, Database, DatabaseInfo, Error, ErrorKind, Phase, Progress, QueryExecutor, Result, TableName,
     quote_ident,
 };
 
@@ -135,7 +135,7 @@ impl Online {
         for at in some {
             if self.is_pending(&steps[at]).await? {
                 let step = steps[at].clone();
-                self.options.progress.step(format!(
+                self.options.progress.enter(Phase::Applying).step(format!(
                     "Step {} of {}: {}",
                     at + 1,
                     steps.len(),
@@ -271,7 +271,7 @@ impl Online {
                 left.push(format!("The {extension} was left, since this would go with it: {joined}."));
                 continue;
             }
-            self.options.progress.step(format!("Undoing: {}", headline(&undo)));
+            self.options.progress.enter(Phase::Undoing).step(format!("Undoing: {}", headline(&undo)));
             match self.take_back(&steps[at], &undo, steps[at].undo_guard(steps)).await {
                 Err(error) if error.sqlstate() == Some("2BP01") && steps[at].table.is_none() => {
                     left.push(format!("Left in place, since others now use it: {}.", error.message()));

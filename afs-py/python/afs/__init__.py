@@ -4,6 +4,7 @@ Each function does what the command of its name does, and returns an object whos
 that command's JSON.
 """
 
+from afs import aio
 from afs._afs import __version__
 from afs._apply import Applied, ApplyOptions, apply, rollback
 from afs._blackboard import (
@@ -11,6 +12,7 @@ from afs._blackboard import (
     Conditions,
     Entries,
     derive_engine_profile,
+    fingerprint,
     get_benchmarks_for_engine,
     load_blackboard,
     tags_for,
@@ -18,7 +20,7 @@ from afs._blackboard import (
 from afs._check import Check, CheckedStatement, Step, check
 from afs._decide import Contender, Decision, Scorer, Standing, decide
 from afs._emit import Migration, emit
-from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
+from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile, QueryDiff, RunDiff
 from afs._errors import (
     AfsError,
     BlackboardWarning,
@@ -37,6 +39,7 @@ from afs._forks import ForkInfo, ForkList, PitrValidation, clean_forks, list_for
 from afs._ideas import Evidence, Proposer, Trial, TunedStatement
 from afs._models import LlmClient, Model, Prompt
 from afs._optimize import Optimization, optimize
+from afs._progress import Event, Phase
 from afs._recommend import (
     analyze_tradeoffs,
     build_recommendations,
@@ -84,6 +87,7 @@ __all__ = [
     "Detection",
     "Entries",
     "Entry",
+    "Event",
     "Evidence",
     "ExtensionError",
     "FileError",
@@ -97,17 +101,20 @@ __all__ = [
     "Migration",
     "Model",
     "Optimization",
+    "Phase",
     "PitrValidation",
     "PrioritizedRecommendation",
     "Problem",
     "Profile",
     "Prompt",
     "Proposer",
+    "QueryDiff",
     "RecommendationResult",
     "Record",
     "RefusedError",
     "Replay",
     "ReplayedAttempt",
+    "RunDiff",
     "SchemaVersionError",
     "Scorer",
     "Snapshot",
@@ -121,6 +128,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "__version__",
+    "aio",
     "analyze_tradeoffs",
     "apply",
     "build_recommendations",
@@ -133,6 +141,7 @@ __all__ = [
     "detect_patterns",
     "emit",
     "estimate_change",
+    "fingerprint",
     "get_benchmarks_for_engine",
     "list_forks",
     "load_blackboard",

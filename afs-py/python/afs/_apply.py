@@ -1,17 +1,17 @@
 """Applying a result to the live database, and taking it back."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, TypedDict
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypedDict
 
 from afs import _afs
+from afs._connections import Db
 from afs._errors import InputError
 from afs._files import document
+from afs._progress import Listener
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
 from afs._target import Duration, duration, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 _FLAGS = ("yes", "dry_run", "allow_other_database", "allow_blocking", "allow_definitions")
 _TIMES = ("wait", "deadline", "lock_timeout", "statement_timeout")
@@ -36,7 +36,7 @@ class ApplyOptions(TypedDict, total=False):
     """The URLs of standbys whose scans count before an index is dropped."""
     state_dir: StrPath | None
     """Where the journal is kept, in place of `.afs` in the working folder."""
-    progress: Callable[[str], object] | None
+    progress: Listener | None
     """Called with a few words at each step, and after a success with the name of each event."""
 
 
@@ -62,7 +62,7 @@ class Applied(Reportable):
 
 
 def apply(
-    result: Mapping[str, object] | StrPath, db: StrPath | None = None, **options: "Unpack[ApplyOptions]"
+    result: Mapping[str, object] | StrPath, db: Db | None = None, **options: Unpack[ApplyOptions]
 ) -> Applied:
     """Makes a result's changes without stopping the application, and checks them.
 
@@ -71,20 +71,20 @@ def apply(
 
     Args:
         result: What `optimize`, `tune` or a measured `recommend` returned, or the file that it saved.
-        db: A URL or key=value string, as for psql.
+        db: As for `optimize`.
         options: `yes=True` to go ahead, and the rest of `ApplyOptions`.
     """
     return _run(result, db, options, undo=False)
 
 
 def rollback(
-    result: Mapping[str, object] | StrPath, db: StrPath | None = None, **options: "Unpack[ApplyOptions]"
+    result: Mapping[str, object] | StrPath, db: Db | None = None, **options: Unpack[ApplyOptions]
 ) -> Applied:
     """Takes back what `apply` made of this result, and nothing else. The arguments are those of `apply`."""
     return _run(result, db, options, undo=True)
 
 
-def _run(result: object, db: StrPath | None, options: ApplyOptions, *, undo: bool) -> Applied:
+def _run(result: object, db: Db | None, options: ApplyOptions, *, undo: bool) -> Applied:
     if unknown := sorted(options.keys() - ApplyOptions.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given: dict[str, object] = dict(options)

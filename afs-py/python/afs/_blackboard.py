@@ -2,19 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast, overload
+from typing import Any, Literal, TypedDict, cast, overload
 
 from afs import _afs, _html
-from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile
+from afs._connections import Db
+from afs._entry import CheckReport, Entry, ImportReport, Problem, Profile, RunDiff
 from afs._errors import BlackboardWarning
+from afs._progress import Listener
 from afs._record import StrPath, dump, listed, load, parse
 from afs._replay import Replay
+from afs._statements import Sql, statement
 from afs._target import Duration, TargetOptions, duration, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 _BATCH = 1000
 
@@ -23,6 +24,7 @@ class Conditions(TypedDict, total=False):
     """Which entries to take. Each is the command line's flag of that name."""
 
     query: str | None
+    attempt: str | None
     fingerprint: str | None
     tag: str | Iterable[str] | None
     """All of these."""
@@ -54,6 +56,11 @@ class Entries:
     def problems(self) -> list[Problem]:
         """The lines of the searched files that could not be read."""
         return [Problem(problem) for problem in parse(self._found.problems())]
+
+    @property
+    def likeness(self) -> list[float] | None:
+        """For what `like` found, how like each entry's statement is, from 0 to 1."""
+        return self._found.likeness()
 
     def __len__(self) -> int:
         return len(self._found)
@@ -112,7 +119,7 @@ class Blackboard:
     """A folder with one append-only file for each engine and benchmark; `.afs/blackboard` by default.
 
     Any number of threads and processes may share it. Lines that cannot be read are left out, with a
-    `BlackboardWarning`.
+    `BlackboardWarning`. The first write makes the folder, and to read before then is an `InputError`.
     """
 
     def __init__(self, dir: StrPath | None = None) -> None:
@@ -149,13 +156,51 @@ class Blackboard:
         benchmark: str | None = None,
         *,
         include_superseded: bool = False,
-        **conditions: "Unpack[Conditions]",
+        **conditions: Unpack[Conditions],
     ) -> Entries:
         """The entries that meet all of the `Conditions`."""
-        if unknown := sorted(conditions.keys() - Conditions.__annotations__.keys()):
-            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-        scope = {"engine": engine, "benchmark": benchmark, "include_superseded": include_superseded}
-        found = Entries(self._board.query(scope | _native(conditions)))
+        scope = _filter(engine, benchmark, conditions) | {"include_superseded": include_superseded}
+        found = Entries(self._board.query(scope))
+        _warn(found.problems)
+        return found
+
+    def like(
+        self,
+        sql: Sql,
+        engine: str | None = None,
+        benchmark: str | None = None,
+        **conditions: Unpack[Conditions],
+    ) -> Entries:
+        """The attempts at statements like this one: the most like first, and among those the fastest with right rows."""
+        text, _ = statement(sql, None, "the statement")
+        found = Entries(self._board.like(text, _filter(engine, benchmark, conditions)))
+        _warn(found.problems)
+        return found
+
+    def best(
+        self,
+        query: Sql,
+        /,
+        engine: str | None = None,
+        benchmark: str | None = None,
+        **conditions: Unpack[Conditions],
+    ) -> Entry | None:
+        """The fastest rewrite that was seen to give the right rows, of a query's name, fingerprint or SQL."""
+        text, _ = statement(query, None, "the query")
+        found = Entries(self._board.rewrites(text, _filter(engine, benchmark, conditions)))
+        _warn(found.problems)
+        return found[0] if found else None
+
+    def diff(
+        self,
+        before: str,
+        after: str,
+        engine: str | None = None,
+        benchmark: str | None = None,
+        **conditions: Unpack[Conditions],
+    ) -> RunDiff:
+        """Compares each query's best attempt in the runs of these ids."""
+        found = load(RunDiff, self._board.diff(before, after, _filter(engine, benchmark, conditions)))
         _warn(found.problems)
         return found
 
@@ -171,21 +216,21 @@ class Blackboard:
 
     def replay(
         self,
-        db: StrPath | None = None,
+        db: Db | None = None,
         *,
         benchmark: str | None = None,
         time_limit: Duration | None = None,
         search_budget: Duration | None = None,
         resume: bool = False,
-        progress: Callable[[str], object] | None = None,
-        **options: "Unpack[ReplayOptions]",
+        progress: Listener | None = None,
+        **options: Unpack[ReplayOptions],
     ) -> Replay:
         """Measures and verifies attempts again on a fork, and supersedes each with what it finds.
 
         It takes those about the database's engine that meet the conditions, which are as for `query`.
 
         Args:
-            db: A libpq URL or key=value string, or a DuckDB file.
+            db: As for `afs.optimize`.
             time_limit: When to give up on one attempt; 60 s by default.
             search_budget: When the search for a counterexample ends as inconclusive; 10 s by default.
             resume: Passes over the attempts that were already replayed on this database and version.
@@ -241,6 +286,17 @@ def derive_engine_profile(engine: str, blackboard: StrPath | None = None) -> Pro
 def tags_for(entry: object) -> list[str]:
     """The tags that an entry has, followed by those that its transforms, query, settings and outcome earn."""
     return _afs.tags_for(dump(entry))
+
+
+def fingerprint(sql: Sql) -> str:
+    """What statements share that differ only in values, spacing, comments, case or the length of a list."""
+    return _afs.fingerprint(statement(sql, None, "the statement")[0])
+
+
+def _filter(engine: str | None, benchmark: str | None, conditions: Conditions) -> dict[str, object]:
+    if unknown := sorted(conditions.keys() - Conditions.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return {"engine": engine, "benchmark": benchmark, **_native(conditions)}
 
 
 def _native(conditions: Conditions) -> dict[str, object]:

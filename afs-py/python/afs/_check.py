@@ -1,24 +1,25 @@
 """Checking a migration, a setting or an upgrade against the workload."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from afs import _afs
+from afs._connections import Db, source
 from afs._errors import InputError
 from afs._files import sql_text
 from afs._ideas import Trial
-from afs._record import Record, StrPath, listed, load
+from afs._progress import Listener
+from afs._record import Record, StrPath, Typed, listed, load
 from afs._report import Reportable, report
-from afs._target import Duration, TargetOptions, duration, parameters, path, target
+from afs._statements import parameters
+from afs._target import Duration, TargetOptions, duration, path, target
 from afs._tune import WorkloadChoice, is_sql, sources
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 
-class Step(Record):
+class Step(Typed):
     """One statement of a migration, with what it took and locked."""
 
     sql: str
@@ -32,9 +33,10 @@ class Step(Record):
     waiting: list[str]
     online: list[str]
     advice: str | None
+    changed: list[Record]
 
 
-class CheckedStatement(Record):
+class CheckedStatement(Typed):
     """One statement of the workload, before and after the change."""
 
     id: str
@@ -51,12 +53,20 @@ class CheckedStatement(Record):
     plan_after: Record | None
     cure: Trial | None
     notes: list[str]
+    application: Record
+    calls: float
+    source_ms: float | None
+    fidelity: Record | None
+    cut_off: bool
+    pages_before: float | None
+    pages_after: float | None
+    parameter_sets: list[Record]
 
     _nested: ClassVar = {"cure": Trial}
 
 
 class Check(Reportable):
-    """What a change does to a workload, and the evidence."""
+    """What a change does to a workload, and the evidence. It is true only where the change is safe."""
 
     run_id: str
     verdict: str
@@ -65,6 +75,16 @@ class Check(Reportable):
     inconclusive: list[str]
     warnings: list[str]
     saved_to: str | None
+    format_version: int
+    command: str
+    started_at: str
+    elapsed_ms: float
+    database: Record
+    against: Record | None
+    settings: Record
+    fork: Record | None
+    allow_blocking: bool
+    ignored: Record
 
     _nested: ClassVar = {"steps": Step, "statements": CheckedStatement}
 
@@ -72,17 +92,20 @@ class Check(Reportable):
         """JUnit XML, with a test for each step and each statement."""
         return report(self, output, format="junit", redact=redact)
 
+    def __bool__(self) -> bool:
+        return self.verdict == "safe"
+
     def __repr__(self) -> str:
         return f"<Check {self.run_id}: {self.verdict}>"
 
 
 def check(
     migration: StrPath | Iterable[StrPath] | None = None,
-    db: StrPath | None = None,
+    db: Db | None = None,
     *,
     workload: WorkloadChoice = None,
     with_settings: Mapping[str, object] | None = None,
-    against: str | None = None,
+    against: Db | None = None,
     upgrade_to: int | StrPath | None = None,
     single_transaction: bool = False,
     allow_blocking: bool = False,
@@ -91,14 +114,14 @@ def check(
     statement_timeout: Duration | None = None,
     blackboard: StrPath | bool | None = True,
     benchmark: str | None = None,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> Check:
     """Makes a change on a fork, and says what it slows, breaks or blocks.
 
     Args:
         migration: SQL text, the path of a file, or a list of those, which run in order as in psql.
-        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        db: As for `optimize`.
         workload: The application's statements, as for `tune`. By default `pg_stat_statements`.
         with_settings: Settings to compare with today's. The option `settings` holds on both sides.
         against: The URL of another database that holds the same rows.
@@ -113,7 +136,7 @@ def check(
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
-    if against is not None and not against.strip():
+    if isinstance(against, str) and not against.strip():
         raise InputError("against is empty")
     items = [migration] if isinstance(migration, str | os.PathLike) else list(migration or [])
     settings = with_settings or {}
@@ -121,7 +144,7 @@ def check(
         "migrations": [_named(item, number) for number, item in enumerate(items, 1)],
         "single_transaction": single_transaction,
         "with_settings": dict(zip(settings, parameters(settings.values()), strict=True)),
-        "against": against,
+        "against": source(against, "against").address,
         "upgrade_to": None if upgrade_to is None else str(upgrade_to),
         "workload": sources(workload),
         "allow_blocking": allow_blocking,

@@ -5,10 +5,10 @@ from typing import Protocol
 
 from afs import _afs, _html
 from afs._errors import InputError
-from afs._record import Record, dump, load, parse, plain
+from afs._record import Record, Typed, dump, load, parse, plain
 
 
-class Contender(Record):
+class Contender(Typed):
     """The facts about one proposal that a decision rests on."""
 
     id: str
@@ -33,7 +33,7 @@ class Scorer(Protocol):
         """A dict or dataclass of `performance`, `storage`, `complexity` and `risk`, each from 0 to 100."""
 
 
-class Standing(Record):
+class Standing(Typed):
     """Where a proposal stands in a decision."""
 
     proposal_id: str
@@ -48,7 +48,7 @@ class Standing(Record):
     storage_overhead_mb: float | None
 
 
-class Decision(Record):
+class Decision(Typed):
     """Who won, where everyone stands, and why."""
 
     winner: str | None

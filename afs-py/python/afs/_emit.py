@@ -4,23 +4,27 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from afs import _afs
+from afs._connections import Db, source
 from afs._files import document
-from afs._record import Record, StrPath, load
+from afs._record import StrPath, Typed, load
 
 
-class Migration(Record):
+class Migration(Typed):
     """A migration file's name and contents."""
 
     framework: str
     file_name: str
     outside_transaction: bool
     text: str
+    format_version: int
+    command: str
+    status: str
 
 
 def emit(
     result: Mapping[str, object] | StrPath,
     framework: Literal["sql", "django", "alembic", "rails"],
-    db: str | None = None,
+    db: Db | None = None,
     *,
     after: str | None = None,
     only: Iterable[int] = (),
@@ -34,4 +38,6 @@ def emit(
         after: The migration before this one: `app.0007_name` for Django, a revision for Alembic.
         only: Of measured recommendations, those with these numbers, which count from 1.
     """
-    return load(Migration, _afs.emit(document(result, "the result"), framework, db, after, list(only)))
+    return load(
+        Migration, _afs.emit(document(result, "the result"), framework, source(db).address, after, list(only))
+    )

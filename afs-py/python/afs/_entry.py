@@ -1,12 +1,12 @@
 """Blackboard entries in schema 2.0, and what is derived from them. A field that is not known is None."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from afs import _html
-from afs._record import Record
+from afs import _afs, _html
+from afs._record import Record, Typed
 
 
-class BaseSection(Record):
+class BaseSection(Typed):
     query_id: str | None
     engine: str | None
     benchmark: str | None
@@ -15,7 +15,7 @@ class BaseSection(Record):
     timestamp: str | None
 
 
-class OptSection(Record):
+class OptSection(Typed):
     approach: str | None
     worker_id: int | None
     strategy: str | None
@@ -25,7 +25,7 @@ class OptSection(Record):
     engine_profile_version: str | None
 
 
-class PrincipleSection(Record):
+class PrincipleSection(Typed):
     what: str | None
     why: str | None
     mechanism: str | None
@@ -35,7 +35,7 @@ class PrincipleSection(Record):
     confidence: str | None
 
 
-class SemanticsSection(Record):
+class SemanticsSection(Typed):
     business_intent: str | None
     tables_accessed: list[str] | None
     join_pattern: str | None
@@ -44,14 +44,14 @@ class SemanticsSection(Record):
     query_archetype: str | None
 
 
-class ConfigSection(Record):
+class ConfigSection(Typed):
     settings: Record | None
     reasoning: Record | None
     impact_additive: float | None
     impact_combined: float | None
 
 
-class ScannerFindingSection(Record):
+class ScannerFindingSection(Typed):
     claim: str | None
     category: str | None
     setting_tested: Record | None
@@ -64,7 +64,7 @@ class ScannerFindingSection(Record):
     applicable_queries: list[str] | None
 
 
-class OutcomeSection(Record):
+class OutcomeSection(Typed):
     status: str | None
     speedup: float | None
     speedup_type: str | None
@@ -73,7 +73,7 @@ class OutcomeSection(Record):
     error: Record | None
 
 
-class ProvenanceSection(Record):
+class ProvenanceSection(Typed):
     run_id: str | None
     model: str | None
     provider: str | None
@@ -81,14 +81,14 @@ class ProvenanceSection(Record):
     reviewed: bool | None
 
 
-class VersionSection(Record):
+class VersionSection(Typed):
     schema_version: str | None
     entry_version: int | None
     superseded_by: str | None
     status: str | None
 
 
-class Entry(Record):
+class Entry(Typed):
     """One attempt at one query. As a dict it is its line of JSON.
 
     A section that the line lacks reads as an empty one, so `entry.principle.gap_exploited` never fails. Only
@@ -119,14 +119,21 @@ class Entry(Record):
         "version": VersionSection,
     }
 
-    def __getattr__(self, name: str) -> Any:
-        value = super().__getattr__(name)
-        if isinstance(value, dict) or name not in self._nested:
-            return value
-        return None if name == "scanner_finding" else self._nested[name]()
+    @property
+    def attempt_id(self) -> str | None:
+        """What all versions of this attempt share."""
+        return _afs.attempt_id(self.to_json())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            value = super().__getattr__(name)
+            if isinstance(value, dict) or name not in self._nested:
+                return value
+            return None if name == "scanner_finding" else self._nested[name]()
 
 
-class Problem(Record):
+class Problem(Typed):
     """A line that could not be used."""
 
     file: str
@@ -138,29 +145,63 @@ class Problem(Record):
         return f"{self.file}:{self.line}: {self.message}"
 
 
-class ImportReport(Record):
+class ImportReport(Typed):
     """What an import did."""
 
     imported: int
     skipped: int
     merged: int
     problems: list[Problem]
+    format_version: int
 
     _nested: ClassVar = {"problems": Problem}
 
 
-class CheckReport(Record):
+class CheckReport(Typed):
     """What a blackboard holds, and what is wrong with it."""
 
     ok: bool
     entries: int
     files: list[Record]
     problems: list[Problem]
+    format_version: int
 
     _nested: ClassVar = {"problems": Problem}
 
 
-class Profile(Record):
+class QueryDiff(Typed):
+    """A query's best attempt in each of two runs."""
+
+    query: str
+    change: Literal["worse", "better", "added", "removed", "same"]
+    speedup_before: float | None
+    speedup_after: float | None
+    original_ms_before: float | None
+    original_ms_after: float | None
+    status_before: str | None
+    status_after: str | None
+    transforms_before: list[str]
+    transforms_after: list[str]
+    attempt_before: str | None
+    attempt_after: str | None
+
+
+class RunDiff(Typed):
+    """Two runs, query by query."""
+
+    before: str
+    after: str
+    queries: list[QueryDiff]
+    problems: list[Problem]
+    format_version: int
+
+    _nested: ClassVar = {"queries": QueryDiff, "problems": Problem}
+
+    def _repr_html_(self) -> str:
+        return _html.text(f"{self.before} against {self.after}") + _html.records(self.queries)
+
+
+class Profile(Typed):
     """Where an engine's optimiser falls short, and where it should be left alone."""
 
     engine: str
@@ -169,6 +210,7 @@ class Profile(Record):
     strengths: dict[str, Record]
     derived_from: int
     evidence: Record
+    format_version: int
 
     def _repr_html_(self) -> str:
         evidence = self.evidence

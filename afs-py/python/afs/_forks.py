@@ -1,18 +1,17 @@
 """Looking after forks."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from afs import _afs
-from afs._record import Record, StrPath, load
+from afs._connections import Db
+from afs._progress import Listener
+from afs._record import Record, Typed, load
 from afs._report import Reportable
 from afs._target import TargetOptions, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 
-class ForkInfo(Record):
+class ForkInfo(Typed):
     """A fork that AFS made."""
 
     id: str
@@ -20,12 +19,17 @@ class ForkInfo(Record):
     state: str
     created_at: str | None
     bytes: int | None
+    reason: str
+    warnings: list[str]
+    synthetic: Record | None
 
 
-class ForkList(Record):
+class ForkList(Typed):
     """The forks that were found, or those that were removed."""
 
     forks: list[ForkInfo]
+    format_version: int
+    command: str
 
     _nested: ClassVar = {"forks": ForkInfo}
 
@@ -39,23 +43,25 @@ class PitrValidation(Reportable):
     rollback_ok: bool
     cleanup_ok: bool
     error: str
+    format_version: int
+    command: str
 
 
-def list_forks(db: StrPath | None = None, **options: "Unpack[TargetOptions]") -> ForkList:
+def list_forks(db: Db | None = None, **options: Unpack[TargetOptions]) -> ForkList:
     """The forks that AFS can prove it made, each `in_use` or `abandoned`."""
     return load(ForkList, _afs.list_forks(target(db, options)))
 
 
-def clean_forks(db: StrPath | None = None, **options: "Unpack[TargetOptions]") -> ForkList:
+def clean_forks(db: Db | None = None, **options: Unpack[TargetOptions]) -> ForkList:
     """Removes the forks that killed runs left behind."""
     return load(ForkList, _afs.clean_forks(target(db, options)))
 
 
 def validate_pitr(
-    db: StrPath | None = None,
+    db: Db | None = None,
     *,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> PitrValidation:
     """Checks point-in-time forks on Tiger Cloud, with two forks and two empty tables that it removes again.
 

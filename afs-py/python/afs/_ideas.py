@@ -8,11 +8,11 @@ from typing import ClassVar, Protocol
 from afs._decide import Standing
 from afs._errors import InputError
 from afs._files import SQL_LIMIT_MB, document
-from afs._record import Record, StrPath, dump, listed, parse, plain
+from afs._record import Record, StrPath, Typed, dump, listed, parse, plain
 from afs._target import path
 
 
-class TunedStatement(Record):
+class TunedStatement(Typed):
     """One statement, before and after."""
 
     id: str
@@ -33,9 +33,16 @@ class TunedStatement(Record):
     write: Record | None
     fidelity: Record | None
     inner: list[Record] | None
+    application: Record
+    source_ms: float | None
+    verdict: str | None
+    setup_speedup: float | None
+    lower_bound: bool
+    rewrite_sets: list[Record] | None
+    notes: list[str]
 
 
-class Trial(Record):
+class Trial(Typed):
     """A proposal, and what came of it."""
 
     id: str
@@ -60,11 +67,23 @@ class Trial(Record):
     parameter_sets: list[Record]
     neighbours: list[TunedStatement]
     score: Standing | None
+    changes: list[Record]
+    authorship: Record | None
+    proof: list[str] | None
+    warnings: list[str]
+    notes: list[str]
+    sqlstate: str | None
+    verdict_reason: str | None
+    witness: list[str] | None
+    build_ms: float | None
+    refresh_ms: float | None
+    undo_rehearsed: bool
+    suite: Record | None
 
     _nested: ClassVar = {"score": Standing, "neighbours": TunedStatement}
 
 
-class Evidence(Record):
+class Evidence(Typed):
     """What is known about a statement."""
 
     engine: str

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from afs._errors import InputError
-from afs._record import Record, dump, load
+from afs._record import Typed, dump, load
 from afs._target import Duration, duration
 
 
-class Prompt(Record):
+class Prompt(Typed):
     """One question to a model."""
 
     asker: str

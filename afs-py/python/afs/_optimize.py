@@ -1,21 +1,20 @@
 """Making one statement faster."""
 
-import os
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterable
+from typing import ClassVar
 
 from afs import _afs
+from afs._connections import Db, database_of
 from afs._decide import ScorerChoice, Weights, scoring
-from afs._files import sql_text
 from afs._ideas import ProposerChoice, Trial, given, memory, over_json
 from afs._models import ModelChoice, Prompt, squad
+from afs._progress import Listener
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
-from afs._target import Duration, TargetOptions, duration, parameters, target
+from afs._statements import Params, Sql, statement
+from afs._target import Duration, TargetOptions, duration, target
 from afs._tune import WorkloadChoice, sources
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 
 class Optimization(Reportable):
@@ -37,6 +36,14 @@ class Optimization(Reportable):
     model_use: list[Record]
     prompts: list[Prompt]
     saved_to: str | None
+    format_version: int
+    command: str
+    started_at: str
+    elapsed_ms: float
+    parameter_sets: list[Record]
+    application: Record
+    table_digests: Record
+    weights: Record
 
     _nested: ClassVar = {"winner": Trial, "suggestions": Trial, "proposals": Trial, "prompts": Prompt}
 
@@ -47,10 +54,10 @@ class Optimization(Reportable):
 
 
 def optimize(
-    sql: str | os.PathLike[str],
-    db: StrPath | None = None,
+    sql: Sql,
+    db: Db | None = None,
     *,
-    params: Iterable[object] | None = None,
+    params: Params | None = None,
     only_these_values: bool = False,
     workload: WorkloadChoice = None,
     kinds: str | Iterable[str] = "light",
@@ -69,15 +76,16 @@ def optimize(
     blackboard: StrPath | bool | None = True,
     benchmark: str | None = None,
     query_name: str | None = None,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> Optimization:
     """Looks for a way to make one statement faster. The database is only read: every trial runs on a fork.
 
     Args:
-        sql: The statement's text, or a `Path` to its file.
-        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
-        params: The values of `$1`, `$2` and so on.
+        sql: The statement's text, a `Path` to its file, a SQLAlchemy statement, a Django queryset or a `psycopg.sql.SQL`.
+        db: A libpq URL or key=value string, a DuckDB file, a psycopg or Django connection, or a SQLAlchemy engine
+            or URL. By default a queryset's own, then `DATABASE_URL`, then the `PG*` variables.
+        params: The values of `$1`, `$2` and so on, or a dict of those of named placeholders.
         only_these_values: The statement never runs with other values, so judge advice on these alone.
         workload: The application's other statements, which the winner must not harm, as for `tune`. By default
             the database's `pg_stat_statements`.
@@ -99,10 +107,11 @@ def optimize(
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
+    text, values = statement(sql, params, "the statement")
     request = {
-        "sql": sql_text(sql, "the statement"),
-        "target": target(db, options),
-        "params": parameters(params),
+        "sql": text,
+        "target": target(database_of(sql) if db is None else db, options),
+        "params": values,
         "only_these_values": only_these_values,
         "workload": sources(workload),
         "kinds": ",".join(listed(kinds)) or "none",

@@ -1,13 +1,15 @@
 """Schema recommendations from a workload, whole or a stage at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 from afs import _afs
+from afs._connections import Db, source
 from afs._errors import InputError
 from afs._files import document
 from afs._ideas import memory
 from afs._models import ModelChoice, Prompt, squad
+from afs._progress import Listener
 from afs._recommendation import (
     CostAnalysis,
     Costs,
@@ -17,15 +19,13 @@ from afs._recommendation import (
 )
 from afs._record import Record, StrPath, dump, load, parse, plain
 from afs._target import TargetOptions, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._typing import Unpack
 
 
 def recommend(
     input: object = None,
     *,
-    db: str | None = None,
+    db: Db | None = None,
     schema: object = None,
     workload: object = None,
     engine: str | None = None,
@@ -38,8 +38,8 @@ def recommend(
     rewritten: Mapping[str, Mapping[str, str]] | None = None,
     blackboard: StrPath | bool | None = True,
     benchmark: str | None = None,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> RecommendationResult:
     """Finds patterns in how a workload uses its schema, and recommends changes.
 
@@ -69,10 +69,8 @@ def recommend(
         raise InputError("give one of: an input, db, or both schema and workload")
     if in_parts:
         input = {"schema": _holding("tables", schema), "workload": _holding("queries", workload)}
-    text = _afs.collect_workload(db) if input is None else _document(input)
-    given = {"engine": engine, "snapshot_duration_hours": snapshot_duration_hours}
-    if overrides := {name: value for name, value in given.items() if value is not None}:
-        text = _with_fields(text, overrides)
+    text = _afs.collect_workload(source(db).address) if input is None else document(input, "the input")
+    text = _with_fields(text, engine=engine, snapshot_duration_hours=snapshot_duration_hours)
     where, remembering = target(db, options), memory(blackboard, benchmark)
     experience = parse(_afs.recall_experience(where, remembering))
     result = _afs.recommend(text, _options(thresholds, constraints, experience))
@@ -92,54 +90,92 @@ def synthesis_prompt(result: RecommendationResult) -> Prompt:
     return load(Prompt, _afs.synthesis_prompt(dump(result)))
 
 
-def collect_workload(db: str | None = None) -> Record:
+def collect_workload(db: Db | None = None) -> Record:
     """Reads a PostgreSQL database's schema and `pg_stat_statements`, as an input for `recommend`."""
-    return load(Record, _afs.collect_workload(db))
+    return load(Record, _afs.collect_workload(source(db).address))
 
 
-def detect_patterns(input: object, *, thresholds: object = None) -> Detection:
-    """The first stage: runs the detectors."""
-    return load(Detection, _afs.detect_patterns(_document(input), _options(thresholds)))
+def detect_patterns(
+    input: object, *, thresholds: object = None, snapshot_duration_hours: float | None = None
+) -> Detection:
+    """The first stage: runs the detectors. With no `snapshot_duration_hours`, every stage assumes 24 and says so."""
+    return load(
+        Detection, _afs.detect_patterns(_document(input, snapshot_duration_hours), _options(thresholds))
+    )
 
 
-def calculate_costs(input: object, patterns: object, *, thresholds: object = None) -> Costs:
+def calculate_costs(
+    input: object,
+    patterns: object,
+    *,
+    thresholds: object = None,
+    snapshot_duration_hours: float | None = None,
+) -> Costs:
     """The second stage: proposes each pattern's changes, and estimates what each costs and saves.
 
     The patterns may come from another detector, as dicts or dataclasses.
     """
-    found = dump(_items("patterns", patterns))
-    costs = load(Costs, _afs.calculate_costs(_document(input), _options(thresholds), found))
+    text, found = _document(input, snapshot_duration_hours), _patterns(patterns)
+    costs = load(Costs, _afs.calculate_costs(text, _options(thresholds), found))
     costs.cost_analyses = {name: CostAnalysis(cost) for name, cost in costs.cost_analyses.items()}
     return costs
 
 
-def estimate_change(input: object, change: object, *, thresholds: object = None) -> CostAnalysis:
-    """The second stage for a change of your own, with `type`, `table_name` and `columns`."""
-    return load(CostAnalysis, _afs.estimate_change(_document(input), _options(thresholds), dump(change)))
+def estimate_change(
+    input: object,
+    change: object = None,
+    *,
+    thresholds: object = None,
+    snapshot_duration_hours: float | None = None,
+) -> CostAnalysis:
+    """The second stage for a change of your own, with `type`, `table_name` and `columns`.
+
+    By default it is the input's `proposed_change`.
+    """
+    text = _document(input, snapshot_duration_hours)
+    change = _field("proposed_change", parse(text)) if change is None else change
+    return load(CostAnalysis, _afs.estimate_change(text, _options(thresholds), dump(change)))
 
 
 def analyze_tradeoffs(
-    input: object, patterns: object, costs: object, *, constraints: object = None
+    input: object,
+    patterns: object,
+    costs: object = None,
+    *,
+    constraints: object = None,
+    snapshot_duration_hours: float | None = None,
 ) -> list[PrioritizedRecommendation]:
-    """The third stage: weighs, checks and ranks the changes. Accepted ones come first; none is dropped."""
-    found, analyses = dump(_items("patterns", patterns)), dump(_items("cost_analyses", costs))
-    ranked = _afs.analyze_tradeoffs(_document(input), _options(None, constraints), found, analyses)
+    """The third stage: weighs, checks and ranks the changes. Accepted ones come first; none is dropped.
+
+    Another tool's costs may be keyed by `pattern_id`. `patterns` may be one object that also holds `cost_analyses`
+    and `constraints`.
+    """
+    if costs is None:
+        costs = plain(patterns)
+        if not isinstance(costs, dict) or "cost_analyses" not in costs:
+            raise InputError("give costs, or patterns with their cost_analyses")
+        constraints = constraints or costs.get("constraints")
+    text, analyses = _document(input, snapshot_duration_hours), dump(_field("cost_analyses", costs))
+    ranked = _afs.analyze_tradeoffs(text, _options(None, constraints), _patterns(patterns), analyses)
     return [PrioritizedRecommendation(change) for change in parse(ranked)]
 
 
-def build_recommendations(input: object, patterns: object, ranked: object) -> RecommendationResult:
+def build_recommendations(
+    input: object, patterns: object, ranked: object, *, snapshot_duration_hours: float | None = None
+) -> RecommendationResult:
     """The last stage: writes each change's SQL, steps and tests, and sums the analysis up."""
-    found = dump(_items("patterns", patterns))
-    return load(RecommendationResult, _afs.build_recommendations(_document(input), "{}", found, dump(ranked)))
+    text, found = _document(input, snapshot_duration_hours), _patterns(patterns)
+    return load(RecommendationResult, _afs.build_recommendations(text, "{}", found, dump(ranked)))
 
 
-def _document(input: object) -> str:
-    return document(input, "the input")
+def _document(input: object, hours: float | None) -> str:
+    return _with_fields(document(input, "the input"), snapshot_duration_hours=hours)
 
 
-def _with_fields(text: str, fields: Mapping[str, object]) -> str:
+def _with_fields(text: str, **given: object) -> str:
+    fields = {name: value for name, value in given.items() if value is not None}
     try:
-        return dump({**parse(text), **fields})
+        return dump({**parse(text), **fields}) if fields else text
     except (TypeError, ValueError, RecursionError):
         # The native reader says better what is wrong with it.
         return text
@@ -153,9 +189,14 @@ def _holding(field: str, value: object) -> object:
     return {field: value} if isinstance(value, list | tuple) else value
 
 
-def _items(field: str, value: object) -> Any:
-    """A list, from a stage's result, its field, or a list."""
-    items = plain(value)
-    if isinstance(items, dict):
-        items = items.get(field, items)
-    return list(items.values()) if isinstance(items, dict) else items
+def _field(name: str, value: object) -> Any:
+    """What a stage's result holds under this name, or else the value itself."""
+    fields = plain(value)
+    return fields.get(name, fields) if isinstance(fields, dict) else fields
+
+
+def _patterns(value: object) -> str:
+    found = _field("patterns", value)
+    if isinstance(found, dict):
+        found = [found] if "pattern_type" in found else list(found.values())
+    return dump(found)

@@ -1,13 +1,12 @@
 """What `recommend` and its stages return. Gains and costs are estimates, but for those in `measured`."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
-from afs._record import Record
+from afs._record import Record, Typed
 from afs._report import Reportable
 
 
-class DetectedPattern(Record):
+class DetectedPattern(Typed):
     """A mismatch between a schema and its use."""
 
     pattern_id: str
@@ -20,19 +19,20 @@ class DetectedPattern(Record):
     recommendation_hint: str
 
 
-class Detection(Record):
+class Detection(Typed):
     """The patterns found, and what could not be analysed."""
 
-    _nested: ClassVar[Mapping[str, type[Record]]] = {"patterns": DetectedPattern}
+    _nested: ClassVar = {"patterns": DetectedPattern}
 
     format_version: int
     patterns: list[DetectedPattern]
     detection_timestamp: str
     analysis_summary: dict[str, int]
+    notes: list[str]
     skipped: list[Record]
 
 
-class CostAnalysis(Record):
+class CostAnalysis(Typed):
     """The four calculators' estimates for one change."""
 
     change_id: str
@@ -45,18 +45,20 @@ class CostAnalysis(Record):
     build_time_ms: float
     break_even_days: int | None
     assumptions: list[str]
+    obstacle: str | None
 
 
-class Costs(Record):
+class Costs(Typed):
     """The estimates by change, and the patterns that do not fit the input."""
 
     format_version: int
     cost_analyses: dict[str, CostAnalysis]
+    notes: list[str]
     skipped: list[Record]
 
 
-class _Decided(Record):
-    _nested: ClassVar[Mapping[str, type[Record]]] = {
+class _Decided(Typed):
+    _nested: ClassVar = {
         "pattern": DetectedPattern,
         "cost_analysis": CostAnalysis,
     }
@@ -88,12 +90,14 @@ class FinalRecommendation(_Decided):
     rollback: Record
     testing: Record
     llm_insights: str | None
+    proposal: Record | None
+    measured: Record | None
 
 
 class RecommendationResult(Reportable):
     """What was found, what to do about it, and what was left out."""
 
-    _nested: ClassVar[Mapping[str, type[Record]]] = {
+    _nested: ClassVar = {
         "patterns": DetectedPattern,
         "recommendations": FinalRecommendation,
         "rejected": FinalRecommendation,
@@ -114,6 +118,8 @@ class RecommendationResult(Reportable):
     notes: list[str]
     llm_analysis: str | None
     model_use: list[Record]
+    command: str
+    run: Record | None
 
     def __repr__(self) -> str:
         return f"<RecommendationResult: {len(self.patterns)} patterns, {len(self.recommendations)} accepted>"

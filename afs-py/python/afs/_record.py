@@ -7,23 +7,22 @@ import enum
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from afs import _afs, _html
 from afs._errors import InputError
 
-R = TypeVar("R", bound="Record")
+R = TypeVar("R", bound="_Fields")
 StrPath = str | os.PathLike[str]
 
 
-class Record(dict[str, Any]):
+class _Fields(dict[str, Any]):
     """A JSON object whose fields are also attributes.
 
-    It is a dict, so it can be compared, pickled, given to `json.dumps` or put in a data frame. A subclass
-    declares its fields as annotations; one that the JSON lacks reads as None.
+    It is a dict, so it can be compared, pickled, given to `json.dumps` or put in a data frame.
     """
 
-    _nested: ClassVar[Mapping[str, type["Record"]]] = {}
+    _nested: ClassVar[Mapping[str, type["_Fields"]]] = {}
     """The class of each field that holds a record, or a list of them."""
 
     def __init__(self, fields: Mapping[str, Any] | Iterable[tuple[str, Any]] = (), /, **named: Any) -> None:
@@ -35,15 +34,17 @@ class Record(dict[str, Any]):
             elif isinstance(value, list):
                 self[name] = [kind(item) if isinstance(item, dict) else item for item in value]
 
-    def __getattr__(self, name: str) -> Any:
-        if name in self:
-            return self[name]
-        if name in type(self).__annotations__ and not name.startswith("_"):
-            return None
-        raise AttributeError(f"{type(self).__name__} has no field {name!r}", name=name, obj=self)
+    if not TYPE_CHECKING:
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        self[name] = value
+        def __getattr__(self, name):
+            if name in self:
+                return self[name]
+            if name in type(self).__annotations__ and not name.startswith("_"):
+                return None
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}", name=name, obj=self)
+
+        def __setattr__(self, name, value):
+            self[name] = value
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
@@ -59,6 +60,24 @@ class Record(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         return _html.fields(self)
+
+
+class Record(_Fields):
+    """A JSON object whose fields are also attributes. A type checker allows any."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+# The base of records that declare their fields as annotations, so that a type checker allows no others. A declared
+# field that the JSON lacks reads as None.
+if TYPE_CHECKING:
+    Typed = _Fields
+else:
+    Typed = Record
 
 
 def _record(fields: dict[str, Any]) -> Record:
@@ -95,6 +114,12 @@ def plain(value: object) -> Any:
 def listed(values: str | Iterable[str] | None) -> list[str]:
     """One text or several, as a list."""
     return [values] if isinstance(values, str) else list(values or ())
+
+
+def comes_from(value: object, *packages: str) -> bool:
+    """Whether its class, or a base of that, is from one of these."""
+    prefixes = tuple(f"{package}." for package in packages)
+    return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(value).__mro__)
 
 
 def _simplify(value: Any) -> Any:

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-from afs._record import Record
+from afs._record import Record, Typed
 from afs._report import Reportable
 
 
-class ReplayedAttempt(Record):
+class ReplayedAttempt(Typed):
     """One stored attempt. It has either `found` or `skipped`."""
 
     attempt_id: str | None
@@ -30,6 +30,9 @@ class Replay(Reportable):
     summary: Record
     attempts: list[ReplayedAttempt]
     warnings: list[str]
+    format_version: int
+    command: str
+    elapsed_ms: float
 
     _nested: ClassVar = {"database": Record, "summary": Record, "attempts": ReplayedAttempt}
 

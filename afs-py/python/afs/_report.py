@@ -7,7 +7,7 @@ from typing import Literal
 from afs import _afs
 from afs._errors import FileError
 from afs._files import document
-from afs._record import Record, StrPath
+from afs._record import StrPath, Typed
 
 _FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
 
@@ -39,7 +39,7 @@ def report(
     return text
 
 
-class Reportable(Record):
+class Reportable(Typed):
     """A result that has a report, which is also how a notebook shows it."""
 
     def to_html(self, output: StrPath | None = None, *, redact: bool = False) -> str:

@@ -1,15 +1,17 @@
 """Describing a database without its rows' values."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from afs import _afs
-from afs._record import Record, StrPath, listed, load
+from afs._connections import Db
+from afs._progress import Listener
+from afs._record import Record, StrPath, Typed, listed, load
 from afs._target import path, target
 from afs._tune import WorkloadChoice, sources
 
 
-class Snapshot(Record):
+class Snapshot(Typed):
     """A database's schema, settings and workload, and the shape of its rows. Printed, it lists every value in it."""
 
     taken_at: str
@@ -20,6 +22,9 @@ class Snapshot(Record):
     schema: Record
     tables: list[Record]
     statements: list[Record]
+    format_version: int
+    command: str
+    nested: list[str]
 
     @classmethod
     def read(cls, file: StrPath) -> "Snapshot":
@@ -35,19 +40,19 @@ class Snapshot(Record):
 
 def snapshot(
     workload: WorkloadChoice = None,
-    db: StrPath | None = None,
+    db: Db | None = None,
     output: StrPath | None = None,
     *,
     keep_values: str | Iterable[str] | None = None,
     role: str | None = None,
     settings: Mapping[str, object] | None = None,
-    progress: Callable[[str], object] | None = None,
+    progress: Listener | None = None,
 ) -> Snapshot:
     """Describes a database from its catalog and small samples, in a file that other functions take as `db`.
 
     Args:
         workload: The application's statements, as for `tune`. By default `pg_stat_statements`.
-        db: A libpq URL or key=value string. By default `DATABASE_URL`, then the `PG*` variables.
+        db: As for `optimize`.
         output: The file to write.
         keep_values: The columns, each as `table.column`, whose commonest values it may hold.
         role: The role that runs the statements.

@@ -1,14 +1,14 @@
 """The options that every function on a database shares."""
 
 import datetime
-import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 from afs import _afs
-from afs._errors import InputError
-from afs._record import StrPath, dump
+from afs._connections import Db, source
+from afs._record import StrPath
+from afs._statements import as_text
 
 Duration = float | str | datetime.timedelta
 """Seconds, or text such as `2m`."""
@@ -35,23 +35,20 @@ class TargetOptions(TypedDict, total=False):
     """In place of `.afs` in the working folder."""
 
 
-def target(db: StrPath | None, options: TargetOptions) -> dict[str, object]:
+def target(db: Db | None, options: TargetOptions) -> dict[str, object]:
     """The options as the native module reads them."""
     if unknown := sorted(options.keys() - TargetOptions.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    if not isinstance(db, str | os.PathLike | None):
-        # The object itself is not shown: it may hold a password.
-        raise InputError(
-            f"db must be a URL or a key=value string, or a file's path, not a {type(db).__name__}"
-        )
     _afs.check_size(options)
-    settings = options.get("settings") or {}
+    found = source(db)
+    settings = {**found.settings, **(options.get("settings") or {})}
     return {
         **options,
-        "db": path(db),
+        "db": found.address,
+        "role": options.get("role") or found.role,
         "fork_timeout": duration(options.get("fork_timeout")),
         "size_limit": None if (limit := options.get("size_limit")) is None else str(limit),
-        "settings": {name.lower(): _as_text(value) for name, value in settings.items()},
+        "settings": {name.lower(): as_text(value) for name, value in settings.items()},
         "state_dir": path(options.get("state_dir")),
     }
 
@@ -64,36 +61,3 @@ def duration(value: Duration | None) -> str | None:
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
     return None if value is None else str(value)
-
-
-def parameters(values: Iterable[object] | None) -> list[str | None]:
-    """The values of `$1`, `$2` and so on, as the server reads them."""
-    _afs.check_size(values)
-    if isinstance(values, str | bytes | Mapping):
-        raise InputError("params must be a list, with one value for each of $1, $2 and so on")
-    return [None if value is None else _as_text(value) for value in (() if values is None else values)]
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, bool):
-        return json.dumps(value)
-    if isinstance(value, bytes):
-        return "\\x" + value.hex()
-    if isinstance(value, Mapping):
-        return dump(value)
-    if isinstance(value, datetime.timedelta):
-        return f"{value.days} days {value.seconds}.{value.microseconds:06} seconds"
-    if isinstance(value, list | tuple):
-        return "{" + ",".join(map(_array_item, value)) + "}"
-    return str(value)
-
-
-def _array_item(value: object) -> str:
-    if value is None:
-        return "NULL"
-    text = _as_text(value)
-    return (
-        text
-        if isinstance(value, list | tuple)
-        else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    )

@@ -1,19 +1,20 @@
 """Making a whole workload faster."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, cast
 
 from afs import _afs
+from afs._connections import Db
 from afs._errors import InputError
 from afs._ideas import ProposerChoice, TunedStatement, given, memory, over_json
 from afs._models import ModelChoice, Prompt, squad
+from afs._progress import Listener
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
-from afs._target import Duration, TargetOptions, duration, parameters, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._statements import Sql, is_object, parameters, with_values
+from afs._target import Duration, TargetOptions, duration, target
+from afs._typing import Unpack
 
 
 class Tuning(Reportable):
@@ -41,6 +42,18 @@ class Tuning(Reportable):
     model_use: list[Record] | None
     prompts: list[Prompt] | None
     saved_to: str | None
+    format_version: int
+    command: str
+    started_at: str
+    elapsed_ms: float
+    database: Record
+    table_digests: Record
+    fork: Record | None
+    total_time_speedup: float | None
+    geometric_mean_speedup: float | None
+    storage_budget_bytes: int | None
+    changes: list[Record]
+    search: Record
 
     _nested: ClassVar = {"statements": TunedStatement, "prompts": Prompt}
 
@@ -48,12 +61,12 @@ class Tuning(Reportable):
         return f"<Tuning {self.run_id}: {len(self.advice)} changes, {len(self.statements)} statements>"
 
 
-WorkloadChoice = StrPath | Iterable[StrPath] | Mapping[str, str] | None
+WorkloadChoice = Sql | Iterable[Sql] | Mapping[str, Sql] | None
 
 
 def tune(
     workload: WorkloadChoice = None,
-    db: StrPath | None = None,
+    db: Db | None = None,
     *,
     kinds: str | Iterable[str] = "light",
     storage_budget: int | str | None = None,
@@ -71,15 +84,15 @@ def tune(
     max_forks: int = 1,
     blackboard: StrPath | bool | None = True,
     benchmark: str | None = None,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> Tuning:
     """Chooses the changes that help a workload most and slow nothing. Every trial runs on a fork.
 
     Args:
-        workload: SQL text, the path of a file, folder, server log or export, a list of those, or a dict of
+        workload: A statement as for `optimize`, the path of a file, folder, server log or export, a list of those, or a dict of
             SQL by name. By default the database's `pg_stat_statements`.
-        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
+        db: As for `optimize`.
         kinds: What to try, such as `["index", "settings"]`. With `"drop_index"`, needless indexes are dropped.
         storage_budget: The most that the changes may take together: bytes, or text such as `"100MB"`.
         time_budget: How long the run may take; 10 minutes by default.
@@ -129,11 +142,13 @@ def sources(workload: WorkloadChoice) -> dict[str, object]:
     paths: list[str] = []
     texts: list[tuple[str, str]] = []
     if isinstance(workload, Mapping):
-        texts = [(str(name), sql) for name, sql in workload.items()]
+        texts = [(str(name), with_values(sql, None, str(name))) for name, sql in workload.items()]
     else:
-        for item in [workload] if isinstance(workload, str | os.PathLike) else workload:
-            if isinstance(item, str) and is_sql(item):
-                texts.append((f"sql{len(texts) + 1}", item))
+        # To walk a queryset would run it.
+        is_one = isinstance(workload, str) or is_object(workload) or not isinstance(workload, Iterable)
+        for item in cast("Iterable[Any]", [workload] if is_one else workload):
+            if is_object(item) or (isinstance(item, str) and is_sql(item)):
+                texts.append((f"sql{len(texts) + 1}", with_values(item, None, "a statement")))
             else:
                 paths.append(os.fspath(item))
     if not paths and not texts:

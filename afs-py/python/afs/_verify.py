@@ -1,22 +1,22 @@
 """Checking that a rewrite keeps the answer."""
 
 import os
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from afs import _afs
+from afs._connections import Db, database_of
 from afs._errors import InputError
 from afs._files import sql_text
-from afs._record import Record, StrPath, load
+from afs._progress import Listener
+from afs._record import Record, load
 from afs._report import Reportable
-from afs._target import Duration, TargetOptions, duration, parameters, target
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from afs._statements import Params, Sql, pair
+from afs._target import Duration, TargetOptions, duration, target
+from afs._typing import Unpack
 
 
 class Verification(Reportable):
-    """A verdict and its evidence. `data.difference` holds real rows."""
+    """A verdict and its evidence. It is true only where the answers are the same. `data.difference` holds real rows."""
 
     original: Record
     rewrite: Record
@@ -31,8 +31,15 @@ class Verification(Reportable):
     search: Record | None
     fork: Record | None
     warnings: list[str]
+    format_version: int
+    command: str
+    witness_answers_are_generated: bool
+    elapsed_ms: float
 
     _nested: ClassVar = dict.fromkeys(["witness_answers", "data", "search", "fork"], Record)
+
+    def __bool__(self) -> bool:
+        return self.verdict in ("proven", "tested")
 
     def __repr__(self) -> str:
         # A notebook saves this beside the report, and in full it would hold real rows.
@@ -40,26 +47,26 @@ class Verification(Reportable):
 
 
 def verify(
-    original: str | os.PathLike[str],
-    rewrite: str | os.PathLike[str],
-    db: StrPath | None = None,
+    original: Sql,
+    rewrite: Sql,
+    db: Db | None = None,
     *,
     schema: str | os.PathLike[str] | None = None,
-    params: Iterable[object] | None = None,
+    params: Params | None = None,
     seed: int = 0,
     databases: int | None = None,
     time_budget: Duration | None = None,
     statement_timeout: Duration | None = None,
-    progress: Callable[[str], object] | None = None,
-    **options: "Unpack[TargetOptions]",
+    progress: Listener | None = None,
+    **options: Unpack[TargetOptions],
 ) -> Verification:
     """Compares two statements on a fork, and searches for a few generated rows on which they differ.
 
     Args:
-        original: The statement's text, or a `Path` to its file, as the rewrite and the schema may be too.
+        original: A statement, as for `optimize`.
         rewrite: The text that should give the same answer.
-        db: A libpq URL or key=value string, or a DuckDB file. By default `DATABASE_URL`, then the `PG*` variables.
-        schema: In place of `db`, the text of a script that is run on a private server.
+        db: As for `optimize`.
+        schema: In place of `db`, the text or `Path` of a script that is run on a private server.
         params: The values of `$1`, `$2` and so on for the real rows. The search tries others too.
         seed: The seed of the search.
         databases: How many databases to generate; by default 1,500, and more for a long statement.
@@ -70,12 +77,13 @@ def verify(
     """
     if schema is not None and (db is not None or any(name.startswith("fork") for name in options)):
         raise InputError("schema takes the place of db and its fork: give one or the other")
+    first, second, values = pair(original, rewrite, params)
     request = {
-        "original": sql_text(original, "the original"),
-        "rewrite": sql_text(rewrite, "the rewrite"),
-        "target": target(db, options),
+        "original": first,
+        "rewrite": second,
+        "target": target(database_of(original) if db is None and schema is None else db, options),
         "schema": None if schema is None else sql_text(schema, "the schema"),
-        "params": parameters(params),
+        "params": values,
         "seed": seed,
         "databases": databases,
         "time_budget": duration(time_budget),

@@ -44,6 +44,9 @@ pub struct Costs {
     pub cost_analyses: BTreeMap<String, CostAnalysis>,
     /// The patterns that do not fit the input.
     pub skipped: Vec<Skipped>,
+    /// What was assumed of the input.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// The four calculators' estimates for one change.

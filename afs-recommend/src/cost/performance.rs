@@ -54,7 +54,8 @@ pub struct PerformanceImpact {
 }
 
 /// A change's estimated effect on one statement.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct QueryImpact {
     /// The statement's id.
@@ -84,10 +85,11 @@ impl PerformanceImpact {
 }
 
 /// Which way a statement's time moves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum ImpactType {
     /// Faster.
+    #[default]
     Improvement,
     /// Slower.
     Degradation,

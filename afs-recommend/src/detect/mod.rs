@@ -32,6 +32,9 @@ pub struct Detection {
     pub analysis_summary: BTreeMap<PatternType, usize>,
     /// What could not be analysed.
     pub skipped: Vec<Skipped>,
+    /// What was assumed of the input.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// A mismatch between a schema and its use.

@@ -54,6 +54,7 @@ pub struct PrioritizedRecommendation {
 #[non_exhaustive]
 pub struct Tradeoff {
     /// What it is.
+    #[serde(alias = "description")]
     pub aspect: String,
     /// What follows from it.
     pub impact: String,

@@ -73,7 +73,7 @@ fn other_spellings_of_the_same_input_give_the_same_result() {
     input["workload"]["queries"][0]["executions"] = json!(8000.0);
     input["workload"]["queries"][0]["joins"] = json!(null);
     input["workload"]["queries"][0]["tables"] = json!(["shipments", "CARRIERS"]);
-    let other = json!({"schema_metadata": {"tables": {"SHIPMENTS": tables[0], "CARRIERS": tables[1]}}, "workload_features": input["workload"], "extra": 1});
+    let other = json!({"schema_metadata": {"tables": {"SHIPMENTS": tables[0], "CARRIERS": tables[1]}}, "workload_features": input["workload"], "extra": 1, "snapshot_duration_hours": 24});
     assert_eq!(analyse(&other).unwrap(), oracle(SHIPPING));
 }
 

@@ -18,7 +18,7 @@ mod warnings;
 
 pub(crate) use self::effects::acts_beyond_a_fork;
 pub use self::effects::check_stays_on_fork;
-pub use self::settings::{acts_beyond_the_plan, is_planner_setting, methods_turned_off};
+pub use self::settings::{acts_beyond_the_plan, engine_of_setting, is_planner_setting, methods_turned_off};
 
 use afs_core::{
     Catalog, Change, Draft, Engine, Error, ErrorKind, Proposal, Result, Settings, Statement, Synthetic,

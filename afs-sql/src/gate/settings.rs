@@ -60,6 +60,21 @@ pub fn is_planner_setting(name: &str) -> bool {
         || SETTINGS.split(' ').any(|listed| listed == name)
 }
 
+/// The engine whose planner has this setting.
+pub fn engine_of_setting(name: &str) -> Option<afs_core::Engine> {
+    const DUCKDB_SWITCHES: [&str; 5] = [
+        "enable_external_access",
+        "enable_object_cache",
+        "enable_profiling",
+        "enable_progress_bar",
+        "memory_limit",
+    ];
+    match DUCKDB_SETTINGS.split(' ').chain(DUCKDB_SWITCHES).any(|listed| listed == name) {
+        true => Some(afs_core::Engine::DuckDb),
+        false => is_planner_setting(name).then_some(afs_core::Engine::PostgreSql),
+    }
+}
+
 /// Whether a setting can change a statement's time and leave its plan as it was: memory, compilation,
 /// planning effort, threads, and filters that are made while it runs.
 pub fn acts_beyond_the_plan(name: &str) -> bool {

@@ -10,8 +10,6 @@ use crate::lexer::{Token, TokenKind, tokenize};
 
 /// Past this many, the literals are a list that the application builds, and varying them says nothing more.
 const MAX_LITERALS: usize = 2000;
-/// Numbers that stand in many roles, so that an equal one elsewhere is most likely another.
-const COMMONPLACE: [&str; 2] = ["0", "1"];
 
 /// A longer number is neither a column's position nor a type's length.
 const MAX_SYNTAX_DIGITS: usize = 4;
@@ -26,11 +24,11 @@ pub struct Literals {
     pub values: Vec<Option<String>>,
 }
 
-fn is_literal(token: &Token) -> bool {
+pub(super) fn is_literal(token: &Token) -> bool {
     matches!(token.kind, TokenKind::String | TokenKind::Number)
 }
 
-fn is_type_length(tokens: &[Token], at: usize) -> bool {
+pub(super) fn is_type_length(tokens: &[Token], at: usize) -> bool {
     const TYPES: [&str; 8] =
         ["varchar", "varying", "char", "character", "numeric", "decimal", "timestamp", "bit"];
     let opening = tokens[..at].iter().rposition(|token| token.depth < tokens[at].depth);
@@ -38,7 +36,7 @@ fn is_type_length(tokens: &[Token], at: usize) -> bool {
 }
 
 /// Whether a number stands for an output column, in `ORDER BY` or `GROUP BY`.
-fn is_position(tokens: &[Token], at: usize) -> bool {
+pub(super) fn is_position(tokens: &[Token], at: usize) -> bool {
     const CLAUSES: [&str; 9] =
         ["by", "select", "from", "where", "having", "limit", "offset", "returning", "values"];
     let before = tokens[..at].iter().rev().take_while(|token| token.depth >= tokens[at].depth);
@@ -172,49 +170,10 @@ impl Literals {
 }
 
 /// A literal with the name that stands last before it, which tells `a = 1` from `b = 1` and from `LIMIT 1`.
-fn in_context<'a>(tokens: &[Token<'a>], at: usize) -> (&'a str, Option<String>) {
+pub(crate) fn in_context<'a>(tokens: &[Token<'a>], at: usize) -> (&'a str, Option<String>) {
     let is_name =
         |token: &&Token| !token.is_any(&["in", "between", "and", "not", "like", "ilike", "any", "array"]);
     (tokens[at].text, tokens[..at].iter().rev().filter(is_name).find_map(Token::name))
-}
-
-/// A rewrite of `original` as it would be for `other`, which is the same statement with other literals or with
-/// parameters in their places. `None` where it cannot be told, as when the rewrite has worked out values from them.
-pub fn carry_over(original: &str, rewrite: &str, other: &str) -> Option<String> {
-    if original == other {
-        return Some(rewrite.to_owned());
-    }
-    let (old, new) = (tokenize(original).ok()?, tokenize(other).ok()?);
-    let mut becomes: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (at, (was, is)) in old.iter().zip(Some(&new).filter(|new| new.len() == old.len())?).enumerate() {
-        if is_literal(was) {
-            becomes.entry(in_context(&old, at)).or_default().insert(is.text);
-        } else if !was.text.eq_ignore_ascii_case(is.text) {
-            return None;
-        }
-    }
-    let changed = becomes.iter().filter(|((was, _), all)| all.iter().any(|is| is != was));
-    let changed: BTreeSet<_> =
-        changed.flat_map(|((was, _), all)| all.iter().map(move |is| (*was, *is))).collect();
-    // Digits and length, by which a date or a number that was worked out is like the one that it came from.
-    let kind = |text: &str| {
-        (text.len() * usize::from(text.starts_with('\'')), text.contains(|c: char| c.is_ascii_digit()))
-    };
-    let (mut used, mut is_sound) = (BTreeSet::new(), true);
-    let text = replace(rewrite, |tokens, at| {
-        let (key, is_commonplace) = (in_context(tokens, at), COMMONPLACE.contains(&tokens[at].text));
-        let elsewhere =
-            || becomes.iter().filter(|((was, _), _)| *was == key.0 && !is_commonplace).flat_map(|(_, is)| is);
-        let options: BTreeSet<_> =
-            becomes.get(&key).map_or_else(|| elsewhere().collect(), |is| is.iter().collect());
-        let is_derived =
-            || !is_commonplace && kind(key.0).1 && changed.iter().any(|(was, _)| kind(was) == kind(key.0));
-        is_sound &= options.len() == 1 || options.is_empty() && !is_derived();
-        let is = **options.first()?;
-        used.insert((key.0.to_owned(), is));
-        Some(is.to_owned())
-    });
-    (is_sound && changed.iter().all(|(was, is)| used.contains(&((*was).to_owned(), *is)))).then_some(text)
 }
 
 #[cfg(test)]
@@ -251,24 +210,5 @@ mod tests {
              GROUP BY 1, 2 ORDER BY e = $5, $6 + e, 2 DESC LIMIT $7"
         );
         assert_eq!(without_values("SELECT 'cut sh", |_| false), None);
-    }
-
-    #[test]
-    fn a_rewrite_takes_other_literals_unless_it_worked_some_out() {
-        let (original, other) =
-            ("SELECT a FROM t WHERE a = 1 OR b = 5 LIMIT 5", "SELECT a FROM t WHERE a = 8 OR b = $1 LIMIT 5");
-        assert_eq!(
-            carry_over(original, "SELECT 1 WHERE t.a = 1 UNION SELECT a + 0 WHERE t.b = 5 LIMIT 5", other)
-                .unwrap(),
-            "SELECT 1 WHERE t.a = 8 UNION SELECT a + 0 WHERE t.b = $1 LIMIT 5"
-        );
-        let day = |day: &str| format!("SELECT 1 FROM t WHERE at::date = '{day}'");
-        let carried = |rewrite| carry_over(&day("2025-03-10"), rewrite, &day("2025-04-01"));
-        assert!(
-            carried("at >= '2025-03-10' AND at < '2025-03-10'::date + 1")
-                .is_some_and(|it| !it.contains("03-10"))
-        );
-        assert_eq!(carried("at >= '2025-03-10' AND at < '2025-03-11'"), None);
-        assert_eq!(carry_over("SELECT a + 1 = 7351", "SELECT a = 7350", "SELECT a + 1 = 9"), None);
     }
 }

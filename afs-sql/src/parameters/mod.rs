@@ -3,6 +3,7 @@
 //! `pg_stat_statements` puts a parameter in place of every constant, also where the grammar or an index needs
 //! a literal. Those are written into the text; the others stay parameters.
 
+mod carry;
 mod literals;
 mod places;
 mod samplers;
@@ -12,7 +13,10 @@ use std::collections::BTreeSet;
 
 use afs_core::{FunctionBody, Result, TableName, quote_literal};
 
-pub use self::literals::{Literals, carry_over, without_values};
+pub use self::carry::carry_over;
+pub(crate) use self::carry::{SMALL_DIGITS, carry};
+pub(crate) use self::literals::in_context;
+pub use self::literals::{Literals, without_values};
 pub use self::updates::{as_read, idle_update, pending_change};
 use crate::lexer::{TokenKind, tokenize};
 

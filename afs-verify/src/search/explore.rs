@@ -4,7 +4,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use afs_core::{Progress, Result};
+use afs_core::{Phase, Progress, Result};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use sqlparser::ast::Statement;
@@ -67,6 +67,7 @@ impl Explorer<'_> {
     /// Tries databases until the answers differ on one, or it is time to empty the tables again.
     async fn batch(&mut self, tally: &mut Tally) -> Result<Option<Sample>> {
         self.progress
+            .enter(Phase::Verifying)
             .step(format!("Searching for a counterexample ({} databases tried)", tally.effort.databases));
         let mut rows = 0;
         while rows < ROWS_BETWEEN_EMPTYINGS && !self.is_over(tally) {

@@ -16,9 +16,7 @@ pub(super) async fn read(session: &dyn QueryExecutor, input: &mut Input) -> Resu
     })?;
     input.snapshot_duration_hours = statistics.hours.filter(|hours| *hours > 0.0);
     if input.snapshot_duration_hours.is_none() {
-        input
-            .collection_notes
-            .push("pg_stat_statements does not say when it was reset; a day is assumed.".to_owned());
+        input.collection_notes.push("pg_stat_statements does not say when it was reset.".to_owned());
     }
     let mut collector = Collector::default();
     collector.add_statistics(statistics);

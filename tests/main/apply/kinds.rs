@@ -33,7 +33,8 @@ async fn an_index_is_built_checked_announced_and_dropped() {
         assert!(validation.plan.as_ref().unwrap().index_name.is_some());
         assert!(applied.pitr_timestamp.unwrap().parse::<jiff::Timestamp>().is_ok());
         let events = site.events.lock().unwrap();
-        let mut ends = events.iter().filter(|event| !matches!(event, Event::Step { .. }));
+        let mut ends =
+            events.iter().filter(|event| !matches!(event, Event::Step { .. } | Event::Phase { .. }));
         assert!(matches!(ends.next(), Some(Event::OptimizationApplied { .. })));
         assert!(matches!((ends.next(), ends.next()), (Some(Event::TaskCompleted { .. }), None)));
     }

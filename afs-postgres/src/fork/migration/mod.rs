@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use afs_core::check::{Blocks, Step};
 use afs_core::units::milliseconds;
-use afs_core::{Error, ErrorKind, Progress, Result, quote_literal};
+use afs_core::{Error, ErrorKind, Phase, Progress, Result, quote_literal};
 use afs_sql::migration::{
     Control, Extent, control, extent, extent_of_code, may_open_an_exit, on_own_server, without_passwords,
     words,
@@ -93,7 +93,7 @@ pub(super) async fn run(fork: &LocalFork, steps: &mut [Step], progress: &Progres
         }
     }
     for at in 0..steps.len() {
-        progress.step(format!("Running step {} of {}", at + 1, steps.len()));
+        progress.enter(Phase::Measuring).step(format!("Running step {} of {}", at + 1, steps.len()));
         migrator.take(steps, at).await.map_err(|error| in_step(error, at, &steps[at]))?;
     }
     if migrator.in_transaction {

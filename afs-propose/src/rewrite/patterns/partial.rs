@@ -6,7 +6,7 @@ use afs_sql::binder::syntax::{
     ColumnRef, call, column, filtered, free_columns, has_subquery, mentions, only_mentions, parse_expr, peel,
     push_new,
 };
-use sqlparser::ast::{Expr, Value};
+use sqlparser::ast::{Expr, TableFactor, Value};
 
 use crate::rewrite::block::{Block, Join, Source};
 
@@ -29,6 +29,12 @@ fn guarded(expr: &Expr) -> Option<(&Expr, &Expr, bool)> {
         Some(other) => (other.to_string() == "0").then_some(true)?,
     };
     Some((&when.condition, peel(&when.result), is_zero))
+}
+
+/// What says which rows count toward an aggregate: its `FILTER`, or the test of a `CASE` around its value.
+pub(in crate::rewrite) fn test_of(aggregate: &Expr) -> Option<&Expr> {
+    let call = call(aggregate)?;
+    call.function.filter.as_deref().or_else(|| Some(guarded(call.args.first()?)?.0))
 }
 
 /// The relations whose values the aggregates add up, leaving out those that only say which rows count.
@@ -78,8 +84,30 @@ pub(in crate::rewrite) fn with_filters(
 /// The block with `inside` grouped first, by all of their columns that the rest uses, and those columns. The
 /// sources must be inner-joined, or else be all of them.
 pub(in crate::rewrite) fn group_early(
+    block: Block,
+    inside: &[String],
+    facts: &Facts,
+) -> Option<(Block, Vec<ColumnRef>)> {
+    group_twice(block, inside, inside, facts)
+}
+
+/// The same for all of its sources, with every aggregate's [test](test_of) left to the second step.
+pub(in crate::rewrite) fn group_before_tests(block: Block, facts: &Facts) -> Option<(Block, Vec<ColumnRef>)> {
+    let all = block.aliases();
+    group_twice(block, &all, &[], facts)
+}
+
+/// Whether all that it reads is one subquery's groups.
+pub(in crate::rewrite) fn is_regrouping(block: &Block, facts: &Facts) -> bool {
+    let [source] = block.from.as_slice() else { return false };
+    let TableFactor::Derived { subquery, .. } = &source.factor else { return false };
+    Block::of(subquery, facts).is_some_and(|inner| inner.is_grouped(facts))
+}
+
+fn group_twice(
     mut block: Block,
     inside: &[String],
+    tested: &[String],
     facts: &Facts,
 ) -> Option<(Block, Vec<ColumnRef>)> {
     let aggregates = block.aggregates(facts);
@@ -95,7 +123,7 @@ pub(in crate::rewrite) fn group_early(
     }
     let alias = facts.fresh("grouped");
     let mut totals = Partial { block: &mut partial, alias: &alias, inside, is_left: false };
-    let combine = |aggregate: Expr| Some((aggregate.clone(), totals.combined(&aggregate, facts)?));
+    let combine = |aggregate: Expr| Some((aggregate.clone(), totals.testing(&aggregate, tested, facts)?));
     block.replace(&aggregates.into_iter().map(combine).collect::<Option<Vec<_>>>()?);
 
     let keys = block.read_through(inside, &mut partial, &alias);
@@ -127,6 +155,11 @@ pub(in crate::rewrite) struct Partial<'p> {
 impl Partial<'_> {
     /// The aggregate in terms of partial ones, with the same type.
     pub fn combined(&mut self, aggregate: &Expr, facts: &Facts) -> Option<Expr> {
+        self.testing(aggregate, self.inside, facts)
+    }
+
+    /// The same, where the first step makes only the tests on the relations `tested`.
+    fn testing(&mut self, aggregate: &Expr, tested: &[String], facts: &Facts) -> Option<Expr> {
         let call = call(aggregate).filter(|call| call.args.len() <= 1)?;
         let (mut value, filter) = (call.args.first().copied(), call.function.filter.as_deref());
         // The blank row of a left join must add nothing, unless it is `count(*)`.
@@ -135,7 +168,8 @@ impl Partial<'_> {
         }
         // A test on other tables is the same for a whole partial group, so it waits for the second step.
         let mut guard = None;
-        if let Some(whole) = value.filter(|value| !is_within(value, self.inside)) {
+        let waits = |value: &Expr| guarded(value).is_some_and(|(test, ..)| !is_within(test, tested));
+        if let Some(whole) = value.filter(|value| waits(value) || !is_within(value, self.inside)) {
             let (test, inner, is_zero) =
                 guarded(whole).filter(|(_, inner, _)| is_within(inner, self.inside))?;
             // A group that a `FILTER` leaves empty must not add a 0.
@@ -143,7 +177,7 @@ impl Partial<'_> {
             (value, guard) = (Some(inner), Some((test, if is_zero { " ELSE 0" } else { "" })));
         }
         let (early, late): (Vec<_>, Vec<_>) =
-            filter.into_iter().cloned().partition(|filter| is_within(filter, self.inside));
+            filter.into_iter().cloned().partition(|filter| is_within(filter, tested));
         // The value is now computed before that test.
         (guard.is_none() && late.is_empty() || value.is_none_or(|value| !facts.can_fail(value)))
             .then_some(())?;

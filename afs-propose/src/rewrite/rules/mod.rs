@@ -62,6 +62,7 @@ mod or_exists_to_in;
 mod or_to_union_all;
 mod page_first;
 mod pairs_to_values;
+mod pivot_from_groups;
 mod position_to_like;
 mod probe_each_row;
 mod push_filter;
@@ -167,6 +168,7 @@ const POSTGRESQL: Book = Book {
         &[&share_subquery::RULE],
         &[&aggregate_before_lookup::RULE],
         &[&rollup_from_groups::RULE],
+        &[&pivot_from_groups::RULE],
         &[&distinct_before_join::RULE],
         &[&distinct_before_count::RULE],
         &[&cast_other_side::RULE],
@@ -238,6 +240,7 @@ const DUCKDB: Book = Book {
         &[&aggregate_before_lookup::RULE],
         &[&aggregate_before_join::RULE],
         &[&rollup_from_groups::RULE],
+        &[&pivot_from_groups::RULE],
         &[&distinct_before_join::RULE],
         &[&push_filter::RULE],
         &[&cte_inline::RULE],

@@ -4,10 +4,10 @@
 //! Each aggregate must be a `count`, `sum`, `avg`, `min` or `max`. Equal keys must be identical.
 
 use afs_sql::binder::facts::Facts;
-use sqlparser::ast::{Query, TableFactor};
+use sqlparser::ast::Query;
 
 use crate::rewrite::block::Block;
-use crate::rewrite::patterns::partial::group_early;
+use crate::rewrite::patterns::partial::{group_early, is_regrouping};
 use crate::rewrite::rule::{Finds, Rule, Step};
 use crate::rewrite::symptoms::{condenses, when};
 
@@ -20,12 +20,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn rewrite(query: &Query, facts: &Facts) -> Option<Step> {
     let block = Block::with_grouping_sets(query, facts).filter(Block::has_grouping_sets)?;
-    if let [source] = block.from.as_slice()
-        && let TableFactor::Derived { subquery, .. } = &source.factor
-        && Block::of(subquery, facts).is_some_and(|inner| inner.is_grouped(facts))
-    {
-        return None;
-    }
+    (!is_regrouping(&block, facts)).then_some(())?;
     let all = block.aliases();
     let (block, keys) = group_early(block, &all, facts)?;
     let proof =

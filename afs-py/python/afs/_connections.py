@@ -1,0 +1,131 @@
+"""Databases as psycopg, SQLAlchemy and Django hold them. AFS opens connections of its own with the same login."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from afs._errors import InputError
+from afs._record import StrPath, comes_from
+
+
+class _HasCursor(Protocol):
+    def cursor(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _HasUrl(Protocol):
+    @property
+    def url(self) -> Any: ...
+
+
+class _HasInfo(Protocol):
+    @property
+    def info(self) -> Any: ...
+
+
+class _Url(Protocol):
+    def render_as_string(self, hide_password: bool = ...) -> str: ...
+
+
+Db = StrPath | _HasCursor | _HasUrl | _HasInfo | _Url
+"""A URL, a key=value string or a file; a psycopg or Django connection; or a SQLAlchemy engine, session or URL."""
+
+# libpq has more, which tune its own client or are not for AFS to pass on.
+_KEYWORDS = """host hostaddr port dbname user password passfile service options connect_timeout target_session_attrs
+    sslmode sslrootcert sslcrl sslcrldir sslcert sslkey channel_binding require_auth requirepeer gssencmode"""
+# What a session has set that changes which rows a statement sees, or its plan. Custom settings are not listed.
+_SESSION = """SELECT (SELECT json_object_agg(name, current_setting(name)) FROM pg_settings WHERE source = 'session'
+    AND (category ~ '^Query Tuning' OR name IN ('search_path', 'TimeZone', 'DateStyle', 'work_mem')))::text AS settings,
+    nullif(current_setting('role'), 'none') AS role /* afs */"""
+_IDLE, _IN_TRANSACTION = 0, 2
+
+
+class Source(NamedTuple):
+    address: str | None
+    role: str | None = None
+    settings: Mapping[str, str] = {}
+
+
+def source(db: Any, what: str = "db") -> Source:
+    """Where a database is, and what its connection has set."""
+    if isinstance(db, str | os.PathLike | None):
+        return Source(None if db is None else os.fspath(db))
+    if comes_from(db, "psycopg", "psycopg2") and hasattr(db, "info"):
+        return _of_psycopg(db)
+    if comes_from(db, "sqlalchemy") and any(
+        hasattr(db, name) for name in ("drivername", "engine", "url", "get_bind")
+    ):
+        return _of_sqlalchemy(db)
+    if comes_from(db, "django") and getattr(db, "vendor", None) == "postgresql":
+        return _of_django(db)
+    # The object itself is not shown: it may hold a password.
+    raise InputError(
+        f"{what} must be a URL or a key=value string, a file's path, a psycopg or Django connection, or a"
+        f" SQLAlchemy engine or URL, not a {type(db).__name__}"
+    )
+
+
+def database_of(sql: Any) -> Any:
+    """The connection that a Django queryset would run on, where that is PostgreSQL's."""
+    if not comes_from(sql, "django.db"):
+        return None
+    from django.db import connections
+
+    return connections[sql.db] if connections[sql.db].vendor == "postgresql" else None
+
+
+def _conninfo(given: Mapping[str, object]) -> str:
+    values = {key: str(given[key]) for key in _KEYWORDS.split() if given.get(key)}
+    escaped = {key: value.replace("\\", "\\\\").replace("'", "\\'") for key, value in values.items()}
+    return " ".join(f"{key}='{value}'" for key, value in escaped.items())
+
+
+def _of_psycopg(connection: Any) -> Source:
+    if connection.closed:
+        raise InputError("the connection is closed")
+    info = connection.info
+    given = info.get_parameters() if hasattr(info, "get_parameters") else info.dsn_parameters
+    # Of several hosts, the one that it reached.
+    reached = {
+        name: getattr(info, name, None) for name in ("host", "hostaddr", "port", "dbname", "user", "password")
+    }
+    address, status = _conninfo({**given, **reached}), info.transaction_status
+    if hasattr(connection, "__aenter__") or status not in (_IDLE, _IN_TRANSACTION):
+        return Source(address)
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(_SESSION)
+            row = cursor.fetchone()
+    finally:
+        if status == _IDLE and not connection.autocommit:
+            connection.rollback()
+    settings, role = row.values() if isinstance(row, Mapping) else row
+    return Source(address, role, json.loads(settings or "{}"))
+
+
+def _of_sqlalchemy(db: Any) -> Source:
+    bound = db.get_bind() if hasattr(db, "get_bind") else db
+    engine = getattr(bound, "engine", bound)
+    url = getattr(engine, "url", engine)
+    if url.get_backend_name() == "duckdb":
+        return Source(f"duckdb:{url.database or ''}")
+    if url.get_backend_name() != "postgresql":
+        raise InputError(f"AFS works on PostgreSQL and DuckDB, and this database is {url.get_backend_name()}")
+    # Only a connection knows the engine's `connect_args`, and what its listeners set.
+    if engine is not url and not engine.dialect.is_async and engine.driver.startswith("psycopg"):
+        if hasattr(db, "connection"):
+            live = db.connection() if callable(db.connection) else db
+            return _of_psycopg(live.connection.driver_connection)
+        # AFS then meets the same failure, and says what to do about it.
+        with suppress(Exception), engine.connect() as opened:
+            return _of_psycopg(opened.connection.driver_connection)
+    named = url.translate_connect_args(username="user", database="dbname")
+    return Source(_conninfo({**named, "sslmode": url.query.get("ssl"), **url.query}))
+
+
+def _of_django(connection: Any) -> Source:
+    with suppress(Exception):
+        connection.ensure_connection()
+        return _of_psycopg(connection.connection)
+    return Source(_conninfo(connection.get_connection_params()))

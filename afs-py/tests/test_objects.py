@@ -1,0 +1,132 @@
+"""Connections and statements as psycopg, SQLAlchemy and Django hold them."""
+
+import datetime
+import enum
+import subprocess
+import sys
+import textwrap
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+from psycopg import sql
+from psycopg.rows import dict_row
+from sqlalchemy import orm
+from sqlalchemy.dialects import postgresql
+
+import afs
+
+SETUP = """
+CREATE TYPE state AS ENUM ('open', 'paid');
+CREATE TABLE bill (id int PRIMARY KEY, payer int, state state, note text, extra jsonb, at timestamptz);
+INSERT INTO bill SELECT n, n % 50, 'open', '50% o''' || n, '{"a": 1}', '2026-01-01' FROM generate_series(1, 500) n;
+CREATE SCHEMA north;
+CREATE TABLE north.only_here AS SELECT 1 AS id;
+ANALYZE;
+"""
+State = enum.Enum("State", ["open", "paid"])
+BILL = sa.table(
+    "bill",
+    sa.column("id", sa.Integer),
+    sa.column("payer", sa.Integer),
+    sa.column("state", sa.Enum(State)),
+    sa.column("note", sa.Text),
+    sa.column("extra", postgresql.JSONB),
+    sa.column("at", sa.DateTime(timezone=True)),
+)
+QUICK = {"kinds": "none", "blackboard": False}
+
+
+@pytest.fixture(scope="module")
+def shop(database):
+    return database(SETUP)
+
+
+def engine_of(shop, **options):
+    place = {"database": shop.name, "username": "postgres", "query": {"host": str(shop.server.folder)}}
+    return sa.create_engine(sa.URL.create("postgresql+psycopg", **place), poolclass=sa.NullPool, **options)
+
+
+def test_a_connection_brings_what_its_session_has_set_and_is_left_as_it_was(shop):
+    with psycopg.connect(shop.url, row_factory=dict_row) as connection:
+        connection.execute("SET search_path = north")
+        connection.commit()
+        result = afs.optimize("SELECT id FROM only_here", connection, estimate_only=True)
+        assert result.application.settings == {"search_path": "north"}
+        assert connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+    with pytest.raises(afs.InputError, match="closed"):
+        afs.list_forks(connection)
+
+
+def test_an_engine_its_url_and_its_sessions_name_the_database(shop):
+    engine = engine_of(shop, connect_args={"options": "-csearch_path=north"})
+    with engine.connect() as connection, orm.Session(engine) as session:
+        for db in [engine, connection, session]:
+            assert afs.optimize("SELECT id FROM only_here", db, estimate_only=True).database.name == shop.name
+    assert afs.collect_workload(engine.url).schema.tables
+    with pytest.raises(afs.InputError, match="sqlite"):
+        afs.optimize("SELECT 1", sa.create_engine("sqlite://"))
+
+
+@pytest.mark.parametrize(
+    ("statement", "params"),
+    [
+        (
+            sa.select(BILL.c.id).where(
+                BILL.c.payer.in_([7, 8]),
+                BILL.c.state == State.open,
+                BILL.c.note.startswith("50% o'"),
+                BILL.c.extra.contains({"a": 1}),
+                BILL.c.at < datetime.datetime(2027, 1, 1, tzinfo=datetime.timezone.utc),
+            ),
+            None,
+        ),
+        (sa.text("SELECT id FROM bill WHERE payer IN (:a, :a + 1) AND note LIKE '5%'"), {"a": 7}),
+        (sa.text("SELECT id FROM bill WHERE payer IN (:a, :b)").bindparams(a=7, b=8), None),
+        (sql.SQL("SELECT id FROM {} WHERE payer IN (%s, {})").format(sql.Identifier("bill"), 8), [7]),
+        ("SELECT id FROM bill WHERE payer = ANY (%(all)s) AND note LIKE '5%%'", {"all": [7, 8]}),
+    ],
+)
+def test_a_statement_comes_with_its_values(shop, statement, params):
+    result = afs.optimize(statement, shop.url, params=params, **QUICK)
+    assert result.statement.params
+    assert result.baseline.rows == 20
+
+
+def test_statements_with_other_values_are_not_the_same(shop):
+    first, second = (sa.select(BILL.c.id).where(BILL.c.payer == payer) for payer in [7, 8])
+    assert afs.fingerprint(first) == afs.fingerprint("select bill.id from bill where bill.payer = 1")
+    assert not afs.verify(first, second, shop.url)
+    assert afs.verify(first, "SELECT id FROM bill WHERE $1 = payer", shop.url, databases=50)
+    tuning = afs.tune({"mine": first}, shop.url, **QUICK)
+    assert tuning.statements[0].statement.sql.endswith("= 7")
+
+
+def test_a_queryset_runs_on_its_own_database_and_is_never_evaluated(shop):
+    script = f"""
+        import datetime, django, afs
+        from django.conf import settings
+        place = {{"NAME": "{shop.name}", "HOST": "{shop.server.folder}", "USER": "postgres"}}
+        settings.configure(DATABASES={{"default": {{"ENGINE": "django.db.backends.postgresql", **place}}}})
+        django.setup()
+        from django.db import connection, models
+
+        class Bill(models.Model):
+            payer, note, extra, at = models.IntegerField(), models.TextField(), models.JSONField(), models.DateTimeField()
+
+            class Meta:
+                app_label, db_table = "shop", "bill"
+
+        soon = datetime.datetime(2027, 1, 1, tzinfo=datetime.timezone.utc)
+        bills = Bill.objects.filter(payer__in=[7, -8], note__startswith="50% o'", extra__contains={{"a": 1}}, at__lt=soon)
+        result = afs.optimize(bills, kinds="none")
+        tuning = afs.tune(bills, connection, kinds="none")
+        print(result.baseline.rows, len(tuning.statements), bills._result_cache, len(bills))
+    """
+    ran = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert ran.stdout == "10 1 None 10\n", ran.stderr
+
+
+def test_none_of_them_is_imported_with_afs():
+    script = "import sys, afs; print({'django', 'psycopg', 'sqlalchemy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
