@@ -75,6 +75,6 @@ pub use pretty::{pretty, says_the_same};
 pub use script::{Mode, Script, adoption_guard, describe, index_definition, refresh, script, unnamed_index};
 pub use sqlparser;
 pub use suite::suite_variants;
-pub use text::{bind, split};
+pub use text::{bind, cased_like, split};
 pub use trigger::{RunAs, columns_changed, derived_name, trigger_function};
 pub use writes::updated_columns;

@@ -1,5 +1,7 @@
 //! Cutting and filling SQL text while keeping its spelling.
 
+use std::collections::HashMap;
+
 use afs_core::{Error, Result};
 
 use crate::lexer::{Token, span, tokenize};
@@ -11,6 +13,32 @@ pub fn split(sql: &str) -> Result<Vec<&str>> {
 
 pub(crate) fn statements<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
     tokens.split(|token| token.is(";")).filter(|tokens| !tokens.is_empty()).collect()
+}
+
+/// A query for DuckDB with its words in the letter case that they have in these result columns' names. DuckDB reads
+/// any case alike, but names a column as it was written, and a caller looks it up by that.
+pub fn cased_like(sql: &str, columns: &[String]) -> String {
+    let words = columns
+        .iter()
+        .flat_map(|name| name.split(|c: char| !c.is_alphanumeric() && c != '_').chain([name.as_str()]));
+    let mut spellings: HashMap<String, Option<&str>> = HashMap::new();
+    for word in words {
+        spellings
+            .entry(word.to_ascii_lowercase())
+            .and_modify(|known| *known = known.filter(|it| *it == word))
+            .or_insert(Some(word));
+    }
+    let mut cased = sql.to_owned();
+    for token in tokenize(sql).unwrap_or_default().iter().filter(|token| token.name().is_some()) {
+        let quote = usize::from(token.text.starts_with('"'));
+        let (word, start) = (&token.text[quote..token.text.len() - quote], token.start + quote);
+        if let Some(Some(spelling)) =
+            spellings.get(&word.to_ascii_lowercase()).filter(|_| !word.contains('"'))
+        {
+            cased.replace_range(start..start + word.len(), spelling);
+        }
+    }
+    cased
 }
 
 /// Replaces `$1`, `$2` and so on by SQL fragments, which the caller has quoted.
@@ -52,5 +80,14 @@ mod tests {
             "select '$2', '$1', a$1, 1- -3 -- $3"
         );
         assert_eq!(bind("select $3", &values).unwrap_err().message(), "$3 has no value");
+    }
+
+    #[test]
+    fn words_take_the_case_of_the_result() {
+        let columns = ["max(km)", "Total Fare", "Plate"].map(String::from);
+        assert_eq!(
+            cased_like(r#"SELECT MAX(KM), SUM(x) AS "total fare", v.plate, 'PLATE' FROM v"#, &columns),
+            r#"SELECT max(km), SUM(x) AS "Total Fare", v.Plate, 'PLATE' FROM v"#
+        );
     }
 }

@@ -3,7 +3,7 @@
 Each line has `query_id`, `original_sql`, `optimized_sql` and `claimed_speedup`. The stored rewrites are measured
 again; the targets are the statements that return rows and whose stored rewrite keeps them and is 1.5 times
 faster. AFS then runs on every original, the targets first, and each winner is checked and timed here, through
-the `duckdb` package and with none of AFS's code.
+the `duckdb` package and with none of AFS's code. With --recall, AFS has the pairs on its blackboard.
 """
 
 import argparse
@@ -142,19 +142,26 @@ def measure_stored(case: Case, database: Session) -> None:
             return
 
 
-def try_afs(case: Case, database: Path, budget: str) -> tuple[float | None, str, str]:
+def try_afs(case: Case, database: Path, budget: str, pairs: Path | None) -> tuple[float | None, str, str]:
     """The winner's speedup as measured here, what it does, and what is wrong with it."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "query.sql"
         file.write_text(case.sql)
+        board = ["--blackboard", str(Path(folder) / "board")]
+        if pairs:
+            afs("blackboard", "import", pairs, *board)
         try:
-            winner = afs("optimize", file, "--db", database, "--time-budget", budget)["winner"]
+            result = afs("optimize", file, "--db", database, "--time-budget", budget, *board)
         except RuntimeError as error:
             return None, str(error), "FAILED"
+    verdicts = [it["verdict"] or "unchecked" for it in result["proposals"] if it["proposer"] == "blackboard"]
+    winner, recalled = result["winner"], f"; recalled: {', '.join(verdicts)}" if verdicts else ""
     if winner is None:
-        return None, "no winner", ""
+        return None, f"no winner{recalled}", ""
     original, advised = Call(case.sql), Call(winner["query"] or case.sql, winner["settings"])
-    what = f"{' + '.join(winner['transforms'])} (says {winner['speedup']:.2f})"
+    what = (
+        f"{' + '.join(winner['transforms']) or winner['proposer']} (says {winner['speedup']:.2f}){recalled}"
+    )
     with session(database) as checker:
         rows = checker.compare(original, advised)
         if rows == "different" or checker.run(original)[1] != checker.run(advised)[1]:
@@ -169,6 +176,7 @@ def main() -> int:
     parser.add_argument("database", type=lambda path: Path(path).resolve())
     parser.add_argument("--queries", nargs="+", metavar="ID", help="only these query ids")
     parser.add_argument("--targets-only", action="store_true", help="do not run AFS on the other originals")
+    parser.add_argument("--recall", action="store_true", help="import the pairs for AFS to learn from")
     parser.add_argument("--time-budget", default="60s", help="AFS's, for a target")
     parser.add_argument("--other-budget", default="8s", help="AFS's, for any other original")
     parser.add_argument("--minutes", type=float, default=20, help="start nothing after this long")
@@ -190,7 +198,9 @@ def main() -> int:
         if (started := time.monotonic()) > deadline:
             break
         budget = options.time_budget if case.is_target else options.other_budget
-        speedup, what, fault = try_afs(case, options.database, budget)
+        speedup, what, fault = try_afs(
+            case, options.database, budget, options.pairs.resolve() if options.recall else None
+        )
         speedups[case.name] = speedup
         faults[fault] += 1
         stored, ours = (f"{it:.2f}" if it else "-" for it in (case.stored, speedup))

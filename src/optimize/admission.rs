@@ -1,7 +1,7 @@
 //! From an idea to a trial: the gate, and what AFS asks of every idea that is not the user's own.
 
 use afs_core::{
-    Catalog, Change, Draft, Error, Evidence, Kind, Proposal, Result, Storage, Trial, TrialStatus,
+    Catalog, Change, Draft, Engine, Error, Evidence, Kind, Proposal, Result, Storage, Trial, TrialStatus,
 };
 use afs_sql::index_limits::new_failure;
 
@@ -26,6 +26,12 @@ pub(crate) fn admit(offer: &Offer, evidence: &Evidence) -> Option<Trial> {
     let mut draft = offer.draft.clone();
     if !offer.origin.built_in {
         (draft.proof, draft.estimated_bytes) = (None, None);
+    }
+    // The rules name their columns themselves.
+    let is_foreign = draft.authorship.is_some()
+        || offer.origin.precedence == Origin::RECALLED.precedence && draft.proof.is_none();
+    if is_foreign && evidence.engine == Engine::DuckDb {
+        draft.query = draft.query.map(|query| afs_sql::cased_like(&query, &evidence.columns));
     }
     let mut trial = Trial::new(Proposal::default(), evidence.round);
     let gate = |draft: &Draft| afs_sql::gate(draft, &evidence.statement, &evidence.catalog);
