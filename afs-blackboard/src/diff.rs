@@ -28,7 +28,7 @@ pub struct RunDiff {
     pub problems: Vec<Problem>,
 }
 
-/// A query's best attempt in each of two runs. An attempt with other rows, or one of AFS's that was not verified, has no
+/// A query's best attempt in each of two runs. An attempt with other rows, or a rewrite of AFS's that was not verified, has no
 /// speedup.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -88,8 +88,8 @@ struct Best {
 impl Best {
     fn of(head: &Head) -> Self {
         let validation = &head.outcome.validation;
-        let is_unverified =
-            !validation.trial.status.json().is_empty() && validation.rows_match.flag().is_none();
+        let is_own_rewrite = !validation.trial.status.json().is_empty() && !head.opt.optimized_sql.json().is_empty();
+        let is_unverified = is_own_rewrite && validation.rows_match.flag().is_none();
         Self {
             speedup: head.speedup().filter(|_| !is_unverified),
             original_ms: head.outcome.timing.original_ms.number(),
