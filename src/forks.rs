@@ -48,7 +48,7 @@ pub(crate) fn left_behind(error: &Error) -> String {
 /// Checks that the provider, Tiger Cloud by default, forks the source and can fork it as it was a moment ago.
 /// It makes two empty tables on the source, and drops them. A failed check is a result, not an error.
 pub async fn validate_pitr(target: &Target, progress: &Progress) -> Result<PitrValidation> {
-    let (target, progress) = (target.clone(), progress.clone());
+    let (target, progress) = (target.shared(), progress.clone());
     crate::run_thread::run(async move { run_validate_pitr(&target, &progress).await }).await
 }
 

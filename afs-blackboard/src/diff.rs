@@ -35,6 +35,8 @@ pub struct RunDiff {
 pub struct QueryDiff {
     /// The query, in its one spelling.
     pub query: String,
+    /// Its engine and benchmark, as in `duckdb/sales`, where a run has several.
+    pub benchmark: Option<String>,
     /// How the second run's best stands to the first's.
     pub change: QueryChange,
     /// The first run's speedup.
@@ -88,7 +90,8 @@ struct Best {
 impl Best {
     fn of(head: &Head) -> Self {
         let validation = &head.outcome.validation;
-        let is_own_rewrite = !validation.trial.status.json().is_empty() && !head.opt.optimized_sql.json().is_empty();
+        let is_own_rewrite =
+            !validation.trial.status.json().is_empty() && !head.opt.optimized_sql.json().is_empty();
         let is_unverified = is_own_rewrite && validation.rows_match.flag().is_none();
         Self {
             speedup: head.speedup().filter(|_| !is_unverified),
@@ -103,22 +106,33 @@ impl Best {
 impl Blackboard {
     /// Compares each query's best attempt in two runs, among the entries that meet `filter`.
     pub fn diff(&self, before: &str, after: &str, filter: &Filter) -> Result<RunDiff> {
-        let (mut queries, mut problems) = (BTreeMap::<String, [Option<Best>; 2]>::new(), Vec::new());
-        for (side, run) in [before, after].into_iter().enumerate() {
+        let (mut runs, mut problems) = (Vec::new(), Vec::new());
+        for run in [before, after] {
             let summarize = |_: &mut (), head: &Head| {
-                Some((names::canonical_query(&head.query()).into_owned(), Best::of(head)))
+                let benchmark = format!(
+                    "{}/{}",
+                    names::canonical_engine(&head.base.engine.text()),
+                    head.base.benchmark.text()
+                );
+                Some((names::canonical_query(&head.query()).into_owned(), benchmark, Best::of(head)))
             };
             let (found, attempts) = self.gather(&filter.clone().run(run), summarize)?;
             if attempts.is_empty() {
                 self.check_run(run)?;
             }
-            for (query, attempt) in attempts {
-                let best = &mut queries.entry(query).or_default()[side];
+            runs.push(attempts);
+            problems = found.problems().to_vec();
+        }
+        // Runs on two databases are compared too, but one run's databases may each have a query of one name.
+        let spans_several = runs.iter().any(|run| run.iter().any(|(_, benchmark, _)| *benchmark != run[0].1));
+        let mut queries = BTreeMap::<_, [Option<Best>; 2]>::new();
+        for (side, run) in runs.into_iter().enumerate() {
+            for (query, benchmark, attempt) in run {
+                let best = &mut queries.entry((query, spans_several.then_some(benchmark))).or_default()[side];
                 if best.as_ref().is_none_or(|best| best.speedup < attempt.speedup) {
                     *best = Some(attempt);
                 }
             }
-            problems = found.problems().to_vec();
         }
         let mut ranked = Vec::from_iter(queries.into_iter().map(compare));
         ranked.sort_by(|(a, a_size), (b, b_size)| a.change.cmp(&b.change).then(b_size.total_cmp(a_size)));
@@ -149,7 +163,7 @@ impl Blackboard {
 }
 
 /// With the factor between the two speedups.
-fn compare((query, sides): (String, [Option<Best>; 2])) -> (QueryDiff, f64) {
+fn compare(((query, benchmark), sides): ((String, Option<String>), [Option<Best>; 2])) -> (QueryDiff, f64) {
     let present = sides.each_ref().map(Option::is_some);
     let [before, after] = sides.map(Option::unwrap_or_default);
     // A run that found nothing right gained nothing, and is no better than one that found a loss.
@@ -164,6 +178,7 @@ fn compare((query, sides): (String, [Option<Best>; 2])) -> (QueryDiff, f64) {
     };
     let diff = QueryDiff {
         query,
+        benchmark,
         change,
         speedup_before: before.speedup,
         speedup_after: after.speedup,

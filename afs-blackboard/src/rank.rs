@@ -79,4 +79,5 @@ fn is_checked_rewrite(head: &Head) -> bool {
         && !sql.trim().is_empty()
         && !sql.contains(afs_core::Discretion::HIDDEN)
         && !is_abridged()
+        && afs_sql::fingerprint(&sql) != afs_sql::fingerprint(&head.base.original_sql.text())
 }

@@ -1,5 +1,6 @@
 """Connections and statements as psycopg, SQLAlchemy and Django hold them."""
 
+import asyncio
 import datetime
 import enum
 import subprocess
@@ -99,7 +100,40 @@ def test_statements_with_other_values_are_not_the_same(shop):
     assert not afs.verify(first, second, shop.url)
     assert afs.verify(first, "SELECT id FROM bill WHERE $1 = payer", shop.url, databases=50)
     tuning = afs.tune({"mine": first}, shop.url, **QUICK)
-    assert tuning.statements[0].statement.sql.endswith("= 7")
+    assert (tuning.statements[0].id, tuning.statements[0].statement.params) == ("mine", ["7"])
+
+
+@pytest.mark.parametrize("params", [None, [7, 7], {"a": 7, "b": 7}])
+def test_two_statements_share_their_placeholders_by_name(shop, params):
+    def verify(rewrite):
+        original = sa.text("SELECT id FROM bill WHERE payer = :a AND id > :b")
+        return afs.verify(original, rewrite, shop.url, params=params, databases=100).verdict
+
+    assert verify(sa.text("SELECT id FROM bill WHERE payer = :b AND id > :a")) == "different"
+    assert verify("SELECT id FROM bill WHERE id > :b AND payer = :a") == "tested"
+
+
+def test_a_value_keeps_its_type(shop):
+    noon = {"x": datetime.datetime(2026, 1, 1, 12)}
+    whole, cut = (sql.SQL(f"SELECT id FROM bill WHERE at::date < %(x)s{cast}") for cast in ["", "::date"])
+    assert not afs.verify(whole, cut, shop.url, params=noon)
+    counted = sa.func.sum(sa.case((BILL.c.payer > 2.5, 1), else_=0))
+    assert afs.optimize(sa.select(counted).where(BILL.c.id < 10**10), shop.url, **QUICK).baseline.rows == 1
+
+
+def test_the_tenants_schema_is_the_one_that_is_tried(shop):
+    async def through_a_connection():
+        async with await psycopg.AsyncConnection.connect(shop.url) as connection:
+            await connection.execute("SET search_path = north")
+            return await afs.aio.optimize("SELECT id FROM only_here", connection, estimate_only=True)
+
+    engine = engine_of(shop).execution_options(schema_translate_map={None: "north"})
+    table = sa.Table("only_here", sa.MetaData(), sa.Column("id", sa.Integer))
+    for result in [
+        asyncio.run(through_a_connection()),
+        afs.optimize(sa.select(table), engine, estimate_only=True),
+    ]:
+        assert list(result.table_digests) == ["north.only_here"]
 
 
 def test_a_queryset_runs_on_its_own_database_and_is_never_evaluated(shop):
@@ -121,6 +155,9 @@ def test_a_queryset_runs_on_its_own_database_and_is_never_evaluated(shop):
         bills = Bill.objects.filter(payer__in=[7, -8], note__startswith="50% o'", extra__contains={{"a": 1}}, at__lt=soon)
         result = afs.optimize(bills, kinds="none")
         tuning = afs.tune(bills, connection, kinds="none")
+        half = bills.annotate(half=models.F("payer") / 2).values("half").annotate(n=models.Count("id")).order_by(models.F("payer") / 2)
+        assert afs.optimize(half, kinds="none").baseline.rows == 1
+        assert "50" not in result.statement.sql + tuning.statements[0].statement.sql
         print(result.baseline.rows, len(tuning.statements), bills._result_cache, len(bills))
     """
     ran = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)

@@ -26,7 +26,16 @@ type Splice<'a> = (Range<usize>, &'a str);
 /// Rewrites for `other`, from a `rewrite` of `original`: with its values, its names, and the parts that it adds or
 /// lacks. There are two where an added part could go in either of two places, and none where it has no place.
 pub fn adapt(original: &str, rewrite: &str, other: &str) -> Vec<String> {
-    let found = edited(original, rewrite, other).filter(|found| !found.is_empty());
+    let Some((old, new)) = read(original).zip(read(other)).filter(|_| read(rewrite).is_some()) else {
+        return Vec::from_iter((original.trim() == other.trim()).then(|| rewrite.to_owned()));
+    };
+    let is_reordered = !old.iter().map(Term::form).eq(new.iter().map(Term::form))
+        && conditions_sorted(&old) == conditions_sorted(&new);
+    if is_reordered || old.iter().map(|term| &term.text).eq(new.iter().map(|term| &term.text)) {
+        return vec![rewrite.to_owned()];
+    }
+    let names = renamings(&old, &new, other);
+    let found = edited(original, rewrite, other, &new, &names).filter(|found| !found.is_empty());
     found.unwrap_or_else(|| carry_over(original, rewrite, other).into_iter().collect())
 }
 
@@ -34,19 +43,20 @@ fn read(sql: &str) -> Option<Vec<Term>> {
     terms(sql).filter(|terms| terms.len() <= MAX_TERMS)
 }
 
-fn edited(original: &str, rewrite: &str, other: &str) -> Option<Vec<String>> {
-    let (old, new) = (read(original)?, read(other)?);
-    if conditions_sorted(&old) == conditions_sorted(&new) {
-        return Some(vec![rewrite.to_owned()]);
-    }
-    let names = renamings(&old, &new, other);
-    let original = renamed(original, &names)?;
-    let rewrite = unfolded(&renamed(rewrite, &names)?, &original)?;
+fn edited(
+    original: &str,
+    rewrite: &str,
+    other: &str,
+    new: &[Term],
+    names: &HashMap<String, &str>,
+) -> Option<Vec<String>> {
+    let original = renamed(original, names)?;
+    let rewrite = unfolded(&renamed(rewrite, names)?, &original)?;
     let (old, known) = (read(&original)?, read(&rewrite)?);
 
     // The original in the other's words, so that only values are left to carry over.
     let (mut old_values, mut edits) = (Vec::new(), Vec::new());
-    for (tag, was, is) in diff(&old, &new, Term::form) {
+    for (tag, was, is) in diff(&old, new, Term::form) {
         if tag != DiffTag::Equal {
             edits.push((was, is));
             continue;
@@ -254,7 +264,7 @@ mod tests {
 
     #[test]
     fn a_rewrite_follows_its_statement() {
-        let cases: [(&[(&str, &str)], &[&str]); 9] = [
+        let cases: [(&[_], &[&str]); 9] = [
             (&[("-2", "5")], &["seats = 5)"]),
             (&[("(1, 2)", "(2, 9, 1)")], &["t.driver IN (2, 9, 1) AND"]),
             (&[("10", "40")], &["BETWEEN 40 AND (40 + 3) GROUP"]),
@@ -294,6 +304,12 @@ mod tests {
                 "SELECT count(CASE WHEN doors = -1 THEN 4 WHEN doors = -1 THEN 6 END) FROM van WHERE seats <= (-1 + 2)"
             ]
         );
+    }
+
+    #[test]
+    fn values_that_change_places_are_carried_over() {
+        let sql = |a, b| format!("SELECT 1 FROM t WHERE id BETWEEN 1 AND {a} AND km BETWEEN 2 AND {b}");
+        assert_eq!(adapt(&sql(50, 5), &(sql(50, 5) + " LIMIT 1"), &sql(5, 50)), [sql(5, 50) + " LIMIT 1"]);
     }
 
     #[test]

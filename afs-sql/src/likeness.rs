@@ -99,12 +99,20 @@ pub(crate) fn terms(sql: &str) -> Option<Vec<Term>> {
         while tokens[at].name().is_some() && at + 2 < tokens.len() && tokens[at + 1].is(".") {
             at += 2;
         }
-        if is_value(first) && at >= 2 && tokens[at - 1].is("(") && tokens[at - 2].is("in") {
+        if is_value(first)
+            && at >= 2
+            && tokens[at - 1].is_any(&["(", "["])
+            && tokens[at - 2].is_any(&["in", "array"])
+        {
             let more = tokens[at + 1..]
                 .chunks_exact(2)
                 .take_while(|pair| pair[0].is(",") && is_value(&pair[1]))
                 .count();
-            at += if tokens.get(at + 2 * more + 1).is_some_and(|end| end.is(")")) { 2 * more } else { 0 };
+            at += if tokens.get(at + 2 * more + 1).is_some_and(|end| end.is_any(&[")", "]"])) {
+                2 * more
+            } else {
+                0
+            };
         }
         let (last, is_called) = (&tokens[at], tokens.get(at + 1).is_some_and(|next| next.is("(")));
         let (role, text) = match last.name() {

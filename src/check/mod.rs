@@ -36,7 +36,7 @@ const SURVEY: f64 = 0.25;
 ///
 /// Where a step fails, with its line and the server's message, or would reach outside the fork.
 pub async fn check(target: &Target, options: &CheckOptions) -> Result<Check> {
-    let (target, options) = (target.clone(), options.clone());
+    let (target, options) = (target.shared(), options.clone());
     crate::run_thread::run(async move { run_check(&target, &options).await }).await
 }
 

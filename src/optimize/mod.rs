@@ -54,7 +54,7 @@ const COUNTING: f64 = 0.05;
 /// `sql` is the statement as a person would paste it. The source is only read, and the statement runs on a
 /// fork alone. Dropping the future cancels the running statement and deletes the fork.
 pub async fn optimize(sql: &str, target: &Target, options: &OptimizeOptions) -> Result<Optimization> {
-    let (sql, target, options) = (sql.to_owned(), target.clone(), options.clone());
+    let (sql, target, options) = (sql.to_owned(), target.shared(), options.clone());
     crate::run_thread::run(async move { run_optimize(&sql, &target, &options).await }).await
 }
 

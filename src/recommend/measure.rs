@@ -106,7 +106,7 @@ pub async fn measure(
     target: &Target,
     options: &MeasureOptions,
 ) -> Result<()> {
-    let (mut own, input, target, options) = (result.clone(), input.clone(), target.clone(), options.clone());
+    let (mut own, input, target, options) = (result.clone(), input.clone(), target.shared(), options.clone());
     *result = crate::run_thread::run(async move {
         run_measure(&mut own, &input, &target, &options).await.map(|()| own)
     })

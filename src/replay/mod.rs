@@ -26,7 +26,7 @@ use crate::{StateDir, Target};
 /// It takes the attempts that are about the database's engine, and tries them on one fork; the source is only read.
 /// Each new version is appended as soon as it is known, so dropping the future loses at most one attempt.
 pub async fn replay(board: &Blackboard, target: &Target, options: &ReplayOptions) -> Result<Replay> {
-    let (board, target, options) = (board.clone(), target.clone(), options.clone());
+    let (board, target, options) = (board.clone(), target.shared(), options.clone());
     crate::run_thread::run(async move { run_replay(&board, &target, &options).await }).await
 }
 

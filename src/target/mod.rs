@@ -68,8 +68,18 @@ pub struct Target {
     confirm: Confirm,
     state: StateDir,
     custom: Option<Parts>,
-    /// Built on first use and shared by clones, so that every session on the source comes from one pool.
-    built: Arc<OnceLock<Parts>>,
+    /// Built on first use, so that every session on the source comes from one pool.
+    built: Built,
+}
+
+#[derive(Default)]
+struct Built(Arc<OnceLock<Parts>>);
+
+/// A clone that is made before the first use gets a pool of its own, as for another runtime.
+impl Clone for Built {
+    fn clone(&self) -> Self {
+        Self(Arc::new((*self.0).clone()))
+    }
 }
 
 impl Target {
@@ -98,49 +108,49 @@ impl Target {
     /// How to fork.
     #[must_use]
     pub fn fork(self, method: ForkMethod) -> Self {
-        Self { method: Some(method), built: Arc::default(), ..self }
+        Self { method: Some(method), built: Built::default(), ..self }
     }
 
     /// The server that takes a copy, in place of a private one. It implies [`ForkMethod::Copy`].
     #[must_use]
     pub fn fork_server(self, url: impl Into<String>) -> Self {
-        Self { fork_server: Some(url.into()), built: Arc::default(), ..self }
+        Self { fork_server: Some(url.into()), built: Built::default(), ..self }
     }
 
     /// A disposable clone of the source. It implies [`ForkMethod::Existing`].
     #[must_use]
     pub fn fork_db(self, url: impl Into<String>) -> Self {
-        Self { fork_db: Some(url.into()), built: Arc::default(), ..self }
+        Self { fork_db: Some(url.into()), built: Built::default(), ..self }
     }
 
     /// A shell command that makes a clone named `$AFS_FORK_NAME`, and prints its URL. It implies [`ForkMethod::Command`].
     #[must_use]
     pub fn fork_create(self, command: impl Into<String>) -> Self {
-        Self { fork_create: Some(command.into()), built: Arc::default(), ..self }
+        Self { fork_create: Some(command.into()), built: Built::default(), ..self }
     }
 
     /// A shell command that deletes the clone named `$AFS_FORK_NAME`. It implies [`ForkMethod::Command`].
     #[must_use]
     pub fn fork_delete(self, command: impl Into<String>) -> Self {
-        Self { fork_delete: Some(command.into()), built: Arc::default(), ..self }
+        Self { fork_delete: Some(command.into()), built: Built::default(), ..self }
     }
 
     /// What a Tiger Cloud fork starts from: `now`, `last-snapshot`, or a time in RFC 3339.
     #[must_use]
     pub fn fork_from(self, origin: impl Into<String>) -> Self {
-        Self { fork_from: Some(origin.into()), built: Arc::default(), ..self }
+        Self { fork_from: Some(origin.into()), built: Built::default(), ..self }
     }
 
     /// How long to wait for a Tiger Cloud fork to get ready, or for a fork's command; 30 minutes by default.
     #[must_use]
     pub fn fork_timeout(self, timeout: Duration) -> Self {
-        Self { fork_timeout: Some(timeout), built: Arc::default(), ..self }
+        Self { fork_timeout: Some(timeout), built: Built::default(), ..self }
     }
 
     /// The most that a snapshot's tables and indexes may take; 2 GB by default. Larger ones are scaled down.
     #[must_use]
     pub fn size_limit(self, bytes: u64) -> Self {
-        Self { size_limit: Some(bytes), built: Arc::default(), ..self }
+        Self { size_limit: Some(bytes), built: Built::default(), ..self }
     }
 
     /// Adds a standby of the source, whose scans count before `tune` or `apply` drops an index. It is only read.
@@ -154,16 +164,21 @@ impl Target {
     /// port. By default the answer is no.
     #[must_use]
     pub fn confirm(self, confirm: Confirm) -> Self {
-        Self { confirm, built: Arc::default(), ..self }
+        Self { confirm, built: Built::default(), ..self }
     }
 
     /// Where the forks of Tiger Cloud and of commands are journalled, and a snapshot's rows are kept; `.afs` by default.
     #[must_use]
     pub fn state_dir(self, state: StateDir) -> Self {
-        Self { state, built: Arc::default(), ..self }
+        Self { state, built: Built::default(), ..self }
     }
 
     /// Fails where the source is a DuckDB file. `what` is the command, such as `tune`.
+    /// The same target, with the same pool, for a run's own thread.
+    pub(crate) fn shared(&self) -> Self {
+        Self { built: Built(Arc::clone(&self.built.0)), ..self.clone() }
+    }
+
     pub(crate) fn require_postgres(&self, what: &str) -> Result<()> {
         match self.file() {
             None => Ok(()),
@@ -244,7 +259,7 @@ impl Target {
     /// Another database, which is forked in the same way.
     #[must_use]
     pub fn beside(&self, db: &str) -> Self {
-        Self { db: Some(db.to_owned()), custom: None, built: Arc::default(), ..self.clone() }
+        Self { db: Some(db.to_owned()), custom: None, built: Built::default(), ..self.clone() }
     }
 
     /// The same source, forked by Tiger Cloud unless another method was given.

@@ -46,7 +46,7 @@ fn other(flag: &str, url: &str) -> Result<afs_postgres::Postgres> {
 
 impl Target {
     pub(super) fn parts(&self) -> Result<&Parts> {
-        if let Some(parts) = self.custom.as_ref().or(self.built.get()) {
+        if let Some(parts) = self.custom.as_ref().or(self.built.0.get()) {
             return Ok(parts);
         }
         let snapshot = self.snapshot_file();
@@ -67,7 +67,7 @@ impl Target {
             }
             (None, method) => self.build(method)?,
         };
-        Ok(self.built.get_or_init(|| parts))
+        Ok(self.built.0.get_or_init(|| parts))
     }
 
     /// The method that was given or that another option implies.

@@ -49,7 +49,7 @@ const SURVEY: f64 = 0.33;
 /// The source is only read. Dropping the future cancels the running statement and deletes the fork;
 /// [`TuneOptions::stop`] ends the search with its best set so far.
 pub async fn tune(workload: &Workload, target: &Target, options: &TuneOptions) -> Result<Tuning> {
-    let (workload, target, options) = (workload.clone(), target.clone(), options.clone());
+    let (workload, target, options) = (workload.clone(), target.shared(), options.clone());
     crate::run_thread::run(async move { run_tune(&workload, &target, &options).await }).await
 }
 

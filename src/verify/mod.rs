@@ -95,7 +95,7 @@ pub async fn verify(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let (original, rewrite, target, options) =
-        (original.to_owned(), rewrite.to_owned(), target.clone(), options.clone());
+        (original.to_owned(), rewrite.to_owned(), target.shared(), options.clone());
     crate::run_thread::run(async move { run_verify(&original, &rewrite, &target, &options).await }).await
 }
 

@@ -42,7 +42,9 @@ fn a_speedup_counts_only_with_the_right_rows() {
     entries[2].opt.optimized_sql = Some("WITH ... SELECT ...".into());
     entries[3].opt.optimized_sql = None;
     let (_folder, board) = empty_board();
-    board.append_all(entries.iter().chain([&rewrite("q2", "one", 0.5, Some(true))])).unwrap();
+    let mut unchanged = rewrite("q2", "one", 1.3, Some(true));
+    unchanged.opt.optimized_sql = Some(BY_DAY.to_lowercase());
+    board.append_all(entries.iter().chain([&unchanged, &rewrite("q2", "one", 0.5, Some(true))])).unwrap();
 
     assert_eq!(find(&board, Filter::new().min_speedup(8.0)), entries[1..2]);
     assert_eq!(find(&board, Filter::new().status("FAIL")), entries[..1]);
@@ -83,6 +85,12 @@ fn two_runs_are_compared_by_each_querys_best() {
     ];
     assert_eq!(found, expected);
     assert!(board.diff("may", "july", &Filter::new()).unwrap_err().to_string().ends_with("are june, may"));
+
+    let mut elsewhere = [rewrite("q1", "may", 1.9, Some(true)), rewrite("q1", "june", 0.3, Some(true))];
+    elsewhere.iter_mut().for_each(|entry| entry.base.benchmark = Some("depot".into()));
+    board.append_all(&elsewhere).unwrap();
+    let worst = board.diff("may", "june", &Filter::new()).unwrap().queries.remove(0);
+    assert_eq!((worst.benchmark.as_deref(), worst.speedup_after), (Some("postgresql/depot"), Some(0.3)));
 }
 
 #[test]

@@ -63,8 +63,12 @@ pub(super) fn best(found: &Selection) -> Result<String> {
         return Ok("-- No rewrite of that query is known to be faster and to give its rows.".into());
     };
     let (query, run, attempt) = (cell(&entry.id), cell(&entry.provenance.run_id), cell(&entry.attempt_id()));
-    let mut lines =
-        vec![format!("-- {query}: {} in the run {run}, attempt {attempt}", speedup(entry.speedup()))];
+    let status = entry.outcome.status.as_ref().map(ToString::to_string);
+    let mut lines = vec![format!(
+        "-- {query}: {} at {} in the run {run}, attempt {attempt}",
+        cell(&status),
+        speedup(entry.speedup())
+    )];
     let setup = entry.outcome.validation.get("trial").and_then(|trial| trial["setup"].as_array());
     let setup = setup.into_iter().flatten().filter_map(|sql| sql.as_str()).map(String::from);
     let settings = entry.config.settings.iter().map(|(name, value)| format!("{name} = {value}"));
@@ -80,7 +84,9 @@ pub(super) fn diff(diff: &RunDiff) -> String {
     let row = |it: &&QueryDiff| {
         let names = [&it.transforms_before, &it.transforms_after].map(|names| cell(&Some(names.join(", "))));
         let change = format!("{:?}", it.change).to_lowercase();
-        [cell(&Some(it.query.clone())), change, speedup(it.speedup_before), speedup(it.speedup_after)]
+        let query =
+            it.benchmark.iter().fold(it.query.clone(), |query, benchmark| format!("{query} ({benchmark})"));
+        [cell(&Some(query)), change, speedup(it.speedup_before), speedup(it.speedup_after)]
             .into_iter()
             .chain(names)
             .collect()

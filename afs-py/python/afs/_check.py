@@ -146,7 +146,7 @@ def check(
         "with_settings": dict(zip(settings, parameters(settings.values()), strict=True)),
         "against": source(against, "against").address,
         "upgrade_to": None if upgrade_to is None else str(upgrade_to),
-        "workload": sources(workload),
+        "workload": sources(workload, db),
         "allow_blocking": allow_blocking,
         "accept": listed(accept),
         "target": target(db, options),

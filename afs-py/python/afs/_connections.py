@@ -37,7 +37,7 @@ _KEYWORDS = """host hostaddr port dbname user password passfile service options 
 # What a session has set that changes which rows a statement sees, or its plan. Custom settings are not listed.
 _SESSION = """SELECT (SELECT json_object_agg(name, current_setting(name)) FROM pg_settings WHERE source = 'session'
     AND (category ~ '^Query Tuning' OR name IN ('search_path', 'TimeZone', 'DateStyle', 'work_mem')))::text AS settings,
-    nullif(current_setting('role'), 'none') AS role /* afs */"""
+    current_user::text AS role /* afs */"""
 _IDLE, _IN_TRANSACTION = 0, 2
 
 
@@ -49,6 +49,8 @@ class Source(NamedTuple):
 
 def source(db: Any, what: str = "db") -> Source:
     """Where a database is, and what its connection has set."""
+    if isinstance(db, Source):
+        return db
     if isinstance(db, str | os.PathLike | None):
         return Source(None if db is None else os.fspath(db))
     if comes_from(db, "psycopg", "psycopg2") and hasattr(db, "info"):
@@ -64,6 +66,11 @@ def source(db: Any, what: str = "db") -> Source:
         f"{what} must be a URL or a key=value string, a file's path, a psycopg or Django connection, or a"
         f" SQLAlchemy engine or URL, not a {type(db).__name__}"
     )
+
+
+def is_async(db: object) -> bool:
+    """Whether it is a connection that only its event loop's thread may use."""
+    return comes_from(db, "psycopg") and hasattr(db, "__aenter__") and hasattr(db, "pgconn")
 
 
 def database_of(sql: Any) -> Any:
@@ -91,8 +98,18 @@ def _of_psycopg(connection: Any) -> Source:
         name: getattr(info, name, None) for name in ("host", "hostaddr", "port", "dbname", "user", "password")
     }
     address, status = _conninfo({**given, **reached}), info.transaction_status
-    if hasattr(connection, "__aenter__") or status not in (_IDLE, _IN_TRANSACTION):
-        return Source(address)
+    if status not in (_IDLE, _IN_TRANSACTION):
+        raise InputError(
+            "the connection is busy or its transaction has failed, so it cannot say what it has set"
+        )
+    settings, role = _session(connection, status)
+    return Source(address, None if role == info.user else role, json.loads(settings or "{}"))
+
+
+def _session(connection: Any, status: int) -> Any:
+    if is_async(connection):
+        result = connection.pgconn.exec_(_SESSION.encode())
+        return [(result.get_value(0, at) or b"").decode(connection.info.encoding) for at in (0, 1)]
     try:
         with connection.cursor() as cursor:
             cursor.execute(_SESSION)
@@ -100,8 +117,7 @@ def _of_psycopg(connection: Any) -> Source:
     finally:
         if status == _IDLE and not connection.autocommit:
             connection.rollback()
-    settings, role = row.values() if isinstance(row, Mapping) else row
-    return Source(address, role, json.loads(settings or "{}"))
+    return row.values() if isinstance(row, Mapping) else row
 
 
 def _of_sqlalchemy(db: Any) -> Source:
@@ -121,11 +137,17 @@ def _of_sqlalchemy(db: Any) -> Source:
         with suppress(Exception), engine.connect() as opened:
             return _of_psycopg(opened.connection.driver_connection)
     named = url.translate_connect_args(username="user", database="dbname")
-    return Source(_conninfo({**named, "sslmode": url.query.get("ssl"), **url.query}))
+    given = {**named, "sslmode": url.query.get("ssl"), **url.query}
+    if isinstance(given.get("host"), tuple):
+        places = [host.partition(":") for host in given["host"]]
+        given["host"] = ",".join(host for host, _, _ in places)
+        given["port"] = ",".join(port or "5432" for _, _, port in places)
+    return Source(_conninfo(given))
 
 
 def _of_django(connection: Any) -> Source:
     with suppress(Exception):
         connection.ensure_connection()
+    if connection.connection:
         return _of_psycopg(connection.connection)
     return Source(_conninfo(connection.get_connection_params()))

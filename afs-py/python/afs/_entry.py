@@ -173,6 +173,7 @@ class QueryDiff(Typed):
     """A query's best attempt in each of two runs."""
 
     query: str
+    benchmark: str | None
     change: Literal["worse", "better", "added", "removed", "same"]
     speedup_before: float | None
     speedup_after: float | None

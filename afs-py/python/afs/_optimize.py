@@ -107,13 +107,13 @@ def optimize(
         progress: Called with a few words at each step; `print` will do.
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
-    text, values = statement(sql, params, "the statement")
+    text, values = statement(sql, params, "the statement", db)
     request = {
         "sql": text,
         "target": target(database_of(sql) if db is None else db, options),
         "params": values,
         "only_these_values": only_these_values,
-        "workload": sources(workload),
+        "workload": sources(workload, db),
         "kinds": ",".join(listed(kinds)) or "none",
         "proposals": given(proposals),
         "time_budget": duration(time_budget),

@@ -60,7 +60,7 @@ def snapshot(
         progress: Called with a few words at each step; `print` will do.
     """
     request = {
-        "workload": sources(workload),
+        "workload": sources(workload, db),
         "output": path(output),
         "keep_values": listed(keep_values),
         "target": target(db, {"role": role, "settings": settings}),

@@ -12,7 +12,7 @@ from afs._models import ModelChoice, Prompt, squad
 from afs._progress import Listener
 from afs._record import Record, StrPath, listed, load
 from afs._report import Reportable
-from afs._statements import Sql, is_object, parameters, with_values
+from afs._statements import Sql, is_object, parameters, script
 from afs._target import Duration, TargetOptions, duration, target
 from afs._typing import Unpack
 
@@ -112,7 +112,7 @@ def tune(
         options: `fork`, `role`, `settings` and the rest of `TargetOptions`.
     """
     request = {
-        "workload": sources(workload),
+        "workload": sources(workload, db),
         "only_these_values": only_these_values,
         "target": {**target(db, options), "replicas": listed(replicas)},
         "params": {name: [*map(parameters, sets)] for name, sets in (params or {}).items()},
@@ -134,7 +134,7 @@ def is_sql(text: str) -> bool:
     return len(text.split()) > 1 and not os.path.exists(text)
 
 
-def sources(workload: WorkloadChoice) -> dict[str, object]:
+def sources(workload: WorkloadChoice, db: object) -> dict[str, object]:
     """The paths, and the named texts."""
     _afs.check_size(workload)
     if workload is None:
@@ -142,13 +142,13 @@ def sources(workload: WorkloadChoice) -> dict[str, object]:
     paths: list[str] = []
     texts: list[tuple[str, str]] = []
     if isinstance(workload, Mapping):
-        texts = [(str(name), with_values(sql, None, str(name))) for name, sql in workload.items()]
+        texts = [(str(name), script(sql, str(name), db)) for name, sql in workload.items()]
     else:
         # To walk a queryset would run it.
         is_one = isinstance(workload, str) or is_object(workload) or not isinstance(workload, Iterable)
         for item in cast("Iterable[Any]", [workload] if is_one else workload):
             if is_object(item) or (isinstance(item, str) and is_sql(item)):
-                texts.append((f"sql{len(texts) + 1}", with_values(item, None, "a statement")))
+                texts.append((f"sql{len(texts) + 1}", script(item, "a statement", db)))
             else:
                 paths.append(os.fspath(item))
     if not paths and not texts:

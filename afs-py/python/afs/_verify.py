@@ -77,7 +77,7 @@ def verify(
     """
     if schema is not None and (db is not None or any(name.startswith("fork") for name in options)):
         raise InputError("schema takes the place of db and its fork: give one or the other")
-    first, second, values = pair(original, rewrite, params)
+    first, second, values = pair(original, rewrite, params, db)
     request = {
         "original": first,
         "rewrite": second,

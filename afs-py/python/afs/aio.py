@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from afs import _apply, _blackboard, _check, _emit, _forks, _optimize, _recommend, _snapshot, _tune, _verify
+from afs._connections import is_async, source
 from afs._progress import Event, Listener, cancellation
 
 __all__ = [
@@ -44,6 +45,8 @@ def _awaitable(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, Coro
         context.run(cancellation.set, cancelled)
         if listener := keywords.get("progress"):
             keywords["progress"] = _on_loop(listener, loop)
+        args = tuple(source(it) if is_async(it) else it for it in args)
+        keywords = {name: source(it) if is_async(it) else it for name, it in keywords.items()}
         # A run takes minutes, and must not hold a thread of the pool that the loop resolves names with.
         thread = ThreadPoolExecutor(1, thread_name_prefix="afs")
         work = loop.run_in_executor(thread, context.run, functools.partial(call, *args, **keywords))

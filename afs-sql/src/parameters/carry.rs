@@ -39,12 +39,18 @@ pub(crate) fn carry(original: &str, rewrite: &str, other: &str, is_verified: boo
     let kind = |text: &str| {
         (text.len() * usize::from(text.starts_with('\'')), text.contains(|c: char| c.is_ascii_digit()))
     };
-    let names = Vec::from_iter((0..old.len()).map(|at| is_literal(&old[at]).then(|| in_context(&old, at).1)));
+    let changed_kinds = BTreeSet::from_iter(changed.iter().map(|(was, _)| kind(was)));
+    let changed_texts = BTreeSet::from_iter(changed.iter().map(|(was, _)| *was));
     let (mut used, mut carried, mut copied) = (BTreeSet::new(), String::new(), 0);
     for (at, token) in tokens.iter().enumerate().filter(|(_, token)| is_literal(token)) {
+        // The rest looks back through the statement, which a long list must be spared.
+        let is_known = becomes.contains_key(token.text);
+        if !changed_texts.contains(token.text) && (is_known || !changed_kinds.contains(&kind(token.text))) {
+            continue;
+        }
         let (text, name) = in_context(tokens, at);
         let mut places = becomes.get(text).cloned().unwrap_or_default();
-        let is_alike = |place: &usize| names[*place].as_ref() == Some(&name);
+        let is_alike = |place: &usize| in_context(&old, *place).1 == name;
         let is_trusted = is_verified && token.kind == TokenKind::Number;
         let is_small = is_trusted && text.trim_start_matches('-').len() <= SMALL_DIGITS;
         let is_own =
@@ -56,9 +62,7 @@ pub(crate) fn carry(original: &str, rewrite: &str, other: &str, is_verified: boo
             places.retain(|place| Some(surroundings(&old, *place, tokens, at)) == best);
         }
         let options = BTreeSet::from_iter(places.iter().map(change));
-        let is_derived = || {
-            !is_own && !is_trusted && kind(text).1 && changed.iter().any(|(was, _)| kind(was) == kind(text))
-        };
+        let is_derived = || !is_own && !is_trusted && kind(text).1 && changed_kinds.contains(&kind(text));
         (options.len() == 1 || options.is_empty() && !is_derived()).then_some(())?;
         if let Some(&(was, is)) = options.first() {
             carried += &rewrite[copied..token.start];
