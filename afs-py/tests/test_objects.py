@@ -64,7 +64,7 @@ def test_an_engine_its_url_and_its_sessions_name_the_database(shop):
     with engine.connect() as connection, orm.Session(engine) as session:
         for db in [engine, connection, session]:
             assert afs.optimize("SELECT id FROM only_here", db, estimate_only=True).database.name == shop.name
-    assert afs.collect_workload(engine.url).schema.tables
+    assert afs.optimize("SELECT id FROM bill", engine.url, estimate_only=True).database.name == shop.name
     with pytest.raises(afs.InputError, match="sqlite"):
         afs.optimize("SELECT 1", sa.create_engine("sqlite://"))
 

@@ -272,7 +272,9 @@ impl Tools {
         filter = call.transform.into_iter().fold(filter, Filter::transform);
         filter = call.min_speedup.into_iter().fold(filter, Filter::min_speedup);
         let board = self.blackboard.as_ref().map(Blackboard::new).unwrap_or_default();
-        Ok(answers::entries(board.query(&filter)?.to_vec()?))
+        // Nobody has named this one: it is the server's own, before its first run.
+        let is_unstarted = self.blackboard.is_none() && !board.folder().exists();
+        Ok(answers::entries(if is_unstarted { Vec::new() } else { board.query(&filter)?.to_vec()? }))
     }
 }
 
