@@ -73,6 +73,8 @@ impl Blackboard {
             let line = new_line_of(entry)?;
             pending.entry(shelf_of(entry)?).or_default().extend([&line, "\n"]);
         }
+        // A run that had nothing to try has started a blackboard too.
+        create_private_folder(&self.folder).at(&self.folder)?;
         pending.iter().try_for_each(|(shelf, lines)| self.append_lines(shelf, lines))
     }
 

@@ -198,7 +198,7 @@ impl Memory {
     ) -> Option<String> {
         let (board, benchmark) = self.place(state, database)?;
         let entries = entries(&benchmark);
-        let state = state.filter(|_| self.folder.is_none() && !entries.is_empty()).cloned();
+        let state = state.filter(|_| self.folder.is_none()).cloned();
         let append = move || {
             state.map(|state| state.folder("blackboard")).transpose()?;
             Ok(board.append_all(&entries)?)

@@ -99,6 +99,9 @@ fn a_mistake_is_an_error_and_no_empty_answer() {
     assert!(matches!(board.query(&Filter::new()), Err(Error::Missing(_))));
     assert!(board.check().is_err() && board.profile("duckdb").is_err() && board.engines().is_err());
 
+    board.append_all([]).unwrap();
+    assert!(ids(&board, Filter::new()).is_empty());
+
     let mut theirs = rewrite("q1", "one", 2.0, None);
     theirs.outcome.status = Some(Status::Other("pending".into()));
     board.append(&theirs).unwrap();
