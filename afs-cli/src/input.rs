@@ -25,7 +25,10 @@ pub(crate) fn statement(argument: &str) -> Result<String> {
     if argument.trim().contains(char::is_whitespace) && !path.exists() && !argument.ends_with(".sql") {
         return Ok(argument.to_owned());
     }
-    read_within(path, SQL_LIMIT).map_err(|cause| unreadable(path, &cause))
+    let text = read_within(path, SQL_LIMIT).map_err(|cause| unreadable(path, &cause))?;
+    Some(text)
+        .filter(|text| !text.trim().is_empty())
+        .ok_or_else(|| Error::input(format!("{argument} is empty")))
 }
 
 fn read_within(path: &Path, limit: u64) -> io::Result<String> {

@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use afs_blackboard::{Blackboard, Entry, Filter, Selection, Status};
 use afs_core::{Draft, Engine, Lesson, Result, Verdict, units};
 
-use super::lessons::{RECENT_ENTRIES, lesson};
+use super::lessons::lesson;
 use super::revision::record;
 
 /// The same structure on other tables is just above this.
 const LEAST_LIKENESS: f64 = 0.4;
 /// Each takes a trial from the rules' ideas: so many of the statement's own, and so many from like statements.
 const MOST: [usize; 2] = [12, 4];
+/// Reading more would slow each run more than the last. Most are the same few rewrites, run after run.
+const MOST_READ: usize = 5000;
 /// Fitting a long one takes some milliseconds, and may come to nothing.
 const MOST_FITTED: usize = 48;
 
@@ -30,27 +32,24 @@ pub(super) fn recall(
 
 fn fitted(sql: &str, found: &Selection, benchmark: &str) -> Result<Vec<Lesson>> {
     let likeness = found.likeness().unwrap_or_default().iter().take_while(|it| **it >= LEAST_LIKENESS);
-    let (mut gains, mut wrong) = (Vec::new(), HashSet::new());
-    for (&likeness, entry) in likeness.zip(found.entries()).take(RECENT_ENTRIES) {
+    let idea = |form: String, draft: &Draft| (form, draft.setup.clone(), draft.settings.clone());
+    let (mut gains, mut distinct, mut wrong) = (Vec::new(), HashSet::new(), HashSet::new());
+    for (&likeness, entry) in likeness.zip(found.entries()).take(MOST_READ) {
         let entry = entry?;
+        let Some(form) = entry.opt.optimized_sql.as_deref().map(afs_sql::fingerprint) else { continue };
         let is_own = likeness == 1.0 && entry.base.benchmark.as_deref() == Some(benchmark);
-        match entry.opt.optimized_sql.as_deref().map(afs_sql::fingerprint) {
-            Some(form) if entry.speedup().is_some() => gains.push((likeness, is_own, form, entry)),
-            form => wrong.extend(form.filter(|_| is_own)),
+        let original = entry.base.original_sql.clone().unwrap_or_default();
+        if entry.speedup().is_none() {
+            wrong.extend(is_own.then_some(form));
+        } else if let Some(earlier) = worth_repeating(entry, likeness, is_own)
+            && gains.len() < MOST_FITTED
+            && distinct.insert(idea(form, &earlier.draft))
+        {
+            gains.push((usize::from(likeness < 1.0), original, earlier));
         }
     }
-    let idea = |form: String, draft: &Draft| (form, draft.setup.clone(), draft.settings.clone());
-    let (mut tried, mut seen, mut lessons) = (HashSet::new(), HashSet::new(), [Vec::new(), Vec::new()]);
-    for (likeness, is_own, form, entry) in gains {
-        let (sort, original) =
-            (usize::from(likeness < 1.0), entry.base.original_sql.clone().unwrap_or_default());
-        let Some(earlier) = worth_repeating(entry, likeness, is_own) else { continue };
-        if lessons[sort].len() == MOST[sort]
-            || tried.len() == MOST_FITTED
-            || !tried.insert(idea(form, &earlier.draft))
-        {
-            continue;
-        }
+    let (mut seen, mut lessons) = (HashSet::new(), [Vec::new(), Vec::new()]);
+    for (sort, original, earlier) in gains {
         let pair = nearest_pair(&original, earlier.draft.query.as_deref().unwrap_or_default(), sql);
         for query in pair.into_iter().flat_map(|(original, rewrite)| afs_sql::adapt(original, rewrite, sql)) {
             let (form, mut lesson) = (afs_sql::fingerprint(&query), earlier.clone());
