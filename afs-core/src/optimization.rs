@@ -27,7 +27,7 @@ pub struct Baseline {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Optimization {
-    /// See [`FORMAT_VERSION`].
+    /// See [`FORMAT_VERSION`](crate::FORMAT_VERSION).
     pub format_version: u32,
     /// Always `optimize`.
     pub command: String,

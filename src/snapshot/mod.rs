@@ -145,7 +145,7 @@ pub fn write(snapshot: &Snapshot, file: impl AsRef<Path>) -> Result<()> {
     write().map_err(|cause| Error::io(format_args!("write {}", file.display()), cause))
 }
 
-/// Fails where [`write`] would refuse the file, so that this is known before a snapshot is taken.
+/// Fails where [`write()`] would refuse the file, so that this is known before a snapshot is taken.
 pub fn check_output(file: &Path) -> Result<()> {
     if file.parent().is_some_and(|it| !it.as_os_str().is_empty() && !it.is_dir()) {
         return Err(Error::input(format!("the folder of {} is not there", file.display())));

@@ -138,7 +138,7 @@ def _read(sql: Any, params: Any, what: str, db: object) -> str | _Formatted:
             return _of_sqlalchemy(getattr(sql, "statement", sql), params, db)
         if comes_from(sql, "django.db"):
             return _of_django(sql)
-        text = sql.as_string(None)
+        text = sql.as_string(db if comes_from(db, "psycopg", "psycopg2") else None)
     except InputError:
         raise
     except Exception as cause:

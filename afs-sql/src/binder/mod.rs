@@ -3,7 +3,7 @@
 //! stand for. Rules can then move any expression anywhere with no name being captured. Printing undoes this.
 //!
 //! Whatever is not understood, and any volatile function, makes binding fail, and so no rule applies.
-//! [`bind_leniently`] goes on instead.
+//! `bind_leniently` goes on instead.
 
 mod aliases;
 pub mod duckdb;
