@@ -60,17 +60,17 @@ pub(crate) async fn run<T: Send + 'static>(
         });
     };
     let thread = std::thread::Builder::new().name("afs-run".into()).stack_size(STACK_BYTES).spawn(work);
-    let thread = Some(Joined(Some(thread.map_err(|cause| Error::io("start a thread", cause))?)));
+    let thread = Some(thread.map_err(|cause| Error::io("start a thread", cause))?);
     let mut running = Running { outcome, thread, ended, runtime: Handle::current() };
     let outcome = (&mut running.outcome).await.map_err(|cause| Error::io("finish the run", cause));
-    running.thread.take().iter_mut().for_each(|thread| thread.0 = None);
+    running.thread = None;
     outcome?.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 struct Running<T> {
     outcome: oneshot::Receiver<T>,
     /// Absent once the run has ended.
-    thread: Option<Joined>,
+    thread: Option<JoinHandle<()>>,
     ended: watch::Receiver<()>,
     runtime: Handle,
 }
@@ -84,7 +84,8 @@ impl<T> Drop for Running<T> {
         dropped.push((self.runtime.id(), self.ended.clone()));
         drop(dropped);
         // A runtime that shuts down waits for this task, or drops it unstarted. Either joins the thread.
-        self.runtime.spawn_blocking(move || drop(thread));
+        let joined = Joined(Some(thread));
+        self.runtime.spawn_blocking(move || drop(joined));
     }
 }
 

@@ -1,13 +1,13 @@
 //! What changed between two runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::{Error, Problem, Result};
 use crate::head::Head;
-use crate::{Blackboard, FORMAT_VERSION, Filter, Status, names};
+use crate::{Blackboard, FORMAT_VERSION, Filter, Status, entry, names};
 
 /// An error names this many of the runs that there are.
 const RUNS_NAMED: usize = 8;
@@ -147,14 +147,12 @@ impl Blackboard {
     }
 
     fn check_run(&self, run: &str) -> Result<()> {
-        let (_, mut runs) =
+        let (_, runs) =
             self.gather(&Filter::new(), |(), head| Some(head.provenance.run_id.text().into_owned()))?;
         if runs.iter().any(|known| known == run) {
             return Ok(());
         }
-        let mut seen = BTreeSet::from([String::new()]);
-        runs.reverse();
-        runs.retain(|known| seen.insert(known.clone()));
+        let mut runs = entry::distinct(runs.into_iter().rev());
         runs.truncate(RUNS_NAMED);
         let known =
             if runs.is_empty() { String::new() } else { format!("; among its runs are {}", runs.join(", ")) };

@@ -78,11 +78,11 @@ impl Blackboard {
         pending.iter().try_for_each(|(shelf, lines)| self.append_lines(shelf, lines))
     }
 
+    /// The folder has to be there.
     pub(crate) fn append_lines(&self, shelf: &Shelf, lines: &str) -> Result<()> {
         if lines.is_empty() {
             return Ok(());
         }
-        create_private_folder(&self.folder).at(&self.folder)?;
         let path = self.path(shelf);
         let file = private_file(&self.folder).read(true).append(true).create(true).open(&path);
         file.and_then(|file| append_whole(file, lines.as_bytes())).at(&path)

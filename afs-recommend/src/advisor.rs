@@ -118,11 +118,7 @@ impl<'a> Advisor<'a> {
     pub fn recommend(&self) -> RecommendationResult {
         let patterns = detect::all(self);
         let costs = self.calculate_costs(&patterns);
-        let ranked = tradeoff::analyze(
-            self,
-            &patterns,
-            costs.cost_analyses.into_values().map(|cost| self.with_hours(cost)),
-        );
+        let ranked = tradeoff::analyze(self, &patterns, costs.cost_analyses.into_values());
         self.build_recommendations(&patterns, ranked)
     }
 
@@ -190,7 +186,7 @@ impl<'a> Advisor<'a> {
         patterns: &[DetectedPattern],
         costs: impl IntoIterator<Item = CostAnalysis>,
     ) -> Result<Vec<PrioritizedRecommendation>> {
-        let costs: Vec<_> = costs.into_iter().map(|cost| self.with_hours(cost)).collect();
+        let costs: Vec<_> = costs.into_iter().collect();
         let known: HashSet<_> = patterns.iter().map(|pattern| &pattern.pattern_id).collect();
         if let Some(change) =
             costs.iter().map(|cost| &cost.change).find(|change| !known.contains(&change.pattern_id))
@@ -238,7 +234,7 @@ impl<'a> Advisor<'a> {
     }
 
     /// For the stages whose result has no notes of its own.
-    fn with_hours(&self, mut cost: CostAnalysis) -> CostAnalysis {
+    pub(crate) fn with_hours(&self, mut cost: CostAnalysis) -> CostAnalysis {
         if self.assumes_a_day && !cost.assumptions.iter().any(|it| it == ASSUMED_A_DAY) {
             cost.assumptions.push(ASSUMED_A_DAY.to_owned());
         }

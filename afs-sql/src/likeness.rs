@@ -8,58 +8,10 @@ use crate::fingerprint;
 use crate::lexer::{Token, TokenKind, tokenize, with_signs};
 
 /// The words that give a statement its structure. Any other is a name, or a function's.
-const KEYWORDS: [&str; 50] = [
-    "all",
-    "and",
-    "any",
-    "between",
-    "by",
-    "case",
-    "cross",
-    "delete",
-    "desc",
-    "distinct",
-    "else",
-    "end",
-    "except",
-    "exists",
-    "false",
-    "filter",
-    "from",
-    "full",
-    "group",
-    "having",
-    "ilike",
-    "in",
-    "insert",
-    "intersect",
-    "interval",
-    "into",
-    "is",
-    "join",
-    "lateral",
-    "left",
-    "like",
-    "limit",
-    "not",
-    "null",
-    "offset",
-    "on",
-    "or",
-    "order",
-    "over",
-    "partition",
-    "returning",
-    "right",
-    "select",
-    "set",
-    "then",
-    "true",
-    "union",
-    "update",
-    "when",
-    "where",
-];
+const KEYWORDS: &str = "all and any between by case cross delete desc distinct else end except exists false \
+    filter from full group having ilike in insert intersect interval into is join lateral \
+    left like limit not null offset on or order over partition returning right select set \
+    then true union update when where";
 /// Words that writers put in or leave out at will.
 const OPTIONAL: [&str; 5] = ["as", "asc", "inner", "outer", ";"];
 /// The share of a likeness that is for naming the same things. The rest is for structure alone.
@@ -120,7 +72,9 @@ pub(crate) fn terms(sql: &str) -> Option<Vec<Term>> {
                 let texts = tokens[start..=at].iter().map(|token| token.text.trim_matches('\''));
                 (Role::Value, texts.collect())
             }
-            Some(name) if is_called || last.is_any(&KEYWORDS) => (Role::Syntax, name),
+            Some(name) if is_called || KEYWORDS.split(' ').any(|keyword| last.is(keyword)) => {
+                (Role::Syntax, name)
+            }
             Some(name) => (Role::Name, name),
             None => (Role::Syntax, last.text.replace("!=", "<>")),
         };

@@ -173,12 +173,12 @@ impl Target {
         Self { state, built: Built::default(), ..self }
     }
 
-    /// Fails where the source is a DuckDB file. `what` is the command, such as `tune`.
     /// The same target, with the same pool, for a run's own thread.
     pub(crate) fn shared(&self) -> Self {
         Self { built: Built(Arc::clone(&self.built.0)), ..self.clone() }
     }
 
+    /// Fails where the source is a DuckDB file. `what` is the command, such as `tune`.
     pub(crate) fn require_postgres(&self, what: &str) -> Result<()> {
         match self.file() {
             None => Ok(()),

@@ -160,9 +160,7 @@ class Blackboard:
     ) -> Entries:
         """The entries that meet all of the `Conditions`."""
         scope = _filter(engine, benchmark, conditions) | {"include_superseded": include_superseded}
-        found = Entries(self._board.query(scope))
-        _warn(found.problems)
-        return found
+        return _entries(self._board.query(scope))
 
     def like(
         self,
@@ -173,9 +171,7 @@ class Blackboard:
     ) -> Entries:
         """The attempts at statements like this one: the most like first, and among those the fastest with right rows."""
         text, _ = statement(sql, None, "the statement")
-        found = Entries(self._board.like(text, _filter(engine, benchmark, conditions)))
-        _warn(found.problems)
-        return found
+        return _entries(self._board.like(text, _filter(engine, benchmark, conditions)))
 
     def best(
         self,
@@ -187,8 +183,7 @@ class Blackboard:
     ) -> Entry | None:
         """The fastest rewrite that was seen to give the right rows, of a query's name, fingerprint or SQL."""
         text, _ = statement(query, None, "the query")
-        found = Entries(self._board.rewrites(text, _filter(engine, benchmark, conditions)))
-        _warn(found.problems)
+        found = _entries(self._board.rewrites(text, _filter(engine, benchmark, conditions)))
         return found[0] if found else None
 
     def diff(
@@ -306,7 +301,13 @@ def _native(conditions: Conditions) -> dict[str, object]:
     } | lists
 
 
-def _warn(problems: list[Problem]) -> None:
+def _entries(found: _afs.Found) -> Entries:
+    entries = Entries(found)
+    _warn(entries.problems, stacklevel=4)
+    return entries
+
+
+def _warn(problems: list[Problem], stacklevel: int = 3) -> None:
     if problems:
         more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
-        warnings.warn("\n".join([*map(str, problems[:5]), *more]), BlackboardWarning, stacklevel=3)
+        warnings.warn("\n".join([*map(str, problems[:5]), *more]), BlackboardWarning, stacklevel=stacklevel)

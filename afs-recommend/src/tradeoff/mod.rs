@@ -111,7 +111,7 @@ pub(crate) fn analyze(
         let score = cost.net_benefit_score.clamp(0.0, 100.0);
         let mut ranked = PrioritizedRecommendation {
             pattern: pattern.clone(),
-            cost_analysis: cost,
+            cost_analysis: advisor.with_hours(cost),
             priority_score: score * multiplier / frequency::HIGHEST,
             conflicts_with: Vec::new(),
             conflicts: Vec::new(),
