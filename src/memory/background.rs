@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use afs_blackboard::{Blackboard, Entry, Filter, Profile, Status};
 use afs_core::{Background, Engine, Example, Result, units};
 
-use super::lessons::{RECENT_ENTRIES, lesson};
+use super::lessons::lesson;
+use super::rewrites::MOST_READ;
 
 const EXAMPLES_OF_EACH_SORT: usize = 2;
 const PROFILE_LINES_OF_EACH_SORT: usize = 6;
@@ -24,7 +25,7 @@ pub(super) fn gather(board: &Blackboard, engine: Engine, sql: &str) -> Result<Ba
     let filter = [Status::Win, Status::Improved, Status::Regression, Status::Fail]
         .into_iter()
         .fold(Filter::new(), Filter::status);
-    let found = board.like(sql, &filter.engine(engine.name()).limit(RECENT_ENTRIES))?.to_vec()?;
+    let found = board.like(sql, &filter.engine(engine.name()).limit(MOST_READ))?.to_vec()?;
     let candidates = Vec::from_iter(found.into_iter().filter_map(|entry| example(entry.masked())));
     for sort in [true, false] {
         let mut seen = BTreeSet::new();

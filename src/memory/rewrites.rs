@@ -13,7 +13,7 @@ const LEAST_LIKENESS: f64 = 0.4;
 /// Each takes a trial from the rules' ideas: so many of the statement's own, and so many from like statements.
 const MOST: [usize; 2] = [12, 4];
 /// Reading more would slow each run more than the last. Most are the same few rewrites, run after run.
-const MOST_READ: usize = 5000;
+pub(super) const MOST_READ: usize = 5000;
 /// Fitting a long one takes some milliseconds, and may come to nothing.
 const MOST_FITTED: usize = 48;
 
