@@ -14,6 +14,7 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from sqlalchemy import orm
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.ext.asyncio import create_async_engine
 
 import afs
 
@@ -134,6 +135,40 @@ def test_the_tenants_schema_is_the_one_that_is_tried(shop):
         afs.optimize(sa.select(table), engine, estimate_only=True),
     ]:
         assert list(result.table_digests) == ["north.only_here"]
+
+
+def test_an_asynchronous_engine_brings_its_connect_args(shop):
+    engine = create_async_engine(engine_of(shop).url, connect_args={"options": "-csearch_path=north"})
+
+    async def use():
+        async with engine.connect() as connection:
+            with pytest.raises(afs.InputError, match="give its engine"):
+                await afs.aio.list_forks(connection)
+        result = await afs.aio.optimize("SELECT id FROM only_here", engine, estimate_only=True)
+        await engine.dispose()
+        return result
+
+    assert list(asyncio.run(use()).table_digests) == ["north.only_here"]
+
+
+def test_the_tenant_that_a_policy_reads_comes_along_and_no_other_custom_setting(database):
+    office = database("""
+        CREATE ROLE tenant_clerk;
+        CREATE TABLE memo AS SELECT n AS id, (n % 10)::text AS tenant, 'a' AS desk FROM generate_series(1, 100) n;
+        CREATE FUNCTION desk() RETURNS text STABLE LANGUAGE sql AS $$SELECT current_setting('app.desk', true)$$;
+        CREATE POLICY own ON memo USING (tenant = current_setting('app.tenant', true) AND desk = desk());
+        ALTER TABLE memo ENABLE ROW LEVEL SECURITY;
+        GRANT SELECT ON memo TO tenant_clerk;
+    """)
+    with psycopg.connect(office.url) as connection:
+        connection.execute(
+            "SET ROLE tenant_clerk; SET app.tenant = '7'; SET app.desk = 'a'; SET app.key = 'secret'"
+        )
+        result = afs.optimize("SELECT id FROM memo", connection, **QUICK)
+        connection.execute("SET app.tenant = 'northwind'")
+        assert "northwind" not in afs.snapshot("SELECT id FROM memo", connection).to_json()
+    assert result.application == {"role": "tenant_clerk", "settings": {"app.desk": "a", "app.tenant": "7"}}
+    assert result.baseline.rows == 10
 
 
 def test_a_queryset_runs_on_its_own_database_and_is_never_evaluated(shop):

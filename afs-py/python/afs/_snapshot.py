@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from afs import _afs
-from afs._connections import Db
+from afs._connections import Db, source
 from afs._progress import Listener
 from afs._record import Record, StrPath, Typed, listed, load
 from afs._target import path, target
@@ -59,10 +59,13 @@ def snapshot(
         settings: What they run under. The snapshot holds these.
         progress: Called with a few words at each step; `print` will do.
     """
+    found = source(db)
+    # A snapshot is made to be handed on, and a custom setting, such as the tenant, is data.
+    found = found._replace(settings={name: it for name, it in found.settings.items() if "." not in name})
     request = {
         "workload": sources(workload, db),
         "output": path(output),
         "keep_values": listed(keep_values),
-        "target": target(db, {"role": role, "settings": settings}),
+        "target": target(found, {"role": role, "settings": settings}),
     }
     return load(Snapshot, _afs.snapshot(request, progress))

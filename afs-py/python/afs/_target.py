@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 from afs import _afs
-from afs._connections import Db, source
+from afs._connections import Db, Source, source
 from afs._record import StrPath
 from afs._statements import as_text
 
@@ -35,7 +35,7 @@ class TargetOptions(TypedDict, total=False):
     """In place of `.afs` in the working folder."""
 
 
-def target(db: Db | None, options: TargetOptions) -> dict[str, object]:
+def target(db: Db | Source | None, options: TargetOptions) -> dict[str, object]:
     """The options as the native module reads them."""
     if unknown := sorted(options.keys() - TargetOptions.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
